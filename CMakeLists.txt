@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.22)
+project(plait VERSION 0.1.0 LANGUAGES CXX)
+
+option(PLAIT_CUDA "Build the CUDA back end and the NCCL transport" OFF)
+option(PLAIT_TESTS "Build the tests" ON)
+
+include(cmake/Targets.cmake)
+include(cmake/Dependencies.cmake)
+
+# A folder uses only the folders before it.
+set(PLAIT_FOLDERS base graph models compile io kernels comm runtime train cli)
+foreach(folder IN LISTS PLAIT_FOLDERS)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
+    add_subdirectory(src/${folder})
+  endif()
+endforeach()
+
+if(PLAIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,14 @@
+# Everything that Plait links. oneDNN, Highway and MPI are optional: without them, ATen's kernels
+# and the threads transport do the work.
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(tomlplusplus REQUIRED)
+find_package(Torch 2.10 REQUIRED)
+
+find_package(OpenMP)
+find_package(dnnl CONFIG QUIET)
+find_package(hwy CONFIG QUIET)
+find_package(MPI COMPONENTS CXX)

@@ -1,0 +1,30 @@
+# Everything that builds, tests and runs Plait on a CPU. `./run` installs it.
+name: plait
+channels:
+  - conda-forge
+dependencies:
+  - python=3.13
+  - pytorch=2.14.1=cpu_mkl*
+  # Toolchain
+  - gxx_linux-64=14
+  - cmake
+  - ninja
+  - ccache
+  # Engine
+  - openmpi
+  - onednn
+  - libhwy
+  - cli11
+  - nlohmann_json
+  - tomlplusplus
+  - fmt
+  # Hugging Face glue
+  - transformers
+  # Tests and linters
+  - gtest
+  - rapidcheck
+  - pytest
+  - clang-tools
+  - clang
+  - ruff
+  - mypy

@@ -1,0 +1,1 @@
+plait_library(base PUBLIC fmt::fmt)

@@ -1,0 +1,39 @@
+// What the data loader hands to the executor: a model's integer inputs, by name.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace plait {
+
+// The label of a position that takes no part in the loss, as in transformers.
+constexpr std::int64_t no_label = -100;
+
+struct HostArray {
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> values;  // row-major
+
+  bool operator==(const HostArray&) const = default;
+};
+
+// One replica's rows of one micro-batch, whole in every other dimension. There may be no rows, and
+// the lengths may differ between micro-batches. A model reads those inputs that it needs.
+//
+//   tokens         [batch, seq]        token ids
+//   positions      [batch, seq]        each token's place in its document
+//   token_types    [batch, seq]        segment ids, for encoders that have them
+//   labels         [batch, seq]        what to predict at each position: already shifted
+//   spans          [batch, seq, 2]     the [begin, end) of the token's document within the row;
+//                                      a padding token is a document of its own
+//   noise          [batch]             the row's random key: a hash of seed, step and row
+//
+// Encoder-decoder models also read:
+//
+//   source_tokens  [batch, source]
+//   source_spans   [batch, source, 2]
+//   cross_spans    [batch, seq, 2]     the source tokens that a target token reads; never empty
+using MicroBatch = std::map<std::string, HostArray, std::less<>>;
+
+}  // namespace plait

@@ -1,0 +1,17 @@
+// Ranks as threads of one process. They may share one device, so one GPU can test any layout.
+#pragma once
+
+#include <functional>
+
+#include "comm/communicator.h"
+#include "kernels/device.h"
+
+namespace plait {
+
+using RankMain = std::function<void(Device&, Transport&)>;
+
+// Runs `main` on a thread for each rank, and returns when all have. Ranks take the GPUs in turn. If
+// one throws, the others' transfers fail, and the first error is thrown again here.
+void run_on_threads(int ranks, const DeviceOptions& device, const RankMain& main);
+
+}  // namespace plait

@@ -1,0 +1,19 @@
+// The compiler's front door: from a model, written for one device, to a verified program.
+#pragma once
+
+#include <cstdint>
+
+#include "compile/program.h"
+#include "compile/settings.h"
+
+namespace plait {
+
+// The sizes of `batch` and of the lengths in `model` are the most that a micro-batch may have, over
+// all replicas. Refuses a strategy that the model cannot take, and names some that it can.
+Program compile(const Graph& model, const Optimizer& optimizer, const Strategy& strategy);
+
+// Every length, in the model and in each micro-batch, must be a multiple of this, so that each rank
+// has a share of it.
+std::int64_t length_multiple(const Strategy& strategy);
+
+}  // namespace plait

@@ -1,0 +1,46 @@
+// What the compiler produces: for each pipeline rank, the instructions of one training step. Ranks
+// that differ only along dp, cp and tp run the same list on different shares.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace plait {
+
+enum class Opcode : std::uint8_t {
+  compute,  // runs a node's kernel
+  start,    // starts a node's transfer
+  wait,     // waits for that transfer
+  free,     // releases a value's buffer, which its first write allocated
+};
+
+// Stands for the micro-batch of what happens once a step.
+constexpr int whole_step = -1;
+
+struct Instruction {
+  Opcode opcode = Opcode::compute;
+  int subject = 0;  // a NodeId, or the ValueId to free
+  int micro_batch = whole_step;
+
+  bool operator==(const Instruction&) const = default;
+};
+
+using Instructions = std::vector<Instruction>;
+
+struct Program {
+  Mesh mesh;
+  int micro_batches = 1;
+  Graph graph;
+  std::vector<Instructions> ranks;  // by place along pp
+
+  bool operator==(const Program&) const = default;
+};
+
+std::string to_text(const Program& program);
+Program parse_program(std::string_view text);
+
+}  // namespace plait

@@ -1,0 +1,37 @@
+// What the compiler is asked for. The optimizer decides the result; the strategy never changes it.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/dtype.h"
+#include "graph/mesh.h"
+
+namespace plait {
+
+enum class OptimizerKind : std::uint8_t { adamw, sgd };
+
+struct Optimizer {
+  OptimizerKind kind = OptimizerKind::adamw;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;  // not applied to parameters that are stored with one dimension
+  double clip = 1;          // the largest gradient norm; 0 for no limit
+};
+
+enum class ScheduleKind : std::uint8_t { naive, gpipe, one_f_one_b, interleaved, zero_bubble };
+
+struct Strategy {
+  Mesh mesh;
+  bool sequence_parallel = false;
+  int micro_batches = 1;  // for each replica and step
+
+  ScheduleKind schedule = ScheduleKind::one_f_one_b;
+  int virtual_stages = 1;         // stages on each pipeline rank
+  std::vector<int> stage_layers;  // the model's layers in each stage; empty to balance them by cost
+
+  Bytes bucket_bytes = Bytes{32} << 20;  // gradients are reduced in groups of about this size
+};
+
+}  // namespace plait

@@ -1,0 +1,86 @@
+// The ranks of a job, arranged as a grid with one axis for each kind of parallelism.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+
+namespace plait {
+
+// From the outermost to the innermost: tensor-parallel peers are neighbours, on the fastest links.
+enum class Axis : std::uint8_t { pp, dp, cp, tp };
+
+constexpr std::array<Axis, 4> all_axes = {Axis::pp, Axis::dp, Axis::cp, Axis::tp};
+
+constexpr std::string_view name_of(Axis axis) {
+  constexpr std::array<std::string_view, 4> names = {"pp", "dp", "cp", "tp"};
+  return names.at(static_cast<std::size_t>(axis));
+}
+
+// A set of axes.
+class Axes {
+ public:
+  constexpr Axes() = default;
+  constexpr Axes(std::initializer_list<Axis> axes) {
+    for (const Axis axis : axes) bits_ |= bit(axis);
+  }
+
+  [[nodiscard]] constexpr bool has(Axis axis) const { return (bits_ & bit(axis)) != 0; }
+  [[nodiscard]] constexpr bool empty() const { return bits_ == 0; }
+
+  constexpr Axes operator|(Axes other) const { return from_bits(bits_ | other.bits_); }
+  constexpr Axes operator&(Axes other) const { return from_bits(bits_ & other.bits_); }
+  constexpr Axes operator-(Axes other) const { return from_bits(bits_ & ~other.bits_); }
+  auto operator<=>(const Axes&) const = default;
+
+ private:
+  static constexpr unsigned bit(Axis axis) { return 1U << static_cast<unsigned>(axis); }
+
+  static constexpr Axes from_bits(unsigned bits) {
+    Axes axes;
+    axes.bits_ = bits;
+    return axes;
+  }
+
+  unsigned bits_ = 0;
+};
+
+// One number for each axis: the sizes of a mesh, or a rank's place in it.
+template <int initial>
+struct PerAxis {
+  int pp = initial;
+  int dp = initial;
+  int cp = initial;
+  int tp = initial;
+
+  constexpr int& operator[](Axis axis) { return this->*member(axis); }
+  constexpr int operator[](Axis axis) const { return this->*member(axis); }
+  bool operator==(const PerAxis&) const = default;
+
+ private:
+  static constexpr auto member(Axis axis) {
+    constexpr std::array members = {&PerAxis::pp, &PerAxis::dp, &PerAxis::cp, &PerAxis::tp};
+    return members.at(static_cast<std::size_t>(axis));
+  }
+};
+
+using Mesh = PerAxis<1>;
+using Place = PerAxis<0>;
+
+constexpr int rank_count(const Mesh& mesh) { return mesh.pp * mesh.dp * mesh.cp * mesh.tp; }
+
+constexpr int rank_at(const Mesh& mesh, const Place& place) {
+  int rank = 0;
+  for (const Axis axis : all_axes) rank = (rank * mesh[axis]) + place[axis];
+  return rank;
+}
+
+constexpr Place place_of(const Mesh& mesh, int rank) {
+  return {.pp = rank / (mesh.tp * mesh.cp * mesh.dp),
+          .dp = rank / (mesh.tp * mesh.cp) % mesh.dp,
+          .cp = rank / mesh.tp % mesh.cp,
+          .tp = rank % mesh.tp};
+}
+
+}  // namespace plait

@@ -1,0 +1,43 @@
+// From a Hugging Face config.json to the graph of that model's loss on one device.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "graph/graph.h"
+
+namespace plait {
+
+enum class Task : std::uint8_t { causal_lm, seq2seq, masked_lm, classification };
+
+// What the data pipeline and the exporter need to know of a model.
+struct ModelFacts {
+  std::string architecture;  // the transformers class that opens the result
+  std::string base_prefix;   // what a bare model's weights lack, such as "transformer."
+  Task task = Task::causal_lm;
+  std::int64_t vocab = 0;
+  std::int64_t classes = 0;         // for classification
+  std::int64_t token_types = 0;     // 0 if the model has no segment embeddings
+  std::int64_t max_length = 0;      // 0 for no limit
+  std::int64_t first_position = 0;  // of a document's first token; RoBERTa's is not 0
+  std::int64_t pad_token = 0;
+  std::int64_t decoder_start_token = 0;  // for seq2seq
+};
+
+struct ModelOptions {
+  DType dtype = DType::fp32;
+  std::int64_t batch = 1;         // the most rows in a micro-batch, over all replicas
+  std::int64_t seq = 1;           // the most tokens in a row, and in an encoder's row
+  std::optional<double> dropout;  // overrides every rate in the config
+};
+
+// Both refuse an architecture, or an option that changes its mathematics, that Plait lacks. The
+// config's "architectures" chooses the task where a model has several.
+ModelFacts model_facts(std::string_view config_json);
+
+// The graph reads the inputs in base/batch.h, and has one result, "loss".
+Graph build_model(std::string_view config_json, const ModelOptions& options);
+
+}  // namespace plait

@@ -1,0 +1,89 @@
+// Runs one rank's part of a program, and holds that rank's share of the weights and optimizer
+// state.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/batch.h"
+#include "comm/communicator.h"
+#include "compile/program.h"
+#include "kernels/device.h"
+
+namespace plait {
+
+struct StepSettings {
+  double rate = 0;
+  std::int64_t update = 1;  // counts the updates made so far and this one, for Adam's correction
+  std::int64_t labels = 0;  // over all replicas and micro-batches
+  double loss_scale = 1;
+};
+
+// The same on every rank.
+struct StepResult {
+  double loss = 0;       // the mean over the step's labels; 0 if there are none
+  double grad_norm = 0;  // before clipping
+  bool applied = true;   // false if either is not finite: the state is then as it was
+};
+
+// Consecutive elements of one of a parameter's tensors, in its stored order.
+struct Slice {
+  const Parameter& parameter;
+  std::string_view slot;  // "weight", or the optimizer's "exp_avg" or "exp_avg_sq"
+  std::int64_t begin = 0;
+  std::span<float> values;  // on the host, and a few MiB at most
+};
+
+// A stretch of a rank's time, for the timeline.
+struct Activity {
+  enum class Kind : std::uint8_t { compute, transfer, wait };
+
+  Kind kind = Kind::compute;
+  std::string name;
+  std::chrono::system_clock::time_point begin;
+  std::chrono::system_clock::time_point end;
+};
+
+struct ExecutorOptions {
+  // Makes each transfer only at its wait, and fills freed buffers with NaN, so that a missing wait
+  // or an early free changes the result even on a CPU.
+  bool lazy = false;
+};
+
+class Executor {
+ public:
+  // All ranks construct theirs together. Fails if their programs differ.
+  Executor(Program program, Device& device, Transport& transport, ExecutorOptions options = {});
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor();
+
+  [[nodiscard]] const Program& program() const;
+
+  // The slots that every parameter has.
+  [[nodiscard]] std::vector<std::string> slots() const;
+
+  // Has `fill` supply every element of one slot that this rank holds. All state starts at zero.
+  void load(std::string_view slot, const std::function<void(const Slice&)>& fill);
+
+  // Shows `take` the elements of one slot that this rank owns. Each element has exactly one owner,
+  // and replicas own equal parts.
+  void store(std::string_view slot, const std::function<void(const Slice&)>& take);
+
+  // Takes this replica's `program().micro_batches` micro-batches. If `timeline` is given, appends
+  // to it what the rank did.
+  StepResult step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,
+                  std::vector<Activity>* timeline = nullptr);
+
+ private:
+  class Rank;
+  std::unique_ptr<Rank> rank_;
+};
+
+}  // namespace plait

@@ -1,0 +1,41 @@
+// Starts a job's ranks, or joins them if an outside launcher has started this process as one.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/threads.h"
+
+namespace plait {
+
+enum class TransportKind : std::uint8_t { threads, mpi, nccl };
+
+struct LaunchOptions {
+  DeviceKind device = DeviceKind::cpu;
+  TransportKind transport = TransportKind::mpi;
+  int ranks = 1;
+  int threads = 1;  // for each rank
+
+  // The arguments that make another `plait` process reach `launch` with the same job.
+  std::vector<std::string> arguments;
+};
+
+struct LaunchedRank {
+  int rank = 0;
+  int ranks = 1;
+  int ranks_on_host = 1;
+};
+
+// This process's place, if mpirun, srun, torchrun or Plait itself started it as a rank.
+std::optional<LaunchedRank> launched_rank();
+
+// NCCL for CUDA, and MPI for CPUs unless this build lacks it.
+TransportKind default_transport(DeviceKind device);
+
+// Runs `main` on every rank and returns the job's exit status. A rank's error ends the job, and is
+// either thrown from here or printed once, with the rank's number. No rank outlives this process.
+int launch(const LaunchOptions& options, const RankMain& main);
+
+}  // namespace plait
