@@ -1,0 +1,49 @@
+// Writes a folder that transformers' `from_pretrained` opens.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/parameter.h"
+#include "io/tensor_set.h"
+
+namespace plait {
+
+struct ExportOptions {
+  Path source;               // the folder with config.json and, if there is one, the tokenizer
+  Path destination;          // such as run/model
+  std::string architecture;  // the transformers class
+  DType dtype = DType::fp32;
+  Bytes shard_limit = default_shard_limit;
+};
+
+// Every rank constructs one, which touches no file. Then, with a barrier after each line:
+//
+//   one rank    begin()
+//   every rank  write(...) for the elements that it owns, then finish()
+//   one rank    commit()
+//
+// An older export stays whole until the commit replaces it.
+class ExportWriter {
+ public:
+  ExportWriter(ExportOptions options, std::span<const Parameter> parameters);
+
+  [[nodiscard]] Bytes size() const { return weights_.size(); }
+
+  void begin() const;
+  void write(const Parameter& parameter, std::int64_t begin, std::span<const float> values);
+  void finish();
+  void commit() const;
+
+ private:
+  ExportOptions options_;
+  Path staging_;
+  TensorSetWriter weights_;
+};
+
+// The files in a model's folder that make up its tokenizer, sorted and relative to the folder.
+std::vector<Path> tokenizer_files(const Path& folder);
+
+}  // namespace plait

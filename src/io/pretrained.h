@@ -1,0 +1,39 @@
+// Finds a model's parameters among the weights of a Hugging Face folder.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "graph/parameter.h"
+#include "io/tensor_set.h"
+
+namespace plait {
+
+// The text of the folder's config.json.
+std::string read_model_config(const Path& folder);
+
+class PretrainedWeights {
+ public:
+  // Refuses a folder that leaves a parameter unfilled, unless it `may_be_new`, or that stores one
+  // in another shape, or a tied one twice with different values. Other tensors are ignored.
+  PretrainedWeights(const Path& folder, std::span<const Parameter> parameters,
+                    std::string_view base_prefix);
+
+  // False for a new head, which the caller initializes.
+  [[nodiscard]] bool has(const Parameter& parameter) const;
+
+  void read(const Parameter& parameter, std::int64_t begin, std::span<float> values) const;
+
+  // The type in which most of the weights are stored.
+  [[nodiscard]] DType dtype() const { return dtype_; }
+
+ private:
+  TensorSetReader stored_;
+  std::map<std::string, std::string, std::less<>> stored_name_of_;
+  DType dtype_ = DType::fp32;
+};
+
+}  // namespace plait

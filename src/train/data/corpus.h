@@ -1,0 +1,31 @@
+// From what the user gave as --data to token files, by way of a cache.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/token_file.h"
+#include "models/model.h"
+
+namespace plait {
+
+struct Corpus {
+  Path model_folder;
+  ModelFacts facts;
+  std::vector<Path> sources;     // the user's files
+  std::vector<TokenFile> files;  // one for each source
+
+  // Depends on the tokens and their order alone, not on where the files are or when they changed.
+  [[nodiscard]] std::string fingerprint() const;
+};
+
+// `paths` are files, folders or globs. `on_tokenize` hears of each file that is not in the cache,
+// before the work on it starts. Several processes or threads may do this at once: one of them
+// tokenizes, and the others wait.
+Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_folder,
+                      const ModelFacts& facts,
+                      const std::function<void(const Path&)>& on_tokenize = {});
+
+}  // namespace plait

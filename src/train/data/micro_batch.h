@@ -1,0 +1,33 @@
+// From documents to the inputs that base/batch.h describes.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/batch.h"
+#include "io/token_file.h"
+
+namespace plait {
+
+// One row of each input, without padding.
+struct RowInputs {
+  std::vector<std::int64_t> tokens;
+  std::vector<std::int64_t> positions;
+  std::vector<std::int64_t> token_types;
+  std::vector<std::int64_t> labels;
+  std::vector<std::int64_t> spans;  // two values for each token, as in the other spans
+  std::vector<std::int64_t> source_tokens;
+  std::vector<std::int64_t> source_spans;
+  std::vector<std::int64_t> cross_spans;
+  std::int64_t noise = 0;
+};
+
+// Shifts the labels as the task demands, so that none points into another document.
+void append_document(RowInputs& row, const Document& document, const ModelFacts& facts);
+
+// Pads the rows to the longest of them, rounded up as far as `seq` and `length_multiple` allow.
+MicroBatch stack_rows(std::span<const RowInputs> rows, const ModelFacts& facts, std::int64_t seq,
+                      std::int64_t length_multiple);
+
+}  // namespace plait

@@ -1,0 +1,44 @@
+// Cuts and packs documents into rows. The rows depend on neither the seed nor the epoch.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "io/token_file.h"
+
+namespace plait {
+
+struct DataSummary {
+  std::int64_t documents = 0;
+  std::int64_t rows = 0;
+  std::int64_t tokens = 0;         // in the rows
+  std::int64_t cut_documents = 0;  // longer than a row, and not running text
+  std::int64_t cut_tokens = 0;     // what those lost
+};
+
+// The part of one document that lies in one row.
+struct Piece {
+  std::int64_t document = 0;
+  std::int64_t begin = 0;
+  std::int32_t file = 0;
+  std::int32_t length = 0;
+  std::int32_t source_length = 0;
+};
+
+struct Rows {
+  std::vector<Piece> pieces;         // row after row
+  std::vector<std::int64_t> starts;  // each row's first piece, then the number of pieces
+  DataSummary summary;
+
+  [[nodiscard]] std::span<const Piece> operator[](std::int64_t row) const {
+    return std::span(pieces).subspan(starts[row], starts[row + 1] - starts[row]);
+  }
+};
+
+Rows make_rows(std::span<const TokenFile> files, std::int64_t seq, bool pack);
+
+// The tokens of `document` that `piece` holds.
+Document slice(const Document& document, const Piece& piece);
+
+}  // namespace plait
