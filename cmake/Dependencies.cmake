@@ -12,3 +12,7 @@ find_package(OpenMP)
 find_package(dnnl CONFIG QUIET)
 find_package(hwy CONFIG QUIET)
 find_package(MPI COMPONENTS CXX)
+
+if(PLAIT_CUDA)
+  include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)
+endif()
