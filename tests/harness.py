@@ -1,0 +1,188 @@
+"""Runs `plait` and writes its inputs. Nothing here imports torch or transformers."""
+
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+DEVICE = os.environ.get("PLAIT_TEST_DEVICE", "cpu")
+VOCAB = 257
+NO_LABEL = -100
+
+_SIZES = {
+    "vocab_size": VOCAB,
+    "hidden_size": 30,
+    "intermediate_size": 43,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 5,
+    "max_position_embeddings": 131,
+}
+_LLAMA = _SIZES | {
+    "hidden_size": 36,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+}
+_T5 = {
+    "model_type": "t5",
+    "vocab_size": VOCAB,
+    "d_model": 22,
+    "d_kv": 6,
+    "d_ff": 43,
+    "num_heads": 5,
+    "num_layers": 2,
+    "relative_attention_num_buckets": 10,
+    "relative_attention_max_distance": 17,
+    "decoder_start_token_id": 0,
+}
+_CLASSES = {"id2label": {"0": "no", "1": "maybe", "2": "yes"}}
+
+# Each leaves most keys out, so that the defaults are tested too.
+FAMILIES = {
+    "gpt2": {
+        "model_type": "gpt2",
+        "vocab_size": VOCAB,
+        "n_embd": 30,
+        "n_head": 5,
+        "n_layer": 3,
+        "n_positions": 131,
+    },
+    "gpt_neo": {
+        "model_type": "gpt_neo",
+        "vocab_size": VOCAB,
+        "hidden_size": 30,
+        "num_heads": 5,
+        "num_layers": 3,
+        "attention_types": [[["global", "local"], 1], [["local"], 1]],
+        "window_size": 5,
+        "max_position_embeddings": 131,
+    },
+    "llama": _LLAMA | {"model_type": "llama"},
+    "mistral": _LLAMA | {"model_type": "mistral", "sliding_window": 5},
+    "qwen2": _LLAMA | {"model_type": "qwen2", "tie_word_embeddings": True},
+    "qwen3": _LLAMA | {"model_type": "qwen3", "head_dim": 10},
+    "t5": _T5,
+    "flan_t5": _T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False},
+    "bert": _SIZES | {"model_type": "bert"},
+    "roberta": _SIZES | {"model_type": "roberta"},
+    "bert_classifier": _SIZES
+    | _CLASSES
+    | {"model_type": "bert", "architectures": ["BertForSequenceClassification"]},
+    "roberta_classifier": _SIZES
+    | _CLASSES
+    | {"model_type": "roberta", "architectures": ["RobertaForSequenceClassification"]},
+}
+
+
+def tiny_config(family="gpt2", **changes):
+    return FAMILIES[family] | changes
+
+
+def task_of(config):
+    if config["model_type"] == "t5":
+        return "seq2seq"
+    if config["model_type"] in ("bert", "roberta"):
+        head = config.get("architectures", [""])[0]
+        return "classification" if head.endswith("Classification") else "masked_lm"
+    return "causal_lm"
+
+
+def write_config(folder, config):
+    """Makes a model folder that is enough for --from-scratch."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def random_rows(count, task="causal_lm", longest=29, seed=0):
+    """Tokenized rows of uneven lengths, with uneven numbers of labels, but at least one each."""
+    draw = random.Random(seed)
+
+    def tokens():
+        # Token 0 pads in some models, and must get no gradient there. RoBERTa skips token 1.
+        length = draw.randint(3, longest)
+        return [0 if draw.random() < 0.05 else draw.randrange(2, VOCAB) for _ in range(length)]
+
+    def labels(ids):
+        share = draw.random()
+        return [token if draw.random() < share else NO_LABEL for token in ids[:-1]] + ids[-1:]
+
+    def row():
+        ids = tokens()
+        if task == "causal_lm":
+            return {"input_ids": ids, "labels": labels(ids)}
+        if task == "seq2seq":
+            return {"input_ids": ids, "labels": tokens()}
+        cut = draw.randrange(len(ids))
+        pair = {"input_ids": ids, "token_type_ids": [0] * cut + [1] * (len(ids) - cut)}
+        if task == "classification":
+            return pair | {"label": draw.randrange(3)}
+        return pair | {"labels": labels([draw.randrange(VOCAB) for _ in ids])}
+
+    return [row() for _ in range(count)]
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def flags(**settings):
+    """`steps=3, no_pack=True, betas=(0.8, 0.9)` as flags. None and False leave one out."""
+    words = []
+    for name, value in settings.items():
+        if value is None or value is False:
+            continue
+        words.append("--" + name.replace("_", "-"))
+        if value is not True:
+            words += map(str, value if isinstance(value, (list, tuple)) else [value])
+    return words
+
+
+def train_command(out, **settings):
+    """Defaults to fp32 on the test device, with ranks as threads, which start quickest."""
+    defaults = {
+        "device": DEVICE,
+        "precision": "fp32",
+        "transport": "threads",
+        "threads": 1,
+    }
+    return ["plait", "train", *flags(out=out, **(defaults | settings))]
+
+
+def try_train(out, **settings):
+    """Returns the finished process, whatever its exit status."""
+    command = train_command(out, **settings)
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+
+
+def train(out, **settings):
+    """Returns the metrics of a run that must succeed."""
+    result = try_train(out, **settings)
+    assert result.returncode == 0, f"{' '.join(result.args)}\n{result.stdout}{result.stderr}"
+    return read_metrics(out)
+
+
+def refusal(out, **settings):
+    """Returns the message of a run that must be refused."""
+    result = try_train(out, **settings)
+    assert result.returncode == 2, f"{' '.join(result.args)}\n{result.stdout}{result.stderr}"
+    return result.stderr
+
+
+def read_metrics(out):
+    return [json.loads(line) for line in (Path(out) / "metrics.jsonl").read_text().splitlines()]
+
+
+def assert_same_steps(actual, expected, loss=1e-4, grad_norm=1e-3):
+    """Compares two lists of metrics, to these relative tolerances."""
+    assert [row["step"] for row in actual] == [row["step"] for row in expected]
+    for got, want in zip(actual, expected, strict=True):
+        for key, tolerance in {
+            "loss": loss,
+            "grad_norm": grad_norm,
+            "lr": 1e-6,
+        }.items():
+            assert abs(got[key] - want[key]) <= tolerance * abs(want[key]), (
+                f"{key} at step {want['step']} is {got[key]}, not {want[key]}"
+            )
