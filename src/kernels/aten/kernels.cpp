@@ -1,0 +1,63 @@
+#include "kernels/aten/kernels.h"
+
+#include <c10/core/InferenceMode.h>
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace plait::plain {
+namespace {
+
+constexpr std::pair<std::string_view, Kernel> kernels[] = {
+    {"copy", copy},
+    {"add", add},
+    {"sum", sum},
+    {"scale", scale},
+    {"unstack", unstack},
+    {"stack", stack},
+    {"activate", activate},
+    {"activate_grad", activate_grad},
+    {"gate", gate},
+    {"gate_grad", gate_grad},
+    {"layer_norm", layer_norm},
+    {"layer_norm_grad", layer_norm_grad},
+    {"rms_norm", rms_norm},
+    {"rms_norm_grad", rms_norm_grad},
+    {"embedding", embedding},
+    {"embedding_grad", embedding_grad},
+    {"rope", rope},
+    {"dropout", dropout},
+    {"attention", attention},
+    {"attention_grad", attention_grad},
+    {"merge_attention", merge_attention},
+    {"matmul", matmul},
+    {"head_loss", head_loss},
+    {"log_sum_exp", log_sum_exp},
+    {"cross_entropy", cross_entropy},
+    {"total", total},
+    {"clip", clip},
+    {"adamw", adamw},
+    {"sgd", sgd},
+};
+
+}  // namespace
+
+Kernel find_kernel(std::string_view op) {
+  for (const auto& [name, kernel] : kernels) {
+    if (name == op) return kernel;
+  }
+  fail("the op '{}' has no kernel; add one in src/kernels/aten", op);
+}
+
+void run(Kernel kernel, std::string_view op, const Call& call, at::Device device) {
+  const c10::InferenceMode no_autograd;
+  try {
+    Operands operands(call, device);
+    kernel(operands);
+  } catch (const c10::Error& error) {
+    fail("the kernel '{}' failed on {}: {}", op, device.str(), error.what_without_backtrace());
+  }
+}
+
+}  // namespace plait::plain

@@ -1,0 +1,63 @@
+// Clipping and the optimizers. A step is skipped on the device, so the host never waits to decide.
+#include <ATen/ops/ones_like.h>
+#include <ATen/ops/pow.h>
+#include <ATen/ops/where.h>
+
+#include <limits>
+
+#include "kernels/aten/kernels.h"
+
+namespace plait::plain {
+namespace {
+
+void commit(at::Tensor& state, const at::Tensor& next, const at::Tensor& factor) {
+  at::where_out(state, factor.isnan(), state, next);
+}
+
+}  // namespace
+
+void total(Operands& op) {
+  op.store(0, (op.attributes.flag("squared") ? op.in[0].square() : op.in[0]).sum());
+}
+
+void clip(Operands& op) {
+  const auto& [squares, loss, loss_scale] = std::tie(op.in[0], op.in[1], op.in[2]);
+  const double limit = op.attributes.number("limit");
+
+  const at::Tensor norm = squares.sqrt() / loss_scale;
+  const at::Tensor shrink = limit > 0 ? (limit / (norm + 1e-6)).clamp_max(1) : at::ones_like(norm);
+  const at::Tensor finite = norm.isfinite() & loss.isfinite();
+
+  op.store(0, norm);
+  op.store(1, (shrink / loss_scale).masked_fill_(~finite, std::numeric_limits<float>::quiet_NaN()));
+}
+
+void adamw(Operands& op) {
+  const auto& [weight, exp_avg, exp_avg_sq] = std::tie(op.out[0], op.out[1], op.out[2]);
+  const at::Tensor& factor = op.in[1];
+  const at::Tensor grad = op.in[0] * factor;
+  const double beta1 = op.attributes.number("beta1");
+  const double beta2 = op.attributes.number("beta2");
+
+  commit(exp_avg, exp_avg.lerp(grad, 1 - beta1), factor);
+  commit(exp_avg_sq, (exp_avg_sq * beta2).addcmul_(grad, grad, 1 - beta2), factor);
+
+  // PyTorch works these out in double, and 1 - 0.999 would lose four digits in fp32.
+  const at::Tensor rate = op.in[2].to(at::kDouble);
+  const at::Tensor update = op.in[3].to(at::kDouble);
+  const at::Tensor decay = wide(1 - rate * op.attributes.number("weight_decay"));
+  const at::Tensor step_size = wide(rate / (1 - at::pow(beta1, update)));
+  const at::Tensor correction = wide((1 - at::pow(beta2, update)).sqrt());
+
+  const at::Tensor spread = exp_avg_sq.sqrt().div_(correction).add_(op.attributes.number("eps"));
+  commit(weight, (weight * decay).addcdiv_(exp_avg * step_size, spread, -1), factor);
+}
+
+void sgd(Operands& op) {
+  const auto& [grad, factor, rate] = std::tie(op.in[0], op.in[1], op.in[2]);
+  at::Tensor& weight = op.out[0];
+  const at::Tensor direction = (grad * factor).add_(weight, op.attributes.number("weight_decay"));
+  commit(weight, weight - direction.mul_(rate), factor);
+}
+
+}  // namespace plait::plain
