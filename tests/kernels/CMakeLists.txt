@@ -1,0 +1,1 @@
+plait_test(kernels plait_kernels torch)
