@@ -1,6 +1,7 @@
 // Writes a folder that transformers' `from_pretrained` opens.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -43,7 +44,21 @@ class ExportWriter {
   TensorSetWriter weights_;
 };
 
-// The files in a model's folder that make up its tokenizer, sorted and relative to the folder.
+// The files that make up a tokenizer, as globs within a model's folder.
+constexpr std::array tokenizer_patterns = {"tokenizer.json",
+                                           "tokenizer_config.json",
+                                           "special_tokens_map.json",
+                                           "added_tokens.json",
+                                           "vocab.json",
+                                           "vocab.txt",
+                                           "merges.txt",
+                                           "tokenizer.model",
+                                           "spiece.model",
+                                           "sentencepiece.bpe.model",
+                                           "chat_template.*",
+                                           "additional_chat_templates/*.jinja"};
+
+// Those of them that `folder` has, relative to it.
 std::vector<Path> tokenizer_files(const Path& folder);
 
 }  // namespace plait

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/dtype.h"
 
@@ -70,6 +71,9 @@ std::string read_text(const Path& path);
 // Returns once the contents are on the disk.
 void write_text(const Path& path, std::string_view contents);
 
+// FOLDER/.NAME.SUFFIX for FOLDER/NAME: a place for work in progress, on the same file system.
+Path hidden_beside(const Path& path, std::string_view suffix);
+
 // Whenever the process dies, `path` has either its old contents or the new ones.
 void replace_text(const Path& path, std::string_view contents);
 
@@ -81,5 +85,8 @@ void replace_folder(const Path& from, const Path& to);
 
 void make_folder(const Path& folder);  // and its parents
 void remove_tree(const Path& path);    // which need not exist
+
+// Sorted, and empty if the folder does not exist.
+std::vector<Path> list_folder(const Path& folder);
 
 }  // namespace plait

@@ -22,6 +22,8 @@ struct StoredTensor {
   [[nodiscard]] std::optional<DType> dtype() const;
 };
 
+std::string shape_text(std::span<const std::int64_t> shape);  // such as "[768, 2304]"
+
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 
 // Refuses a file unless its tensors cover exactly the bytes after the header.

@@ -61,7 +61,6 @@ class TokenFileWriter {
 
   Stream body_;
   Stream index_;  // a nameless file, which `finish` copies behind the body
-  Task task_;
   TokenLimits limits_;
   std::int64_t documents_ = 0;
   std::int64_t values_ = 0;
@@ -86,6 +85,9 @@ class TokenFile {
  private:
   explicit TokenFile(const File& file);
 
+  [[noreturn]] void refuse_as_damaged() const;
+
+  Path path_;
   Mapping mapping_;
   Task task_ = Task::causal_lm;
   TokenLimits limits_;

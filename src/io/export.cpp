@@ -1,0 +1,74 @@
+#include "io/export.h"
+
+#include <fnmatch.h>
+
+#include "io/json.h"
+
+namespace plait {
+namespace {
+
+std::string torch_name(DType dtype) {
+  switch (dtype) {
+    case DType::bf16: return "bfloat16";
+    case DType::fp16: return "float16";
+    default: return "float32";
+  }
+}
+
+std::string exported_config(const ExportOptions& options) {
+  return read_json(options.source / "config.json", [&](Json config) {
+    config["architectures"] = Json::array({options.architecture});
+    config["dtype"] = torch_name(options.dtype);
+    // Older versions of transformers know only this name.
+    if (config.contains("torch_dtype")) config["torch_dtype"] = config["dtype"];
+    return json_file_text(config);
+  });
+}
+
+}  // namespace
+
+ExportWriter::ExportWriter(ExportOptions options, std::span<const Parameter> parameters)
+    : options_(std::move(options)),
+      staging_(hidden_beside(options_.destination, "partial")),
+      weights_(staging_, "model", parameters, options_.dtype, options_.shard_limit) {}
+
+void ExportWriter::begin() const {
+  remove_tree(staging_);
+  make_folder(staging_);
+  write_text(staging_ / "config.json", exported_config(options_));
+
+  std::vector<Path> copied = tokenizer_files(options_.source);
+  if (const Path generation = "generation_config.json";
+      std::filesystem::exists(options_.source / generation)) {
+    copied.push_back(generation);
+  }
+  // By contents, because the Hub's cache holds links and read-only files.
+  for (const Path& name : copied) {
+    make_folder((staging_ / name).parent_path());
+    write_text(staging_ / name, read_text(options_.source / name));
+  }
+
+  weights_.create();
+}
+
+void ExportWriter::write(const Parameter& parameter, std::int64_t begin,
+                         std::span<const float> values) {
+  weights_.write(parameter.name, begin, values);
+}
+
+void ExportWriter::finish() { weights_.finish(); }
+
+void ExportWriter::commit() const { replace_folder(staging_, options_.destination); }
+
+std::vector<Path> tokenizer_files(const Path& folder) {
+  std::vector<Path> names;
+  for (const Path pattern : tokenizer_patterns) {
+    for (const Path& file : list_folder(folder / pattern.parent_path())) {
+      const Path name = pattern.parent_path() / file.filename();
+      if (::fnmatch(pattern.c_str(), name.c_str(), 0) == 0) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+}  // namespace plait

@@ -1,0 +1,33 @@
+// JSON files. Include this from source files only, because the library is slow to compile.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "io/file.h"
+
+namespace plait {
+
+using Json = nlohmann::json;
+
+// The library's message without its "[json.exception.parse_error.101] ".
+inline std::string cause_of(const Json::exception& error) {
+  const std::string_view message = error.what();
+  return std::string(message.substr(message.find(' ') + 1));
+}
+
+// Returns what `read` makes of the file, and refuses a file that lacks what `read` asks for.
+template <typename Read>
+auto read_json(const Path& path, Read read) {
+  try {
+    return read(Json::parse(read_text(path)));
+  } catch (const Json::exception& error) {
+    refuse("{} is damaged: {}", path.string(), cause_of(error));
+  }
+}
+
+inline std::string json_file_text(const Json& value) {
+  return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace plait
