@@ -44,7 +44,7 @@ struct StepData {
 // Const methods may be called from several threads.
 class Dataset {
  public:
-  // Refuses a corpus in which no token is labelled.
+  // Refuses a file in which no token is labelled.
   Dataset(Corpus corpus, const DataOptions& options);
 
   [[nodiscard]] const Corpus& corpus() const { return corpus_; }
@@ -60,7 +60,9 @@ class Dataset {
   [[nodiscard]] StepData step(std::int64_t step, const ReplicaShare& share) const;
 
  private:
+  [[nodiscard]] Document document_of(const Piece& piece) const;
   [[nodiscard]] RowInputs inputs_of(std::int64_t row, std::int64_t epoch) const;
+  [[nodiscard]] bool may_have_label(const Document& document) const;
   void require_labels() const;
 
   Corpus corpus_;

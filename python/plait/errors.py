@@ -1,0 +1,5 @@
+"""The one error that the engine passes on to the user."""
+
+
+class InputError(Exception):
+    """Bad input or an impossible request. The message names the thing, the cause and the way out."""

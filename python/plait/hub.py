@@ -1,0 +1,67 @@
+"""Fetches the files of a model that training needs into the Hub's cache, and no others."""
+
+import glob
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+
+from plait.errors import InputError
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+
+
+def download(name: str, revision: str | None, files: Sequence[str], weights: bool) -> Path:
+    """Return the model's folder. The engine checks that the files in it are whole."""
+    folder = _fetch(name, revision, [CONFIG, *files, *([WEIGHTS, INDEX] if weights else [])])
+    if not (folder / CONFIG).exists():
+        raise InputError(f"{name} has no {CONFIG}, so it is not a model that transformers saved")
+    if not weights or (folder / WEIGHTS).exists():
+        return folder
+
+    if not (folder / INDEX).exists():
+        raise InputError(
+            f"found no safetensors for {name}, on the Hub or in its cache; check the connection, "
+            "or open the model in transformers and give --model the folder that save_pretrained "
+            "writes"
+        )
+    # The folder is named after its commit, which keeps the shards and their index together.
+    return _fetch(name, folder.name, [glob.escape(shard) for shard in _shards(folder / INDEX)])
+
+
+def _shards(index: Path) -> list[str]:
+    try:
+        return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{index} is damaged: {error!r}") from error
+
+
+def _fetch(name: str, revision: str | None, patterns: list[str]) -> Path:
+    unknown = f"--model {name} is not a folder here"
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+    except errors.HFValidationError as error:
+        raise InputError(f"{unknown}, nor a valid name on the Hub; check its spelling") from error
+    except errors.GatedRepoError as error:
+        raise InputError(
+            f"{name} is gated; accept its terms on the Hub, and set HF_TOKEN to your token"
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise InputError(f"{name} has no revision {revision}; check --revision") from error
+    except errors.RepositoryNotFoundError as error:
+        raise InputError(
+            f"{unknown}, nor a model on the Hub; check its spelling, or set HF_TOKEN if it is private"
+        ) from error
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+        # An earlier download may have left enough, though not all that the patterns match.
+        cached = try_to_load_from_cache(name, CONFIG, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached).parent
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(
+            f"{unknown}, nor in the Hub's cache, and the Hub did not supply it ({cause}); "
+            "check its spelling, the connection and HF_TOKEN"
+        ) from error

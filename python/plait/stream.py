@@ -1,0 +1,73 @@
+"""Tokenizes text of any length in bounded memory, to the same ids as tokenizing it whole.
+
+No place in a text is safe to cut for every tokenizer: some add a space at the start, and some merge
+across lines. So the windows overlap, and two are joined only where both give the same tokens.
+"""
+
+import itertools
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TextIO
+
+import tokenizers
+
+WINDOW = 1 << 16  # characters
+OVERLAP = 1 << 10
+WINDOWS_AT_ONCE = 16  # the tokenizer works on them in parallel
+
+
+@dataclass(frozen=True)
+class _Window:
+    start: int  # in characters from the start of the text
+    text: str
+    ids: list[int]
+    offsets: list[tuple[int, int]]  # of each token, within the window
+
+    def token_at(self, place: int) -> int:
+        """The index of the first token that starts at `place` or later."""
+        return bisect_left(self.offsets, place - self.start, key=lambda offset: offset[0])
+
+    def tokens_within(self, begin: int, end: int) -> list[tuple[int, int, int]]:
+        return [
+            (self.ids[i], self.start + self.offsets[i][0], self.start + self.offsets[i][1])
+            for i in range(self.token_at(begin), self.token_at(end))
+        ]
+
+
+def encode_stream(
+    backend: tokenizers.Tokenizer, text: TextIO, window: int = WINDOW, overlap: int = OVERLAP
+) -> Iterator[list[int]]:
+    """Yield the text's ids in pieces, without special tokens."""
+    windows = _encode(backend, _overlapping(text, window, overlap))
+    left = next(windows, None)
+    if left is None:
+        return
+
+    done = 0  # the tokens that start before this character are out
+    for right in windows:
+        # Each window's edge may disturb the tokens near it, so only the overlap's middle counts.
+        begin, seam, end = (right.start + overlap * quarters // 4 for quarters in (1, 2, 3))
+        shared = left.tokens_within(begin, end)
+        if shared and shared == right.tokens_within(begin, end):
+            yield left.ids[left.token_at(done) : left.token_at(seam)]
+            left, done = right, seam
+        else:
+            (left,) = _encode(backend, [(left.start, left.text + right.text[overlap:])])
+    yield left.ids[left.token_at(done) :]
+
+
+def _overlapping(text: TextIO, window: int, overlap: int) -> Iterator[tuple[int, str]]:
+    start, kept = 0, ""
+    while fresh := text.read(window - len(kept)):
+        whole = kept + fresh
+        yield start, whole
+        start, kept = start + window - overlap, whole[-overlap:]
+
+
+def _encode(backend: tokenizers.Tokenizer, texts: Iterable[tuple[int, str]]) -> Iterator[_Window]:
+    remaining = iter(texts)
+    while batch := list(itertools.islice(remaining, WINDOWS_AT_ONCE)):
+        encodings = backend.encode_batch([text for _, text in batch], add_special_tokens=False)
+        for (start, text), encoding in zip(batch, encodings, strict=True):
+            yield _Window(start, text, encoding.ids, encoding.offsets)

@@ -1,0 +1,134 @@
+"""Opens a model's tokenizer so that it gives the ids that transformers' AutoTokenizer gives."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from plait.errors import InputError
+
+Json = dict[str, Any]
+
+GPT2_EOS = "<|endoftext|>"
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    backend: tokenizers.Tokenizer
+    eos: int | None
+    opening: list[int]  # what the tokenizer itself puts before a text, such as BOS or [CLS]
+    closing: list[int]  # and after it
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    try:
+        backend, eos = open_directly(folder) or open_with_transformers(folder)
+    except ModuleNotFoundError:
+        raise
+    except Exception as error:  # tokenizers raises nothing more specific
+        raise InputError(
+            f"the tokenizer in {folder} cannot be opened ({error}); "
+            "write it again with save_pretrained"
+        ) from error
+
+    backend.no_truncation()
+    backend.no_padding()
+    sample = backend.encode("a")
+    own = [place for place, text in enumerate(sample.sequence_ids) if text is not None]
+    first, last = (own[0], own[-1]) if own else (len(sample), len(sample))
+
+    if eos is None:
+        configured = _read(folder / "config.json").get("eos_token_id")
+        eos = configured[0] if isinstance(configured, list) and configured else configured
+    return Tokenizer(backend, eos, opening=sample.ids[:first], closing=sample.ids[last + 1 :])
+
+
+def open_with_transformers(folder: Path) -> tuple[tokenizers.Tokenizer, int | None]:
+    os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"  # or it remarks that torch is absent
+    from transformers import AutoTokenizer
+
+    tokenizer: Any = AutoTokenizer.from_pretrained(
+        folder, trust_remote_code=False, local_files_only=True
+    )
+    # Given no vocabulary, transformers makes a tokenizer of special tokens alone.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
+        raise ValueError("it has no vocabulary")
+    return tokenizer.backend_tokenizer, tokenizer.eos_token_id
+
+
+def open_directly(folder: Path) -> tuple[tokenizers.Tokenizer, int | None] | None:
+    """Skip the seconds that importing transformers takes, where it would change nothing.
+
+    Most of its tokenizer classes rebuild parts of tokenizer.json, so this knows only two cases.
+    """
+    stored = _read(folder / "tokenizer.json")
+    if not stored or (folder / "added_tokens.json").exists():
+        return None
+
+    config = _read(folder / "config.json")
+    settings = _read(folder / "tokenizer_config.json")
+    if "added_tokens_decoder" not in settings:
+        settings |= _read(folder / "special_tokens_map.json")
+    kind = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    family = config.get("model_type")
+
+    if family not in ("gpt2", "gpt_neo", "llama"):
+        return None
+    if kind in ("GPT2Tokenizer", "GPT2TokenizerFast") or (kind is None and family != "llama"):
+        settings = dict.fromkeys(("bos_token", "eos_token", "unk_token"), GPT2_EOS) | settings
+        if not _is_plain_gpt2(stored, settings.get("add_prefix_space", False)):
+            return None
+    elif kind not in ("PreTrainedTokenizerFast", "TokenizersBackend"):
+        return None
+    if _changes_tokens(settings, stored):
+        return None
+
+    backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    eos = next(_names(settings.get("eos_token")), None)
+    return backend, None if eos is None else backend.token_to_id(eos)
+
+
+def _is_plain_gpt2(stored: Json, add_prefix_space: bool) -> bool:
+    splitter = stored.get("pre_tokenizer") or {}
+    options = stored["model"].keys() - {"type", "vocab", "merges"}
+    return (
+        stored.get("normalizer") is None
+        and splitter.get("type") == "ByteLevel"
+        and splitter.get("use_regex", True)
+        and splitter.get("add_prefix_space") == add_prefix_space
+        and "merges" in stored["model"]
+        and not any(stored["model"][option] for option in options)
+    )
+
+
+def _changes_tokens(settings: Json, stored: Json) -> bool:
+    """Whether tokenizer_config.json asks for anything that tokenizer.json does not already do."""
+    switches = ("add_bos_token", "add_eos_token", "split_special_tokens", "fix_mistral_regex")
+    if any(settings.get(switch) for switch in switches):
+        return True
+
+    added = {token["content"]: token for token in stored["added_tokens"]}
+    for token in settings.get("added_tokens_decoder", {}).values():
+        if not token.items() <= added.get(token["content"], {}).items():
+            return True
+    named = [value for key, value in settings.items() if key.endswith(("_token", "_tokens"))]
+    return any(name not in added for name in _names(named))
+
+
+def _names(value: object) -> Iterator[str]:
+    """The tokens in a setting, which gives each as a string or as an object with its "content"."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _names(value.get("content", list(value.values())))
+    elif isinstance(value, list):
+        for element in value:
+            yield from _names(element)
+
+
+def _read(path: Path) -> Json:
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}

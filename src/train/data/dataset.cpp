@@ -1,0 +1,143 @@
+#include "train/data/dataset.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/range.h"
+#include "train/data/shuffle.h"
+
+namespace plait {
+namespace {
+
+// Each use of the seed has a stream of its own.
+std::uint64_t key_for(std::string_view use, std::uint64_t seed, std::int64_t counter) {
+  return random_word(random_word(hash_text(use), seed), counter);
+}
+
+std::int64_t count_labels(const RowInputs& row) {
+  return std::ssize(row.labels) - std::ranges::count(row.labels, no_label);
+}
+
+bool needs_masks(const Document& document, Task task) {
+  return task == Task::masked_lm && document.labels.empty() && !document.ids.empty();
+}
+
+std::optional<Masking> masking_for(const Corpus& corpus) {
+  if (corpus.facts.task != Task::masked_lm) return std::nullopt;
+  for (const TokenFile& file : corpus.files) {
+    for (std::int64_t index = 0; index < file.documents(); ++index) {
+      if (needs_masks(file.document(index), corpus.facts.task)) {
+        return read_masking(corpus.model_folder, corpus.facts);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Dataset::Dataset(Corpus corpus, const DataOptions& options)
+    : corpus_(std::move(corpus)),
+      options_(options),
+      rows_(make_rows(corpus_.files, options.seq, options.pack)),
+      masking_(masking_for(corpus_)) {
+  require_labels();
+}
+
+Document Dataset::document_of(const Piece& piece) const {
+  return slice(corpus_.files[piece.file].document(piece.document), piece);
+}
+
+bool Dataset::may_have_label(const Document& document) const {
+  if (needs_masks(document, corpus_.facts.task)) {
+    return !std::ranges::all_of(document.ids, [&](Token id) { return masking_->is_special(id); });
+  }
+  RowInputs row;
+  append_document(row, document, corpus_.facts);
+  return count_labels(row) > 0;
+}
+
+void Dataset::require_labels() const {
+  std::vector<bool> labelled(corpus_.files.size());
+  for (const Piece& piece : rows_.pieces) {
+    if (!labelled[piece.file]) labelled[piece.file] = may_have_label(document_of(piece));
+  }
+  for (std::size_t file = 0; file < labelled.size(); ++file) {
+    if (labelled[file]) continue;
+    refuse(
+        "{} has no labelled token to learn from in rows of {} tokens; give labels other than -100, "
+        "longer documents or a larger --seq",
+        corpus_.sources[file].string(), options_.seq);
+  }
+}
+
+std::int64_t Dataset::steps_per_epoch() const {
+  return divide_up(rows_.summary.rows, options_.batch);
+}
+
+DataPosition Dataset::position_after(std::int64_t step) const {
+  return {.epoch = step / steps_per_epoch(), .row = (step % steps_per_epoch()) * options_.batch};
+}
+
+std::vector<std::int64_t> Dataset::rows_of_step(std::int64_t step) const {
+  const auto [epoch, first] = position_after(step - 1);
+  const std::int64_t count = rows_.summary.rows;
+  const std::uint64_t key = key_for("order", options_.seed, epoch);
+
+  std::vector<std::int64_t> rows;
+  for (std::int64_t place = first; place < std::min(first + options_.batch, count); ++place) {
+    rows.push_back(options_.shuffle ? shuffled(key, place, count) : place);
+  }
+  return rows;
+}
+
+RowInputs Dataset::inputs_of(std::int64_t row, std::int64_t epoch) const {
+  const std::uint64_t mask_key = random_word(key_for("masks", options_.seed, epoch), row);
+
+  RowInputs inputs;
+  for (const Piece& piece : rows_[row]) {
+    const std::size_t begin = inputs.tokens.size();
+    const Document document = document_of(piece);
+    append_document(inputs, document, corpus_.facts);
+    if (needs_masks(document, corpus_.facts.task)) {
+      draw_masks(*masking_, random_word(mask_key, begin), std::span(inputs.tokens).subspan(begin),
+                 std::span(inputs.labels).subspan(begin));
+    }
+  }
+  return inputs;
+}
+
+StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {
+  const std::vector<std::int64_t> rows = rows_of_step(step);
+  const std::int64_t epoch = position_after(step - 1).epoch;
+  const Range own = even_part({.end = std::ssize(rows)}, share.replica, share.replicas);
+
+  // Counting the other replicas' labels here spares a collective before every step.
+  StepData data;
+  std::vector<RowInputs> own_rows;
+  std::vector<bool> touched(corpus_.files.size());
+  for (std::int64_t index = 0; index < std::ssize(rows); ++index) {
+    RowInputs inputs = inputs_of(rows[index], epoch);
+    inputs.noise =
+        static_cast<std::int64_t>(random_word(key_for("noise", options_.seed, step), index));
+    data.labels += count_labels(inputs);
+    data.tokens += std::ssize(inputs.tokens) + std::ssize(inputs.source_tokens);
+    if (own.begin <= index && index < own.end) own_rows.push_back(std::move(inputs));
+    for (const Piece& piece : rows_[rows[index]]) touched[piece.file] = true;
+  }
+
+  // Otherwise a rank's resident memory would grow to the size of the corpus.
+  for (std::size_t file = 0; file < touched.size(); ++file) {
+    if (touched[file]) corpus_.files[file].release_pages();
+  }
+
+  for (std::int64_t index = 0; index < share.micro_batches; ++index) {
+    const Range part = even_part({.end = own.size()}, index, share.micro_batches);
+    data.micro_batches.push_back(stack_rows(std::span(own_rows).subspan(part.begin, part.size()),
+                                            corpus_.facts, options_.seq, share.length_multiple));
+  }
+  return data;
+}
+
+}  // namespace plait

@@ -1,0 +1,48 @@
+#include "train/data/model_source.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "io/export.h"
+#include "train/data/python.h"
+
+namespace plait {
+namespace {
+
+// A name on the Hub is NAME or OWNER/NAME.
+bool could_be_hub_name(const std::string& model) {
+  return !model.empty() && model.find_first_of("/.~-") != 0 && !model.ends_with('/') &&
+         std::ranges::count(model, '/') <= 1;
+}
+
+}  // namespace
+
+Path resolve_model(const ModelSource& source) {
+  std::error_code ignored;
+  const std::filesystem::file_status status = std::filesystem::status(source.model, ignored);
+
+  if (std::filesystem::is_directory(status)) {
+    if (!source.revision.empty()) {
+      refuse("--revision {} applies to a name on the Hub, but {} is a folder; leave it out",
+             source.revision, source.model);
+    }
+    return source.model;
+  }
+  if (std::filesystem::exists(status)) {
+    refuse("--model {} is a file; give the folder that holds config.json", source.model);
+  }
+  if (!could_be_hub_name(source.model)) {
+    refuse("--model {}: there is no such folder; give one, or a Hub name such as {}", source.model,
+           "openai-community/gpt2");
+  }
+
+  std::vector<std::string> arguments = {"download", source.model};
+  if (!source.revision.empty()) arguments.push_back("--revision=" + source.revision);
+  if (source.weights) arguments.emplace_back("--weights");
+  arguments.insert(arguments.end(), {"--files", "generation_config.json"});
+  arguments.insert(arguments.end(), tokenizer_patterns.begin(), tokenizer_patterns.end());
+  return PythonCall(arguments).next_line();
+}
+
+}  // namespace plait

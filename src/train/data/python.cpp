@@ -1,0 +1,122 @@
+#include "train/data/python.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/error.h"
+#include "io/file.h"
+
+namespace plait {
+namespace {
+
+constexpr std::string_view refusal_mark = "refused: ";  // as in python/plait/__main__.py
+
+std::string find_interpreter() {
+  const char* chosen = std::getenv("PLAIT_PYTHON");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return ::access(PLAIT_BUILD_PYTHON, X_OK) == 0 ? PLAIT_BUILD_PYTHON : "python3";
+}
+
+std::vector<std::string> child_environment() {
+  constexpr std::string_view path_variable = "PYTHONPATH=";
+  std::string search_path = text("{}{}", path_variable, PLAIT_PYTHON_PACKAGES);
+
+  // The safe path keeps Python from importing what lies in the working folder, which may well be a
+  // model's repository.
+  std::vector<std::string> variables = {"PYTHONSAFEPATH=1"};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    if (!variable.starts_with(path_variable)) {
+      variables.emplace_back(variable);
+    } else if (variable != path_variable) {
+      search_path += text(":{}", variable.substr(path_variable.size()));
+    }
+  }
+  variables.push_back(search_path);
+  return variables;
+}
+
+std::vector<char*> null_terminated(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& string : strings) pointers.push_back(string.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+// Returns 0 or an errno.
+int spawn(std::vector<std::string> command, int output, pid_t& child) {
+  std::vector<std::string> environment = child_environment();
+
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  const int error =
+      ::posix_spawnp(&child, command.front().c_str(), &actions, nullptr,
+                     null_terminated(command).data(), null_terminated(environment).data());
+  ::posix_spawn_file_actions_destroy(&actions);
+  return error;
+}
+
+}  // namespace
+
+PythonCall::PythonCall(const std::vector<std::string>& arguments)
+    : interpreter_(find_interpreter()) {
+  std::vector<std::string> command = {interpreter_, "-m", "plait"};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) < 0) fail("cannot open a pipe to Python: {}", last_error());
+  const int error = spawn(std::move(command), ends[1], child_);
+  ::close(ends[1]);
+  if (error != 0) {
+    ::close(ends[0]);
+    refuse(
+        "cannot run {}: {}; text data and Hub names need Python, so set PLAIT_PYTHON to one that "
+        "has transformers",
+        interpreter_, std::generic_category().message(error));
+  }
+
+  output_ = ends[0];
+  lines_.emplace(output_, "Python's output");
+}
+
+PythonCall::~PythonCall() {
+  if (child_ > 0) {
+    ::kill(child_, SIGKILL);
+    wait();
+  }
+  ::close(output_);
+}
+
+int PythonCall::wait() {
+  int status = 0;
+  while (::waitpid(child_, &status, 0) < 0 && errno == EINTR) {
+  }
+  child_ = -1;
+  return status;
+}
+
+std::string_view PythonCall::next_line() {
+  const std::optional<std::string_view> line = lines_->next();
+  if (!line) {
+    const int status = wait();
+    fail("`{} -m plait` stopped early {}; see its messages above, or set PLAIT_PYTHON to another",
+         interpreter_,
+         WIFSIGNALED(status) ? text("on signal {}", WTERMSIG(status))
+                             : text("with status {}", WEXITSTATUS(status)));
+  }
+  if (line->starts_with(refusal_mark)) refuse("{}", line->substr(refusal_mark.size()));
+  return *line;
+}
+
+}  // namespace plait

@@ -1,0 +1,36 @@
+// Runs Plait's Python side, `python -m plait`, as a child process and with no shell.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "train/data/lines.h"
+
+namespace plait {
+
+// The interpreter is PLAIT_PYTHON, or else the one that the build found, or else python3 on PATH.
+// The child shares this process's stderr, and is killed if it is still running at destruction.
+class PythonCall {
+ public:
+  explicit PythonCall(const std::vector<std::string>& arguments);
+  PythonCall(const PythonCall&) = delete;
+  PythonCall& operator=(const PythonCall&) = delete;
+  ~PythonCall();
+
+  // The next line that the child prints. Throws its refusal, or fails if it ends without a line.
+  std::string_view next_line();
+
+ private:
+  int wait();
+
+  std::string interpreter_;
+  pid_t child_ = -1;
+  int output_ = -1;
+  std::optional<LineReader> lines_;
+};
+
+}  // namespace plait
