@@ -26,4 +26,9 @@ constexpr std::uint64_t hash_text(std::string_view text) {
   return hash;
 }
 
+// What makes one dropout's mask differ from another's.
+constexpr std::int64_t salt_for(std::string_view name) {
+  return static_cast<std::int64_t>(hash_text(name) >> 1U);
+}
+
 }  // namespace plait

@@ -1,7 +1,6 @@
 // Writes a graph by running ordinary code over handles to its values.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -59,6 +58,7 @@ class Builder {
   void move_to(Phase phase, int block);
 
   Value value(ValueId id) { return {*this, id}; }
+  Values values(const std::vector<ValueId>& ids);
   [[nodiscard]] Graph& graph() { return graph_; }
 
   // The graph, with these results and without the nodes that they and the state do not need.

@@ -21,8 +21,8 @@ using NodeId = int;
 
 constexpr ValueId no_value = -1;
 
-// How long a value lasts. One that lasts a step but is written for each micro-batch is their sum.
-enum class Lifetime : std::uint8_t { micro_batch, step, run };
+// How long a value lasts. A `sum` lasts a step too: it starts at zero, and every write adds to it.
+enum class Lifetime : std::uint8_t { micro_batch, step, sum, run };
 
 // `forward`, `backward` and `weight` run for each micro-batch, and the other two once a step.
 // `weight` is the part of the backward pass on which no earlier layer waits.
@@ -33,7 +33,7 @@ constexpr bool is_per_step(Phase phase) {
 }
 
 struct ValueInfo {
-  std::string name;  // only inputs and state have one
+  std::string name;  // of an input, or the slot of state, such as "weight"
   Type type;
   Lifetime lifetime = Lifetime::micro_batch;
   Layout layout;
@@ -43,6 +43,8 @@ struct ValueInfo {
 
   // The value whose buffer this one takes over, if it is computed in place.
   ValueId overwrites = no_value;
+
+  [[nodiscard]] bool is_input() const { return !name.empty() && lifetime != Lifetime::run; }
 
   bool operator==(const ValueInfo&) const = default;
 };
@@ -61,7 +63,8 @@ struct Node {
   bool operator==(const Node&) const = default;
 };
 
-// A value that no node writes is an input, or state if it lasts the run.
+// Sums and state (what lasts the run) may have many writers, and other values have one or are
+// inputs.
 struct Graph {
   std::vector<Parameter> parameters;
   std::vector<ValueInfo> values;
@@ -78,5 +81,12 @@ struct Graph {
 
   bool operator==(const Graph&) const = default;
 };
+
+// For each value, the nodes that read it, or write it, in order.
+std::vector<std::vector<NodeId>> readers_of(const Graph& graph);
+std::vector<std::vector<NodeId>> writers_of(const Graph& graph);
+
+// Drops what neither the results nor the state depend on, and renumbers the rest.
+Graph prune(Graph graph);
 
 }  // namespace plait

@@ -20,9 +20,6 @@ struct Layout {
   // in which a gather delivers, and a reduce-scatter takes, a value.
   Axes stacked;
 
-  // The elements of the share are also flattened and dealt out along these axes, as ZeRO does.
-  Axes flat;
-
   // Each rank holds the share of the rank this many places before it on the context ring.
   int rotation = 0;
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <string_view>
+#include <vector>
 
 namespace plait {
 
@@ -81,6 +82,29 @@ constexpr Place place_of(const Mesh& mesh, int rank) {
           .dp = rank / (mesh.tp * mesh.cp) % mesh.dp,
           .cp = rank / mesh.tp % mesh.cp,
           .tp = rank % mesh.tp};
+}
+
+// The axes along which a mesh has more than one rank.
+constexpr Axes axes_of(const Mesh& mesh) {
+  Axes axes;
+  for (const Axis axis : all_axes) {
+    if (mesh[axis] > 1) axes = axes | Axes{axis};
+  }
+  return axes;
+}
+
+// `place` and the places that differ from it only along `axes`, in the order of their ranks.
+inline std::vector<Place> places_along(const Mesh& mesh, const Place& place, Axes axes) {
+  std::vector<Place> places = {place};
+  for (const Axis axis : all_axes) {
+    if (!axes.has(axis)) continue;
+    std::vector<Place> longer;
+    for (Place member : places) {
+      for (member[axis] = 0; member[axis] < mesh[axis]; ++member[axis]) longer.push_back(member);
+    }
+    places = std::move(longer);
+  }
+  return places;
 }
 
 }  // namespace plait

@@ -1,0 +1,1 @@
+plait_library(graph SOURCES *.cpp ops/*.cpp PUBLIC plait_base)

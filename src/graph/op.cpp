@@ -1,0 +1,63 @@
+#include "graph/op.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace plait {
+namespace {
+
+std::vector<std::string> split_at_commas(std::string_view list) {
+  std::vector<std::string> words(1);
+  for (const char c : list) {
+    if (c == ',') {
+      words.emplace_back();
+    } else {
+      words.back() += c;
+    }
+  }
+  return words;
+}
+
+}  // namespace
+
+Signature einsum(std::string_view equation, std::string whole) {
+  const std::size_t arrow = equation.find("->");
+  return {.inputs = split_at_commas(equation.substr(0, arrow)),
+          .outputs = split_at_commas(equation.substr(arrow + 2)),
+          .whole = std::move(whole)};
+}
+
+std::string letters(std::size_t count, char first) {
+  std::string word(count, ' ');
+  std::iota(word.begin(), word.end(), first);
+  return word;
+}
+
+Signature broadcasting(const Graph& graph, const Node& node) {
+  const auto words = [&](const std::vector<ValueId>& operands) {
+    std::vector<std::string> result;
+    for (const ValueId value : operands) {
+      result.push_back(letters(graph.shape(value).size()));
+      std::ranges::reverse(result.back());  // so the last dimension is always 'A'
+    }
+    return result;
+  };
+  return {.inputs = words(node.inputs), .outputs = words(node.outputs)};
+}
+
+Type Backward::gradient_type(std::size_t input) const {
+  const ValueInfo& value = builder().graph().values[inputs[input].id()];
+  return {.dtype = value.parameter >= 0 ? DType::fp32 : value.type.dtype,
+          .shape = value.type.shape};
+}
+
+Ops all_ops() {
+  Ops all;
+  for (const Ops& some : {arithmetic_ops(), activation_ops(), attention_ops(), embedding_ops(),
+                          loss_ops(), matmul_ops(), norm_ops(), optimizer_ops(), transfer_ops()}) {
+    all.insert(all.end(), some.begin(), some.end());
+  }
+  return all;
+}
+
+}  // namespace plait

@@ -1,0 +1,75 @@
+// Elementwise non-linearities, and dropout.
+#include <array>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "graph/op.h"
+#include "graph/ops.h"
+
+namespace plait {
+namespace {
+
+Attributes attributes_for(Activation kind) {
+  constexpr std::array names = {"gelu", "gelu_tanh", "relu", "silu", "tanh"};
+  return {{"kind", std::string(names.at(static_cast<std::size_t>(kind)))}};
+}
+
+const Op activate_grad_op{.name = "activate_grad", .in_place = InPlace{}};
+
+const Op activate_op{
+    .name = "activate",
+    .gradient = [](const Backward& b) -> Gradients {
+      const Value x = b.inputs[0];
+      return {b.builder().emit(activate_grad_op, b.attributes, {b.gradient(), x}, {x.type()})[0]};
+    },
+};
+
+const Op gate_grad_op{.name = "gate_grad", .in_place = InPlace{}};
+
+const Op gate_op{
+    .name = "gate",
+    .gradient = [](const Backward& b) -> Gradients {
+      const Value dy = b.gradient();
+      const Values both = b.builder().emit(gate_grad_op, b.attributes,
+                                           {dy, b.inputs[0], b.inputs[1]}, {dy.type(), dy.type()});
+      return {both[0], both[1]};
+    },
+};
+
+// The mask is a function of the noise, so the backward pass makes it again and nothing is saved.
+const Op dropout_op{
+    .name = "dropout",
+    .signature =
+        [](const Graph& graph, const Node& node) {
+          const std::string x = letters(graph.shape(node.inputs[0]).size());
+          return einsum(x + ",A->" + x);
+        },
+    .gradient = [](const Backward& b) -> Gradients {
+      const Value dy = b.gradient();
+      return {b.builder().emit(dropout_op, b.attributes, {dy, b.inputs[1]}, {dy.type()})[0]};
+    },
+    .in_place = InPlace{},
+};
+
+}  // namespace
+
+Value activate(Value x, Activation kind) {
+  return x.builder().emit(activate_op, attributes_for(kind), {x}, {x.type()})[0];
+}
+
+Value gate(Value gate, Value x, Activation kind) {
+  if (gate.type() != x.type()) fail("gate: both operands must have the same type");
+  return x.builder().emit(gate_op, attributes_for(kind), {gate, x}, {x.type()})[0];
+}
+
+Value dropout(Value x, Value noise, double rate, std::string_view name) {
+  if (rate == 0) return x;
+  const Attributes attributes{{"rate", rate}, {"salt", salt_for(name)}};
+  return x.builder().emit(dropout_op, attributes, {x, noise}, {x.type()})[0];
+}
+
+Ops activation_ops() {
+  return {&activate_op, &activate_grad_op, &gate_op, &gate_grad_op, &dropout_op};
+}
+
+}  // namespace plait

@@ -1,0 +1,30 @@
+// Ops that change where a value is, and not what it is. Only the compiler emits them, and the
+// executor runs them itself.
+#include "graph/op.h"
+
+namespace plait {
+
+// Copies, within a rank, the elements that two layouts have in common, and zeroes the others.
+const Op op::reshard{.name = "reshard"};
+
+// Partial to replicated, in place, for any number of values at once.
+const Op op::all_reduce{.name = "all_reduce", .transfer = true};
+
+// Split to stacked, and stacked and partial to split.
+const Op op::all_gather{.name = "all_gather", .transfer = true};
+const Op op::reduce_scatter{.name = "reduce_scatter", .transfer = true};
+
+// Passes each rank's share to the next rank on the context ring.
+const Op op::shift{.name = "shift", .transfer = true};
+
+// Between pipeline ranks. `peer` is the other rank. `message` lets the verifier check that the two
+// belong together; no transport sees it.
+const Op op::send{.name = "send", .transfer = true};
+const Op op::receive{.name = "receive", .transfer = true};
+
+Ops transfer_ops() {
+  return {&op::reshard, &op::all_reduce, &op::all_gather, &op::reduce_scatter,
+          &op::shift,   &op::send,       &op::receive};
+}
+
+}  // namespace plait

@@ -1,0 +1,168 @@
+#include "graph/share.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace plait {
+namespace {
+
+// Appends the indices that stand at positions `wanted` of `ranges`.
+void append_slice(const Ranges& ranges, Range wanted, Ranges& result) {
+  std::int64_t position = 0;
+  for (const Range& range : ranges) {
+    const Range part = intersect(wanted, {.begin = position, .end = position + range.size()});
+    const std::int64_t begin = range.begin + part.begin - position;
+    position += range.size();
+    if (part.empty()) continue;
+
+    if (!result.empty() && result.back().end == begin) {
+      result.back().end += part.size();
+    } else {
+      result.push_back({.begin = begin, .end = begin + part.size()});
+    }
+  }
+}
+
+Ranges ranges_of(const Dim& dim, Axes split, const Mesh& mesh, const Place& place) {
+  Ranges held = {{.begin = 0, .end = dim.size * dim.readers}};
+  for (const Axis axis : all_axes) {
+    if (!split.has(axis)) continue;
+
+    const Range all{.begin = 0, .end = index_count(held)};
+    Ranges part;
+    if (axis == Axis::cp) {
+      append_slice(held, even_part(all, place.cp, 2 * mesh.cp), part);
+      append_slice(held, even_part(all, (2 * mesh.cp) - 1 - place.cp, 2 * mesh.cp), part);
+    } else {
+      append_slice(held, even_part(all, place[axis], mesh[axis]), part);
+    }
+    held = std::move(part);
+  }
+
+  for (Range& range : held) {
+    range = {.begin = range.begin / dim.readers, .end = divide_up(range.end, dim.readers)};
+  }
+  return held;
+}
+
+// How many of the first indices of this rank's share the rank before it along tp holds too.
+std::int64_t shared_indices(const Dim& dim, Axes split, const Mesh& mesh, Place place) {
+  if (!split.has(Axis::tp) || dim.readers == 1 || place.tp == 0) return 0;
+  const Range own = ranges_of(dim, split, mesh, place).front();
+  --place.tp;
+  return intersect(own, ranges_of(dim, split, mesh, place).front()).size();
+}
+
+// Appends the runs of a share from dimension `dim` on, where the earlier ones give `offset`.
+void append_runs(const Shape& shape, const Share& share, std::size_t dim, std::int64_t offset,
+                 std::vector<Run>& runs) {
+  std::int64_t stride = 1;
+  bool rest_is_whole = true;
+  for (std::size_t inner = dim + 1; inner < shape.size(); ++inner) {
+    stride *= shape[inner].size;
+    rest_is_whole &= index_count(share[inner]) == shape[inner].size;
+  }
+
+  for (const Range& range : share[dim]) {
+    if (rest_is_whole) {
+      const std::int64_t local = runs.empty() ? 0 : runs.back().local + runs.back().global.size();
+      runs.push_back({.local = local,
+                      .global = {.begin = offset + (range.begin * stride),
+                                 .end = offset + (range.end * stride)}});
+      continue;
+    }
+    for (std::int64_t index = range.begin; index < range.end; ++index) {
+      append_runs(shape, share, dim + 1, offset + (index * stride), runs);
+    }
+  }
+}
+
+}  // namespace
+
+std::int64_t index_count(const Ranges& ranges) {
+  std::int64_t count = 0;
+  for (const Range& range : ranges) count += range.size();
+  return count;
+}
+
+std::int64_t element_count(const Share& share) {
+  std::int64_t product = 1;
+  for (const Ranges& ranges : share) product *= index_count(ranges);
+  return product;
+}
+
+Share share_of(const Shape& shape, const Layout& layout, const Mesh& mesh, Place place) {
+  place.cp = (place.cp + mesh.cp - layout.rotation) % mesh.cp;
+  Share share;
+  share.reserve(shape.size());
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    share.push_back(ranges_of(shape[dim], layout.split[dim], mesh, place));
+  }
+  return share;
+}
+
+std::vector<Share> buffer_shares(const Shape& shape, const Layout& layout, const Mesh& mesh,
+                                 const Place& place) {
+  std::vector<Share> shares;
+  for (const Place& member : places_along(mesh, place, layout.stacked)) {
+    shares.push_back(share_of(shape, layout, mesh, member));
+  }
+  return shares;
+}
+
+Bytes buffer_bytes(const Type& type, const Layout& layout, const Mesh& mesh, const Place& place) {
+  std::int64_t count = 0;
+  for (const Share& share : buffer_shares(type.shape, layout, mesh, place)) {
+    count += element_count(share);
+  }
+  return count * size_of(type.dtype);
+}
+
+bool shares_overlap(const Shape& shape, const Layout& layout, const Mesh& mesh) {
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    for (int tp = 1; tp < mesh.tp; ++tp) {
+      if (shared_indices(shape[dim], layout.split[dim], mesh, {.tp = tp}) > 0) return true;
+    }
+  }
+  return false;
+}
+
+Range owned_elements(const Shape& shape, const Layout& layout, const Mesh& mesh, const Place& place,
+                     const std::vector<int>& holders) {
+  const Share share = share_of(shape, layout, mesh, place);
+  Range owned{.begin = 0, .end = element_count(share)};
+
+  // An index that neighbours share belongs to the first of them.
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    const std::int64_t shared = shared_indices(shape[dim], layout.split[dim], mesh, place);
+    if (shared == 0) continue;
+    if (dim > 0) fail("'{}' must be the first dimension of a parameter", shape[dim].name);
+    owned.begin = shared * (owned.end / index_count(share[0]));
+  }
+
+  std::int64_t replica = std::ranges::find(holders, place.pp) - holders.begin();
+  std::int64_t replicas = std::ssize(holders);
+  for (const Axis axis : {Axis::dp, Axis::cp, Axis::tp}) {
+    if (layout.splitting().has(axis)) continue;
+    replica = (replica * mesh[axis]) + place[axis];
+    replicas *= mesh[axis];
+  }
+  return even_part(owned, replica, replicas);
+}
+
+std::vector<Run> runs_of(const Shape& shape, const Share& share, Range elements) {
+  std::vector<Run> all;
+  append_runs(shape, share, 0, 0, all);
+
+  std::vector<Run> runs;
+  for (const auto& [local, global] : all) {
+    const Range part = intersect(elements, {.begin = local, .end = local + global.size()});
+    if (part.empty()) continue;
+    const std::int64_t begin = global.begin + part.begin - local;
+    runs.push_back({.local = part.begin, .global = {.begin = begin, .end = begin + part.size()}});
+  }
+  return runs;
+}
+
+}  // namespace plait

@@ -1,0 +1,46 @@
+// Which elements of a value a rank holds. This is the one place where a layout meets a mesh.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/range.h"
+#include "graph/layout.h"
+#include "graph/shape.h"
+
+namespace plait {
+
+// For each dimension, the indices held. A buffer has their product, in row-major order.
+using Share = std::vector<Ranges>;
+
+std::int64_t index_count(const Ranges& ranges);
+std::int64_t element_count(const Share& share);
+
+// Sizes need not divide: shares differ by at most one index. Along cp a rank gets an early and a
+// late stretch of the sequence, which evens out the work of causal attention.
+Share share_of(const Shape& shape, const Layout& layout, const Mesh& mesh, Place place);
+
+// The shares in a rank's buffer: its own, or every rank's along the axis of a stacked layout.
+std::vector<Share> buffer_shares(const Shape& shape, const Layout& layout, const Mesh& mesh,
+                                 const Place& place);
+
+Bytes buffer_bytes(const Type& type, const Layout& layout, const Mesh& mesh, const Place& place);
+
+// Whether two ranks along tp hold the same index of a split dimension, as with KV heads.
+bool shares_overlap(const Shape& shape, const Layout& layout, const Mesh& mesh);
+
+// The elements of a rank's buffer for which it answers, when each must count exactly once. Replicas
+// own equal parts. `holders` are the pipeline ranks that have the value.
+Range owned_elements(const Shape& shape, const Layout& layout, const Mesh& mesh, const Place& place,
+                     const std::vector<int>& holders);
+
+// A stretch of elements that is consecutive both in a buffer and in the whole value.
+struct Run {
+  std::int64_t local = 0;
+  Range global;
+};
+
+// The runs that make up `elements` of a buffer, in order.
+std::vector<Run> runs_of(const Shape& shape, const Share& share, Range elements);
+
+}  // namespace plait
