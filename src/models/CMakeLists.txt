@@ -1,0 +1,1 @@
+plait_library(models PUBLIC plait_graph PRIVATE nlohmann_json::nlohmann_json)

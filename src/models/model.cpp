@@ -1,0 +1,79 @@
+#include "models/model.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "models/architectures.h"
+#include "models/settings.h"
+
+namespace plait {
+namespace {
+
+struct Architecture {
+  std::string_view model_type;
+  Model (*write)(const Scope& root, const Config& config);
+};
+
+constexpr auto architectures = std::to_array<Architecture>({
+    {"bert", bert},
+    {"gpt2", gpt2},
+    {"gpt_neo", gpt_neo},
+    {"llama", llama},
+    {"mistral", mistral},
+    {"qwen2", qwen2},
+    {"qwen3", qwen3},
+    {"roberta", roberta},
+    {"t5", t5},
+});
+
+Architecture find_architecture(const Config& model_type) {
+  std::string known;
+  for (const Architecture& architecture : architectures) {
+    if (architecture.model_type == model_type.word("")) return architecture;
+    known += text(" {}", architecture.model_type);
+  }
+  model_type.reject(text("Plait knows only these architectures:{}", known));
+}
+
+// What transformers lets the config of any architecture ask for.
+void refuse_variants(const Config& config) {
+  if (const Config quantization = config["quantization_config"]; quantization.given()) {
+    quantization.reject("Plait cannot train quantized weights; use the unquantized model");
+  }
+  if (const Config code = config["auto_map"]; !code.keys().empty()) {
+    code.reject(
+        "Plait does not run a model's own code; remove the key if transformers' built-in class "
+        "computes the same");
+  }
+  if (const Config pruned = config["pruned_heads"]; !pruned.keys().empty()) {
+    pruned.reject("Plait lacks pruned heads; use the unpruned model");
+  }
+  require_flag(config["add_cross_attention"], false, "added cross-attention layers");
+}
+
+Model write_model(Builder& builder, std::string_view config_json, const ModelOptions& options) {
+  const Config config = Config::parse(config_json);
+  const Architecture architecture = find_architecture(config["model_type"]);
+  refuse_variants(config);
+
+  Model model = architecture.write(Scope(builder, options), config);
+  if (model.facts.task == Task::causal_lm || model.facts.task == Task::seq2seq) {
+    require_flag(config["is_causal"], true, "decoders that see later tokens");
+  }
+  return model;
+}
+
+}  // namespace
+
+// Writing the graph takes milliseconds, and finds every fault that `build_model` would.
+ModelFacts model_facts(std::string_view config_json) {
+  Builder builder;
+  return write_model(builder, config_json, {}).facts;
+}
+
+Graph build_model(std::string_view config_json, const ModelOptions& options) {
+  Builder builder;
+  return builder.finish({{"loss", write_model(builder, config_json, options).loss}});
+}
+
+}  // namespace plait
