@@ -3,6 +3,7 @@ project(plait VERSION 0.1.0 LANGUAGES CXX)
 
 option(PLAIT_CUDA "Build the CUDA back end and the NCCL transport" OFF)
 option(PLAIT_TESTS "Build the tests" ON)
+set(PLAIT_OPTIMIZATION -O2 CACHE STRING "How much the compiler optimizes the engine")
 
 include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
@@ -15,7 +16,12 @@ foreach(folder IN LISTS PLAIT_FOLDERS)
   endif()
 endforeach()
 
+add_subdirectory(bench EXCLUDE_FROM_ALL)
+
 if(PLAIT_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_test(NAME layers
+           COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR}/src
+                   "-DFOLDERS=${PLAIT_FOLDERS}" -P ${PROJECT_SOURCE_DIR}/cmake/CheckLayers.cmake)
 endif()

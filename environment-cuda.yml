@@ -5,10 +5,12 @@ channels:
 dependencies:
   - python=3.13
   - pytorch=2.10.0=cuda129_mkl*
+  # Toolchain
   - gxx_linux-64=14
   - cmake
   - ninja
   - ccache
+  # What LibTorch's CUDA headers and package files need
   - cuda-version=12.9
   - cuda-nvcc
   - cuda-cudart-dev
@@ -19,7 +21,8 @@ dependencies:
   - libcurand-dev
   - libcusolver-dev
   - libcusparse-dev
-  - nccl
+  - nccl=2.29  # as in this PyTorch's build, because c10d's classes embed NCCL's structs
+  # Engine
   - openmpi
   - onednn
   - libhwy
@@ -27,7 +30,9 @@ dependencies:
   - nlohmann_json
   - tomlplusplus
   - fmt
+  # Hugging Face glue
   - transformers
+  # Tests
   - gtest
   - rapidcheck
   - pytest

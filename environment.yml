@@ -24,7 +24,7 @@ dependencies:
   - gtest
   - rapidcheck
   - pytest
-  - clang-tools
-  - clang
+  - clang-tools=22
+  - clang-22  # clang-tidy needs the built-in headers of its own version
   - ruff
   - mypy

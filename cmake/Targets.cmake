@@ -23,7 +23,7 @@ function(plait_library name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARG_SOURCES})
   add_library(plait_${name} STATIC ${sources})
   target_include_directories(plait_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
-  target_compile_options(plait_${name} PRIVATE -O2 ${PLAIT_WARNINGS})
+  target_compile_options(plait_${name} PRIVATE ${PLAIT_OPTIMIZATION} ${PLAIT_WARNINGS})
   target_link_libraries(plait_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 

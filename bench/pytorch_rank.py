@@ -1,0 +1,64 @@
+"""pytorch_rank.py STRATEGY ENGINE WORKLOAD: one rank of a PyTorch row, started by torchrun.
+
+It reads the inputs in the working folder, and writes run/metrics.jsonl as Plait does.
+"""
+
+import json
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from pytorch_strategies import BY_NAME, Strategy
+from workload import LEARNING_RATE, Workload
+
+
+def peak_bytes(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.max_memory_reserved()
+    # Not getrusage, whose peak starts at that of the parent process.
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def train(strategy: Strategy, work: Workload) -> list[dict[str, object]]:
+    lines = Path("tokens.jsonl").read_text().splitlines()
+    data = torch.tensor([json.loads(line)["input_ids"] for line in lines], device=work.device)
+    groups = [{"params": group} for group in strategy.parameter_groups]
+    optimizer = torch.optim.AdamW(groups, lr=LEARNING_RATE, weight_decay=0, fused=True)
+
+    rows = []
+    for tokens in data.split(work.batch):
+        start = time.perf_counter()
+        loss = strategy.gradients(tokens)
+        optimizer.step()
+        optimizer.zero_grad()
+        distributed.all_reduce(loss)
+        total = loss.item()  # waits for the device
+        seconds = time.perf_counter() - start
+
+        peaks = [0] * work.ranks
+        distributed.all_gather_object(peaks, peak_bytes(work.device))
+        rows.append({"loss": total, "step_seconds": seconds, "peak_bytes": peaks})
+    return rows
+
+
+def main(strategy: str, engine: str, workload: str) -> None:
+    work = Workload(**json.loads(workload))
+    if work.device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    distributed.init_process_group("nccl" if work.device == "cuda" else "gloo")
+    torch.manual_seed(0)
+
+    rows = train(BY_NAME[strategy](work, engine == "compiled"), work)
+    if distributed.get_rank() == 0:
+        Path("run").mkdir()
+        Path("run/metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

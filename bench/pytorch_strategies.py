@@ -1,0 +1,136 @@
+"""PyTorch's own data, tensor and pipeline parallelism, each as a step of training."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import distributed, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+from torch.distributed.tensor import DTensor, Replicate, parallel
+
+from pytorch_gpt2 import GPT2, next_token_loss
+from workload import CLIP, Workload
+
+
+@dataclass(frozen=True)
+class Strategy:
+    # DTensors and plain tensors cannot meet in one call of the fused optimizer.
+    parameter_groups: list[list[nn.Parameter]]
+
+    # From the tokens of all ranks, leaves clipped gradients and gives this rank's part of the loss.
+    gradients: Callable[[torch.Tensor], torch.Tensor]
+
+
+def autocast(work: Workload) -> torch.autocast:
+    return torch.autocast(work.device, torch.bfloat16, enabled=work.precision == "bf16")
+
+
+def local(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+@torch.no_grad()
+def clip(weights: Iterable[nn.Parameter], is_copy: Callable[[nn.Parameter], bool]) -> None:
+    """Clips by the norm over all ranks, in which a weight that every rank holds counts once."""
+    weights = list(weights)
+    counted = [weight for weight in weights if distributed.get_rank() == 0 or not is_copy(weight)]
+    squares = nn.utils.get_total_norm([local(weight.grad) for weight in counted]).square()
+    distributed.all_reduce(squares)
+    scale = (CLIP / (squares.sqrt() + 1e-6)).clamp(max=1)
+    torch._foreach_mul_([local(weight.grad) for weight in weights], scale)
+
+
+def data_parallel(work: Workload, compiled: bool) -> Strategy:
+    import transformers  # only here, so that it adds nothing to the other rows' memory
+
+    # The same activation as GPT-2's gelu_new, in one kernel where that takes eight.
+    config = transformers.GPT2Config.from_pretrained(
+        ".", activation_function="gelu_pytorch_tanh", use_cache=False, attn_implementation="sdpa"
+    )
+    model = nn.parallel.DistributedDataParallel(
+        transformers.GPT2LMHeadModel(config).to(work.device), gradient_as_bucket_view=True
+    )
+    forward = torch.compile(model) if compiled else model
+
+    def gradients(tokens: torch.Tensor) -> torch.Tensor:
+        own = tokens.chunk(work.ranks)[distributed.get_rank()]
+        with autocast(work):
+            loss = forward(input_ids=own, labels=own).loss
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), CLIP, foreach=True)
+        return loss.detach() / work.ranks
+
+    return Strategy([list(model.parameters())], gradients)
+
+
+def tensor_parallel(work: Workload, compiled: bool) -> Strategy:
+    model = GPT2(work).to(work.device)
+    plan = {
+        "words": parallel.RowwiseParallel(input_layouts=Replicate()),
+        "blocks.*.qkv": parallel.ColwiseParallel(),
+        "blocks.*.merge": parallel.RowwiseParallel(),
+        "blocks.*.up": parallel.ColwiseParallel(),
+        "blocks.*.down": parallel.RowwiseParallel(),
+        "head": parallel.ColwiseParallel(use_local_output=False),
+    }
+    parallel.parallelize_module(model, init_device_mesh(work.device, (work.ranks,)), plan)
+    model.head.weight = model.words.weight  # splitting has untied them
+    if compiled:
+        for block in model.blocks:
+            block.compile()
+
+    def is_copy(weight: nn.Parameter) -> bool:
+        return not (isinstance(weight, DTensor) and weight.placements[0].is_shard())
+
+    def gradients(tokens: torch.Tensor) -> torch.Tensor:
+        with autocast(work):
+            logits = model(tokens)
+        with parallel.loss_parallel():
+            loss = next_token_loss(logits, tokens)
+            del logits
+            loss.backward()
+        clip(model.parameters(), is_copy)
+        return local(loss.detach()) / work.ranks
+
+    split = [weight for weight in model.parameters() if isinstance(weight, DTensor)]
+    plain = [weight for weight in model.parameters() if not isinstance(weight, DTensor)]
+    return Strategy([split, plain], gradients)
+
+
+def pipeline_parallel(work: Workload, compiled: bool) -> Strategy:
+    """Two stages of about equal FLOPs, the head's included, under 1F1B."""
+    rank = distributed.get_rank()
+    model = GPT2(work)
+    tied = model.words.weight
+    cut = min(round((work.layers + work.head_flops() / work.block_flops()) / 2), work.layers - 1)
+    if rank == 0:
+        model.blocks, model.norm, model.head = model.blocks[:cut], None, None
+    else:
+        model.blocks, model.words, model.positions = model.blocks[cut:], None, None
+    model.to(work.device)
+
+    # The schedule runs the backward passes too, and autocast must not cover them.
+    model.forward = autocast(work)(model.forward)
+    if compiled:
+        model.compile()
+
+    micro_batches = work.batch // work.pipeline_micro_batch
+    stage = PipelineStage(model, rank, work.ranks, tied.device)
+    loss_function = torch.compile(next_token_loss) if compiled else next_token_loss
+    schedule = Schedule1F1B(stage, micro_batches, loss_function)
+
+    def gradients(tokens: torch.Tensor) -> torch.Tensor:
+        losses = [torch.zeros((), device=work.device)]
+        if rank == 0:
+            schedule.step(tokens)
+        else:
+            schedule.step(target=tokens, losses=losses, return_outputs=False)
+        distributed.all_reduce(tied.grad)
+        clip(model.parameters(), lambda weight: weight is tied)
+        return torch.stack(losses).detach().mean()
+
+    return Strategy([list(model.parameters())], gradients)
+
+
+BY_NAME = {"dp": data_parallel, "tp": tensor_parallel, "pp": pipeline_parallel}
