@@ -5,6 +5,14 @@ import pytest
 pytest.register_assert_rewrite("harness", "reference")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def token_cache(tmp_path_factory):
+    """Keeps the tests' token files out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLAIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def hub_model():
     """Returns the folder of a model on the Hub, or skips the test if it is out of reach."""

@@ -58,7 +58,7 @@ std::int64_t read_padding_row(const Config& config, const Dim& vocab, std::int64
 std::string read_architecture(const Config& config, std::string_view bare,
                               std::initializer_list<std::string_view> classes) {
   const std::vector<Config> named = config["architectures"].items();
-  const std::string name = named.empty() ? std::string(bare) : named.front().word(bare);
+  std::string name = named.empty() ? std::string(bare) : named.front().word(bare);
   if (name == bare) return std::string(*classes.begin());
   if (std::ranges::find(classes, name) != classes.end()) return name;
 
