@@ -15,7 +15,7 @@ enum class Opcode : std::uint8_t {
   compute,  // runs a node's kernel
   start,    // starts a node's transfer
   wait,     // waits for that transfer
-  free,     // releases a value's buffer, which its first write allocated
+  free,     // releases a value's buffer, which its first use allocated
 };
 
 // Stands for the micro-batch of what happens once a step.
@@ -40,6 +40,24 @@ struct Program {
   bool operator==(const Program&) const = default;
 };
 
+// A buffer holds one value, for one micro-batch if it lasts no longer, and then those that
+// overwrite it. It has the name of the first.
+struct BufferId {
+  ValueId value = 0;
+  int micro_batch = whole_step;
+
+  auto operator<=>(const BufferId&) const = default;
+};
+
+BufferId buffer_of(const Graph& graph, ValueId value, int micro_batch);
+
+// The buffers of a node's inputs and then its outputs, for any instruction but `free`.
+std::vector<BufferId> buffers_of(const Graph& graph, const Instruction& instruction);
+
+// State and results are never freed.
+bool outlives_step(const Graph& graph, BufferId buffer);
+
+std::string to_text(const Graph& graph, const Instruction& instruction);
 std::string to_text(const Program& program);
 Program parse_program(std::string_view text);
 

@@ -32,6 +32,8 @@ struct Strategy {
   std::vector<int> stage_layers;  // the model's layers in each stage; empty to balance them by cost
 
   Bytes bucket_bytes = Bytes{32} << 20;  // gradients are reduced in groups of about this size
+
+  [[nodiscard]] int stages() const { return mesh.pp * virtual_stages; }
 };
 
 }  // namespace plait

@@ -2,7 +2,6 @@
 // state.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,6 +14,7 @@
 #include "comm/communicator.h"
 #include "compile/program.h"
 #include "kernels/device.h"
+#include "runtime/timeline.h"
 
 namespace plait {
 
@@ -38,16 +38,6 @@ struct Slice {
   std::string_view slot;  // "weight", or the optimizer's "exp_avg" or "exp_avg_sq"
   std::int64_t begin = 0;
   std::span<float> values;  // on the host, and a few MiB at most
-};
-
-// A stretch of a rank's time, for the timeline.
-struct Activity {
-  enum class Kind : std::uint8_t { compute, transfer, wait };
-
-  Kind kind = Kind::compute;
-  std::string name;
-  std::chrono::system_clock::time_point begin;
-  std::chrono::system_clock::time_point end;
 };
 
 struct ExecutorOptions {

@@ -1,0 +1,1 @@
+plait_library(compile PUBLIC plait_graph)

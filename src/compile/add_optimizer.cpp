@@ -1,0 +1,98 @@
+#include <utility>
+
+#include "base/error.h"
+#include "compile/passes.h"
+#include "graph/op.h"
+
+namespace plait {
+namespace {
+
+const Type scalar{.dtype = DType::fp32};
+
+// Each parameter's fp32 weight. Where the model computes in another type, what it reads becomes a
+// copy that is made once a step.
+Values master_weights(Builder& builder) {
+  Graph& graph = builder.graph();
+  const std::vector<Node> body = std::exchange(graph.nodes, {});
+  builder.move_to(Phase::prepare, 0);
+
+  Values masters;
+  for (ValueId id = 0, end = std::ssize(graph.values); id < end; ++id) {
+    ValueInfo master = graph.values[id];
+    if (master.lifetime != Lifetime::run) continue;
+    if (master.type.dtype == DType::fp32) {
+      masters.push_back(builder.value(id));
+      continue;
+    }
+    master.type.dtype = DType::fp32;
+    masters.push_back(builder.value(graph.add(master)));
+    graph.values[id].name.clear();
+    graph.values[id].lifetime = Lifetime::step;
+    builder.emit_into(op::copy, {}, {masters.back()}, {builder.value(id)});
+  }
+
+  graph.nodes.insert(graph.nodes.end(), body.begin(), body.end());
+  return masters;
+}
+
+const Parameter& parameter_of(Value weight) {
+  const Graph& graph = weight.builder().graph();
+  return graph.parameters[graph.values[weight.id()].parameter];
+}
+
+Value gradient_of(Value weight) {
+  const auto& results = weight.builder().graph().results;
+  const std::string& name = parameter_of(weight).name;
+  if (!results.contains(name)) fail("the loss does not depend on the parameter '{}'", name);
+  return weight.builder().value(results.at(name));
+}
+
+Value state_like(Value weight, const std::string& slot) {
+  Graph& graph = weight.builder().graph();
+  ValueInfo state = graph.values[weight.id()];
+  state.name = slot;
+  return weight.builder().value(graph.add(state));
+}
+
+void update(Value weight, Value factor, const Optimizer& optimizer) {
+  Builder& builder = weight.builder();
+  const Value rate = builder.input("rate", scalar, Lifetime::step);
+  const double decay = parameter_of(weight).stored_shape.size() > 1 ? optimizer.weight_decay : 0;
+
+  if (optimizer.kind == OptimizerKind::sgd) {
+    builder.emit_into(op::sgd, {{"weight_decay", decay}}, {gradient_of(weight), factor, rate},
+                      {weight});
+    return;
+  }
+  const Attributes settings{{"beta1", optimizer.beta1},
+                            {"beta2", optimizer.beta2},
+                            {"eps", optimizer.eps},
+                            {"weight_decay", decay}};
+  const Value number = builder.input("update", scalar, Lifetime::step);
+  builder.emit_into(op::adamw, settings, {gradient_of(weight), factor, rate, number},
+                    {weight, state_like(weight, "exp_avg"), state_like(weight, "exp_avg_sq")});
+}
+
+}  // namespace
+
+Graph add_optimizer(Graph graph, const Optimizer& optimizer) {
+  Builder builder(std::move(graph));
+  const Values weights = master_weights(builder);
+  builder.move_to(Phase::update, 0);
+
+  const Value squares =
+      builder.value(builder.graph().add({.type = scalar, .lifetime = Lifetime::sum}));
+  for (const Value& weight : weights) {
+    builder.emit_into(op::total, {{"squared", true}}, {gradient_of(weight)}, {squares});
+  }
+
+  const Value loss_sum = builder.value(builder.graph().results.at("loss"));
+  const Value loss_scale = builder.input("loss_scale", scalar, Lifetime::step);
+  const Values clipped = builder.emit(op::clip, {{"limit", optimizer.clip}},
+                                      {squares, loss_sum, loss_scale}, {scalar, scalar});
+
+  for (const Value& weight : weights) update(weight, clipped[1], optimizer);
+  return builder.finish({{"loss", loss_sum}, {"grad_norm", clipped[0]}, {"factor", clipped[1]}});
+}
+
+}  // namespace plait

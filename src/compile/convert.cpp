@@ -1,0 +1,142 @@
+#include "compile/convert.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "graph/op.h"
+#include "graph/share.h"
+
+namespace plait {
+namespace {
+
+// The axes among `axes` that are outside `axis`.
+Axes outside(Axes axes, Axis axis) {
+  for (const Axis other : all_axes) {
+    if (other >= axis) axes = axes - Axes{other};
+  }
+  return axes;
+}
+
+// Whether each share under `inner` lies within the same rank's share under `outer`.
+bool nests(Axes inner, Axes outer) {
+  return inner == outer ||
+         std::ranges::any_of(all_axes, [&](Axis axis) { return outside(inner, axis) == outer; });
+}
+
+}  // namespace
+
+void Converter::append(Node node) {
+  for (const ValueId output : node.outputs) written_at_[output] = site_of(node);
+  graph_.nodes.push_back(std::move(node));
+}
+
+ValueId Converter::move(const Op& op, ValueId value, const Layout& layout, const Site& site,
+                        Axes over) {
+  const auto [known, is_new] = known_.try_emplace({value, layout, site.stages});
+  if (!is_new) return known->second;
+
+  known->second =
+      graph_.add({.type = graph_.values[value].type,
+                  .lifetime = is_per_step(site.phase) ? Lifetime::step : Lifetime::micro_batch,
+                  .layout = layout,
+                  .parameter = graph_.values[value].parameter});
+  append({.op = &op,
+          .inputs = {value},
+          .outputs = {known->second},
+          .phase = site.phase,
+          .block = site.block,
+          .over = over,
+          .stages = site.stages});
+  return known->second;
+}
+
+ValueId Converter::convert(ValueId value, const Layout& target, const Site& reader) {
+  if (graph_.values[value].is_input()) return input_as(value, target);
+
+  // The backward phase may want the result too, and it runs before the weight phase.
+  Site site = reader;
+  if (site.phase == Phase::weight) site.phase = Phase::backward;
+
+  // A partial sum is reduced where it is made: once, however many stages read it.
+  const bool is_sum = graph_.values[value].lifetime == Lifetime::sum;
+  if (!(layout_of(value).partial - target.partial).empty()) {
+    value = reduce(value, target, is_sum ? site : written_at_.at(value));
+  }
+  if (is_sum && shares_overlap(graph_.shape(value), layout_of(value), mesh_)) {
+    value = sum_overlaps(value, site);
+  }
+  return slice(gather(value, target, site), target, site);
+}
+
+// Where the target splits a dimension along a partial axis, a reduce-scatter does both at once.
+ValueId Converter::reduce(ValueId value, const Layout& target, const Site& site) {
+  for (const Axis axis : all_axes) {
+    for (std::size_t dim = 0; dim < target.split.size(); ++dim) {
+      Layout layout = layout_of(value);
+      if (!(layout.partial & target.split[dim]).has(axis)) continue;
+      if (layout.split[dim] != outside(target.split[dim], axis)) continue;
+
+      layout.split[dim] = layout.split[dim] | Axes{axis};
+      layout.stacked = {axis};
+      value = move(op::reshard, value, layout, site);
+      layout.stacked = {};
+      layout.partial = layout.partial - Axes{axis};
+      value = move(op::reduce_scatter, value, layout, site, {axis});
+    }
+  }
+
+  Layout layout = layout_of(value);
+  const Axes over = layout.partial - target.partial;
+  layout.partial = layout.partial - over;
+  return over.empty() ? value : move(op::all_reduce, value, layout, site, over);
+}
+
+// Gathers, from the innermost axis out, until what is left to do is local.
+ValueId Converter::gather(ValueId value, const Layout& target, const Site& site) {
+  for (std::size_t dim = 0; dim < target.split.size(); ++dim) {
+    for (const Axis axis : all_axes | std::views::reverse) {
+      Layout layout = layout_of(value);
+      if (!layout.split[dim].has(axis) || nests(target.split[dim], layout.split[dim])) continue;
+
+      layout.stacked = {axis};
+      value = move(op::all_gather, value, layout, site, {axis});
+      layout.stacked = {};
+      layout.split[dim] = layout.split[dim] - Axes{axis};
+      value = move(op::reshard, value, layout, site);
+    }
+  }
+  return value;
+}
+
+// A reshard changes one dimension at a time.
+ValueId Converter::slice(ValueId value, const Layout& target, const Site& site) {
+  for (std::size_t dim = 0; dim < target.split.size(); ++dim) {
+    Layout layout = layout_of(value);
+    if (std::exchange(layout.split[dim], target.split[dim]) == target.split[dim]) continue;
+    value = move(op::reshard, value, layout, site);
+  }
+  return layout_of(value) == target ? value : move(op::reshard, value, target, site);
+}
+
+// Ranks that hold the same KV head each have the part of its gradient that their queries caused.
+ValueId Converter::sum_overlaps(ValueId value, const Site& site) {
+  Layout whole = layout_of(value);
+  for (Axes& split : whole.split) split = split - Axes{Axis::tp};
+  Layout padded = whole;
+  padded.partial = {Axis::tp};
+  return move(op::all_reduce, move(op::reshard, value, padded, site), whole, site, {Axis::tp});
+}
+
+// Every rank has the whole of an input on the host, so it is simply fed again in another layout.
+ValueId Converter::input_as(ValueId input, const Layout& target) {
+  const auto [known, is_new] = known_.try_emplace({input, target, {}});
+  if (is_new) {
+    ValueInfo share = graph_.values[input];
+    share.layout = target;
+    known->second = graph_.add(share);
+  }
+  return known->second;
+}
+
+}  // namespace plait

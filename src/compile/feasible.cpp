@@ -1,0 +1,113 @@
+#include "compile/feasible.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "compile/placement.h"
+
+namespace plait {
+namespace {
+
+// Every tensor-parallel rank needs some of each dimension that is split.
+struct TensorLimit {
+  std::int64_t ranks = 0;  // 0 for no limit
+  std::string_view unit;
+};
+
+TensorLimit tensor_limit(const Graph& model) {
+  const std::map<std::string_view, std::string_view> units = {
+      {role::heads, "attention heads"}, {role::mlp, "MLP units"}, {role::vocab, "words"}};
+  TensorLimit limit;
+  for (const ValueInfo& value : model.values) {
+    for (const Dim& dim : value.type.shape) {
+      if (units.contains(dim.name) && (limit.ranks == 0 || dim.size < limit.ranks)) {
+        limit = {.ranks = dim.size, .unit = units.at(dim.name)};
+      }
+    }
+  }
+  return limit;
+}
+
+// Why the mesh does not fit, or nothing.
+std::string obstacle(const Mesh& mesh, int virtual_stages, const TensorLimit& limit, int blocks) {
+  if (limit.ranks > 0 && mesh.tp > limit.ranks) {
+    return text("--tp {} exceeds the model's {} {}", mesh.tp, limit.ranks, limit.unit);
+  }
+  if (mesh.pp * virtual_stages > blocks) {
+    return text("--pp {}{} needs {} stages, but the model's {} layers, embedding and head make {}",
+                mesh.pp, virtual_stages > 1 ? text(" with {} virtual stages", virtual_stages) : "",
+                mesh.pp * virtual_stages, blocks - 2, blocks);
+  }
+  return "";
+}
+
+std::string flags_for(const Mesh& mesh) {
+  std::vector<std::string> flags;
+  for (const Axis axis : {Axis::dp, Axis::tp, Axis::cp, Axis::pp}) {
+    if (mesh[axis] > 1) flags.push_back(text("--{} {}", name_of(axis), mesh[axis]));
+  }
+  return flags.empty() ? "--pp 1" : join(flags, " ");
+}
+
+std::string nearest_layouts(const Strategy& strategy, const TensorLimit& limit, int blocks) {
+  const Mesh& wanted = strategy.mesh;
+  const int ranks = rank_count(wanted) / wanted.cp;
+
+  std::multimap<double, std::string> by_distance;
+  for (int tp = 1; tp <= ranks; ++tp) {
+    for (int pp = 1; pp * tp <= ranks; ++pp) {
+      const Mesh mesh{.pp = pp, .dp = ranks / (tp * pp), .cp = wanted.cp, .tp = tp};
+      if (ranks % (tp * pp) != 0 || !obstacle(mesh, 1, limit, blocks).empty()) continue;
+
+      double distance = 0;
+      for (const Axis axis : all_axes) {
+        distance += std::abs(std::log(static_cast<double>(mesh[axis]) / wanted[axis]));
+      }
+      const int most_virtual = std::min(strategy.virtual_stages, blocks / pp);
+      const bool fewer = most_virtual < strategy.virtual_stages;
+      by_distance.emplace(
+          distance, flags_for(mesh) + (fewer ? text(" --virtual-stages {}", most_virtual) : ""));
+    }
+  }
+
+  std::vector<std::string> nearest;
+  for (const auto& [distance, flags] : by_distance) {
+    if (nearest.size() < 3) nearest.push_back(flags);
+  }
+  return join(nearest, ", or ");
+}
+
+void require_stage_layers(const Strategy& strategy, int layers) {
+  const std::vector<int>& sizes = strategy.stage_layers;
+  if (std::ssize(sizes) != strategy.stages()) {
+    refuse("--stage-layers has {} numbers, but there are {} stages; give one for each",
+           sizes.size(), strategy.stages());
+  }
+  if (const int total = std::reduce(sizes.begin(), sizes.end()); total != layers) {
+    refuse("--stage-layers adds up to {}, but the model has {} layers; make them equal", total,
+           layers);
+  }
+  for (std::size_t stage = 0; stage < sizes.size(); ++stage) {
+    const bool is_outer = stage == 0 || stage + 1 == sizes.size();
+    if (sizes[stage] < (is_outer ? 0 : 1)) {
+      refuse("--stage-layers leaves stage {} empty; only the first and the last may have 0 layers",
+             stage + 1);
+    }
+  }
+}
+
+}  // namespace
+
+void require_feasible(const Graph& model, const Strategy& strategy) {
+  const TensorLimit limit = tensor_limit(model);
+  const int blocks = block_count(model);
+  const std::string cause = obstacle(strategy.mesh, strategy.virtual_stages, limit, blocks);
+  if (!cause.empty()) refuse("{}; use {}", cause, nearest_layouts(strategy, limit, blocks));
+  if (!strategy.stage_layers.empty()) require_stage_layers(strategy, blocks - 2);
+}
+
+}  // namespace plait

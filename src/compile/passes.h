@@ -1,0 +1,55 @@
+// The compiler's passes, in the order in which they run. Each has a file of its name, and
+// docs/architecture.md follows a small model through them.
+#pragma once
+
+#include <vector>
+
+#include "compile/program.h"
+#include "compile/schedule.h"
+#include "compile/settings.h"
+
+namespace plait {
+
+// Writes `head_loss` out as a matmul and a cross-entropy, so that the vocabulary can be split into
+// `parts`: the ranks must exchange a statistic between the two.
+Graph split_head(Graph model, int parts);
+
+// Adds the backward pass. The results become sums over micro-batches: the loss, and each
+// parameter's gradient under the parameter's name.
+Graph differentiate(Graph model);
+
+// Adds fp32 master weights, the gradient's norm, clipping and the update. The results become
+// "loss", "grad_norm" and "factor", which is NaN if the update was skipped.
+Graph add_optimizer(Graph graph, const Optimizer& optimizer);
+
+// Gives each node its stages. A weight that several stages read is held and updated by each.
+Graph assign_stages(Graph graph, const Strategy& strategy);
+
+// Gives each value a layout, and inserts a collective wherever a node needs another one.
+Graph shard(Graph graph, const Strategy& strategy);
+
+// Folds biases into their matmuls, and has kernels add straight into the gradients' sums.
+Graph fuse(Graph graph);
+
+// Moves each reduction up to its operand, so that independent work hides it, and merges those of
+// the gradients into buckets.
+Graph overlap(Graph graph, Bytes bucket_bytes);
+
+// Sends whatever one pipeline rank writes and another reads.
+Graph insert_sends(Graph graph, int pipeline_ranks);
+
+// Lets a node write over an input that nothing else still needs.
+Graph reuse_buffers(Graph graph);
+
+// Unrolls the schedule into each rank's computes and starts, with all transfers in one global
+// order.
+Program unroll(Graph graph, const Mesh& mesh, const Schedule& schedule);
+
+// Waits for each transfer as late, and frees each buffer as early, as is safe.
+Program add_lifetimes(Program program);
+
+// Fails unless the transfers match and cannot deadlock, no buffer is used before its wait or after
+// its free, and every parameter is updated exactly once.
+void verify(const Program& program);
+
+}  // namespace plait

@@ -1,0 +1,52 @@
+#include "compile/placement.h"
+
+#include <set>
+
+#include "graph/op.h"
+
+namespace plait {
+
+std::vector<std::vector<int>> holders_of_parameters(const Graph& graph, int pipeline_ranks) {
+  std::vector<std::set<int>> ranks(graph.parameters.size());
+  for (const Node& node : graph.nodes) {
+    if (is_per_step(node.phase)) continue;
+    for (const ValueId input : node.inputs) {
+      const int parameter = graph.values[input].parameter;
+      if (parameter >= 0) ranks[parameter].insert(rank_of_stage(node.stages[0], pipeline_ranks));
+    }
+  }
+
+  std::vector<std::vector<int>> holders;
+  holders.reserve(ranks.size());
+  for (const std::set<int>& some : ranks) holders.emplace_back(some.begin(), some.end());
+  return holders;
+}
+
+int parameter_of(const Graph& graph, const Node& node) {
+  for (const auto* operands : {&node.inputs, &node.outputs}) {
+    for (const ValueId value : *operands) {
+      if (graph.values[value].parameter >= 0) return graph.values[value].parameter;
+    }
+  }
+  return -1;
+}
+
+double cost_of(const Graph& graph, const Node& node) {
+  if (node.op->flops != nullptr) return node.op->flops(graph, node);
+
+  // CPUs do about 10 FLOPs while they move a byte, and GPUs 100 or more.
+  constexpr double flops_per_byte = 30;
+  double bytes = 0;
+  for (const auto* operands : {&node.inputs, &node.outputs}) {
+    for (const ValueId id : *operands) {
+      const ValueInfo& value = graph.values[id];
+      const bool is_table = value.parameter >= 0 || value.type.shape.empty() ||
+                            value.type.shape[0].name != role::batch;
+      if (is_table) continue;  // a look-up touches few of its rows
+      bytes += static_cast<double>(element_count(value.type.shape) * size_of(value.type.dtype));
+    }
+  }
+  return flops_per_byte * bytes;
+}
+
+}  // namespace plait

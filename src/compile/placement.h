@@ -1,0 +1,33 @@
+// Where nodes run, and roughly what they cost there.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace plait {
+
+// Stages are dealt to the pipeline ranks in turn, so stage r is also a name for rank r.
+constexpr int rank_of_stage(int stage, int pipeline_ranks) { return stage % pipeline_ranks; }
+
+inline bool runs_on(const Node& node, int rank, int pipeline_ranks) {
+  return std::ranges::any_of(
+      node.stages, [&](int stage) { return rank_of_stage(stage, pipeline_ranks) == rank; });
+}
+
+inline int block_count(const Graph& graph) {
+  return std::ranges::max_element(graph.nodes, {}, &Node::block)->block + 1;
+}
+
+// For each parameter, the pipeline ranks whose layers use it, in ascending order.
+std::vector<std::vector<int>> holders_of_parameters(const Graph& graph, int pipeline_ranks);
+
+// The parameter that a node reads or writes, or -1.
+int parameter_of(const Graph& graph, const Node& node);
+
+// A node's work over all ranks, in FLOPs or the FLOPs that would take as long as its memory
+// traffic.
+double cost_of(const Graph& graph, const Node& node);
+
+}  // namespace plait

@@ -1,0 +1,31 @@
+#include "compile/program.h"
+
+#include <algorithm>
+
+namespace plait {
+
+BufferId buffer_of(const Graph& graph, ValueId value, int micro_batch) {
+  while (graph.values[value].overwrites != no_value) value = graph.values[value].overwrites;
+  const bool is_shared = graph.values[value].lifetime != Lifetime::micro_batch;
+  return {.value = value, .micro_batch = is_shared ? whole_step : micro_batch};
+}
+
+std::vector<BufferId> buffers_of(const Graph& graph, const Instruction& instruction) {
+  const Node& node = graph.nodes[instruction.subject];
+  std::vector<BufferId> buffers;
+  for (const auto* operands : {&node.inputs, &node.outputs}) {
+    for (const ValueId value : *operands) {
+      buffers.push_back(buffer_of(graph, value, instruction.micro_batch));
+    }
+  }
+  return buffers;
+}
+
+bool outlives_step(const Graph& graph, BufferId buffer) {
+  return graph.values[buffer.value].lifetime == Lifetime::run ||
+         std::ranges::any_of(graph.results, [&](const auto& result) {
+           return buffer_of(graph, result.second, whole_step) == buffer;
+         });
+}
+
+}  // namespace plait

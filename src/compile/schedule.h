@@ -1,0 +1,47 @@
+// A pipeline schedule is data: for each rank, the order of its tasks. As text, a rank is a line
+// such as `F0 F1 B0 W0`, and `F3.1` is micro-batch 3 on the rank's second stage.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compile/settings.h"
+#include "graph/graph.h"
+
+namespace plait {
+
+// One phase of one micro-batch on one stage. In a schedule without weight tasks, the backward tasks
+// do their work too.
+struct Task {
+  Phase phase = Phase::forward;
+  int stage = 0;
+  int micro_batch = 0;
+
+  auto operator<=>(const Task&) const = default;
+};
+
+constexpr char letter_of(Phase phase) { return "PFBWU"[static_cast<std::size_t>(phase)]; }
+
+using Schedule = std::vector<std::vector<Task>>;
+
+Schedule make_schedule(const Strategy& strategy);
+
+bool has_weight_tasks(const Schedule& schedule);
+
+struct TimedTask {
+  Task task;
+  double begin = 0;
+  double end = 0;
+};
+
+// All tasks in the order in which they end, if each starts as soon as its rank is free and its
+// inputs exist. Refuses a schedule that cannot finish. Costs must be positive.
+std::vector<TimedTask> time_schedule(const Schedule& schedule,
+                                     const std::function<double(const Task&)>& cost);
+
+std::string to_text(const Schedule& schedule);
+Schedule parse_schedule(std::string_view text);
+
+}  // namespace plait

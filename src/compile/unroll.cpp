@@ -1,0 +1,124 @@
+// Tasks are laid down in the order in which a simulation ends them, and a send and its receive at
+// the same moment. All ranks therefore start their transfers in one order, and cannot deadlock even
+// if every transfer blocks.
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "compile/passes.h"
+#include "compile/placement.h"
+#include "graph/op.h"
+
+namespace plait {
+namespace {
+
+// The work of one phase of one stage, which every micro-batch repeats.
+struct Body {
+  std::vector<NodeId> nodes;
+  std::vector<NodeId> sends;
+  double cost = 1;
+};
+
+class Unroller {
+ public:
+  Unroller(Graph graph, const Mesh& mesh)
+      : program_{.mesh = mesh, .graph = std::move(graph)}, sending_(mesh.pp) {
+    program_.ranks.resize(mesh.pp);
+    for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
+      const Node& node = nodes()[id];
+      if (node.op == &op::receive) {
+        receives_[node.attributes.integer("message")] = id;
+      } else if (!is_per_step(node.phase)) {
+        Body& body = bodies_[{node.phase, node.stages[0]}];
+        (node.op == &op::send ? body.sends : body.nodes).push_back(id);
+        body.cost += cost_of(program_.graph, node);
+      }
+    }
+  }
+
+  Program run(const Schedule& schedule) {
+    append_once(Phase::prepare);
+    const auto cost = [&](const Task& task) { return bodies_[{task.phase, task.stage}].cost; };
+    for (const TimedTask& timed : time_schedule(schedule, cost)) append(timed.task);
+    append_once(Phase::update);
+
+    for (Instructions& instructions : program_.ranks) start_buckets_early(instructions);
+    return std::move(program_);
+  }
+
+ private:
+  [[nodiscard]] const std::vector<Node>& nodes() const { return program_.graph.nodes; }
+
+  Instruction append(int rank, NodeId id, int micro_batch) {
+    const Opcode opcode = nodes()[id].op->transfer ? Opcode::start : Opcode::compute;
+    program_.ranks[rank].push_back({.opcode = opcode, .subject = id, .micro_batch = micro_batch});
+    return program_.ranks[rank].back();
+  }
+
+  void append_once(Phase phase) {
+    for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
+      if (nodes()[id].phase != phase) continue;
+      for (const int rank : nodes()[id].stages) append(rank, id, whole_step);
+    }
+  }
+
+  void append(const Task& task) {
+    const int rank = rank_of_stage(task.stage, program_.mesh.pp);
+    const Body& body = bodies_[{task.phase, task.stage}];
+    for (const NodeId id : body.nodes) append(rank, id, task.micro_batch);
+    program_.micro_batches = std::max(program_.micro_batches, task.micro_batch + 1);
+
+    // Nothing reads a send's result, so say here when to wait: one task later.
+    for (Instruction send : std::exchange(sending_[rank], {})) {
+      send.opcode = Opcode::wait;
+      program_.ranks[rank].push_back(send);
+    }
+    for (const NodeId id : body.sends) {
+      const Attributes& send = nodes()[id].attributes;
+      sending_[rank].push_back(append(rank, id, task.micro_batch));
+      append(static_cast<int>(send.integer("peer")), receives_.at(send.integer("message")),
+             task.micro_batch);
+    }
+  }
+
+  // A bucket's ranks all run this same list, so it may start anywhere after its last gradient. One
+  // that spans pipeline ranks keeps its place in the global order.
+  void start_buckets_early(Instructions& instructions) const {
+    const Graph& graph = program_.graph;
+    std::vector<std::size_t> last_write(graph.values.size());
+    std::vector<std::pair<std::size_t, Instruction>> placed;
+
+    for (const Instruction& instruction : instructions) {
+      const Node& node = nodes()[instruction.subject];
+      std::size_t place = placed.size();
+      if (node.op == &op::all_reduce && node.phase == Phase::update && !node.over.has(Axis::pp)) {
+        place = 0;
+        for (const ValueId input : node.inputs) place = std::max(place, last_write[input]);
+      }
+      for (const ValueId output : node.outputs) last_write[output] = placed.size();
+      placed.emplace_back(place, instruction);
+    }
+
+    std::ranges::stable_sort(placed, {}, [](const auto& entry) { return entry.first; });
+    std::ranges::transform(placed, instructions.begin(),
+                           [](const auto& entry) { return entry.second; });
+  }
+
+  Program program_;
+  std::map<std::pair<Phase, int>, Body> bodies_;  // by phase and stage
+  std::map<std::int64_t, NodeId> receives_;       // by message
+  std::vector<Instructions> sending_;             // for each rank, the sends of its last task
+};
+
+}  // namespace
+
+Program unroll(Graph graph, const Mesh& mesh, const Schedule& schedule) {
+  if (!has_weight_tasks(schedule)) {
+    for (Node& node : graph.nodes) {
+      if (node.phase == Phase::weight) node.phase = Phase::backward;
+    }
+  }
+  return Unroller(std::move(graph), mesh).run(schedule);
+}
+
+}  // namespace plait

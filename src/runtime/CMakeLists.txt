@@ -1,0 +1,1 @@
+plait_library(runtime PUBLIC plait_compile plait_kernels plait_comm)

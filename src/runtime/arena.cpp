@@ -1,0 +1,140 @@
+#include "runtime/arena.h"
+
+#include "base/error.h"
+
+namespace plait {
+namespace {
+
+// All ones is NaN in every floating-point type.
+constexpr std::byte not_a_number{0xFF};
+
+const HostArray& input_of(const MicroBatch& micro_batch, const std::string& name) {
+  const auto found = micro_batch.find(name);
+  if (found == micro_batch.end()) fail("the model reads '{}', which the data lacks", name);
+  return found->second;
+}
+
+}  // namespace
+
+Arena::Arena(const Program& program, const Place& place, Device& device, bool poison)
+    : program_(program),
+      place_(place),
+      device_(device),
+      poison_(poison),
+      plan_(plan_memory(program, place)),
+      memory_(device.allocate(plan_.total)) {
+  if (poison_) device_.fill(memory_.get(), plan_.total, not_a_number);
+  device_.fill(memory_.get(), plan_.state, std::byte{0});
+}
+
+Arena::Sizes Arena::sizes_of(const MicroBatch& micro_batch) const {
+  Sizes sizes;
+  for (const ValueInfo& value : program_.graph.values) {
+    if (!value.is_input() || value.lifetime != Lifetime::micro_batch) continue;
+    const HostArray& array = input_of(micro_batch, value.name);
+
+    for (std::size_t i = 0; i < value.type.shape.size(); ++i) {
+      const Dim& dim = value.type.shape[i];
+      if (dim.name != role::batch && !is_length(dim.name)) continue;
+
+      // Replicas differ in their number of rows, but each sees a batch in which all have its own.
+      const std::int64_t size =
+          array.shape.at(i) * (dim.name == role::batch ? program_.mesh.dp : 1);
+      if (size > dim.size || sizes.try_emplace(dim.name, size).first->second != size) {
+        fail("the input '{}' has {} = {}, which does not fit the program", value.name, dim.name,
+             size);
+      }
+    }
+  }
+  return sizes;
+}
+
+void Arena::begin_step(Feed feed) {
+  if (std::ssize(feed.micro_batches) != program_.micro_batches) {
+    fail("the program takes {} micro-batches, and not {}", program_.micro_batches,
+         feed.micro_batches.size());
+  }
+  feed_ = std::move(feed);
+  sizes_.clear();
+  for (const MicroBatch& micro_batch : feed_.micro_batches) sizes_.push_back(sizes_of(micro_batch));
+  begun_sums_.clear();
+  uploaded_.clear();
+}
+
+View Arena::peek(ValueId value, int micro_batch) const {
+  const ValueInfo& info = program_.graph.values[value];
+  const BufferId buffer = buffer_of(program_.graph, value, micro_batch);
+  View view{.data = memory_.get() + plan_.slots.at(buffer).offset,
+            .type = info.type,
+            .layout = info.layout};
+
+  if (buffer.micro_batch == whole_step) return view;
+  for (Dim& dim : view.type.shape) {
+    const auto size = sizes_[micro_batch].find(dim.name);
+    if (size != sizes_[micro_batch].end()) dim.size = size->second;
+  }
+  return view;
+}
+
+View Arena::read(ValueId value, int micro_batch) {
+  const ValueInfo& info = program_.graph.values[value];
+  const BufferId buffer = buffer_of(program_.graph, value, micro_batch);
+  View view = peek(value, micro_batch);
+
+  if (info.lifetime == Lifetime::sum && begun_sums_.insert(buffer).second) {
+    device_.fill(view.data, bytes(view), std::byte{0});
+  }
+  if (info.is_input()) {
+    const auto [entry, is_new] = uploaded_.try_emplace(buffer);
+    if (is_new) {
+      entry->second = host_share(info.name, view, micro_batch);
+      device_.upload(view.data, entry->second.data(), std::ssize(entry->second));
+    }
+    view.host = entry->second.data();
+  }
+  return view;
+}
+
+View Arena::write(ValueId value, int micro_batch) {
+  View view = peek(value, micro_batch);
+  if (program_.graph.values[value].lifetime == Lifetime::sum) {
+    view.accumulate = !begun_sums_.insert({.value = value}).second;
+  }
+  return view;
+}
+
+void Arena::release(BufferId buffer) {
+  uploaded_.erase(buffer);
+  const auto [offset, size] = plan_.slots.at(buffer);
+  if (poison_) device_.fill(memory_.get() + offset, size, not_a_number);
+}
+
+Share Arena::share(const View& view) const {
+  return share_of(view.type.shape, view.layout, program_.mesh, place_);
+}
+
+Bytes Arena::bytes(const View& view) const {
+  return buffer_bytes(view.type, view.layout, program_.mesh, place_);
+}
+
+std::vector<std::byte> Arena::host_share(const std::string& input, const View& view,
+                                         int micro_batch) const {
+  std::vector<std::byte> bytes;
+  const auto append = [&](auto elements) {
+    bytes.insert(bytes.end(), std::as_bytes(elements).begin(), std::as_bytes(elements).end());
+  };
+  if (view.type.shape.empty()) {
+    append(std::span(&feed_.scalars.at(input), 1));
+    return bytes;
+  }
+
+  const std::span rows(input_of(feed_.micro_batches[micro_batch], input).values);
+  const std::int64_t first = place_.dp * std::ssize(rows);
+  const Share held = share(view);
+  for (const Run& run : runs_of(view.type.shape, held, {.end = element_count(held)})) {
+    append(rows.subspan(run.global.begin - first, run.global.size()));
+  }
+  return bytes;
+}
+
+}  // namespace plait

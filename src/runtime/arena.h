@@ -1,0 +1,75 @@
+// One rank's buffers, and the views of them that kernels and transports get.
+#pragma once
+
+#include <map>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/batch.h"
+#include "compile/memory.h"
+#include "graph/share.h"
+#include "kernels/device.h"
+
+namespace plait {
+
+// What one step is given.
+struct Feed {
+  std::span<const MicroBatch> micro_batches;
+  std::map<std::string, float> scalars;
+};
+
+// A value in its buffer, with the sizes of the micro-batch at hand.
+struct View {
+  std::byte* data = nullptr;
+  Type type;
+  const Layout& layout;
+
+  bool accumulate = false;          // it is a sum that has terms already
+  const std::byte* host = nullptr;  // it is an input, and this is its copy on the host
+};
+
+class Arena {
+ public:
+  // With `poison`, memory that holds no value is filled with NaN.
+  Arena(const Program& program, const Place& place, Device& device, bool poison);
+
+  [[nodiscard]] const Place& place() const { return place_; }
+  [[nodiscard]] bool holds(ValueId state) const { return plan_.slots.contains({.value = state}); }
+
+  // Fails if a micro-batch is larger than the program was compiled for.
+  void begin_step(Feed feed);
+
+  // An input is uploaded on its first read, and a sum with no terms reads as zero.
+  View read(ValueId value, int micro_batch);
+  View write(ValueId value, int micro_batch);
+  void release(BufferId buffer);
+
+  // Neither a read nor a write: only where the value goes, and its sizes.
+  [[nodiscard]] View peek(ValueId value, int micro_batch) const;
+
+  [[nodiscard]] Share share(const View& view) const;
+  [[nodiscard]] Bytes bytes(const View& view) const;
+
+ private:
+  using Sizes = std::map<std::string, std::int64_t>;
+
+  [[nodiscard]] Sizes sizes_of(const MicroBatch& micro_batch) const;
+  [[nodiscard]] std::vector<std::byte> host_share(const std::string& input, const View& view,
+                                                  int micro_batch) const;
+
+  const Program& program_;
+  Place place_;
+  Device& device_;
+  bool poison_;
+  MemoryPlan plan_;
+  Memory memory_;
+
+  Feed feed_;
+  std::vector<Sizes> sizes_;  // for each micro-batch
+  std::set<BufferId> begun_sums_;
+  std::map<BufferId, std::vector<std::byte>> uploaded_;
+};
+
+}  // namespace plait

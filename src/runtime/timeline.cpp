@@ -1,0 +1,36 @@
+#include "runtime/timeline.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "compile/schedule.h"
+#include "graph/op.h"
+
+namespace plait {
+
+void Timeline::finished(const Instruction& instruction) {
+  const auto [opcode, subject, micro_batch] = instruction;
+  const Clock::time_point begin = std::exchange(last_, Clock::now());
+  if (opcode == Opcode::free) return;
+  if (opcode == Opcode::start) {
+    started_[{subject, micro_batch}] = begin;
+    return;
+  }
+
+  // Such as "matmul B3": the backward pass of micro-batch 3.
+  const Node& node = graph_.nodes[subject];
+  std::string name(node.op->name);
+  if (micro_batch != whole_step) name += text(" {}{}", letter_of(node.phase), micro_batch);
+
+  const auto record = [&](Activity::Kind kind, Clock::time_point from) {
+    activities_.push_back({.kind = kind, .name = name, .begin = from, .end = last_});
+  };
+  if (opcode == Opcode::compute) {
+    record(Activity::Kind::compute, begin);
+  } else {
+    record(Activity::Kind::wait, begin);
+    record(Activity::Kind::transfer, started_.at({subject, micro_batch}));
+  }
+}
+
+}  // namespace plait

@@ -1,0 +1,112 @@
+#include "runtime/transfers.h"
+
+#include <algorithm>
+
+#include "compile/placement.h"
+#include "graph/op.h"
+
+namespace plait {
+namespace {
+
+bool is_between_stages(const Node& node) { return node.op == &op::send || node.op == &op::receive; }
+
+int peer_of(const Node& node) { return static_cast<int>(node.attributes.integer("peer")); }
+
+}  // namespace
+
+// Every rank walks the same graph, so those that share groups form them in the same order.
+Transfers::Transfers(const Program& program, Arena& arena, Transport& transport, bool lazy)
+    : program_(program), arena_(arena), lazy_(lazy) {
+  for (NodeId id = 0; id < std::ssize(program.graph.nodes); ++id) {
+    const Node& node = program.graph.nodes[id];
+    if (!node.op->transfer || !runs_on(node, arena.place().pp, program.mesh.pp)) continue;
+
+    const auto [group, is_new] = groups_.try_emplace(ranks_of(node));
+    if (is_new) group->second = transport.group(group->first);
+    group_of_[id] = group->second.get();
+  }
+}
+
+std::vector<int> Transfers::ranks_of(const Node& node) const {
+  std::vector<int> pipeline_ranks = {arena_.place().pp};
+  if (node.over.has(Axis::pp)) pipeline_ranks = node.stages;
+  if (is_between_stages(node)) pipeline_ranks.push_back(peer_of(node));
+
+  std::vector<int> ranks;
+  for (Place place : places_along(program_.mesh, arena_.place(), node.over - Axes{Axis::pp})) {
+    for (const int pp : pipeline_ranks) {
+      place.pp = pp;
+      ranks.push_back(rank_at(program_.mesh, place));
+    }
+  }
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
+Buffer Transfers::buffer(const View& view) const {
+  const DType dtype = view.type.dtype;
+  return {.data = view.data, .count = arena_.bytes(view) / size_of(dtype), .dtype = dtype};
+}
+
+std::vector<std::int64_t> Transfers::counts(const View& stacked) const {
+  std::vector<std::int64_t> counts;
+  for (const Share& share :
+       buffer_shares(stacked.type.shape, stacked.layout, program_.mesh, arena_.place())) {
+    counts.push_back(element_count(share));
+  }
+  return counts;
+}
+
+Wait Transfers::begin(NodeId id, int micro_batch) {
+  const Node& node = program_.graph.nodes[id];
+  Communicator& group = *group_of_.at(id);
+  const auto input = [&] { return arena_.read(node.inputs[0], micro_batch); };
+  const auto output = [&] { return arena_.write(node.outputs[0], micro_batch); };
+
+  if (node.op == &op::all_reduce) {
+    std::vector<Buffer> buffers;
+    buffers.reserve(node.inputs.size());
+    for (const ValueId value : node.inputs)
+      buffers.push_back(buffer(arena_.read(value, micro_batch)));
+    return group.all_reduce(std::move(buffers));
+  }
+  if (node.op == &op::all_gather) {
+    return group.all_gather(buffer(input()), buffer(output()), counts(output()));
+  }
+  if (node.op == &op::reduce_scatter) {
+    return group.reduce_scatter(buffer(input()), buffer(output()), counts(input()));
+  }
+  if (node.op == &op::shift) {
+    const int ring = program_.mesh.cp;
+    const int own = arena_.place().cp;
+    return group.exchange(buffer(input()), (own + 1) % ring, buffer(output()),
+                          (own + ring - 1) % ring);
+  }
+
+  const int peer = peer_of(node) > arena_.place().pp ? 1 : 0;
+  return node.op == &op::send ? group.exchange(buffer(input()), peer, {}, no_peer)
+                              : group.exchange({}, no_peer, buffer(output()), peer);
+}
+
+void Transfers::start(NodeId node, int micro_batch) {
+  if (lazy_) {
+    put_off_.emplace_back(node, micro_batch);
+  } else {
+    in_flight_[{node, micro_batch}] = begin(node, micro_batch);
+  }
+}
+
+void Transfers::wait(NodeId node, int micro_batch) {
+  if (const auto started = in_flight_.extract({node, micro_batch})) {
+    started.mapped()();
+    return;
+  }
+
+  // Earlier transfers go first, each blocking until it is done, just as the verifier assumes.
+  while (std::ranges::find(put_off_, Key{node, micro_batch}) != put_off_.end()) {
+    begin(put_off_.front().first, put_off_.front().second)();
+    put_off_.pop_front();
+  }
+}
+
+}  // namespace plait
