@@ -18,14 +18,22 @@ struct LaunchOptions {
   int ranks = 1;
   int threads = 1;  // for each rank
 
-  // The arguments that make another `plait` process reach `launch` with the same job.
+  // Seconds after which a rank that is stopped or stalled ends the job. A busy one is never blamed.
+  double timeout = Timeout().seconds;
+
+  // The arguments that make another `plait` process reach `launch` with the same job, without the
+  // program's name.
   std::vector<std::string> arguments;
 };
+
+enum class Launcher : std::uint8_t { plait, mpirun, srun, torchrun };
 
 struct LaunchedRank {
   int rank = 0;
   int ranks = 1;
   int ranks_on_host = 1;
+  int rank_on_host = 0;
+  Launcher launcher = Launcher::plait;
 };
 
 // This process's place, if mpirun, srun, torchrun or Plait itself started it as a rank.

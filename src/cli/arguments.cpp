@@ -1,0 +1,79 @@
+#include "cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iostream>
+
+#include "base/error.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+// CLI11 would only call an unknown flag unexpected, and would take its value for the job file.
+std::string checked_spelling(const Command& command, const std::string& word) {
+  if (!word.starts_with("--") || word == "--" || word == "--help") return word;
+
+  const std::size_t name_end = std::min(word.find('='), word.size());
+  const Setting& setting = find_setting(word.substr(2, name_end - 2), "flag", "--");
+  if (!command.flags.empty() && !command.flags.contains(setting.name)) {
+    refuse("`plait {0}` takes no --{1}; see `plait {0} --help`", command.name, setting.name);
+  }
+  if (name_end + 1 == word.size()) refuse("--{} has no value after its =", setting.name);
+  return "--" + setting.name + word.substr(name_end);
+}
+
+std::string help_with_default(const Setting& setting) {
+  const Words initial = setting.print(Job{});
+  if (initial.empty() || setting.placeholder.empty()) return setting.help;
+  return text("{} (default: {})", setting.help, joined(initial, " "));
+}
+
+CLI::Option* add_flag(CLI::App& app, const Setting& setting, const std::string& help,
+                      Flags& flags) {
+  const std::string flag = "--" + setting.name;
+  if (setting.placeholder.empty()) {
+    return app.add_flag_function(
+        flag, [&](std::int64_t on) { flags[setting.name] = {on > 0 ? "true" : "false"}; }, help);
+  }
+
+  const CLI::callback_t store = [&](const Words& words) {
+    Words& stored = flags[setting.name];
+    if (setting.name != "data") stored.clear();
+    stored.insert(stored.end(), words.begin(), words.end());
+    return true;
+  };
+  CLI::Option* option = app.add_option(flag, store, help);
+  if (setting.is_list) option->expected(1, -1)->allow_extra_args();
+  return option->type_name(setting.placeholder)->trigger_on_parse();
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(const Command& command, Words words) {
+  Arguments arguments;
+  CLI::App app(command.summary, "plait " + command.name);
+  app.add_option(command.path_name, arguments.path, command.path_help)->type_name("");
+
+  for (const Setting& setting : settings()) {
+    if (command.flags.empty()) {
+      add_flag(app, setting, help_with_default(setting), arguments.flags)->group(setting.group);
+    } else if (command.flags.contains(setting.name)) {
+      add_flag(app, setting, command.flags.at(setting.name), arguments.flags);
+    }
+  }
+
+  for (std::string& word : words) word = checked_spelling(command, word);
+  std::ranges::reverse(words);  // as CLI11 wants them
+  try {
+    app.parse(words);
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.help() << '\n' << command.examples;
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    refuse("{}; see `plait {} --help`", error.what(), command.name);
+  }
+  return arguments;
+}
+
+}  // namespace plait

@@ -1,0 +1,15 @@
+// Reads a command's arguments, by the table of settings.
+#pragma once
+
+#include <optional>
+
+#include "cli/commands.h"
+#include "train/settings.h"
+
+namespace plait {
+
+// Prints the command's help and returns nothing, if that is asked for. A repeated flag takes its
+// last value, except that --data adds up.
+std::optional<Arguments> parse_arguments(const Command& command, Words words);
+
+}  // namespace plait

@@ -1,0 +1,90 @@
+// The `plait` command: chooses a command, and turns errors into one line and an exit status.
+#include <algorithm>
+#include <iostream>
+#include <new>
+
+#include "base/error.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "kernels/device.h"
+#include "train/train.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+std::string overview() {
+  std::string help =
+      "Plait trains Hugging Face models on many devices.\n\n"
+      "Usage: plait COMMAND [ARGUMENTS]\n"
+      "       plait --version\n\n"
+      "Commands:\n";
+  for (const Command& command : commands())
+    help += text("  {:9}{}\n", command.name, command.summary);
+  return help +
+         "\nExample:\n"
+         "  plait train --model openai-community/gpt2 --data book.txt --devices 2 --out run\n\n"
+         "`plait COMMAND --help` lists a command's flags.\n";
+}
+
+Command find_command(const std::string& name) {
+  Words names;
+  for (const Command& command : commands()) {
+    if (command.name == name) return command;
+    names.push_back(command.name);
+  }
+
+  const Words reserved = {"plan", "doctor", "eval", "generate"};
+  if (std::ranges::count(reserved, name) > 0) {
+    refuse("`plait {}` is not available in this version; the commands are {}", name,
+           joined(names, ", "));
+  }
+  if (name.starts_with('-') || name.ends_with(".toml")) {
+    refuse("a command must come first, as in `plait train {}`; see `plait --help`", name);
+  }
+  refuse("unknown command '{}'; did you mean `plait {}`? See `plait --help`", name,
+         nearest(name, names));
+}
+
+int dispatch(const Words& words) {
+  if (words.empty()) {
+    std::cerr << overview();
+    return 2;
+  }
+
+  const std::string& first = words.front();
+  if (first == "--help" || first == "-h" || first == "help") {
+    std::cout << overview();
+    return 0;
+  }
+  if (first == "--version") {
+    std::cout << text("plait {} ({})\n", PLAIT_VERSION, describe_kernels());
+    return 0;
+  }
+  if (first == rank_command && words.size() == 3) return join_as_rank(words[1], words[2]);
+
+  const Command command = find_command(first);
+  const auto arguments = parse_arguments(command, {words.begin() + 1, words.end()});
+  return arguments ? command.run(*arguments) : 0;
+}
+
+// In one write, so that the lines of several ranks do not mix.
+int report(const char* message, int status) {
+  std::cerr << text("plait: error: {}\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace plait
+
+int main(int count, char** words) {
+  try {
+    return plait::dispatch({words + 1, words + count});
+  } catch (const plait::InputError& error) {
+    return plait::report(error.what(), 2);
+  } catch (const std::bad_alloc&) {
+    return plait::report("out of memory; lower --micro-batch or --seq, or add --tp or --pp", 1);
+  } catch (const std::exception& error) {
+    return plait::report(error.what(), 1);
+  }
+}

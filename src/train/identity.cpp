@@ -1,0 +1,98 @@
+#include "train/identity.h"
+
+#include <algorithm>
+#include <set>
+
+#include "io/checksum.h"
+#include "io/json.h"
+#include "train/settings.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+constexpr std::string_view config_prefix = "the model's ";
+constexpr const char* data_key = "the data";
+constexpr const char* weights_key = "the starting weights";
+
+constexpr std::int64_t sampled_elements = 1024;
+constexpr std::size_t most_changes_shown = 5;
+
+Identity identity_of_config(std::string_view config_json) {
+  const std::set<std::string> records_of_saving = {"_name_or_path", "transformers_version", "dtype",
+                                                   "torch_dtype", "use_cache"};
+  const Json config = Json::parse(config_json);
+
+  Identity identity;
+  for (const auto& [key, value] : config.items()) {
+    if (!records_of_saving.contains(key)) identity[text("{}{}", config_prefix, key)] = value.dump();
+  }
+  return identity;
+}
+
+std::string value_in(const Identity& identity, const std::string& key) {
+  const auto found = identity.find(key);
+  return found == identity.end() ? "not set" : found->second;
+}
+
+std::string describe_change(const std::string& key, const std::string& before,
+                            const std::string& now) {
+  if (key == data_key) return "--data holds other tokens";
+  if (key == weights_key) return "--model starts from other weights";
+  return text("{} was {:.40} and is now {:.40}", key, before, now);
+}
+
+}  // namespace
+
+Identity identity_of(const Job& job, std::string_view config_json, const std::string& data,
+                     const std::string& weights) {
+  Identity identity = identity_of_config(config_json);
+  identity[data_key] = data;
+  identity[weights_key] = weights;
+  for (const Setting& setting : settings()) {
+    const Words words = setting.print(job);
+    if (setting.defines_job && !words.empty()) identity["--" + setting.name] = joined(words, " ");
+  }
+  return identity;
+}
+
+std::string fingerprint(const PretrainedWeights& weights, std::span<const Parameter> parameters) {
+  Checksum checksum;
+  for (const Parameter& parameter : parameters) {
+    if (!weights.has(parameter)) continue;
+
+    std::vector<float> sample(std::min(sampled_elements, parameter.count()));
+    const std::int64_t last = parameter.count() - std::ssize(sample);
+    for (const std::int64_t begin : {std::int64_t{0}, last / 2, last}) {
+      weights.read(parameter, begin, sample);
+      checksum.add(std::as_bytes(std::span(sample)));
+    }
+  }
+  return text("{:016x}", checksum.value());
+}
+
+std::string describe_changes(const Identity& before, const Identity& now) {
+  Identity all_keys = before;
+  all_keys.insert(now.begin(), now.end());
+
+  std::vector<std::string> changes;
+  for (const auto& [key, unused] : all_keys) {
+    const std::string old_value = value_in(before, key);
+    const std::string new_value = value_in(now, key);
+    if (old_value != new_value) changes.push_back(describe_change(key, old_value, new_value));
+  }
+
+  if (changes.size() > most_changes_shown) {
+    changes[most_changes_shown] = text("and {} more", changes.size() - most_changes_shown);
+    changes.resize(most_changes_shown + 1);
+  }
+  return joined(changes, ", ");
+}
+
+std::string describe_config_changes(const Identity& before, std::string_view config_json) {
+  Identity config = before;
+  std::erase_if(config, [](const auto& entry) { return !entry.first.starts_with(config_prefix); });
+  return describe_changes(config, identity_of_config(config_json));
+}
+
+}  // namespace plait

@@ -1,0 +1,32 @@
+// What makes two runs the same job: all that decides their result, and nothing else.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/pretrained.h"
+#include "train/job.h"
+
+namespace plait {
+
+// Each key names its part as a message would, such as "--lr". Files count by their contents, so a
+// model or its data may move.
+using Identity = std::map<std::string, std::string>;
+
+// For a resolved job.
+Identity identity_of(const Job& job, std::string_view config_json, const std::string& data,
+                     const std::string& weights);
+
+// Samples every parameter, which tells two models apart without reading either in full.
+std::string fingerprint(const PretrainedWeights& weights, std::span<const Parameter> parameters);
+
+// In words, such as "--lr was 0.1 and is now 0.2". Empty if the two are the same.
+std::string describe_changes(const Identity& before, const Identity& now);
+
+// The same, for the model's config alone.
+std::string describe_config_changes(const Identity& before, std::string_view config_json);
+
+}  // namespace plait

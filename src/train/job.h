@@ -1,0 +1,68 @@
+// What the user asks for. settings.h describes each field, and preflight.h fills in those left
+// open.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "compile/settings.h"
+#include "train/launch.h"
+#include "train/rate.h"
+
+namespace plait {
+
+struct Job {
+  std::optional<std::string> model;
+  std::optional<std::string> revision;
+  bool from_scratch = false;
+  std::vector<std::string> data;
+  std::string out = "run";
+
+  std::optional<std::int64_t> steps;
+  std::optional<std::int64_t> epochs;
+  std::int64_t batch = 8;
+  std::optional<std::int64_t> seq;
+  std::int64_t seed = 42;
+  bool no_shuffle = false;
+  bool no_pack = false;
+
+  OptimizerKind optimizer = OptimizerKind::adamw;
+  double lr = 5e-5;
+  RateSchedule lr_schedule = RateSchedule::linear;
+  std::int64_t warmup = 0;
+  std::vector<double> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double clip = 1;
+  std::optional<DType> precision;
+  std::optional<double> dropout;
+
+  std::optional<std::int64_t> save_every;
+  std::optional<std::int64_t> keep;
+  bool no_save = false;
+  std::optional<DType> export_dtype;
+
+  std::optional<DeviceKind> device;
+  std::optional<std::int64_t> devices;
+  std::optional<std::int64_t> threads;
+  std::optional<TransportKind> transport;
+  double timeout = Timeout().seconds;
+  bool lazy = false;
+
+  std::optional<std::int64_t> micro_batch;
+  std::optional<std::int64_t> dp;
+  std::int64_t tp = 1;
+  std::int64_t cp = 1;
+  std::int64_t pp = 1;
+  bool sequence_parallel = false;
+  std::optional<ScheduleKind> schedule;
+  std::optional<std::int64_t> virtual_stages;
+  std::vector<std::int64_t> stage_layers;
+
+  bool operator==(const Job&) const = default;
+};
+
+}  // namespace plait

@@ -1,0 +1,130 @@
+#include "train/job_file.h"
+
+#include <toml++/toml.h>
+
+#include <cstdlib>
+#include <set>
+#include <sstream>
+
+#include "base/error.h"
+#include "train/settings.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+constexpr std::int64_t job_file_version = 1;
+
+std::string word_of(const toml::node& node, std::string_view key) {
+  if (const auto* word = node.as_string()) return word->get();
+  if (const auto* whole = node.as_integer()) return text("{}", whole->get());
+  if (const auto* real = node.as_floating_point()) return text("{}", real->get());
+  if (const auto* on = node.as_boolean()) return text("{}", on->get());
+  refuse("{} must be a string, a number, true, false or a list of these", key);
+}
+
+Words words_of(const toml::node& node, std::string_view key) {
+  if (!node.is_array()) return {word_of(node, key)};
+
+  Words words;
+  for (const toml::node& element : *node.as_array()) words.push_back(word_of(element, key));
+  return words;
+}
+
+toml::table parse_toml(const Path& path) {
+  const std::string contents = read_text(path);
+  if (contents.starts_with("\xFF\xFE") || contents.starts_with("\xFE\xFF")) {
+    refuse("{} is in UTF-16; save it as UTF-8", path.string());
+  }
+
+  try {
+    return toml::parse(contents);
+  } catch (const toml::parse_error& error) {
+    refuse(
+        "{}, line {}: this is not valid TOML ({}); write lines such as `lr = 1e-4` and "
+        "`data = \"a.txt\"`",
+        path.string(), error.source().begin.line, error.description());
+  }
+}
+
+// Returns the name of the setting.
+std::string read_entry(Job& job, std::string_view key, const toml::node& node) {
+  if (node.is_table()) {
+    refuse("a job file has no sections such as [{}]; put every key at the top level", key);
+  }
+  const Setting& setting = find_setting(key, "key", "");
+  assign(job, setting, words_of(node, key), key);
+  return setting.name;
+}
+
+// No shell has seen this path, so a leading ~ is still there.
+std::string anchored(const std::string& path, const Path& folder) {
+  const char* home = std::getenv("HOME");
+  if (path.starts_with("~/") && home != nullptr) return Path(home) / path.substr(2);
+  return folder / path;
+}
+
+void anchor_paths(Job& job, const Path& folder, bool has_out) {
+  for (std::string& path : job.data) path = anchored(path, folder);
+  if (has_out) job.out = anchored(job.out, folder);
+
+  if (job.model) {
+    const std::string path = anchored(*job.model, folder);
+    const bool may_be_on_hub = !job.model->starts_with('.') && !job.model->starts_with('~');
+    std::error_code ignored;
+    if (!may_be_on_hub || std::filesystem::exists(path, ignored)) job.model = path;
+  }
+}
+
+std::string quoted(const std::string& word) {
+  std::ostringstream stream;
+  stream << toml::toml_formatter(toml::value(word), toml::format_flags::allow_unicode_strings);
+  return stream.str();
+}
+
+}  // namespace
+
+Job read_job_file(const Path& path) {
+  toml::table table = parse_toml(path);
+  if (table.contains("version") && table["version"].value<std::int64_t>() != job_file_version) {
+    refuse("{} has a version that this Plait does not read; update Plait, or use version = {}",
+           path.string(), job_file_version);
+  }
+  table.erase("version");
+
+  Job job;
+  std::set<std::string> seen;
+  for (const auto& [key, node] : table) {
+    try {
+      const std::string name = read_entry(job, key.str(), node);
+      if (!seen.insert(name).second) refuse("{} is set twice; keep one", name);
+    } catch (const InputError& error) {
+      refuse("{}, line {}: {}", path.string(), key.source().begin.line, error.what());
+    }
+  }
+
+  anchor_paths(job, std::filesystem::absolute(path).parent_path(), seen.contains("out"));
+  return job;
+}
+
+std::string to_toml(const Job& job) {
+  std::string file = text(
+      "# `plait train` with this file repeats or resumes the run.\n"
+      "version = {}\n",
+      job_file_version);
+  std::string group;
+  for (const Setting& setting : settings()) {
+    Words words = setting.print(job);
+    if (words.empty()) continue;
+
+    if (setting.group != group) file += text("\n# {}\n", group = setting.group);
+    if (setting.quoted) {
+      for (std::string& word : words) word = plait::quoted(word);
+    }
+    const std::string value = joined(words, ", ");
+    file += text("{} = {}\n", setting.name, setting.is_list ? text("[{}]", value) : value);
+  }
+  return file;
+}
+
+}  // namespace plait

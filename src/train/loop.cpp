@@ -1,0 +1,210 @@
+#include "train/loop.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "base/error.h"
+#include "compile/compile.h"
+#include "train/loss_scale.h"
+#include "train/metrics.h"
+#include "train/progress.h"
+#include "train/run_folder.h"
+#include "train/saving.h"
+#include "train/state.h"
+#include "train/trace.h"
+
+namespace plait {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// By then the memory pools and the kernels' caches are warm.
+constexpr std::int64_t steps_until_trace = 3;
+
+// Further replicas look the same, and would make the trace too large to open.
+constexpr int traced_replicas = 8;
+
+// What rank 0 alone keeps.
+struct Leader {
+  explicit Leader(const Job& job)
+      : progress(std::cerr, terminal_width(), *job.steps),
+        retention(RunPaths{job.out}.checkpoints(), job.keep) {}
+
+  Progress progress;
+  Retention retention;
+};
+
+// Every rank takes the same decisions, from values that are the same on all.
+class Loop {
+ public:
+  Loop(const Run& run, const Start& start, Device& device, Transport& transport)
+      : run_(run),
+        job_(run.job),
+        paths_{run.job.out},
+        device_(device),
+        transport_(transport),
+        executor_(run.program, device, transport, {.lazy = run.job.lazy}),
+        state_(start.manifest),
+        has_checkpoint_(start.checkpoint.has_value()) {
+    load_state(executor_, run, start);
+    if (transport.rank() == 0) leader_.emplace(job_);
+  }
+
+  void train() {
+    const std::int64_t traced_step = std::min(state_.step + steps_until_trace, *job_.steps);
+    transport_.share({});  // so that the first step's time leaves out the other ranks' loading
+
+    while (state_.step < job_.steps) {
+      StepMetrics metrics = take_step(state_.step + 1 == traced_step);
+      const bool saves = compare_notes(metrics);
+      if (leader_) {
+        append_metrics(paths_.metrics(), metrics);
+        leader_->progress.update(metrics);
+        leader_->retention.after_good_step();
+      }
+      if (saves) save();
+    }
+  }
+
+ private:
+  [[nodiscard]] int replica() const { return place_of(run_.program.mesh, transport_.rank()).dp; }
+
+  [[nodiscard]] StepData next_data() const {
+    return run_.inputs.data.step(state_.step + 1,
+                                 {.replica = replica(),
+                                  .replicas = run_.program.mesh.dp,
+                                  .micro_batches = run_.program.micro_batches,
+                                  .length_multiple = length_multiple(run_.strategy)});
+  }
+
+  StepResult execute(const StepData& data, double rate, std::vector<Activity>* timeline = nullptr) {
+    const StepSettings settings = {.rate = rate,
+                                   .update = state_.updates + 1,
+                                   .labels = data.labels,
+                                   .loss_scale = state_.loss_scale};
+    return executor_.step(data.micro_batches, settings, timeline);
+  }
+
+  StepMetrics take_step(bool traced) {
+    const Clock::time_point began = Clock::now();
+    const double rate =
+        job_.lr * rate_fraction(job_.lr_schedule, state_.step, job_.warmup, *job_.steps);
+    const StepData data = next_data();
+    std::vector<Activity> timeline;
+    const StepResult result = execute(data, rate, traced ? &timeline : nullptr);
+
+    StepMetrics metrics = {.step = state_.step + 1,
+                           .loss = result.loss,
+                           .grad_norm = result.grad_norm,
+                           .rate = rate,
+                           .tokens = data.tokens,
+                           .time = Clock::now() - began,
+                           .skipped = !result.applied};
+    if (traced) write_trace(std::move(timeline), metrics.step);
+
+    stop_if_ruined(result, text("at step {}", metrics.step));
+    if (job_.precision == DType::fp16) {
+      metrics.loss_scale = state_.loss_scale;
+      rescale(result.applied);
+    }
+    state_.step += 1;
+    state_.updates += result.applied ? 1 : 0;
+    return metrics;
+  }
+
+  void rescale(bool applied) {
+    const LossScale before = {.value = state_.loss_scale, .steps = state_.steps_at_scale};
+    if (!applied && !before.can_shrink()) {
+      stop(text("the gradients overflow fp16 at step {}, even with no loss scaling",
+                state_.step + 1));
+    }
+    const LossScale after = applied ? before.after_update() : before.after_overflow();
+    state_.loss_scale = after.value;
+    state_.steps_at_scale = after.steps;
+  }
+
+  // Gathers every rank's memory, and says whether to save. Clocks differ, so rank 0's decides.
+  bool compare_notes(StepMetrics& metrics) {
+    const bool is_due = save_is_due(job_, state_.step, Clock::now() - last_save_);
+    const auto notes = transport_.share(text("{:d}{}", is_due, device_.peak_bytes()));
+    for (const std::string& note : notes) metrics.peak_bytes.push_back(std::stoll(note.substr(1)));
+    return notes.front().front() == '1';
+  }
+
+  void save() {
+    state_.data = run_.inputs.data.position_after(state_.step);
+    if (!save_state(executor_, transport_, run_, state_)) {
+      stop(text("the weights or the optimizer's state are not finite after step {}", state_.step));
+    }
+    if (leader_) leader_->retention.after_save();
+
+    // No step follows the last checkpoint, so before it may displace another it is tried with one
+    // whose update is thrown away.
+    if (state_.step == job_.steps && has_checkpoint_) {
+      stop_if_ruined(execute(next_data(), 0), "after the last step");
+      if (leader_) leader_->retention.after_good_step();
+    }
+    has_checkpoint_ = true;
+    last_save_ = Clock::now();
+  }
+
+  // In fp16, gradients that are not finite only mean that the loss scale is too high.
+  void stop_if_ruined(const StepResult& result, const std::string& when) {
+    if (!std::isfinite(result.loss)) {
+      stop(text("the loss is {} {}", std::isnan(result.loss) ? "NaN" : "infinite", when));
+    }
+    if (!result.applied && job_.precision != DType::fp16) {
+      stop(text("the gradients are NaN or infinite {}", when));
+    }
+  }
+
+  [[noreturn]] void stop(const std::string& cause) {
+    if (leader_) {
+      leader_->progress.end_line();
+      leader_->retention.after_bad_step();
+    }
+    transport_.share({});  // the first rank to fail ends the others
+
+    const std::optional<Path> kept = last_checkpoint(paths_.checkpoints());
+    fail("{}; {} Start again in a new --out with {}a lower --lr or a longer --warmup", cause,
+         kept ? text("the checkpoint {} is kept.", kept->string()) : "there is no checkpoint.",
+         job_.precision == DType::fp16 ? "--precision bf16 or fp32, " : "");
+  }
+
+  void write_trace(std::vector<Activity> timeline, std::int64_t step) {
+    using Time = std::chrono::system_clock::time_point;
+    Time origin = std::chrono::system_clock::now();
+    for (const Activity& activity : timeline) origin = std::min(origin, activity.begin);
+    for (const std::string& ticks :
+         transport_.share(std::to_string(origin.time_since_epoch().count()))) {
+      origin = std::min(origin, Time(Time::duration(std::stoll(ticks))));
+    }
+
+    const auto events = transport_.share(
+        replica() < traced_replicas
+            ? trace_events(std::move(timeline), run_.program.mesh, transport_.rank(), origin)
+            : "");
+    if (leader_) replace_text(paths_.trace(), trace_file(events, step));
+  }
+
+  const Run& run_;
+  const Job& job_;
+  RunPaths paths_;
+  Device& device_;
+  Transport& transport_;
+  Executor executor_;
+
+  Manifest state_;  // after the steps so far
+  bool has_checkpoint_;
+  Clock::time_point last_save_ = Clock::now();
+  std::optional<Leader> leader_;
+};
+
+}  // namespace
+
+void train_rank(const Run& run, Device& device, Transport& transport) {
+  Loop(run, find_start(run), device, transport).train();
+}
+
+}  // namespace plait

@@ -1,0 +1,14 @@
+// One rank's training loop.
+#pragma once
+
+#include "comm/communicator.h"
+#include "kernels/device.h"
+#include "train/preflight.h"
+
+namespace plait {
+
+// Trains from the last checkpoint to the last step, in a folder that the job has claimed. Rank 0
+// also writes the metrics and the trace, and shows the progress.
+void train_rank(const Run& run, Device& device, Transport& transport);
+
+}  // namespace plait

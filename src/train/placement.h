@@ -1,0 +1,25 @@
+// Where a job runs: its devices, its mesh and the size of its micro-batches.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "compile/settings.h"
+#include "train/job.h"
+
+namespace plait {
+
+// Fills in `devices`, `dp`, `schedule` and `virtual_stages`. `launched` is the number of ranks that
+// an outside launcher started. Refuses a mesh that does not fit the devices, naming some that do.
+void resolve_mesh(Job& job, std::optional<int> launched);
+
+// Fills in `device`, `transport`, `threads` and `precision` from what this host has.
+void resolve_devices(Job& job, const LaunchedRank& place);
+
+// For a job whose mesh, device and `seq` are resolved.
+std::int64_t default_micro_batch(const Job& job);
+
+// For a resolved job whose largest step has `rows` rows.
+Strategy strategy_of(const Job& job, std::int64_t rows);
+
+}  // namespace plait

@@ -1,0 +1,159 @@
+#include "train/preflight.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "base/error.h"
+#include "compile/compile.h"
+#include "models/model.h"
+#include "train/data/model_source.h"
+#include "train/placement.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+constexpr std::int64_t default_seq = 1024;
+constexpr std::int64_t default_timed_keep = 2;
+
+void resolve_seq(Job& job, const ModelFacts& facts) {
+  if (facts.max_length > 0 && job.seq > facts.max_length) {
+    refuse("--seq {0} exceeds the model's {1} positions; use --seq {1} or less", *job.seq,
+           facts.max_length);
+  }
+  if (!job.seq) {
+    job.seq = facts.max_length > 0 ? std::min(default_seq, facts.max_length) : default_seq;
+  }
+}
+
+// Otherwise the run's own files would count as data when it resumes.
+void require_out_beside_data(const Job& job) {
+  const Path out = job.out;
+  for (const std::string& path : job.data) {
+    const Path data = absolute_path(path);
+    if (std::filesystem::is_directory(data) && std::ranges::mismatch(data, out).in1 == data.end()) {
+      refuse("--out {} lies in the --data folder {}; put it elsewhere, or name the data's files",
+             job.out, path);
+    }
+  }
+}
+
+void resolve_steps(Job& job, std::int64_t steps_per_epoch) {
+  if (!job.steps && !job.epochs) job.epochs = 1;
+  if (!job.epochs) return;
+
+  const std::int64_t steps = *job.epochs * steps_per_epoch;
+  if (job.steps && job.steps != steps) {
+    refuse("--epochs {} makes {}, but --steps is {}; give only one of the two", *job.epochs,
+           counted(steps, "step"), *job.steps);
+  }
+  job.steps = steps;
+}
+
+Optimizer optimizer_of(const Job& job) {
+  return {.kind = job.optimizer,
+          .beta1 = job.betas.at(0),
+          .beta2 = job.betas.at(1),
+          .eps = job.eps,
+          .weight_decay = job.weight_decay,
+          .clip = job.clip};
+}
+
+}  // namespace
+
+Path absolute_path(const Path& path) {
+  std::error_code error;
+  const Path resolved = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+  if (error) refuse("cannot use the path {}: {}", path.string(), error.message());
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+void require_inputs(const Job& job) {
+  if (!job.model) refuse("there is no model; add --model with a folder or a name on the Hub");
+  if (job.data.empty()) refuse("there is no data; add --data with text or JSON Lines files");
+}
+
+Path find_model(Job& job, bool with_weights) {
+  std::error_code ignored;
+  const bool is_local = std::filesystem::is_directory(*job.model, ignored);
+  const Path folder = resolve_model(
+      {.model = *job.model, .revision = job.revision.value_or(""), .weights = with_weights});
+
+  if (is_local) {
+    job.model = absolute_path(folder);
+  } else if (folder.parent_path().filename() == "snapshots") {
+    job.revision = folder.filename();
+  }
+  return std::filesystem::absolute(folder);
+}
+
+Inputs open_inputs(Job& job, const Path& model_folder) {
+  std::string config = read_model_config(model_folder);
+  const ModelFacts facts = model_facts(config);
+  resolve_seq(job, facts);
+
+  Corpus corpus = prepare_corpus(job.data, model_folder, facts, [](const Path& file) {
+    std::cerr << text("preparing {}\n", file.string());
+  });
+  job.data.clear();
+  for (const Path& file : corpus.sources) {
+    job.data.push_back(absolute_path(std::filesystem::absolute(file).parent_path()) /
+                       file.filename());
+  }
+
+  const DataOptions options = {.batch = job.batch,
+                               .seq = *job.seq,
+                               .seed = static_cast<std::uint64_t>(job.seed),
+                               .shuffle = !job.no_shuffle,
+                               .pack = !job.no_pack};
+  return {model_folder, std::move(config), Dataset(std::move(corpus), options)};
+}
+
+void resolve_host(Job& job) {
+  require_inputs(job);
+  job.out = absolute_path(job.out);
+  require_out_beside_data(job);
+
+  const std::optional<LaunchedRank> launched = launched_rank();
+  resolve_mesh(job, launched ? std::optional(launched->ranks) : std::nullopt);
+  resolve_devices(job,
+                  launched.value_or(LaunchedRank{.ranks_on_host = static_cast<int>(*job.devices)}));
+}
+
+Run prepare_run(Job job, const Path& model_folder) {
+  Inputs inputs = open_inputs(job, model_folder);
+  resolve_steps(job, inputs.data.steps_per_epoch());
+  if (!job.micro_batch) job.micro_batch = default_micro_batch(job);
+  if (!job.keep && !job.save_every) job.keep = default_timed_keep;
+
+  const std::int64_t step_rows = std::min(job.batch, inputs.data.summary().rows);
+  const Strategy strategy = strategy_of(job, step_rows);
+  const Graph model = build_model(
+      inputs.config, {.dtype = *job.precision,
+                      .batch = *job.dp * divide_up(step_rows, *job.dp * strategy.micro_batches),
+                      .seq = round_up(*job.seq, length_multiple(strategy)),
+                      .dropout = job.dropout});
+
+  std::optional<PretrainedWeights> weights;
+  if (!job.from_scratch) {
+    weights.emplace(model_folder, model.parameters, inputs.data.corpus().facts.base_prefix);
+  }
+  if (!job.export_dtype) job.export_dtype = weights ? weights->dtype() : DType::fp32;
+
+  Program program = compile(model, optimizer_of(job), strategy);
+  Identity identity = identity_of(job, inputs.config, inputs.data.corpus().fingerprint(),
+                                  weights ? fingerprint(*weights, model.parameters) : "random");
+  return {std::move(job),     std::move(inputs),  strategy,
+          std::move(program), std::move(weights), std::move(identity)};
+}
+
+LaunchOptions launch_options(const Job& job, std::vector<std::string> arguments) {
+  return {.device = *job.device,
+          .transport = *job.transport,
+          .ranks = static_cast<int>(*job.devices),
+          .threads = static_cast<int>(*job.threads),
+          .timeout = job.timeout,
+          .arguments = std::move(arguments)};
+}
+
+}  // namespace plait

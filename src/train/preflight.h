@@ -1,0 +1,53 @@
+// Turns a job into all that its ranks need, and so finds bad input before any of them starts.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "compile/program.h"
+#include "io/pretrained.h"
+#include "train/data/dataset.h"
+#include "train/identity.h"
+#include "train/job.h"
+
+namespace plait {
+
+// A job's model and data. Ranks that are threads share them.
+struct Inputs {
+  Path model_folder;
+  std::string config;
+  Dataset data;
+};
+
+struct Run {
+  Job job;  // with every setting resolved
+  Inputs inputs;
+  Strategy strategy;
+  Program program;
+  std::optional<PretrainedWeights> weights;  // none with --from-scratch
+  Identity identity;
+};
+
+// Without links, dots or a final slash. The path need not exist.
+Path absolute_path(const Path& path);
+
+// Refuses a job without a model or data.
+void require_inputs(const Job& job);
+
+// Downloads the model if it is on the Hub. Makes a folder's path absolute, and pins a Hub model's
+// revision to the commit that was found.
+Path find_model(Job& job, bool with_weights);
+
+// Tokenizes what is not in the cache. Resolves `seq`, and `data` to absolute paths of files.
+Inputs open_inputs(Job& job, const Path& model_folder);
+
+// The first step for `train`: it resolves the mesh and the devices, and reads no file.
+void resolve_host(Job& job);
+
+// The second, which resolves the rest.
+Run prepare_run(Job job, const Path& model_folder);
+
+// `arguments` start another process as a rank of the same run.
+LaunchOptions launch_options(const Job& job, std::vector<std::string> arguments);
+
+}  // namespace plait

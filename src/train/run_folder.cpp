@@ -1,0 +1,138 @@
+#include "train/run_folder.h"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "io/checkpoint.h"
+#include "io/json.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+constexpr std::int64_t record_version = 1;
+
+// Also true for a link that leads nowhere.
+bool is_there(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+bool holds_anything(const Path& path) {
+  std::error_code ignored;
+  return is_there(path) && !std::filesystem::is_empty(path, ignored);
+}
+
+Path nearest_existing(Path path) {
+  while (!is_there(path)) path = path.parent_path();
+  return path;
+}
+
+}  // namespace
+
+RunFolder::RunFolder(Path root) : paths_{std::move(root)} {
+  const Path existing = nearest_existing(paths_.root);
+  if (!std::filesystem::is_directory(existing)) {
+    refuse("--out needs a folder, but {} is a file; choose another --out", existing.string());
+  }
+  if (access(existing.c_str(), W_OK | X_OK) != 0) {
+    refuse("cannot write to {}: {}; choose another --out", existing.string(), last_error());
+  }
+
+  if (is_there(paths_.lock())) lock();
+  read_record();
+  if (identity_) return;
+
+  for (const Path& path :
+       {paths_.model(), paths_.checkpoints(), paths_.metrics(), paths_.job(), paths_.trace()}) {
+    if (holds_anything(path)) {
+      refuse("{} is not a run's folder, and its {} would be overwritten; choose another --out",
+             paths_.root.string(), path.filename().string());
+    }
+  }
+}
+
+void RunFolder::lock() {
+  lock_.emplace(paths_.lock(), is_there(paths_.lock()) ? File::Mode::update : File::Mode::create);
+
+  // The lock ends with this process. Some cluster file systems have no locks, and must do without.
+  if (flock(lock_->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    refuse("another run is using {}; wait for it or stop it, or choose another --out",
+           paths_.root.string());
+  }
+}
+
+void RunFolder::read_record() {
+  if (is_there(paths_.record())) {
+    const Json record = Json::parse(read_text(paths_.record()), nullptr, false);
+    if (!record.contains("plait_run") || record["plait_run"] != record_version) {
+      refuse("{} is not a record that this version of Plait wrote; choose another --out",
+             paths_.record().string());
+    }
+    read_json(paths_.record(), [&](const Json& stored) {
+      identity_ = stored.at("job").get<Identity>();
+      exported_ = stored.at("model").get<std::string>();
+    });
+  }
+
+  // A checkpoint speaks for itself, so one that is copied into a new folder resumes there.
+  if (const std::optional<Path> checkpoint = last_checkpoint(paths_.checkpoints())) {
+    identity_ = read_manifest(*checkpoint).job;
+  }
+}
+
+void RunFolder::write_record() const {
+  const Json record = {{"plait_run", record_version}, {"job", *identity_}, {"model", exported_}};
+  replace_text(paths_.record(), json_file_text(record));
+}
+
+void RunFolder::require_same_job(const Identity& identity) const {
+  const bool has_results = holds_anything(paths_.metrics()) || holds_anything(paths_.model()) ||
+                           last_checkpoint(paths_.checkpoints());
+  if (!has_results || !identity_ || identity_ == identity) return;
+
+  refuse("{} holds a different job: {}; choose another --out, or restore the settings to resume it",
+         paths_.root.string(), describe_changes(*identity_, identity));
+}
+
+void RunFolder::require_space(Bytes needed) const {
+  std::error_code error;
+  const auto space = std::filesystem::space(nearest_existing(paths_.root), error);
+
+  // Some network file systems report no capacity at all.
+  if (!error && space.capacity > 0 && space.available < static_cast<std::uintmax_t>(needed)) {
+    refuse(
+        "the checkpoints and the model need {} of disk space in {}, which has {} free; free "
+        "some, choose another --out, lower --keep, or pass --no-save",
+        readable_size(needed), paths_.root.string(),
+        readable_size(static_cast<Bytes>(space.available)));
+  }
+}
+
+void RunFolder::claim(const Identity& identity) {
+  std::error_code error;
+  std::filesystem::create_directories(paths_.root, error);
+  if (error) {
+    refuse("cannot create {}: {}; choose another --out", paths_.root.string(), error.message());
+  }
+  if (!lock_) lock();
+
+  if (identity_ != identity || !is_there(paths_.record())) {
+    identity_ = identity;
+    exported_.clear();
+    write_record();
+  }
+}
+
+bool RunFolder::has_export(const std::string& source) const {
+  return exported_ == source && holds_anything(paths_.model());
+}
+
+void RunFolder::record_export(const std::string& source) {
+  exported_ = source;
+  write_record();
+}
+
+}  // namespace plait

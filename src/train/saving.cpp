@@ -1,0 +1,42 @@
+#include "train/saving.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/range.h"
+#include "io/checkpoint.h"
+
+namespace plait {
+
+bool save_is_due(const Job& job, std::int64_t step, Seconds since_last_save) {
+  if (job.no_save) return false;
+  if (step == job.steps) return true;
+  return job.save_every ? step % *job.save_every == 0 : since_last_save >= std::chrono::minutes(10);
+}
+
+std::int64_t most_new_checkpoints(const Job& job, std::int64_t start, std::int64_t existing) {
+  if (job.no_save || start >= job.steps) return 0;
+
+  // Steps may be so slow that the clock asks for a checkpoint after each.
+  const std::int64_t interval = job.save_every.value_or(1);
+  const std::int64_t saves = divide_up(*job.steps, interval) - (start / interval);
+  return job.keep ? std::clamp<std::int64_t>(*job.keep + 1 - existing, 1, saves) : saves;
+}
+
+Retention::Retention(Path checkpoints, std::optional<std::int64_t> keep)
+    : checkpoints_(std::move(checkpoints)), keep_(keep), last_(last_checkpoint(checkpoints_)) {}
+
+void Retention::after_save() { on_trial_ = last_checkpoint(checkpoints_); }
+
+void Retention::after_good_step() {
+  if (!on_trial_) return;
+  last_ = std::exchange(on_trial_, std::nullopt);
+  if (keep_) prune_checkpoints(checkpoints_, *keep_);
+}
+
+void Retention::after_bad_step() {
+  if (on_trial_ && last_) move_into_place(*on_trial_, hidden_beside(*on_trial_, "deleted"));
+  clear_checkpoint_leftovers(checkpoints_);
+}
+
+}  // namespace plait

@@ -1,0 +1,80 @@
+#include "train/setting_kinds.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "base/error.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+template <typename T>
+std::optional<T> parse_all_of(const std::string& word) {
+  T number{};
+  const char* end = word.data() + word.size();
+  const auto result = std::from_chars(word.data(), end, number);
+  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  return number;
+}
+
+}  // namespace
+
+bool Switch::parse(const std::string& word) {
+  if (word != "true" && word != "false") refuse("must be true or false, not '{}'", word);
+  return word == "true";
+}
+
+std::string Text::parse(const std::string& word) {
+  if (word.empty()) refuse("must not be empty");
+  return word;
+}
+
+std::int64_t WholeNumber::parse(const std::string& word) const {
+  std::optional<std::int64_t> number = parse_all_of<std::int64_t>(word);
+
+  // Counts such as 1e4 are whole too. Beyond 2^53 a double may not be what was written.
+  const std::optional<double> real = parse_all_of<double>(word);
+  if (!number && real && std::abs(*real) < 0x1p53 && *real == std::floor(*real)) {
+    number = static_cast<std::int64_t>(*real);
+  }
+
+  if (!number || *number < least || *number > most) {
+    refuse("must be a whole number from {} to {}, not '{}'", least, with_commas(most), word);
+  }
+  return *number;
+}
+
+double Number::parse(const std::string& word) const {
+  const double number = parse_all_of<double>(word).value_or(-1);
+  const double limit = below_one ? 1 : std::numeric_limits<float>::max();
+
+  const bool in_range = (may_be_zero ? number >= 0 : number > 0) && number < limit;  // not NaN
+  if (!in_range) {
+    refuse("must be a number {} 0 and below {:.2g}, not '{}'", may_be_zero ? "at least" : "above",
+           limit, word);
+  }
+  return number + 0.0;  // -0 would print as another job
+}
+
+std::string Number::print(double number) {
+  const std::string word = text("{}", number);
+  return word.find_first_of(".e") == std::string::npos ? word + ".0" : word;
+}
+
+std::string Names::placeholder() const { return joined(names, "|"); }
+
+std::size_t Names::index_of(const std::string& word) const {
+  const auto found = std::ranges::find(names, word);
+  if (found != names.end()) return found - names.begin();
+
+  if (!word.empty() && word == unavailable) {
+    refuse("{} is not available in this version; choose from {}", word, joined(names, ", "));
+  }
+  refuse("must be one of {}, not '{}'; did you mean {}?", joined(names, ", "), word,
+         nearest(word, names));
+}
+
+}  // namespace plait

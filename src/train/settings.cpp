@@ -1,0 +1,254 @@
+#include "train/settings.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "train/setting_kinds.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+// A field of Job holds one value, perhaps one, or a list.
+template <typename T>
+std::vector<T> values_of(const T& field) {
+  return {field};
+}
+
+template <typename T>
+std::vector<T> values_of(const std::optional<T>& field) {
+  return field ? std::vector<T>{*field} : std::vector<T>{};
+}
+
+template <typename T>
+std::vector<T> values_of(const std::vector<T>& field) {
+  return field;
+}
+
+template <typename Field, typename Kind>
+Setting row(const char* name, Field Job::* field, const Kind& kind, const char* help) {
+  constexpr bool is_list = std::is_same_v<Field, std::vector<decltype(kind.parse(name))>>;
+
+  const auto parse = [=](Job& job, const Words& words) {
+    if constexpr (is_list) {
+      (job.*field).clear();
+      for (const std::string& word : words) (job.*field).push_back(kind.parse(word));
+    } else {
+      if (words.size() != 1) refuse("takes one value, not {}", words.size());
+      job.*field = kind.parse(words.front());
+    }
+  };
+  const auto print = [=](const Job& job) {
+    Words words;
+    for (const auto& value : values_of(job.*field)) words.push_back(kind.print(value));
+    return words;
+  };
+  return {.name = name,
+          .help = help,
+          .placeholder = kind.placeholder(),
+          .is_list = is_list,
+          .quoted = Kind::quoted,
+          .parse = parse,
+          .print = print};
+}
+
+// The setting takes exactly two values.
+Setting pair(Setting setting) {
+  setting.parse = [parse = setting.parse](Job& job, const Words& words) {
+    if (words.size() != 2) refuse("takes two values, not {}", words.size());
+    parse(job, words);
+  };
+  return setting;
+}
+
+// A name that is reserved for a later version. Only its `neutral` value, if any, is accepted.
+Setting reserved(const char* name, const std::string& neutral = {}) {
+  const auto parse = [=](Job&, const Words& words) {
+    if (neutral.empty()) refuse("is not available in this version; leave it out");
+    if (words != Words{neutral}) {
+      refuse("{} is not available in this version; leave it out or use {}", joined(words, " "),
+             neutral);
+    }
+  };
+  return {.name = name,
+          .help = neutral.empty() ? "" : "accepts only " + neutral,
+          .placeholder = "X",
+          .is_list = neutral.empty(),
+          .parse = parse,
+          .print = [](const Job&) { return Words{}; }};
+}
+
+Setting defining(Setting setting) {
+  setting.defines_job = true;
+  return setting;
+}
+
+std::vector<Setting> make_table() {
+  const WholeNumber count;
+  const WholeNumber ranks{.most = 32768};
+  const Number fraction{.below_one = true};
+  const Choice<DType> dtype{{.names = {"fp32", "bf16", "fp16"}}};
+
+  std::vector<Setting> table;
+  const auto group = [&](const char* title, std::vector<Setting> rows) {
+    for (Setting& setting : rows) {
+      setting.group = title;
+      table.push_back(std::move(setting));
+    }
+  };
+
+  // clang-format off
+  group("Model and data", {
+    row("model", &Job::model, Text{"NAME|DIR"}, "a name on the Hugging Face Hub, or a folder"),
+    row("revision", &Job::revision, Text{"R"}, "a branch, tag or commit on the Hub"),
+    defining(row("from-scratch", &Job::from_scratch, Switch{},
+                 "start from random weights; config.json is enough")),
+    row("data", &Job::data, Text{"PATH"}, "text or JSON Lines: files, folders or globs"),
+    row("out", &Job::out, Text{"DIR"}, "the run's folder; the same command resumes it"),
+  });
+
+  group("Steps", {
+    row("steps", &Job::steps, count, "the length of the run in optimizer steps"),
+    row("epochs", &Job::epochs, count, "or in passes over the data (default: 1)"),
+    defining(row("batch", &Job::batch, count, "sequences in a step, over all ranks")),
+    defining(row("seq", &Job::seq, WholeNumber{.most = 1 << 24},
+                 "most tokens in a sequence (default: 1024, or the model's limit)")),
+    defining(row("seed", &Job::seed, WholeNumber{0, std::numeric_limits<std::int64_t>::max()},
+                 "decides new weights, dropout and the order of rows")),
+    defining(row("no-shuffle", &Job::no_shuffle, Switch{}, "take rows in the order of the files")),
+    defining(row("no-pack", &Job::no_pack, Switch{}, "give each document a row of its own")),
+  });
+
+  group("Optimizer", {
+    defining(row("optimizer", &Job::optimizer, Choice<OptimizerKind>{{.names = {"adamw", "sgd"}}},
+                 "as PyTorch's")),
+    defining(row("lr", &Job::lr, Number{}, "the peak learning rate")),
+    defining(row("lr-schedule", &Job::lr_schedule,
+                 Choice<RateSchedule>{{.names = {"constant", "linear", "cosine"}}},
+                 "the rate after the warm-up")),
+    defining(row("warmup", &Job::warmup, WholeNumber{.least = 0}, "steps in which the rate rises")),
+    defining(pair(row("betas", &Job::betas, fraction, "AdamW's two decay rates"))),
+    defining(row("eps", &Job::eps, Number{.may_be_zero = false}, "AdamW's epsilon")),
+    defining(row("weight-decay", &Job::weight_decay, Number{}, "spares biases and norms")),
+    defining(row("clip", &Job::clip, Number{}, "the largest gradient norm; 0 for no limit")),
+    defining(row("precision", &Job::precision, dtype,
+                 "(default: bf16 on GPUs that have it, else fp32)")),
+    defining(row("dropout", &Job::dropout, fraction, "overrides every dropout rate of the model")),
+  });
+
+  group("Saving", {
+    row("save-every", &Job::save_every, count,
+        "steps between checkpoints (default: about ten minutes)"),
+    row("keep", &Job::keep, count, "checkpoints to keep (default: 2, or all with --save-every)"),
+    row("no-save", &Job::no_save, Switch{}, "write neither checkpoints nor the model"),
+    row("export-dtype", &Job::export_dtype, dtype, "(default: the source model's)"),
+  });
+
+  group("Devices", {
+    row("device", &Job::device, Choice<DeviceKind>{{.names = {"cpu", "cuda"}}},
+        "(default: cuda if there is a GPU)"),
+    row("devices", &Job::devices, ranks, "ranks to start on this host (default: dp*tp*cp*pp)"),
+    row("threads", &Job::threads, WholeNumber{.most = 4096},
+        "CPU threads for each rank (default: its share of the cores)"),
+    row("transport", &Job::transport, Choice<TransportKind>{{.names = {"threads", "mpi", "nccl"}}},
+        "(default: nccl for cuda, mpi for cpu)"),
+    row("timeout", &Job::timeout, Number{.may_be_zero = false},
+        "seconds after which a stopped or stalled rank ends the job"),
+    row("lazy", &Job::lazy, Switch{}, "for tests: delay transfers and poison freed memory"),
+  });
+
+  group("Layout, which never changes the result", {
+    row("micro-batch", &Job::micro_batch, count, "most sequences that a rank processes at once"),
+    row("dp", &Job::dp, ranks, "data-parallel replicas (default: the devices that remain)"),
+    row("tp", &Job::tp, ranks, "tensor-parallel ranks"),
+    row("cp", &Job::cp, ranks, "context-parallel ranks"),
+    row("pp", &Job::pp, ranks, "pipeline ranks"),
+    row("sequence-parallel", &Job::sequence_parallel, Switch{},
+        "with --tp, also split norms and residuals by length"),
+    row("schedule", &Job::schedule,
+        Choice<ScheduleKind>{{.names = {"naive", "gpipe", "1f1b", "interleaved", "zero-bubble"},
+                              .unavailable = "auto"}},
+        "the pipeline's order of work (default: 1f1b)"),
+    row("virtual-stages", &Job::virtual_stages, ranks,
+        "stages on each pipeline rank (default: 2 if interleaved, else 1)"),
+    row("stage-layers", &Job::stage_layers, WholeNumber{.least = 0},
+        "the layers in each stage (default: balanced by cost)"),
+  });
+
+  group("Not available in this version", {
+    reserved("eval-data"), reserved("lora-rank"),
+    reserved("zero", "0"), reserved("shard-group"),
+    reserved("recompute", "none"), reserved("tile"),
+    reserved("offload", "none"), reserved("offload-dir"), reserved("memory"),
+    reserved("sync", "step"), reserved("sync-every"),
+  });
+  // clang-format on
+
+  return table;
+}
+
+// What transformers' Trainer and other engines call some settings: too far off to be guessed.
+std::optional<std::string> known_elsewhere(const std::string& name) {
+  const std::map<std::string, std::string> names = {
+      {"learning-rate", "lr"},
+      {"lr-scheduler-type", "lr-schedule"},
+      {"max-grad-norm", "clip"},
+      {"max-length", "seq"},
+      {"output-dir", "out"},
+      {"save-steps", "save-every"},
+      {"save-total-limit", "keep"},
+      {"dataset", "data"},
+      {"dtype", "precision"},
+      {"gpus", "devices"},
+      {"gradient-accumulation-steps", "micro-batch"},
+  };
+  const auto found = names.find(name);
+  return found == names.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace
+
+const std::vector<Setting>& settings() {
+  static const std::vector<Setting> table = make_table();
+  return table;
+}
+
+const Setting& find_setting(std::string_view name, std::string_view what, std::string_view prefix) {
+  std::string plain(name);
+  std::ranges::replace(plain, '_', '-');
+
+  Words names;
+  for (const Setting& setting : settings()) {
+    if (setting.name == plain) return setting;
+    names.push_back(setting.name);
+  }
+  refuse("unknown {0} {1}{2}; did you mean {1}{3}? `plait train --help` lists them all", what,
+         prefix, name, known_elsewhere(plain).value_or(nearest(plain, names)));
+}
+
+void assign(Job& job, const Setting& setting, const Words& words, std::string_view origin) {
+  try {
+    setting.parse(job, words);
+  } catch (const InputError& error) {
+    refuse("{} {}", origin, error.what());
+  }
+}
+
+Job with_flags(Job job, const Flags& flags) {
+  const auto given = [&](auto... names) { return (flags.contains(names) || ...); };
+  if (given("steps", "epochs")) job.steps = job.epochs = std::nullopt;
+  if (given("devices", "tp", "cp", "pp")) job.dp.reset();
+  if (given("dp")) job.devices.reset();
+  if (given("pp", "virtual-stages")) job.stage_layers.clear();
+  if (given("model")) job.revision.reset();
+
+  for (const auto& [name, words] : flags) {
+    assign(job, find_setting(name, "flag", "--"), words, "--" + name);
+  }
+  return job;
+}
+
+}  // namespace plait

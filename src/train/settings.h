@@ -1,0 +1,47 @@
+// The one table of settings, from which come the flags, the job file's keys, --help, the checks of
+// each value, the resolved job.toml and the identity of a job.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "train/job.h"
+
+namespace plait {
+
+using Words = std::vector<std::string>;
+
+struct Setting {
+  std::string name;
+  std::string help;
+  std::string placeholder;  // empty for a switch
+  bool is_list = false;
+  bool quoted = false;  // a string in TOML
+
+  std::string group;
+  bool defines_job = false;  // a resumed run may not change it
+
+  std::function<void(Job&, const Words&)> parse;
+  std::function<Words(const Job&)> print;  // no words if it is left open
+};
+
+const std::vector<Setting>& settings();
+
+// Takes underscores for hyphens. Refuses an unknown name and suggests the nearest; there `prefix`
+// goes before each name, and `what` says what was sought, such as "flag".
+const Setting& find_setting(std::string_view name, std::string_view what, std::string_view prefix);
+
+// `origin` is what a refusal calls the setting, such as "--lr".
+void assign(Job& job, const Setting& setting, const Words& words, std::string_view origin);
+
+// By the name of the setting.
+using Flags = std::map<std::string, Words>;
+
+// Flags win, also over the settings that follow from them: --epochs drops the job's `steps`.
+Job with_flags(Job job, const Flags& flags);
+
+}  // namespace plait

@@ -1,0 +1,33 @@
+// Moves the weights and the optimizer's state between the ranks and the disk.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/checkpoint.h"
+#include "runtime/executor.h"
+#include "train/preflight.h"
+
+namespace plait {
+
+// What a checkpoint holds for each parameter.
+std::vector<std::string> slots_of(OptimizerKind optimizer);
+
+// Where a run starts: after its last checkpoint, or at step 0.
+struct Start {
+  std::optional<Path> checkpoint;
+  Manifest manifest;
+};
+
+Start find_start(const Run& run);
+
+// From the checkpoint, else the pretrained weights, else the seed.
+void load_state(Executor& executor, const Run& run, const Start& start);
+
+// All ranks call this together. The checkpoint appears only if each has written its part, and only
+// if every value is finite: otherwise all return false.
+[[nodiscard]] bool save_state(Executor& executor, Transport& transport, const Run& run,
+                              const Manifest& manifest);
+
+}  // namespace plait

@@ -1,0 +1,75 @@
+#include "train/summary.h"
+
+#include "base/error.h"
+#include "train/settings.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+std::string word_for(const Job& job, std::string_view setting) {
+  return joined(find_setting(setting, "setting", "").print(job), " ");
+}
+
+std::string describe_model(const Run& run) {
+  std::int64_t count = 0;
+  std::vector<std::string> new_names;
+  for (const Parameter& parameter : run.program.graph.parameters) {
+    count += parameter.count();
+    if (run.weights && !run.weights->has(parameter)) new_names.push_back(parameter.name);
+  }
+
+  std::string line = text("{} ({}), {}", *run.job.model,
+                          run.inputs.data.corpus().facts.architecture, counted(count, "parameter"));
+  if (!run.weights) line += ", from scratch";
+  if (!new_names.empty()) line += text("; new: {}", joined(new_names, ", "));
+  return line;
+}
+
+std::string describe_layout(const Run& run) {
+  const Job& job = run.job;
+  std::string line = text("{} of {}", counted(*job.devices, word_for(job, "device") + " rank"),
+                          counted(*job.threads, "thread"));
+  if (job.devices > 1) {
+    std::vector<std::string> axes;
+    for (const Axis axis : {Axis::dp, Axis::tp, Axis::cp, Axis::pp}) {
+      const int degree = run.program.mesh[axis];
+      if (degree > 1) axes.push_back(text("{} {}", name_of(axis), degree));
+    }
+    line += text(" over {}, {}", word_for(job, "transport"), joined(axes, " x "));
+  }
+  if (job.pp > 1) line += text(" ({})", word_for(job, "schedule"));
+  if (job.sequence_parallel) line += ", sequence parallel";
+  return line + text(", {}, micro-batches of up to {}", word_for(job, "precision"),
+                     counted(*job.micro_batch, "row"));
+}
+
+std::string describe_steps(const Run& run, const Start& start) {
+  std::string line =
+      text("{} of {} ({} in an epoch)", with_commas(*run.job.steps), counted(run.job.batch, "row"),
+           with_commas(run.inputs.data.steps_per_epoch()));
+  if (start.checkpoint) line += text(", resuming after step {}", start.manifest.step);
+  return line;
+}
+
+}  // namespace
+
+std::string describe_data(const Dataset& data, std::int64_t seq) {
+  const DataSummary& summary = data.summary();
+  std::string line = text("{} in {} of up to {}, from {}", counted(summary.tokens, "token"),
+                          counted(summary.rows, "row"), with_commas(seq),
+                          counted(std::ssize(data.corpus().sources), "file"));
+  if (summary.cut_documents > 0) {
+    line += text("; --seq cuts {} from {}", counted(summary.cut_tokens, "token"),
+                 counted(summary.cut_documents, "document"));
+  }
+  return line;
+}
+
+std::string describe_run(const Run& run, const Start& start) {
+  return text("model   {}\ndata    {}\nlayout  {}\nsteps   {}\n", describe_model(run),
+              describe_data(run.inputs.data, *run.job.seq), describe_layout(run),
+              describe_steps(run, start));
+}
+
+}  // namespace plait

@@ -1,0 +1,82 @@
+#include "train/trace.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+using Time = std::chrono::system_clock::time_point;
+
+constexpr int trace_version = 1;
+
+// A viewer draws the events of one thread only if they do not overlap.
+struct Track {
+  Activity::Kind kind = Activity::Kind::compute;
+  Time free_from;
+};
+
+const char* name_of(Activity::Kind kind) {
+  constexpr std::array names = {"compute", "transfer", "wait"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+std::size_t track_for(const Activity& activity, std::vector<Track>& tracks) {
+  auto track = std::ranges::find_if(tracks, [&](const Track& candidate) {
+    return candidate.kind == activity.kind && candidate.free_from <= activity.begin;
+  });
+  if (track == tracks.end()) track = tracks.insert(track, {.kind = activity.kind});
+  track->free_from = activity.end;
+  return track - tracks.begin();
+}
+
+std::string label(std::string_view what, int rank, std::size_t track, std::string_view name) {
+  return text(R"({{"ph": "M", "name": "{}", "pid": {}, "tid": {}, "args": {{"name": "{}"}}}})",
+              what, rank, track, name);
+}
+
+std::string title_of(const Mesh& mesh, int rank) {
+  std::string title = text("rank {}", rank);
+  for (const Axis axis : all_axes) {
+    if (mesh[axis] > 1) title += text(", {} {}", name_of(axis), place_of(mesh, rank)[axis]);
+  }
+  return title;
+}
+
+double microseconds(Time::duration duration) {
+  return std::chrono::duration<double, std::micro>(duration).count();
+}
+
+}  // namespace
+
+std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int rank, Time origin) {
+  std::ranges::stable_sort(timeline, {}, &Activity::begin);
+
+  std::vector<Track> tracks = {{.kind = Activity::Kind::compute}, {.kind = Activity::Kind::wait}};
+  std::vector<std::string> events = {label("process_name", rank, 0, title_of(mesh, rank))};
+  for (const Activity& activity : timeline) {
+    events.push_back(text(
+        R"({{"ph": "X", "name": {}, "cat": "{}", "pid": {}, "tid": {}, "ts": {:.3f}, "dur": {:.3f}}})",
+        nlohmann::json(activity.name).dump(), name_of(activity.kind), rank,
+        track_for(activity, tracks) + 1, microseconds(activity.begin - origin),
+        microseconds(activity.end - activity.begin)));
+  }
+  for (std::size_t track = 0; track < tracks.size(); ++track) {
+    events.push_back(label("thread_name", rank, track + 1, name_of(tracks[track].kind)));
+  }
+  return joined(events, ",\n");
+}
+
+std::string trace_file(std::span<const std::string> events, std::int64_t step) {
+  std::vector<std::string> present(events.begin(), events.end());
+  std::erase(present, "");
+  return text(R"({{"otherData": {{"version": {}, "step": {}}}, "traceEvents": [{}]}})"
+              "\n",
+              trace_version, step, "\n" + joined(present, ",\n") + "\n");
+}
+
+}  // namespace plait

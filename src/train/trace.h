@@ -1,0 +1,22 @@
+// trace.json: one step's timeline in the Chrome trace format, which Perfetto opens.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/executor.h"
+
+namespace plait {
+
+// One rank's events, with times counted from `origin`. The rank is a process, and its compute,
+// transfers and waiting are threads. Transfers that overlap get a thread each.
+std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int rank,
+                         std::chrono::system_clock::time_point origin);
+
+// The whole file, from every rank's events. A rank that is left out has none.
+std::string trace_file(std::span<const std::string> events, std::int64_t step);
+
+}  // namespace plait

@@ -1,0 +1,145 @@
+#include "train/train.h"
+
+#include <iostream>
+
+#include "base/error.h"
+#include "train/export_model.h"
+#include "train/job_file.h"
+#include "train/loop.h"
+#include "train/metrics.h"
+#include "train/preflight.h"
+#include "train/run_folder.h"
+#include "train/saving.h"
+#include "train/state.h"
+#include "train/summary.h"
+
+namespace plait {
+namespace {
+
+int launch_ranks(const Run& run) {
+  const LaunchOptions options =
+      launch_options(run.job, {rank_command, RunPaths{run.job.out}.job(), run.inputs.model_folder});
+  return launch(options,
+                [&](Device& device, Transport& transport) { train_rank(run, device, transport); });
+}
+
+void require_resumable(const Run& run, const Start& start) {
+  if (!start.checkpoint) return;
+  if (start.manifest.step > run.job.steps) {
+    refuse(
+        "{} has already trained {}, and this job asks for {}; ask for more, choose another "
+        "--out, or take an earlier checkpoint with `plait export`",
+        run.job.out, counted(start.manifest.step, "step"), *run.job.steps);
+  }
+  const CheckpointReader intact(*start.checkpoint, run.program.graph.parameters,
+                                slots_of(run.job.optimizer));
+}
+
+Bytes space_needed(const Run& run, const Start& start) {
+  if (run.job.no_save) return 0;
+
+  std::int64_t elements = 0;
+  for (const Parameter& parameter : run.program.graph.parameters) elements += parameter.count();
+  const Bytes checkpoint =
+      elements * size_of(DType::fp32) * std::ssize(slots_of(run.job.optimizer));
+  const std::int64_t existing = std::ssize(list_folder(RunPaths{run.job.out}.checkpoints()));
+  return (checkpoint * most_new_checkpoints(run.job, start.manifest.step, existing)) +
+         (elements * size_of(*run.job.export_dtype));
+}
+
+// Returns false if the model was there already.
+bool export_result(const Run& run, RunFolder& folder) {
+  const std::string source = text("step {} in {}", *run.job.steps, name_of(*run.job.export_dtype));
+  if (run.job.no_save || folder.has_export(source)) return false;
+
+  export_model(*last_checkpoint(folder.paths().checkpoints()), run.inputs.model_folder,
+               folder.paths().model(), *run.job.export_dtype);
+  folder.record_export(source);
+  return true;
+}
+
+std::string where_the_model_is(const Run& run) {
+  if (run.job.no_save) return "no model is saved (--no-save)";
+  return text("the model is in {}", RunPaths{run.job.out}.model().string());
+}
+
+// fp16 skips a few steps while it seeks its loss scale, and a short run may be little else.
+std::string describe_skips(const Run& run) {
+  if (run.job.precision != DType::fp16) return {};
+  const std::int64_t skipped = count_skipped_steps(RunPaths{run.job.out}.metrics());
+  return skipped == 0 ? "" : text(" ({} skipped because fp16 overflowed)", with_commas(skipped));
+}
+
+int train_remaining_steps(const Run& run, const Start& start, RunFolder& folder) {
+  const auto began = std::chrono::steady_clock::now();
+  const RunPaths& paths = folder.paths();
+  replace_text(paths.job(), to_toml(run.job));
+  std::cerr << describe_run(run, start);
+
+  // A checkpoint that a failure left half written may be what fills the disk.
+  int status = 0;
+  try {
+    status = launch_ranks(run);
+  } catch (...) {
+    clear_checkpoint_leftovers(paths.checkpoints());
+    throw;
+  }
+  clear_checkpoint_leftovers(paths.checkpoints());
+  if (status != 0) return status;
+
+  export_result(run, folder);
+  std::cerr << text("finished {}{} in {}; {}\n", counted(*run.job.steps, "step"),
+                    describe_skips(run), readable_time(std::chrono::steady_clock::now() - began),
+                    where_the_model_is(run));
+  return 0;
+}
+
+// Under an outside launcher every rank prepares the run, but only the first sees to its folder.
+int follow(Job job) {
+  const Path model_folder = find_model(job, !job.from_scratch);
+  const Run run = prepare_run(std::move(job), model_folder);
+  return find_start(run).manifest.step >= run.job.steps ? 0 : launch_ranks(run);
+}
+
+}  // namespace
+
+int train(Job job) {
+  resolve_host(job);
+  if (const auto launched = launched_rank(); launched && launched->rank != 0) return follow(job);
+
+  RunFolder folder(job.out);
+  const Path model_folder = find_model(job, !job.from_scratch);
+  const Run run = prepare_run(std::move(job), model_folder);
+  folder.require_same_job(run.identity);
+
+  const Start start = find_start(run);
+  const bool is_finished = start.manifest.step == run.job.steps;
+  require_resumable(run, start);
+
+  // Only now is anything in the folder changed.
+  clear_checkpoint_leftovers(folder.paths().checkpoints());
+  if (!is_finished) folder.require_space(space_needed(run, start));
+  folder.claim(run.identity);
+  trim_metrics(folder.paths().metrics(), start.manifest.step);
+  if (!is_finished) return train_remaining_steps(run, start, folder);
+
+  const bool exported = export_result(run, folder);
+  std::cerr << text("already finished {}{}; {}\n", counted(*run.job.steps, "step"),
+                    exported ? ", and has now exported the result" : "", where_the_model_is(run));
+  return 0;
+}
+
+int join_as_rank(const Path& job_file, const Path& model_folder) {
+  if (!launched_rank())
+    refuse("`plait {}` is for Plait's own use; use `plait train`", rank_command);
+  return launch_ranks(prepare_run(read_job_file(job_file), model_folder));
+}
+
+std::string prepare(Job job) {
+  require_inputs(job);
+  const Path model_folder = find_model(job, /*with_weights=*/false);
+  const Inputs inputs = open_inputs(job, model_folder);
+  return describe_data(inputs.data, *job.seq);
+}
+
+}  // namespace plait

@@ -1,0 +1,26 @@
+// Pieces of the messages that people read.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/dtype.h"
+
+namespace plait {
+
+using Seconds = std::chrono::duration<double>;
+
+std::string joined(std::span<const std::string> words, std::string_view separator);
+
+std::string with_commas(std::int64_t number);                     // 1,024
+std::string counted(std::int64_t number, std::string_view noun);  // 1 row, 1,024 rows
+std::string readable_size(Bytes bytes);                           // 1.5 GiB
+std::string readable_time(Seconds time);                          // 2h 05m
+
+// The candidate that `word` most resembles. There must be at least one.
+std::string nearest(std::string_view word, std::span<const std::string> candidates);
+
+}  // namespace plait

@@ -1,0 +1,160 @@
+"""The command line, job files, and bad input."""
+
+import json
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+from harness import (
+    VOCAB,
+    random_rows,
+    read_metrics,
+    refusal,
+    tiny_config,
+    train,
+    write_config,
+    write_rows,
+)
+
+
+def plait(*arguments, cwd=None):
+    command = ["plait", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+
+
+def assert_one_error(stderr, cause):
+    assert stderr.count("plait: error: ") == 1
+    assert stderr.splitlines()[-1].startswith("plait: error: ") and cause in stderr
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """Holds config/, rows.jsonl and the run/ that they made."""
+    home = tmp_path_factory.mktemp("a folder's name")
+    model = write_config(home / "config", tiny_config(n_layer=2))
+    data = write_rows(home / "rows.jsonl", random_rows(11))
+    train(home / "run", model=model, from_scratch=True, data=data, seq=29, batch=2, lr=1e-3 / 3)
+    return home
+
+
+def test_help_and_version(home):
+    assert "export" in plait("--help").stdout
+    assert plait("--version").stdout.startswith("plait 0.")
+
+    shown = plait("train", "--help").stdout
+    settings = tomllib.loads((home / "run/job.toml").read_text()).keys() - {"version"}
+    assert [name for name in settings if f"--{name} " not in shown] == []
+    assert "plait train --model" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("trian", "did you mean `plait train`?"),
+        ("plan --model m", "not available in this version"),
+        ("--model m", "a command must come first"),
+        ("train --stpes 3", "did you mean --steps?"),
+        ("train --steps", "--steps"),
+        ("train --lr -1", "--lr must be"),
+        ("train --zero=2", "--zero 2 is not available"),
+        ("train --data d", "add --model"),
+        ("train --model m", "add --data"),
+        ("train absent.toml", "absent.toml"),
+        ("train a.toml b.toml", "b.toml"),
+        ("export run --out m --lr 1", "takes no --lr"),
+    ],
+)
+def test_bad_arguments(tmp_path, arguments, cause):
+    result = plait(*arguments.split(), cwd=tmp_path)
+    assert result.returncode == 2
+    assert_one_error(result.stderr, cause)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_bad_input_is_found_before_anything_starts(home, tmp_path):
+    def model_with(name, **changes):
+        folder = shutil.copytree(home / "run/model", tmp_path / name)
+        config = json.loads((folder / "config.json").read_text())
+        return {"model": write_config(folder, config | changes)}
+
+    truncated = model_with("truncated")
+    weights = truncated["model"] / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-5])
+    cut_row = tmp_path / "cut.jsonl"
+    cut_row.write_text('{"input_ids": [1, 2]}\n{"input_ids": [3, ')
+
+    cases = [
+        ({"model": tmp_path / "absent"}, "absent"),
+        ({"model": home / "config"}, "--from-scratch"),
+        (truncated, "model.safetensors"),
+        (model_with("deeper", n_layer=3), "h.2."),
+        (model_with("wider", vocab_size=300), "wte"),
+        (model_with("unknown", model_type="mamba"), "mamba"),
+        ({"data": tmp_path / "absent.jsonl"}, "absent.jsonl"),
+        ({"data": write_rows(tmp_path / "empty.jsonl", [])}, "empty"),
+        ({"data": cut_row}, "cut.jsonl"),
+        ({"data": write_rows(tmp_path / "id.jsonl", [{"input_ids": [1, VOCAB]}])}, str(VOCAB)),
+        ({"data": tmp_path}, "lies in the --data folder"),
+        ({"seq": 132}, "131 positions"),
+        ({"steps": 7, "epochs": 1}, "only one of the two"),
+        ({"devices": 3, "tp": 2}, "--devices 4"),
+        ({"pp": 2, "stage_layers": [1, 2]}, "--stage-layers"),
+        ({"device": "cpu", "transport": "nccl"}, "nccl"),
+    ]
+    job = {"model": home / "run/model", "data": home / "rows.jsonl"}
+    job |= {"device": "cpu", "devices": 2, "transport": "mpi"}
+    for change, cause in cases:
+        assert_one_error(refusal(tmp_path / "new/run", **job | change), cause)
+        assert not (tmp_path / "new").exists()
+    assert_one_error(refusal(cut_row, **job), "is a file")
+
+
+def losses(out):
+    return [row["loss"] for row in read_metrics(out)]
+
+
+def test_the_resolved_job_repeats_the_run(home, tmp_path):
+    resolved = tomllib.loads((home / "run/job.toml").read_text())
+    assert resolved["data"] == [str(home / "rows.jsonl")]
+    assert (resolved["lr"], resolved["epochs"], resolved["dp"]) == (1e-3 / 3, 1, 1)
+
+    assert plait("train", home / "run/job.toml", "--out", "again", cwd=tmp_path).returncode == 0
+    assert losses(tmp_path / "again") == losses(home / "run")
+
+
+def test_a_job_file_from_windows_with_relative_paths_and_flags_that_win(home, tmp_path):
+    lines = ['model = "config"', "from_scratch = true", 'data = "rows.jsonl"', 'out = "windows"']
+    lines += ["seq = 29", "batch = 2", "lr = 1", "steps = 1", "no-pack = true", 'precision = "fp32"']
+    (home / "job.toml").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+
+    overrides = ["--lr", str(1e-3 / 3), "--epochs", "1", "--no-pack=false", "--threads", "1"]
+    assert plait("train", home / "job.toml", *overrides, cwd=tmp_path).returncode == 0
+    assert losses(home / "windows") == losses(home / "run")
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        ("seed = 1\nstpes = 3", "line 2: unknown key stpes; did you mean steps?"),
+        ("lr = nan", "line 1: lr must be"),
+        ("micro-batch = 1\nmicro_batch = 2", "set twice"),
+        ("[optimizer]\nlr = 1", "no sections"),
+        ("model = gpt2", "not valid TOML"),
+        ("version = 2", "version"),
+    ],
+)
+def test_bad_job_files(tmp_path, contents, cause):
+    (tmp_path / "job.toml").write_text(contents)
+    result = plait("train", tmp_path / "job.toml")
+    assert result.returncode == 2
+    assert_one_error(result.stderr, cause)
+
+
+def test_prepare_fills_the_cache(home, tmp_path):
+    data = write_rows(tmp_path / "rows.jsonl", [{"input_ids": [1, 2, 3]}] * 5)
+    arguments = ["--model", home / "config", "--data", data, "--no-pack"]
+    assert plait("prepare", *arguments).stdout.startswith("15 tokens in 5 rows")
+
+    result = plait("train", *arguments, "--from-scratch", "--no-save", cwd=tmp_path)
+    assert result.returncode == 0 and "preparing" not in result.stderr

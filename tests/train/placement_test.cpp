@@ -1,0 +1,52 @@
+#include "train/placement.h"
+
+#include <gtest/gtest.h>
+
+#include "train/refusal.h"
+
+namespace plait {
+namespace {
+
+Job resolved(Job job, std::optional<int> launched = std::nullopt) {
+  resolve_mesh(job, launched);
+  return job;
+}
+
+TEST(Placement, ReplicasTakeTheDevicesThatRemain) {
+  EXPECT_EQ(resolved({}).devices, 1);
+  EXPECT_EQ(resolved({.devices = 12, .tp = 2, .pp = 2}).dp, 3);
+  EXPECT_EQ(resolved({.dp = 3, .cp = 2, .pp = 5}).devices, 30);
+  EXPECT_EQ(resolved({.tp = 2}, 6).dp, 3);
+}
+
+TEST(Placement, AMismatchNamesLayoutsThatWork) {
+  const std::string message = refusal([] { resolved({.devices = 6, .tp = 4}); });
+  EXPECT_PRED2(contains, message, "use --dp 2 --tp 3,");
+  EXPECT_PRED2(contains, message, "--devices 8");
+
+  EXPECT_PRED2(contains, refusal([] { resolved({.devices = 4, .dp = 3}); }), "use --dp 4,");
+  EXPECT_PRED2(contains, refusal([] { resolved({.devices = 4}, 2); }), "launcher started 2 ranks");
+  EXPECT_PRED2(contains, refusal([] { resolved({.tp = 32768, .cp = 32768}); }), "more than");
+}
+
+TEST(Placement, VirtualStagesAndInterleavingImplyEachOther) {
+  EXPECT_EQ(resolved({.pp = 2}).schedule, ScheduleKind::one_f_one_b);
+  EXPECT_EQ(resolved({.pp = 2, .virtual_stages = 3}).schedule, ScheduleKind::interleaved);
+  EXPECT_EQ(resolved({.pp = 2, .schedule = ScheduleKind::interleaved}).virtual_stages, 2);
+}
+
+TEST(Placement, MicroBatchesAreCappedAndFillAPipeline) {
+  const auto rows = [](std::int64_t batch, std::int64_t seq, std::int64_t dp, std::int64_t pp) {
+    return default_micro_batch(
+        {.batch = batch, .seq = seq, .device = DeviceKind::cpu, .dp = dp, .pp = pp});
+  };
+  EXPECT_EQ(rows(7, 256, 2, 1), 4);
+  EXPECT_EQ(rows(64, 256, 2, 1), 8);
+  EXPECT_EQ(rows(64, 5000, 2, 1), 1);
+  EXPECT_EQ(rows(32, 16, 2, 2), 2);
+
+  EXPECT_EQ(strategy_of(resolved({.micro_batch = 2, .dp = 3}), 13).micro_batches, 3);
+}
+
+}  // namespace
+}  // namespace plait

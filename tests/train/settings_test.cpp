@@ -1,0 +1,84 @@
+#include "train/settings.h"
+
+#include <gtest/gtest.h>
+
+#include "train/refusal.h"
+
+namespace plait {
+namespace {
+
+std::string refusal_of(const Flags& flags) {
+  return refusal([&] { with_flags({}, flags); });
+}
+
+TEST(Settings, FlagsReachTheirFields) {
+  const Job job = with_flags({}, {{"lr", {"3e-4"}},
+                                  {"steps", {"1e4"}},
+                                  {"betas", {"0", "0.95"}},
+                                  {"no-pack", {"true"}},
+                                  {"schedule", {"zero-bubble"}},
+                                  {"precision", {"fp16"}},
+                                  {"stage-layers", {"0", "7"}}});
+  const Job expected = {.steps = 10000,
+                        .no_pack = true,
+                        .lr = 3e-4,
+                        .betas = {0, 0.95},
+                        .precision = DType::fp16,
+                        .schedule = ScheduleKind::zero_bubble,
+                        .stage_layers = {0, 7}};
+  EXPECT_TRUE(job == expected);
+}
+
+TEST(Settings, ValuesOutOfRangeAreRefusedByName) {
+  const std::vector<std::pair<std::string, Words>> cases = {
+      {"lr", {"nan"}},     {"lr", {"inf"}},         {"lr", {"-1e-3"}},
+      {"lr", {"1e39"}},    {"lr", {"0,001"}},       {"eps", {"0"}},
+      {"dropout", {"1"}},  {"betas", {"0.9"}},      {"betas", {"0.9", "1"}},
+      {"batch", {"0"}},    {"batch", {"2.5"}},      {"batch", {"8", "9"}},
+      {"steps", {"-1"}},   {"steps", {"nan"}},      {"steps", {"99999999999999999999"}},
+      {"warmup", {"-1"}},  {"keep", {"0"}},         {"model", {""}},
+      {"no-pack", {"no"}}, {"precision", {"int64"}}};
+  for (const auto& [name, words] : cases) {
+    EXPECT_TRUE(refusal_of({{name, words}}).starts_with("--" + name + " ")) << name << words[0];
+  }
+}
+
+TEST(Settings, UnknownNamesSuggestTheNearest) {
+  const std::map<std::string, std::string> meant = {{"stpes", "steps"},
+                                                    {"batch-size", "batch"},
+                                                    {"learning_rate", "lr"},
+                                                    {"warmup_steps", "warmup"},
+                                                    {"LR", "lr"},
+                                                    {"microbatch", "micro-batch"},
+                                                    {"epoch", "epochs"}};
+  for (const auto& [typed, name] : meant) {
+    EXPECT_PRED2(contains, refusal_of({{typed, {"1"}}}), "did you mean --" + name + "?");
+  }
+  EXPECT_PRED2(contains, refusal_of({{"optimizer", {"adam"}}}), "did you mean adamw?");
+}
+
+TEST(Settings, FeaturesThatAreNotBuiltAreRefused) {
+  const Flags unbuilt = {{"eval-data", {"a"}},  {"zero", {"1"}},         {"shard-group", {"2"}},
+                         {"tile", {"2"}},       {"recompute", {"full"}}, {"offload", {"cpu"}},
+                         {"memory", {"1GiB"}},  {"offload-dir", {"a"}},  {"sync", {"diloco"}},
+                         {"sync-every", {"2"}}, {"lora-rank", {"8"}},    {"schedule", {"auto"}}};
+  for (const auto& flag : unbuilt) {
+    EXPECT_PRED2(contains, refusal_of({flag}), "not available in this version");
+  }
+
+  const Flags neutral = {
+      {"zero", {"0"}}, {"recompute", {"none"}}, {"offload", {"none"}}, {"sync", {"step"}}};
+  EXPECT_TRUE(with_flags({}, neutral) == Job{});
+}
+
+TEST(Settings, AFlagDropsWhatFollowedFromTheOldValue) {
+  const Job resolved = {.steps = 40, .epochs = 2, .devices = 4, .dp = 4};
+  EXPECT_FALSE(with_flags(resolved, {{"epochs", {"3"}}}).steps);
+  EXPECT_FALSE(with_flags(resolved, {{"steps", {"50"}}}).epochs);
+  EXPECT_FALSE(with_flags(resolved, {{"devices", {"3"}}}).dp);
+  EXPECT_FALSE(with_flags(resolved, {{"dp", {"3"}}}).devices);
+  EXPECT_EQ(with_flags(resolved, {{"tp", {"2"}}}).devices, 4);
+}
+
+}  // namespace
+}  // namespace plait

@@ -1,0 +1,153 @@
+"""The same command goes on where it stopped, and no other command harms the run."""
+
+import shutil
+import subprocess
+import time
+
+import pytest
+from harness import (
+    assert_same_steps,
+    random_rows,
+    read_metrics,
+    refusal,
+    tiny_config,
+    train,
+    train_command,
+    try_train,
+    write_config,
+    write_rows,
+)
+from runs import checkpoints, edit_tensor, results, rewind, snapshot, tiny_job
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """Has dropout and shuffling, and is in its warm-up until the second epoch."""
+    return tiny_job(tmp_path_factory.mktemp("job")) | {"steps": 8, "warmup": 4, "save_every": 1}
+
+
+@pytest.fixture(scope="module")
+def unbroken(job, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    train(out, **job, devices=4)
+    return out
+
+
+@pytest.mark.parametrize("step", [2, 3, 4, 7])
+def test_resuming_around_an_epochs_end_replays_every_bit(job, unbroken, tmp_path, step):
+    out = rewind(unbroken, step, tmp_path / "run")
+    metrics = train(out, **job, devices=4)
+
+    assert results(metrics) == results(read_metrics(unbroken))
+    assert metrics[:step] == read_metrics(unbroken)[:step], "earlier steps ran again"
+    weights = "model/model.safetensors"
+    assert (out / weights).read_bytes() == (unbroken / weights).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [{"devices": 3, "transport": "mpi", "device": "cpu"}, {"micro_batch": 3}, {"tp": 2, "pp": 2}],
+    ids=str,
+)
+def test_a_run_saved_on_four_ranks_resumes_in_another_layout(job, unbroken, tmp_path, layout):
+    metrics = train(rewind(unbroken, 4, tmp_path / "run"), **job, **layout)
+    assert len(metrics[4]["peak_bytes"]) == layout.get("devices", 4 if "tp" in layout else 1)
+    assert_same_steps(metrics, read_metrics(unbroken))
+
+
+def test_a_run_is_lengthened_from_its_job_file(job, tmp_path):
+    job = job | {"lr_schedule": "constant", "steps": None}
+    whole = train(tmp_path / "whole", **job, epochs=2)
+    assert len(train(tmp_path / "run", **job)) == 3
+
+    command = ["plait", "train", tmp_path / "run/job.toml", "--epochs", "2"]
+    subprocess.run(command, check=True)
+    assert results(read_metrics(tmp_path / "run")) == results(whole)
+    weights = "model/model.safetensors"
+    assert (tmp_path / "run" / weights).read_bytes() == (tmp_path / "whole" / weights).read_bytes()
+
+
+def test_a_finished_run_says_so_and_changes_nothing(job, unbroken):
+    before = snapshot(unbroken)
+    result = try_train(unbroken, **job, devices=2)
+    assert (result.returncode, "already finished" in result.stderr) == (0, True)
+    assert snapshot(unbroken) == before
+
+
+def test_a_run_without_a_checkpoint_starts_again(job, unbroken, tmp_path):
+    out = rewind(unbroken, 0, tmp_path / "run")
+    assert results(train(out, **job, devices=4)) == results(read_metrics(unbroken))
+
+
+def test_a_row_that_a_crash_cut_short_is_dropped(job, unbroken, tmp_path):
+    out = rewind(unbroken, 7, tmp_path / "run")
+    rows = (out / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (out / "metrics.jsonl").write_text("".join(rows[:7]) + '{"step": ')
+    assert [row["step"] for row in train(out, **job)] == list(range(1, 9))
+
+
+def test_the_model_and_the_data_may_move(job, unbroken, tmp_path):
+    moved = {
+        "model": shutil.copytree(job["model"], tmp_path / "elsewhere"),
+        "data": shutil.copy(job["data"], tmp_path / "renamed.jsonl"),
+    }
+    metrics = train(rewind(unbroken, 7, tmp_path / "run"), **job | moved)
+    assert_same_steps(metrics, read_metrics(unbroken))
+
+
+def test_a_different_job_is_refused_and_destroys_nothing(job, unbroken, tmp_path):
+    config = tiny_config(n_layer=2, layer_norm_epsilon=1e-3)
+    cases = [
+        ({"lr": 0.1, "seed": 1}, "--lr was 0.003 and is now 0.1, --seed was 42 and is now 1"),
+        ({"batch": 5, "seq": 30}, "--batch was 4 and is now 5, --seq was 131 and is now 30"),
+        ({"optimizer": "sgd", "dropout": 0}, "--dropout was not set and is now 0.0, --optimizer"),
+        ({"data": write_rows(tmp_path / "b.jsonl", random_rows(11, seed=1))}, "--data holds other"),
+        ({"model": write_config(tmp_path / "other", config)}, "layer_norm_epsilon was not set"),
+        ({"steps": 5}, "already trained 8 steps"),
+    ]
+    before = snapshot(unbroken)
+    for change, cause in cases:
+        assert cause in refusal(unbroken, **job | change)
+    assert snapshot(unbroken) == before
+
+
+def test_other_starting_weights_are_a_different_job(job, unbroken, tmp_path):
+    model = shutil.copytree(unbroken / "model", tmp_path / "pretrained")
+    job = job | {"model": model, "from_scratch": False, "steps": 1, "no_save": True}
+    train(tmp_path / "run", **job)
+
+    edit_tensor(model / "model.safetensors", "transformer.h.1.ln_2.bias", lambda _, x: x + 1e-3)
+    assert "other weights" in refusal(tmp_path / "run", **job)
+
+
+def test_a_damaged_checkpoint_is_named(job, unbroken, tmp_path):
+    out = rewind(unbroken, 4, tmp_path / "run")
+    damaged = out / "checkpoints/step-4/exp_avg.safetensors"
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+    assert "step-4" in refusal(out, **job)
+    assert checkpoints(out) == ["step-1", "step-2", "step-3", "step-4"]
+
+
+def test_a_folder_that_is_not_a_runs_keeps_its_files(job, tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/thesis.txt").write_text("years of work")
+    before = snapshot(tmp_path)
+    assert "would be overwritten" in refusal(tmp_path, **job)
+    assert snapshot(tmp_path) == before
+
+    (tmp_path / "model").rename(tmp_path / "papers")
+    train(tmp_path, **job | {"steps": 1})
+    assert (tmp_path / "papers/thesis.txt").read_text() == "years of work"
+
+
+def test_a_live_run_holds_its_folder(job, tmp_path):
+    job = job | {"steps": 10**6, "no_save": True}
+    with subprocess.Popen(train_command(tmp_path, **job), stderr=subprocess.DEVNULL) as live:
+        try:
+            while not (tmp_path / "metrics.jsonl").exists():
+                assert live.poll() is None
+                time.sleep(0.05)
+            assert "another run is using" in refusal(tmp_path, **job)
+        finally:
+            live.kill()
+    assert len(train(tmp_path, **job | {"steps": 2})) == 2
