@@ -13,6 +13,7 @@ from common import ROOT, locked, prepare, say
 
 FILES = {"cpu": ROOT / "environment.yml", "cuda": ROOT / "environment-cuda.yml"}
 PREFIX_VARIABLES = {"cpu": "PLAIT_PREFIX", "cuda": "PLAIT_CUDA_PREFIX"}
+RATTLER = "py-rattler<0.31"  # its interface still changes between releases
 
 
 def cache_folder() -> Path:
@@ -51,7 +52,7 @@ def fetch_rattler() -> Path:
             partial = folder.with_name(folder.name + ".partial")
             shutil.rmtree(partial, ignore_errors=True)
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", partial]
-            prepare("install py-rattler with pip (micromamba would do too)", [*pip, "py-rattler"])
+            prepare("install py-rattler with pip (micromamba would do too)", [*pip, RATTLER])
             partial.rename(folder)
     return folder
 

@@ -10,7 +10,8 @@ import rattler
 
 async def create(prefix: str, packages: list[str]) -> None:
     machine = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
-    records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
+    specs = [rattler.MatchSpec(package, strict=False) for package in packages]
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
 
