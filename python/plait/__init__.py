@@ -1,1 +1,1 @@
-"""Plait's glue to the Hugging Face ecosystem. The engine runs it; it is never in a training step."""
+"""Plait's glue to the Hugging Face ecosystem. The engine runs it, never in a training step."""

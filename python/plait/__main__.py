@@ -53,7 +53,9 @@ def make_parser() -> argparse.ArgumentParser:
     tokenize.add_argument("--model", type=Path, required=True)
     tokenize.add_argument("--task", required=True)
     tokenize.add_argument("--text", dest="sources", action="append", type=lambda p: (True, Path(p)))
-    tokenize.add_argument("--rows", dest="sources", action="append", type=lambda p: (False, Path(p)))
+    tokenize.add_argument(
+        "--rows", dest="sources", action="append", type=lambda p: (False, Path(p))
+    )
     return parser
 
 
@@ -63,7 +65,7 @@ def main() -> int:
     # The engine explains an interruption; a traceback would add nothing.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    # None in `sys.modules` marks a package as absent. transformers would spend seconds importing it.
+    # None in `sys.modules` marks a package as absent. Importing torch would take seconds.
     sys.modules["torch"] = None  # type: ignore[assignment]
 
     results = sys.stdout

@@ -2,4 +2,4 @@
 
 
 class InputError(Exception):
-    """Bad input or an impossible request. The message names the thing, the cause and the way out."""
+    """Bad input or an impossible request. It names the thing, the cause and the way out."""

@@ -2,10 +2,12 @@
 
 import glob
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from plait.errors import InputError
 
@@ -16,6 +18,9 @@ INDEX = "model.safetensors.index.json"
 
 def download(name: str, revision: str | None, files: Sequence[str], weights: bool) -> Path:
     """Return the model's folder. The engine checks that the files in it are whole."""
+    if not weights or not sys.stderr.isatty():
+        disable_progress_bars()
+
     folder = _fetch(name, revision, [CONFIG, *files, *([WEIGHTS, INDEX] if weights else [])])
     if not (folder / CONFIG).exists():
         raise InputError(f"{name} has no {CONFIG}, so it is not a model that transformers saved")
@@ -53,7 +58,7 @@ def _fetch(name: str, revision: str | None, patterns: list[str]) -> Path:
         raise InputError(f"{name} has no revision {revision}; check --revision") from error
     except errors.RepositoryNotFoundError as error:
         raise InputError(
-            f"{unknown}, nor a model on the Hub; check its spelling, or set HF_TOKEN if it is private"
+            f"{unknown}, nor a model on the Hub; check its spelling, or HF_TOKEN if it is private"
         ) from error
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
         # An earlier download may have left enough, though not all that the patterns match.

@@ -5,16 +5,19 @@ across lines. So the windows overlap, and two are joined only where both give th
 """
 
 import itertools
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
 import tokenizers
+from tokenizers.models import Unigram
 
 WINDOW = 1 << 16  # characters
 OVERLAP = 1 << 10
 WINDOWS_AT_ONCE = 16  # the tokenizer works on them in parallel
+WORD_END = re.compile(r"\S(?=\s)")
 
 
 @dataclass(frozen=True)
@@ -46,15 +49,29 @@ def encode_stream(
 
     done = 0  # the tokens that start before this character are out
     for right in windows:
-        # Each window's edge may disturb the tokens near it, so only the overlap's middle counts.
-        begin, seam, end = (right.start + overlap * quarters // 4 for quarters in (1, 2, 3))
-        shared = left.tokens_within(begin, end)
-        if shared and shared == right.tokens_within(begin, end):
+        seam = _find_seam(left, right, overlap, isinstance(backend.model, Unigram))
+        if seam is not None:
             yield left.ids[left.token_at(done) : left.token_at(seam)]
             left, done = right, seam
         else:
             (left,) = _encode(backend, [(left.start, left.text + right.text[overlap:])])
     yield left.ids[left.token_at(done) :]
+
+
+def _find_seam(left: _Window, right: _Window, overlap: int, whole_words: bool) -> int | None:
+    """A place before which `left` has the whole text's tokens, and from which `right` has them.
+
+    A Unigram model needs `whole_words`: a word's end, however far off, may decide how it starts.
+    """
+    # Each window's edge may disturb the tokens near it, so only the overlap's middle counts.
+    begin, end = overlap // 4, overlap * 3 // 4
+    middle = (right.start + begin, right.start + end)
+    shared = left.tokens_within(*middle)
+    if not shared or shared != right.tokens_within(*middle):
+        return None
+    if word_end := WORD_END.search(right.text, begin, end):
+        return right.start + word_end.end()
+    return None if whole_words else right.start + overlap // 2
 
 
 def _overlapping(text: TextIO, window: int, overlap: int) -> Iterator[tuple[int, str]]:

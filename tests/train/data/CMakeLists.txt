@@ -1,0 +1,1 @@
+plait_test(data plait_data)

@@ -1,0 +1,233 @@
+#include <atomic>
+#include <thread>
+
+#include "train/data/data_test.h"
+#include "train/data/model_source.h"
+#include "train/data/sources.h"
+
+namespace plait {
+namespace {
+
+using List = std::vector<Token>;
+using Cases = std::vector<std::pair<std::string, std::string>>;
+
+constexpr std::string_view good_row = R"({"input_ids": [1, 2, 3]})";
+
+List listed(Tokens tokens) { return {tokens.begin(), tokens.end()}; }
+
+class CorpusTest : public DataTest {
+ protected:
+  [[nodiscard]] testing::AssertionResult refused(
+      const Path& path, std::initializer_list<std::string_view> parts) const {
+    return says(parts, [&] { std::ignore = prepare(path); });
+  }
+
+  // Its words are <s>, </s>, ?, a and b, and it puts <s> before a text.
+  void add_tokenizer() {
+    put("model/tokenizer_config.json",
+        R"({"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>"})");
+    put("model/tokenizer.json", R"({
+      "added_tokens": [{"id": 1, "content": "</s>", "special": true, "single_word": false,
+                        "lstrip": false, "rstrip": false, "normalized": false}],
+      "pre_tokenizer": {"type": "WhitespaceSplit"},
+      "post_processor": {"type": "BertProcessing", "cls": ["<s>", 0], "sep": ["</s>", 1]},
+      "model": {"type": "WordLevel", "unk_token": "?",
+                "vocab": {"<s>": 0, "</s>": 1, "?": 2, "a": 3, "b": 4}}})");
+    allow_python();
+  }
+
+  [[nodiscard]] std::vector<Path> cached() const {
+    std::vector<Path> files;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder / "cache")) {
+      if (entry.is_regular_file() && entry.path().filename() != "lock") files.push_back(entry);
+    }
+    return files;
+  }
+};
+
+TEST_F(CorpusTest, SortsFoldersAndGlobsButKeepsTheOrderOfPaths) {
+  for (const char* name : {"d/b.txt", "d/B.txt", "d/a/z.txt", "d/.hidden", "d/README.md", "e[1]"}) {
+    put(name, "text");
+  }
+  put("d/empty.txt", "");
+
+  EXPECT_EQ(find_sources(Names{folder / "e[1]", folder / "d", folder / "d/*/*.txt"}),
+            (std::vector{folder / "e[1]", folder / "d/B.txt", folder / "d/a/z.txt",
+                         folder / "d/b.txt", folder / "d/a/z.txt"}));
+  EXPECT_TRUE(refused(folder / "d/*.jsonl", {"*.jsonl does not exist"}));
+  EXPECT_TRUE(refused(folder / "d/empty.txt", {"empty.txt is empty"}));
+  EXPECT_TRUE(refused(put("blank.jsonl", "\n \r\n"), {"blank.jsonl is empty"}));
+}
+
+TEST_F(CorpusTest, TakesNoOtherFormatForPlainText) {
+  EXPECT_EQ(kind_of(put("a.txt", "{ a brace")), SourceKind::plain_text);
+  EXPECT_EQ(kind_of(put("a.txt", R"({"text": "a"})")), SourceKind::text_rows);
+  EXPECT_EQ(kind_of(put("a", good_row)), SourceKind::token_rows);
+
+  EXPECT_TRUE(refused(put("a.CSV", "a,b"), {"a.CSV is CSV"}));
+  EXPECT_TRUE(refused(put("a.parquet", "PAR1"), {"Parquet"}));
+  for (const auto& [contents, cause] : Cases{{"\x1F\x8B\x08", "gzip"},
+                                             {"\xFF\xFEz", "UTF-16"},
+                                             {std::string("a\0b\0", 4), "binary"},
+                                             {R"([{"text": "a"}])", "one object on each line"},
+                                             {R"({"messages": []})", "chats"},
+                                             {R"({"question": "a"})", R"(needs "text")"},
+                                             {"words", "no tokenizer"}}) {
+    EXPECT_TRUE(refused(put("a.txt", contents), {"a.txt", cause}));
+  }
+}
+
+TEST_F(CorpusTest, ReadsRowsAsOtherProgramsWriteThem) {
+  const Corpus corpus = prepare(put(
+      "a.jsonl",
+      "\xEF\xBB\xBF"
+      R"({"input_ids": [1, 256], "labels": null, "id": "x", "position_ids": [0, 1]})"
+      "\r\n\r\n \n"
+      R"({"input_ids": [9, 4, 9, 9], "labels": [9, -100, 9, 9], "attention_mask": [0, 1, 1, 0]})"));
+
+  const TokenFile& file = corpus.files.at(0);
+  ASSERT_EQ(file.documents(), 2);
+  EXPECT_EQ(listed(file.document(0).ids), (List{1, 256}));
+  EXPECT_EQ(listed(file.document(1).ids), (List{4, 9}));
+  EXPECT_EQ(listed(file.document(1).labels), (List{-100, 9}));
+}
+
+TEST_F(CorpusTest, NamesTheFileLineAndCauseOfABadRow) {
+  for (const auto& [row, cause] :
+       Cases{{R"({"input_ids": [1, 2)", "truncated"},
+             {"[1, 2]", "not a JSON object"},
+             {R"({"text": "a"})", R"(needs a list "input_ids")"},
+             {R"({"input_ids": [257]})", "257, which is outside the model's vocabulary (0 to 256)"},
+             {R"({"input_ids": [-100]})", "-100, which is outside"},
+             {R"({"input_ids": [4294967297]})", "4294967297"},
+             {R"({"input_ids": [1.5]})", "1.5 where an integer"},
+             {R"({"input_ids": [[1]]})", "array where an integer"},
+             {R"({"input_ids": [1], "labels": [-1]})", R"("labels" holds -1)"},
+             {R"({"input_ids": [1], "labels": [18446744073709551516]})", "outside"},
+             {R"({"input_ids": [1], "labels": [1, 2]})", "lengths"},
+             {R"({"input_ids": [1], "attention_mask": []})", "lengths"},
+             {R"({"input_ids": [1], "token_type_ids": [1]})", "token types"},
+             {R"({"input_ids": [1, 2], "position_ids": [0, 0]})", "position_ids"},
+             {R"({"input_ids": [1], "completion_mask": [1]})", "completion_mask"}}) {
+    EXPECT_TRUE(
+        refused(put("a.jsonl", text("{}\n\n{}", good_row, row)), {"a.jsonl, line 3", cause}));
+  }
+  EXPECT_TRUE(cached().empty());
+
+  facts = {.task = Task::classification, .vocab = 257, .classes = 3};
+  EXPECT_TRUE(refused(put("a.jsonl", good_row), {"line 1", R"("label")"}));
+  EXPECT_TRUE(refused(put("a.jsonl", R"({"input_ids": [1], "label": 3})"), {"classes (0 to 2"}));
+  facts.task = Task::seq2seq;
+  EXPECT_TRUE(refused(put("a.jsonl", good_row), {"line 1", R"("labels")"}));
+  EXPECT_TRUE(refused(put("a.jsonl", R"({"input_ids": [], "labels": [1]})"), {"no tokens"}));
+}
+
+TEST_F(CorpusTest, TheFingerprintFollowsTheTokensAlone) {
+  const std::string fingerprint = prepare(put("a.jsonl", good_row)).fingerprint();
+  const Path token_file = cached().at(0);
+
+  EXPECT_EQ(prepare(put("elsewhere/b.jsonl", good_row)).fingerprint(), fingerprint);
+  EXPECT_EQ(cached().size(), 1);
+  EXPECT_EQ(prepare(token_file).fingerprint(), fingerprint);
+  EXPECT_NE(prepare(put("a.jsonl", R"({"input_ids": [1, 2, 4]})")).fingerprint(), fingerprint);
+}
+
+TEST_F(CorpusTest, ChecksCachedAndGivenTokensAgainstTheModel) {
+  const Path source = put("a.jsonl", good_row);
+  std::ignore = prepare(source);
+  const Path token_file = cached().at(0);
+
+  facts.vocab = 3;
+  EXPECT_TRUE(refused(source, {"line 1", "vocabulary"}));
+  EXPECT_TRUE(refused(token_file, {"token id 3"}));
+  facts = {.task = Task::masked_lm, .vocab = 257};
+  EXPECT_TRUE(refused(token_file, {"causal_lm", "masked_lm"}));
+}
+
+TEST_F(CorpusTest, RebuildsADamagedEntryOnceForAllWhoWait) {
+  const Names paths = {put("a.jsonl", good_row)};
+  const std::string fingerprint = prepare(paths[0]).fingerprint();
+  std::filesystem::resize_file(cached().at(0), 70);
+
+  std::atomic<int> tokenized = 0;
+  std::vector<std::jthread> ranks(5);
+  for (std::jthread& rank : ranks) {
+    rank = std::jthread([&] {
+      const auto count = [&](const Path&) { ++tokenized; };
+      EXPECT_EQ(prepare_corpus(paths, folder / "model", facts, count).fingerprint(), fingerprint);
+    });
+  }
+  ranks.clear();
+  EXPECT_EQ(tokenized, 1);
+}
+
+TEST_F(CorpusTest, CachesNothingOfAFileThatChangesUnderIt) {
+  const Names paths = {put("a.jsonl", good_row)};
+  const auto change = [&](const Path&) { put("a.jsonl", R"({"input_ids": [7, 7]})"); };
+  EXPECT_TRUE(says({"changed"}, [&] { prepare_corpus(paths, folder / "model", facts, change); }));
+  EXPECT_TRUE(cached().empty());
+}
+
+TEST_F(CorpusTest, TokenizesTextOnceForEachTokenizer) {
+  add_tokenizer();
+  List expected = {0};
+  std::string words;
+  for (int i = 0; i < 40'001; ++i) {
+    words += i % 7 == 0 ? "b\n" : "a ";
+    expected.push_back(i % 7 == 0 ? 4 : 3);
+  }
+  expected.push_back(1);
+  put("data/-long; $text.txt", words);
+  put("data/rows.jsonl", R"({"prompt": "a a ", "completion": "b"})");
+
+  for (int run = 0; run < 2; ++run) {
+    const Corpus corpus = prepare(folder / "data");
+    ASSERT_EQ(corpus.files.at(0).documents(), 1);
+    EXPECT_EQ(listed(corpus.files[0].document(0).ids), expected);
+    EXPECT_TRUE(corpus.files[0].document(0).divisible);
+    EXPECT_EQ(listed(corpus.files.at(1).document(0).labels), (List{-100, -100, -100, 4, 1}));
+    forbid_python();
+  }
+
+  put("model/tokenizer_config.json", "{}");
+  EXPECT_TRUE(refused(folder / "data", {"no-python", "PLAIT_PYTHON"}));
+}
+
+TEST_F(CorpusTest, PassesOnWhatGoesWrongInPython) {
+  add_tokenizer();
+  EXPECT_TRUE(refused(put("a.txt", "a\nb \xE9"), {"a.txt, line 2", "UTF-8"}));
+  EXPECT_TRUE(refused(put("a.txt", " \n"), {"a.txt is empty"}));
+  facts.vocab = 4;
+  EXPECT_TRUE(refused(put("a.jsonl", "\n{\"text\": \"b\"}"), {"line 2", "vocabulary"}));
+
+  ::setenv("PLAIT_PYTHON", "false", 1);
+  EXPECT_TRUE(says<RunError>({"status 1"}, [&] { std::ignore = prepare(folder / "a.jsonl"); }));
+}
+
+TEST_F(CorpusTest, ResolvesAModelsFolderWithoutPython) {
+  const auto refused_model = [](const ModelSource& source, std::string_view cause) {
+    return says({source.model, cause}, [&] { resolve_model(source); });
+  };
+  EXPECT_EQ(resolve_model({.model = folder / "model"}), folder / "model");
+  EXPECT_TRUE(refused_model({.model = folder / "modle"}, "no such folder"));
+  EXPECT_TRUE(refused_model({.model = folder / "model/config.json"}, "is a file"));
+  EXPECT_TRUE(refused_model({.model = folder / "model", .revision = "v2"}, "--revision"));
+}
+
+TEST_F(CorpusTest, FindsANameInTheHubsCacheWhileOffline) {
+  const std::string commit(40, 'a');
+  put("hub/models--owner--name/refs/v2", commit);
+  const Path config = put(text("hub/models--owner--name/snapshots/{}/config.json", commit), "{}");
+  ::setenv("HF_HUB_CACHE", (folder / "hub").c_str(), 1);
+  ::setenv("HF_HUB_OFFLINE", "1", 1);
+  allow_python();
+
+  EXPECT_TRUE(std::filesystem::equivalent(
+      resolve_model({.model = "owner/name", .revision = "v2", .weights = false}),
+      config.parent_path()));
+  EXPECT_TRUE(
+      says({"no safetensors"}, [] { resolve_model({.model = "owner/name", .revision = "v2"}); }));
+}
+
+}  // namespace
+}  // namespace plait
