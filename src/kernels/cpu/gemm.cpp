@@ -1,0 +1,218 @@
+#include "kernels/cpu/gemm.h"
+
+#include <omp.h>
+
+#include <array>
+#include <map>
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "base/error.h"
+#include "kernels/cpu/simd.h"
+
+namespace plait::cpu {
+namespace {
+
+// A product is cut into tiles of `y`, a tile into slices of the summed dimension, and a slice into
+// panels of columns. That bounds the scratch memory.
+constexpr std::int64_t kTileRows = 4096;
+constexpr std::int64_t kTileColumns = 4096;
+constexpr std::int64_t kSliceDepth = 4096;
+constexpr std::int64_t kPanelColumns = 1024;
+
+// Lengths vary between micro-batches, so there is no end to the shapes.
+constexpr std::size_t kMostPrimitives = 512;
+
+using Memory = dnnl::memory;
+
+bool has_arithmetic(DType dtype) {
+  const auto has = [](dnnl::cpu_isa isa) {
+    const auto wanted = static_cast<unsigned>(isa);
+    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+  };
+  switch (dtype) {
+    case DType::bf16: return has(dnnl::cpu_isa::avx512_core_bf16);
+    case DType::fp16: return has(dnnl::cpu_isa::avx512_core_amx_fp16);
+    default: return true;
+  }
+}
+
+Memory::desc layout_of(const Factor& factor) {
+  const std::int64_t pitch = factor.stored.pitch;
+  const DType dtype = factor.stored.dtype();
+  const Memory::data_type type = dtype == DType::fp32   ? Memory::data_type::f32
+                                 : dtype == DType::bf16 ? Memory::data_type::bf16
+                                                        : Memory::data_type::f16;
+  return {{factor.rows(), factor.columns()},
+          type,
+          factor.transposed ? Memory::dims{1, pitch} : Memory::dims{pitch, 1}};
+}
+
+Memory::desc bias_layout(const Product& product) {
+  if (product.bias == nullptr) return {};
+  return layout_of({{product.bias, 1, product.y.columns}});
+}
+
+// The part of a product that makes one block of `y`.
+Product part_of(const Product& whole, Range rows, Range columns) {
+  const Range depth{0, whole.a.columns()};
+  return {.a = whole.a.block(rows, depth),
+          .b = whole.b.block(depth, columns),
+          .y = whole.y.block(rows, columns),
+          .bias = whole.bias != nullptr ? whole.bias + columns.begin : nullptr,
+          .accumulate = whole.accumulate};
+}
+
+}  // namespace
+
+// Runs one panel's product. oneDNN's matmul reads a plain `b` in place, and loses up to half its
+// speed where the rows collide in the cache, so `b` is first packed in the order that it prefers.
+// dnnl_sgemm is up to a tenth faster on Skylake, but it allocates on each call, which faults pages.
+class Gemm::Primitives {
+ public:
+  void run(const Product& product, Scratch& scratch) {
+    const Plan& plan = plan_for(product);
+    const auto at = [&](const Memory::desc& layout, void* data) {
+      return Memory(layout, engine_, data);
+    };
+    const auto lend = [&](const Memory::desc& layout) {
+      return at(layout, scratch.bytes(static_cast<Bytes>(layout.get_size())));
+    };
+
+    const Memory packed = lend(plan.packed);
+    plan.pack.execute(stream_,
+                      {{DNNL_ARG_FROM, at(layout_of(product.b), product.b.stored.first.data)},
+                       {DNNL_ARG_TO, packed},
+                       {DNNL_ARG_SCRATCHPAD, lend(plan.pack_scratch)}});
+    plan.matmul.execute(stream_,
+                        {{DNNL_ARG_SRC, at(layout_of(product.a), product.a.stored.first.data)},
+                         {DNNL_ARG_WEIGHTS, packed},
+                         {DNNL_ARG_BIAS, at(bias_layout(product), product.bias)},
+                         {DNNL_ARG_DST, at(layout_of({product.y}), product.y.first.data)},
+                         {DNNL_ARG_SCRATCHPAD, lend(plan.matmul_scratch)}});
+    stream_.wait();
+  }
+
+ private:
+  struct Plan {
+    dnnl::reorder pack;
+    dnnl::matmul matmul;
+    Memory::desc packed;
+    Memory::desc pack_scratch;
+    Memory::desc matmul_scratch;
+  };
+
+  using Key = std::array<std::int64_t, 12>;
+
+  const Plan& plan_for(const Product& product) {
+    const auto& [a, b, y, bias, accumulate] = product;
+    const Key key{y.rows,
+                  y.columns,
+                  a.columns(),
+                  a.stored.pitch,
+                  b.stored.pitch,
+                  y.pitch,
+                  a.transposed,
+                  b.transposed,
+                  bias != nullptr,
+                  accumulate,
+                  static_cast<int>(a.stored.dtype()),
+                  static_cast<int>(y.dtype())};
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+
+    if (plans_.size() == kMostPrimitives) plans_.clear();
+    return plans_.emplace(key, make_plan(product)).first->second;
+  }
+
+  [[nodiscard]] Plan make_plan(const Product& product) const {
+    dnnl::primitive_attr options;
+    options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    dnnl::primitive_attr pack_options;
+    pack_options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    if (product.accumulate) {
+      dnnl::post_ops then;
+      then.append_sum();
+      options.set_post_ops(then);
+    }
+
+    const Memory::desc b = layout_of(product.b);
+    const dnnl::matmul::primitive_desc matmul(
+        engine_, layout_of(product.a), {b.get_dims(), b.get_data_type(), Memory::format_tag::any},
+        bias_layout(product), layout_of({product.y}), options);
+    const dnnl::reorder::primitive_desc pack(engine_, b, engine_, matmul.weights_desc(),
+                                             pack_options);
+    return {.pack = dnnl::reorder(pack),
+            .matmul = dnnl::matmul(matmul),
+            .packed = matmul.weights_desc(),
+            .pack_scratch = pack.scratchpad_desc(),
+            .matmul_scratch = matmul.scratchpad_desc()};
+  }
+
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream_{engine_};
+  std::map<Key, Plan> plans_;
+};
+
+Gemm::Gemm(const Team& team, Workspace& workspace)
+    : team_(team), workspace_(workspace), primitives_(std::make_unique<Primitives>()) {}
+
+Gemm::~Gemm() = default;
+
+void Gemm::multiply(const Product& product) {
+  omp_set_num_threads(team_.size());  // for the calling thread only; oneDNN reads it
+
+  const Blocks rows(product.y.rows, kTileRows);
+  const Blocks columns(product.y.columns, kTileColumns);
+  for (std::int64_t row = 0; row < rows.size(); ++row) {
+    for (std::int64_t column = 0; column < columns.size(); ++column) {
+      multiply_tile(part_of(product, rows[row], columns[column]));
+    }
+  }
+}
+
+void Gemm::multiply_tile(const Product& product) {
+  const Matrix& y = product.y;
+  const Blocks slices(product.a.columns(), kSliceDepth);
+
+  // A 16-bit result is rounded once, from the whole sum.
+  Scratch scratch(workspace_);
+  const bool direct = y.dtype() == DType::fp32 || (slices.size() == 1 && has_arithmetic(y.dtype()));
+  const Matrix sums = direct ? y : scratch.matrix(y.rows, y.columns);
+
+  for (std::int64_t slice = 0; slice < slices.size(); ++slice) {
+    multiply_slice({.a = product.a.block({0, y.rows}, slices[slice]),
+                    .b = product.b.block(slices[slice], {0, y.columns}),
+                    .y = sums,
+                    .bias = slice == 0 ? product.bias : nullptr,
+                    .accumulate = product.accumulate || slice > 0});
+  }
+  if (!direct) convert(team_, sums, y);
+}
+
+void Gemm::multiply_slice(const Product& product) {
+  Scratch scratch(workspace_);
+  const Factor a = in_arithmetic_type(product.a, scratch);
+
+  const Blocks panels(product.y.columns, kPanelColumns);
+  for (std::int64_t index = 0; index < panels.size(); ++index) {
+    Scratch panel_scratch(workspace_);
+    Product panel = part_of(product, {0, product.y.rows}, panels[index]);
+    panel.a = a;
+    panel.b = in_arithmetic_type(panel.b, panel_scratch);
+    primitives_->run(panel, panel_scratch);
+  }
+}
+
+// oneDNN emulates a type that the CPU lacks at a fraction of the speed of fp32, or not at all.
+Factor Gemm::in_arithmetic_type(const Factor& factor, Scratch& scratch) const {
+  if (has_arithmetic(factor.stored.dtype())) return factor;
+
+  const Matrix wide = scratch.matrix(factor.stored.rows, factor.stored.columns);
+  convert(team_, factor.stored, wide);
+  return {.stored = wide, .transposed = factor.transposed};
+}
+
+std::string Gemm::describe() {
+  return text("oneDNN {}.{}", dnnl::version()->major, dnnl::version()->minor);
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,44 @@
+// Matrix products of any size and floating-point type, on oneDNN.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/team.h"
+#include "kernels/cpu/workspace.h"
+
+namespace plait::cpu {
+
+// y = a b + bias, summed in fp32.
+struct Product {
+  Factor a;
+  Factor b;                 // has the type of `a`
+  Matrix y;                 // has that type too, or is fp32
+  float* bias = nullptr;    // one for each column, if any
+  bool accumulate = false;  // add to `y`, which is then fp32
+};
+
+class Gemm {
+ public:
+  Gemm(const Team& team, Workspace& workspace);
+  ~Gemm();
+
+  // `b` is copied and `a` mostly is not, so a product runs best with its smaller factor as `b`.
+  void multiply(const Product& product);
+
+  static std::string describe();
+
+ private:
+  class Primitives;
+
+  void multiply_tile(const Product& product);
+  void multiply_slice(const Product& product);
+  Factor in_arithmetic_type(const Factor& factor, Scratch& scratch) const;
+
+  const Team& team_;
+  Workspace& workspace_;
+  std::unique_ptr<Primitives> primitives_;
+};
+
+}  // namespace plait::cpu

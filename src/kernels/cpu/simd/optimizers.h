@@ -1,0 +1,60 @@
+// The optimizers' steps, each in one pass over memory.
+
+#include <cmath>
+
+#include "kernels/cpu/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+
+inline void adamw(Context& context, const Call& call) {
+  const float factor = *call.inputs[1].as<float>();
+  if (std::isnan(factor)) return;
+
+  auto* grad = call.inputs[0].as<float>();
+  auto* weight = call.outputs[0].as<float>();
+  auto* exp_avg = call.outputs[1].as<float>();
+  auto* exp_avg_sq = call.outputs[2].as<float>();
+
+  // As in PyTorch, the coefficients are worked out in fp64 and then rounded.
+  const double rate = *call.inputs[2].as<float>();
+  const double update = *call.inputs[3].as<float>();
+  const double beta1 = call.attributes.number("beta1");
+  const double beta2 = call.attributes.number("beta2");
+  const Vector eps = splat(call.attributes.number("eps"));
+  const Vector kept = splat(1 - (rate * call.attributes.number("weight_decay")));
+  const Vector first_share = splat(1 - beta1);
+  const Vector second_share = splat(1 - beta2);
+  const Vector second_kept = splat(beta2);
+  const Vector step = splat(rate / (1 - std::pow(beta1, update)));
+  const Vector correction = splat(1 / std::sqrt(1 - std::pow(beta2, update)));
+
+  for_lanes(context.team, call.inputs[0].count(), [&](Lanes at) {
+    const Vector g = at.load(grad) * splat(factor);
+    const Vector first = hn::MulAdd(g - at.load(exp_avg), first_share, at.load(exp_avg));
+    const Vector second = hn::MulAdd(second_share * g, g, second_kept * at.load(exp_avg_sq));
+    const Vector direction = first / hn::MulAdd(hn::Sqrt(second), correction, eps);
+    at.store(exp_avg, first);
+    at.store(exp_avg_sq, second);
+    at.store(weight, hn::NegMulAdd(step, direction, at.load(weight) * kept));
+  });
+}
+
+inline void sgd(Context& context, const Call& call) {
+  const float factor = *call.inputs[1].as<float>();
+  if (std::isnan(factor)) return;
+
+  auto* grad = call.inputs[0].as<float>();
+  auto* weight = call.outputs[0].as<float>();
+  const float rate = *call.inputs[2].as<float>();
+  const auto decay = static_cast<float>(call.attributes.number("weight_decay"));
+
+  for_lanes(context.team, call.inputs[0].count(), [=](Lanes at) {
+    const Vector w = at.load(weight);
+    const Vector g = hn::MulAdd(w, splat(decay), at.load(grad) * splat(factor));
+    at.store(weight, hn::NegMulAdd(splat(rate), g, w));
+  });
+}
+
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

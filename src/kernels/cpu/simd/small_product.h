@@ -1,0 +1,79 @@
+// Products of fp32 matrices that are already in cache. Attention makes thousands, in shapes that
+// follow its mask, and oneDNN would generate code for each shape.
+#if defined(PLAIT_SIMD_SMALL_PRODUCT_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLAIT_SIMD_SMALL_PRODUCT_H
+#undef PLAIT_SIMD_SMALL_PRODUCT_H
+#else
+#define PLAIT_SIMD_SMALL_PRODUCT_H
+#endif
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/cpu/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+
+// The sums of one patch of the result take half of the registers.
+inline constexpr std::int64_t kPatchRows = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 8 : 4;
+inline constexpr std::int64_t kPatchColumns = 2 * kLanes;
+
+// A result's rows and columns must be multiples of this.
+inline constexpr std::int64_t kPatchStep = std::max(kPatchRows, kPatchColumns);
+
+HWY_INLINE void multiply_patch(const Factor& a, const Matrix& b, const Matrix& y, bool accumulate) {
+  const std::int64_t down = a.transposed ? 1 : a.stored.pitch;
+  const std::int64_t across = a.transposed ? a.stored.pitch : 1;
+  const float* left = a.stored.first.floats();
+  const float* right = b.first.floats();
+  float* result = y.first.floats();
+  const std::int64_t pitch = y.pitch;
+
+  std::array<Vector, kPatchRows> low;
+  std::array<Vector, kPatchRows> high;
+#pragma GCC unroll 8
+  for (std::int64_t row = 0; row < kPatchRows; ++row) {
+    low[row] = accumulate ? hn::LoadU(Floats(), result + (row * pitch)) : splat(0);
+    high[row] = accumulate ? hn::LoadU(Floats(), result + (row * pitch) + kLanes) : splat(0);
+  }
+
+  for (std::int64_t step = 0; step < b.rows; ++step, left += across, right += b.pitch) {
+    const Vector right_low = hn::LoadU(Floats(), right);
+    const Vector right_high = hn::LoadU(Floats(), right + kLanes);
+#pragma GCC unroll 8
+    for (std::int64_t row = 0; row < kPatchRows; ++row) {
+      const Vector factor = splat(left[row * down]);
+      low[row] = hn::MulAdd(factor, right_low, low[row]);
+      high[row] = hn::MulAdd(factor, right_high, high[row]);
+    }
+  }
+
+#pragma GCC unroll 8
+  for (std::int64_t row = 0; row < kPatchRows; ++row) {
+    hn::StoreU(low[row], Floats(), result + (row * pitch));
+    hn::StoreU(high[row], Floats(), result + (row * pitch) + kLanes);
+  }
+}
+
+// y = a b, or y += a b.
+HWY_NOINLINE inline void multiply_small(const Factor a, const Matrix b, const Matrix y,
+                                        bool accumulate = false) {
+  const Blocks slices(b.rows, 128, 1);  // a strip of `b` this deep stays in the first-level cache
+  for (std::int64_t slice = 0; slice < slices.size(); ++slice) {
+    const Range depth = slices[slice];
+    for (std::int64_t column = 0; column < y.columns; column += kPatchColumns) {
+      const Range columns{column, column + kPatchColumns};
+      for (std::int64_t row = 0; row < y.rows; row += kPatchRows) {
+        const Range rows{row, row + kPatchRows};
+        multiply_patch(a.block(rows, depth), b.block(depth, columns), y.block(rows, columns),
+                       accumulate || slice > 0);
+      }
+    }
+  }
+}
+
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,151 @@
+// Vectors of fp32, and how to walk an array of any floating-point type with them. The type is a
+// branch at each load and store. It is always predicted, and spares every kernel a copy per type.
+//
+// This folder is read once for each instruction set, so its headers have Highway's toggling guard,
+// or none where only simd.cpp includes them.
+#if defined(PLAIT_SIMD_VECTOR_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLAIT_SIMD_VECTOR_H
+#undef PLAIT_SIMD_VECTOR_H
+#else
+#define PLAIT_SIMD_VECTOR_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+
+#include "kernels/cpu/context.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+using Words = hn::RebindToUnsigned<Floats>;
+using WordVector = hn::Vec<Words>;
+
+inline constexpr std::int64_t kLanes = hn::MaxLanes(Floats());
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Where the search for a maximum starts. Unlike -∞, it can be subtracted from -∞.
+inline constexpr float kLowest = std::numeric_limits<float>::lowest();
+
+HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
+HWY_INLINE float sum_of(Vector vector) { return hn::ReduceSum(Floats(), vector); }
+HWY_INLINE float max_of(Vector vector) { return hn::ReduceMax(Floats(), vector); }
+
+// SSE2 has no instructions for these, and inlining their emulation only slows the build.
+#undef PLAIT_CONVERSION
+#if HWY_TARGET == HWY_SSE2
+#define PLAIT_CONVERSION HWY_NOINLINE
+#else
+#define PLAIT_CONVERSION HWY_INLINE
+#endif
+
+template <typename Narrow>
+PLAIT_CONVERSION Vector load_narrow(const std::byte* from) {
+  const auto* elements = reinterpret_cast<const Narrow*>(from);
+  return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<Narrow, Floats>(), elements));
+}
+
+template <typename Narrow>
+PLAIT_CONVERSION void store_narrow(std::byte* to, Vector vector) {
+  const hn::Rebind<Narrow, Floats> narrow;
+  hn::StoreU(hn::DemoteTo(narrow, vector), narrow, reinterpret_cast<Narrow*>(to));
+}
+
+HWY_INLINE Vector load_whole(Elements from, std::int64_t index) {
+  if (from.dtype == DType::fp32) return hn::LoadU(Floats(), from.floats() + index);
+  if (from.dtype == DType::bf16) return load_narrow<hwy::bfloat16_t>(from.data + (2 * index));
+  return load_narrow<hwy::float16_t>(from.data + (2 * index));
+}
+
+HWY_INLINE void store_whole(Elements to, std::int64_t index, Vector vector) {
+  if (to.dtype == DType::fp32) {
+    hn::StoreU(vector, Floats(), to.floats() + index);
+  } else if (to.dtype == DType::bf16) {
+    store_narrow<hwy::bfloat16_t>(to.data + (2 * index), vector);
+  } else {
+    store_narrow<hwy::float16_t>(to.data + (2 * index), vector);
+  }
+}
+
+HWY_NOINLINE inline Vector load_part(Elements from, std::int64_t count) {
+  alignas(float) std::array<std::byte, sizeof(Vector)> padded{};
+  std::memcpy(padded.data(), from.data, count * size_of(from.dtype));
+  return load_whole({padded.data(), from.dtype}, 0);
+}
+
+HWY_NOINLINE inline void store_part(Elements to, std::int64_t count, Vector vector) {
+  alignas(float) std::array<std::byte, sizeof(Vector)> padded{};
+  store_whole({padded.data(), to.dtype}, 0, vector);
+  std::memcpy(to.data, padded.data(), count * size_of(to.dtype));
+}
+
+// The place of one vector in an array. The last may be short, and its other lanes load as zero.
+struct Lanes {
+  std::int64_t index = 0;
+  std::int64_t count = kLanes;
+
+  [[nodiscard]] HWY_INLINE Vector load(Elements from) const {
+    return count == kLanes ? load_whole(from, index) : load_part(from + index, count);
+  }
+
+  HWY_INLINE void store(Elements to, Vector vector) const {
+    if (count == kLanes) {
+      store_whole(to, index, vector);
+    } else {
+      store_part(to + index, count, vector);
+    }
+  }
+
+  HWY_INLINE void add_to(float* to, Vector vector) const { store(to, load(to) + vector); }
+
+  // Puts `filler` in the lanes beyond the array's end.
+  [[nodiscard]] HWY_INLINE Vector pad(Vector vector, float filler) const {
+    if (count == kLanes) return vector;
+    return hn::IfThenElse(hn::FirstN(Floats(), count), vector, splat(filler));
+  }
+};
+
+// Calls `body(Lanes)` over [0, count). Inlining it twice leaves no test of the count in the loop.
+template <typename Body>
+HWY_INLINE HWY_FLATTEN void for_lanes(std::int64_t count, Body body) {
+  std::int64_t index = 0;
+  for (; index + kLanes <= count; index += kLanes) body(Lanes{index, kLanes});
+  if (index < count) body(Lanes{index, count % kLanes});
+}
+
+// The same for an array that is padded to whole vectors.
+template <typename Body>
+HWY_INLINE HWY_FLATTEN void for_whole_lanes(std::int64_t count, Body body) {
+  for (std::int64_t index = 0; index < count; index += kLanes) body(Lanes{index, kLanes});
+}
+
+// The same on all the threads.
+template <typename Body>
+void for_lanes(const Team& team, std::int64_t count, Body body) {
+  team.split(divide_up(count, kLanes), kLanes, [&](Range vectors, int /*thread*/) {
+    const std::int64_t first = vectors.begin * kLanes;
+    for_lanes(std::min(vectors.end * kLanes, count) - first,
+              [first, body](Lanes at) { body(Lanes{first + at.index, at.count}); });
+  });
+}
+
+// The sum of `term(Lanes)` over [0, count).
+template <typename Term>
+HWY_INLINE float sum_lanes(std::int64_t count, Term term) {
+  Vector sums = splat(0);
+  for_lanes(count, [&](Lanes at) { sums += at.pad(term(at), 0); });
+  return sum_of(sums);
+}
+
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
