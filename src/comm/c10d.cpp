@@ -1,0 +1,279 @@
+#include "comm/c10d.h"
+
+#include <arpa/inet.h>
+#include <c10/core/StreamGuard.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <map>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "base/error.h"
+#include "comm/background.h"
+#include "comm/descriptor.h"
+#include "comm/watchdog.h"
+
+namespace plait {
+namespace {
+
+using StorePointer = c10::intrusive_ptr<c10d::Store>;
+using WorkPointer = c10::intrusive_ptr<c10d::Work>;
+
+// The watchdog decides when a wait has been too long, because it can tell busy from stuck.
+constexpr std::chrono::hours for_ever(24 * 20);
+
+// c10d's messages end in a C++ stack trace, and do not say what was being done.
+template <typename Action>
+auto explained(std::string_view what, const Action& action) {
+  try {
+    return action();
+  } catch (const c10::Error& error) {
+    fail("{} failed: {}", what, error.what_without_backtrace());
+  }
+}
+
+at::ScalarType scalar_type(DType dtype) {
+  switch (dtype) {
+    case DType::fp32: return at::kFloat;
+    case DType::bf16: return at::kBFloat16;
+    case DType::fp16: return at::kHalf;
+    default: return at::kLong;
+  }
+}
+
+bool is_even(std::span<const std::int64_t> counts) {
+  return counts.front() > 0 && std::ranges::count(counts, counts.front()) == std::ssize(counts);
+}
+
+// Uses the back end's own collectives where they give the promised result, and Group's otherwise.
+class BackendGroup final : public Group {
+ public:
+  BackendGroup(const Device& device, const std::vector<int>& ranks, StorePointer store,
+               const C10dOptions& options)
+      : Group(device, ranks, options.rank, options.ranks),
+        stream_(options.stream_of(stream())),
+        backend_(options.open_backend(std::move(store), ranks, member())) {}
+
+  // `shutdown` waits for the transfers in flight, which after an error may never end.
+  ~BackendGroup() override {
+    if (std::uncaught_exceptions() > 0) {
+      backend_->abort();
+    } else {
+      backend_->shutdown();
+    }
+    stream().synchronize();
+  }
+
+  void all_reduce(std::span<const Buffer> buffers) override {
+    std::vector<at::Tensor> tensors;
+    for (const Buffer& buffer : buffers) {
+      if (!rounds_once(buffer.dtype) || buffer.dtype != buffers.front().dtype) {
+        Group::all_reduce(buffers);
+        return;
+      }
+      if (buffer.count > 0) tensors.push_back(view(buffer));
+    }
+    if (!tensors.empty())
+      run("an all-reduce", [&] { join(backend_->allreduce_coalesced(tensors)); });
+  }
+
+  void all_gather(Buffer part, Buffer whole, std::span<const std::int64_t> counts) override {
+    if (!is_even(counts)) {
+      Group::all_gather(part, whole, counts);
+      return;
+    }
+    at::Tensor input = view(part);
+    at::Tensor output = view(whole);
+    run("an all-gather", [&] { join(backend_->_allgather_base(output, input)); });
+  }
+
+  void reduce_scatter(Buffer whole, Buffer part, std::span<const std::int64_t> counts) override {
+    if (!is_even(counts) || !rounds_once(whole.dtype)) {
+      Group::reduce_scatter(whole, part, counts);
+      return;
+    }
+    at::Tensor input = view(whole);
+    at::Tensor output = view(part);
+    run("a reduce-scatter", [&] { join(backend_->_reduce_scatter_base(output, input)); });
+  }
+
+  void abandon() override { backend_->abort(); }
+
+ private:
+  // A back end adds in the buffer's own type, and rounds after each addition.
+  [[nodiscard]] bool rounds_once(DType dtype) const { return dtype == DType::fp32 || size() <= 2; }
+
+  void move(const Round& round) override {
+    run(round.transfer, [&] {
+      // NCCL would deadlock on a send and a receive that are not launched as one.
+      const bool as_one = backend_->supportsCoalescing();
+      std::vector<WorkPointer> works;
+      const auto post = [&](auto start, const Message& message) {
+        if (message.buffer.count == 0) return;
+        std::vector<at::Tensor> tensor = {view(message.buffer)};
+        works.push_back((backend_.get()->*start)(tensor, message.peer, /*tag=*/0));
+      };
+
+      if (as_one) backend_->startCoalescing();
+      for (const Message& message : round.receives) post(&c10d::Backend::recv, message);
+      for (const Message& message : round.sends) post(&c10d::Backend::send, message);
+      if (as_one) works = {backend_->endCoalescing()};
+      std::ranges::for_each(works, join);
+    });
+  }
+
+  // On a GPU this holds back the current stream, not the thread. An empty batch gives no Work.
+  static void join(const WorkPointer& work) {
+    if (work) work->wait();
+  }
+
+  // A back end orders its work after that of the current stream.
+  void run(std::string_view transfer, const std::function<void()>& calls) const {
+    const c10::StreamGuard current(stream_);
+    explained(transfer, calls);
+  }
+
+  [[nodiscard]] at::Tensor view(Buffer buffer) const {
+    return at::for_blob(buffer.data, {buffer.count})
+        .options(at::dtype(scalar_type(buffer.dtype)).device(stream_.device()))
+        .target_device(stream_.device())
+        .make_tensor();
+  }
+
+  c10::Stream stream_;
+  c10::intrusive_ptr<c10d::Backend> backend_;
+};
+
+// A connection serves one call at a time, so each thread that may block gets its own.
+StorePointer connect(const C10dOptions& options, const std::string& prefix) {
+  const StoreAddress& address = options.store;
+  const std::chrono::duration<double> seconds(std::max(options.timeout.seconds, 60.0));
+  return explained(text("connecting to the store at {}:{}", address.host, address.port), [&] {
+    auto store = c10::make_intrusive<c10d::TCPStore>(
+        address.host, c10d::TCPStoreOptions{
+                          .port = static_cast<std::uint16_t>(address.port),
+                          .timeout = std::chrono::duration_cast<std::chrono::milliseconds>(seconds),
+                          .useLibUV = false});
+    store->setTimeout(for_ever);
+    return c10::make_intrusive<c10d::PrefixStore>(address.prefix + "/" + prefix, std::move(store));
+  });
+}
+
+PulseLine pulse_line(const StorePointer& store, int rank) {
+  return {.send =
+              [=](int /*to*/, Pulse pulse) {
+                store->set(std::to_string(rank), std::vector{static_cast<std::uint8_t>(pulse)});
+              },
+          .receive = [=](int from) -> std::optional<Pulse> {
+            const std::string key = std::to_string(from);
+            if (!store->check({key})) return std::nullopt;
+            const auto pulse = static_cast<Pulse>(store->get(key).at(0));
+            store->deleteKey(key);
+            return pulse;
+          }};
+}
+
+class C10dTransport final : public Transport {
+ public:
+  C10dTransport(Device& device, C10dOptions options)
+      : device_(device), options_(std::move(options)), store_(connect(options_, "share")) {
+    const std::jthread alarm = start_alarm(options_.timeout, "connect");
+    share("");
+    watchdog_ = start_watchdog(rank(), size(), *activity_,
+                               pulse_line(connect(options_, "pulse"), rank()), options_.timeout);
+  }
+
+  // Rank 0 leaves last, because the store may live in its process.
+  ~C10dTransport() override {
+    watchdog_ = {};
+    if (std::uncaught_exceptions() > 0) return;
+    const std::jthread alarm = start_alarm(options_.timeout, "finish together");
+    if (store_->add("leaving", 1) == size()) store_->set("left", std::string("all"));
+    if (rank() == 0) store_->wait({"left"});
+  }
+
+  [[nodiscard]] int rank() const override { return options_.rank; }
+  [[nodiscard]] int size() const override { return options_.ranks; }
+
+  std::unique_ptr<Communicator> group(const std::vector<int>& ranks) override {
+    const Activity::Waiting waiting(*activity_);
+    std::string name = text("group {} of", formed_[ranks]++);
+    for (const int member : ranks) name += text(" {}", member);
+
+    auto group = explained("forming a group", [&] {
+      return std::make_unique<BackendGroup>(device_, ranks, connect(options_, name), options_);
+    });
+    if (device_.kind() == DeviceKind::cpu) {
+      return on_worker_thread(std::move(group), device_, activity_);
+    }
+    return on_side_stream(std::move(group), device_);
+  }
+
+  std::vector<std::string> share(const std::string& message) override {
+    const Activity::Waiting waiting(*activity_);
+    const std::int64_t round = shares_++;
+    std::vector<std::string> keys(size());
+    for (int i = 0; i < size(); ++i) keys[i] = text("{}/{}", round, i);
+
+    return explained("sharing a message", [&] {
+      store_->set(keys[rank()], message);
+      std::vector<std::string> messages;
+      for (const auto& bytes : store_->multiGet(keys)) {
+        messages.emplace_back(bytes.begin(), bytes.end());
+      }
+      // All ranks have come this far, so all have read the round before.
+      if (round > 0) store_->deleteKey(text("{}/{}", round - 1, rank()));
+      return messages;
+    });
+  }
+
+ private:
+  Device& device_;
+  C10dOptions options_;
+  StorePointer store_;
+  std::int64_t shares_ = 0;
+  std::map<std::vector<int>, int> formed_;
+  std::shared_ptr<Activity> activity_ = std::make_shared<Activity>();
+  std::jthread watchdog_;
+};
+
+// Left to itself, TCPStore listens on every interface. Fills in the port if it is 0.
+Descriptor listen_on_loopback(int& port) {
+  const std::string action = text("listen on 127.0.0.1:{} for the other ranks", port);
+  Descriptor listener(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), action);
+  const int yes = 1;
+  setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+
+  sockaddr_in address = {
+      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t length = sizeof address;
+  check_call(bind(listener.get(), reinterpret_cast<sockaddr*>(&address), length), action);
+  check_call(listen(listener.get(), SOMAXCONN), action);
+  check_call(getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &length), action);
+  port = ntohs(address.sin_port);
+  return listener;
+}
+
+}  // namespace
+
+StoreServer serve_store(StoreAddress address) {
+  c10d::TCPStoreOptions options = {.isServer = true, .waitWorkers = false, .useLibUV = false};
+  if (address.host == StoreAddress().host) {
+    options.masterListenFd = listen_on_loopback(address.port).release();
+  }
+  options.port = static_cast<std::uint16_t>(address.port);
+
+  const auto store = explained(text("serving a store on port {}", address.port), [&] {
+    return std::make_shared<c10d::TCPStore>(address.host, options);
+  });
+  address.port = store->getPort();
+  return {.address = address, .store = store};
+}
+
+std::unique_ptr<Transport> open_c10d_transport(Device& device, C10dOptions options) {
+  return std::make_unique<C10dTransport>(device, std::move(options));
+}
+
+}  // namespace plait

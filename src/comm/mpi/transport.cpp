@@ -1,0 +1,294 @@
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <numeric>
+#include <thread>
+
+#include "base/error.h"
+#include "comm/background.h"
+#include "comm/mpi.h"
+#include "comm/watchdog.h"
+
+namespace plait {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// Each group is a channel of its own on the world's communicator, told apart by its tag. Within a
+// group, messages match by order alone.
+constexpr int pulse_tag = 0;
+constexpr int group_tags = 32'767;  // as many as every MPI has
+
+constexpr Bytes longest_message = Bytes{1} << 30;  // MPI counts in `int`
+
+// MPI moves data only while it is called, so a transfer must poll. These pauses keep that cheap.
+class Backoff {
+ public:
+  explicit Backoff(Activity& activity) : activity_(activity) {}
+
+  // A poll that took long was copying, even if it finished nothing.
+  void pause(bool finished_some, Clock::duration poll_took) {
+    const Activity::Phase phase = activity_.phase();
+    const bool waiting = Activity::is_waiting(phase);
+    if (finished_some || phase != phase_ || (waiting && poll_took > 30us)) since_ = Clock::now();
+    phase_ = phase;
+
+    const Clock::duration idle = Clock::now() - since_;
+    if (!waiting) {
+      activity_.nap(phase, std::clamp<Clock::duration>(idle / 2, 200us, 4ms));
+    } else if (idle > 300us) {
+      activity_.nap(phase, std::min<Clock::duration>(idle / 16, 500us));
+    } else {
+      std::this_thread::yield();
+    }
+  }
+
+ private:
+  Activity& activity_;
+  Activity::Phase phase_ = 0;
+  Clock::time_point since_ = Clock::now();
+};
+
+// The one door to MPI for all of a rank's threads. No call that passes it may block.
+class Session {
+ public:
+  void call(const std::function<int()>& mpi) {
+    const std::scoped_lock lock(mutex_);
+    if (!failure_.empty()) fail("{}", failure_);
+    if (const int code = mpi(); code != MPI_SUCCESS) {
+      failure_ = describe(code);
+      fail("{}", failure_);
+    }
+  }
+
+  // MPI cannot take a send back, but it touches no buffer unless it is called. So after this,
+  // nobody calls it again.
+  [[noreturn]] void close(const std::string& failure) {
+    const std::scoped_lock lock(mutex_);
+    if (failure_.empty()) failure_ = failure;
+    fail("{}", failure_);
+  }
+
+  [[nodiscard]] bool closed() {
+    const std::scoped_lock lock(mutex_);
+    return !failure_.empty();
+  }
+
+  // Returns each request's status.
+  std::vector<MPI_Status> complete(std::vector<MPI_Request>& requests,
+                                   const std::atomic<bool>& abandoned = false) {
+    const auto count = static_cast<int>(requests.size());
+    std::vector<MPI_Status> statuses(count);
+    std::vector<MPI_Status> news(count);
+    std::vector<int> indices(count);
+
+    Backoff backoff(*activity);
+    for (int left = count; left > 0;) {
+      int finished = 0;
+      const Clock::time_point start = Clock::now();
+      call([&] {
+        const int code =
+            MPI_Testsome(count, requests.data(), &finished, indices.data(), news.data());
+        for (int i = 0; i < finished; ++i) {
+          if (code == MPI_ERR_IN_STATUS && news[i].MPI_ERROR != MPI_SUCCESS) {
+            return news[i].MPI_ERROR;
+          }
+          statuses[indices[i]] = news[i];
+        }
+        return code;
+      });
+
+      left -= finished;
+      if (left == 0) break;
+      if (abandoned) close("a transfer was dropped, because its group was closed");
+      backoff.pause(finished > 0, Clock::now() - start);
+    }
+    return statuses;
+  }
+
+  const std::shared_ptr<Activity> activity = std::make_shared<Activity>();
+
+ private:
+  static std::string describe(int code) {
+    if (code == MPI_ERR_TRUNCATE) return "transfers do not match: more arrived than was expected";
+    std::array<char, MPI_MAX_ERROR_STRING> words{};
+    int length = 0;
+    MPI_Error_string(code, words.data(), &length);
+    return text("MPI failed: {}; check the other ranks and the network", words.data());
+  }
+
+  std::mutex mutex_;
+  std::string failure_;
+};
+
+// Cuts long messages into pieces that MPI can count.
+std::vector<Message> cut(const std::vector<Message>& messages) {
+  std::vector<Message> pieces;
+  for (Message rest : messages) {
+    const std::int64_t longest = longest_message / size_of(rest.buffer.dtype);
+    while (rest.buffer.count > longest) {
+      pieces.emplace_back(rest).buffer.count = longest;
+      rest.buffer.data += longest_message;
+      rest.buffer.count -= longest;
+    }
+    pieces.push_back(rest);
+  }
+  return pieces;
+}
+
+class MpiGroup final : public Group {
+ public:
+  // `formed` counts the groups that this rank has shared with each other one. Both count alike, so
+  // they agree on a tag without a word.
+  MpiGroup(Session& session, const Device& device, const std::vector<int>& ranks, int rank,
+           std::vector<int>& formed)
+      : Group(device, ranks, rank, static_cast<int>(formed.size())), session_(session) {
+    for (const int peer : ranks) tags_.push_back(1 + (formed[peer]++ % group_tags));
+  }
+
+  void abandon() override { abandoned_ = true; }
+
+ private:
+  void move(const Round& round) override {
+    const std::vector<Message> receives = cut(round.receives);
+    std::vector<MPI_Request> requests;
+    const auto post = [&](auto start, const Message& message) {
+      session_.call([&] {
+        return start(message.buffer.data, static_cast<int>(message.buffer.bytes()), MPI_BYTE,
+                     rank_of(message.peer), tags_[message.peer], MPI_COMM_WORLD,
+                     &requests.emplace_back());
+      });
+    };
+    for (const Message& message : receives) post(MPI_Irecv, message);
+    for (const Message& message : cut(round.sends)) post(MPI_Isend, message);
+
+    const std::vector<MPI_Status> statuses = session_.complete(requests, abandoned_);
+    for (std::size_t i = 0; i < receives.size(); ++i) {
+      int bytes = 0;
+      session_.call([&] { return MPI_Get_count(&statuses[i], MPI_BYTE, &bytes); });
+      if (bytes == receives[i].buffer.bytes()) continue;
+      session_.close(text("transfers do not match: rank {} sent {} bytes, but {} expects {}",
+                          rank_of(receives[i].peer), bytes, round.transfer,
+                          receives[i].buffer.bytes()));
+    }
+  }
+
+  Session& session_;
+  std::vector<int> tags_;  // for each member
+  std::atomic<bool> abandoned_ = false;
+};
+
+void send_pulse(Session& session, int to, Pulse pulse) {
+  // Nobody waits for the send, so its buffer must last for ever.
+  static constexpr std::array pulses = {Pulse::worked, Pulse::waited, Pulse::stalled};
+  MPI_Request request{};
+  session.call([&] {
+    return MPI_Isend(std::ranges::find(pulses, pulse), 1, MPI_BYTE, to, pulse_tag, MPI_COMM_WORLD,
+                     &request);
+  });
+  session.call([&] { return MPI_Request_free(&request); });
+}
+
+std::optional<Pulse> receive_pulse(Session& session, int from) {
+  std::optional<Pulse> pulse;
+  // A probe looks before it lets messages in, so only a second miss means that there is none.
+  for (int misses = 0; misses < 2;) {
+    int arrived = 0;
+    session.call(
+        [&] { return MPI_Iprobe(from, pulse_tag, MPI_COMM_WORLD, &arrived, MPI_STATUS_IGNORE); });
+    if (arrived == 0) {
+      ++misses;
+      continue;
+    }
+    session.call([&] {
+      return MPI_Recv(&pulse.emplace(), 1, MPI_BYTE, from, pulse_tag, MPI_COMM_WORLD,
+                      MPI_STATUS_IGNORE);
+    });
+  }
+  return pulse;
+}
+
+class MpiTransport final : public Transport {
+ public:
+  MpiTransport(Device& device, const Timeout& timeout) : device_(device), timeout_(timeout) {
+    const std::jthread alarm = start_alarm(timeout, "connect");
+    int level = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+    if (level < MPI_THREAD_SERIALIZED) {
+      refuse("this MPI cannot be called from several threads; use another, or --transport threads");
+    }
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    formed_.resize(size_);
+
+    const PulseLine line = {
+        .send = [this](int to, Pulse pulse) { send_pulse(session_, to, pulse); },
+        .receive = [this](int from) { return receive_pulse(session_, from); }};
+    watchdog_ = start_watchdog(rank_, size_, *session_.activity, line, timeout);
+  }
+
+  ~MpiTransport() override {
+    watchdog_ = {};
+    if (std::uncaught_exceptions() > 0 || session_.closed()) return;
+    const std::jthread alarm = start_alarm(timeout_, "finish together");
+    MPI_Finalize();
+  }
+
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return size_; }
+
+  std::unique_ptr<Communicator> group(const std::vector<int>& ranks) override {
+    return on_worker_thread(std::make_unique<MpiGroup>(session_, device_, ranks, rank_, formed_),
+                            device_, session_.activity);
+  }
+
+  std::vector<std::string> share(const std::string& message) override {
+    if (std::ssize(message) > longest_message / size_) {
+      fail("a message of {} bytes is too long to share among {} ranks", message.size(), size_);
+    }
+    const Activity::Waiting waiting(*session_.activity);
+    std::vector<MPI_Request> request(1);
+
+    const auto length = static_cast<int>(message.size());
+    std::vector<int> lengths(size_);
+    session_.call([&] {
+      return MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, MPI_COMM_WORLD,
+                            request.data());
+    });
+    session_.complete(request);
+
+    std::vector<int> offsets(size_);
+    std::exclusive_scan(lengths.begin(), lengths.end(), offsets.begin(), 0);
+    std::string all(offsets.back() + lengths.back(), '\0');
+    session_.call([&] {
+      return MPI_Iallgatherv(message.data(), length, MPI_CHAR, all.data(), lengths.data(),
+                             offsets.data(), MPI_CHAR, MPI_COMM_WORLD, request.data());
+    });
+    session_.complete(request);
+
+    std::vector<std::string> messages(size_);
+    for (int i = 0; i < size_; ++i) messages[i] = all.substr(offsets[i], lengths[i]);
+    return messages;
+  }
+
+ private:
+  Device& device_;
+  Timeout timeout_;
+  int rank_ = 0;
+  int size_ = 1;
+  std::vector<int> formed_;
+  Session session_;
+  std::jthread watchdog_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> open_mpi_transport(Device& device, const Timeout& timeout) {
+  return std::make_unique<MpiTransport>(device, timeout);
+}
+
+}  // namespace plait

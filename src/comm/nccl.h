@@ -1,0 +1,17 @@
+// Ranks as processes with a GPU each, which talk through NCCL.
+#pragma once
+
+#include <memory>
+
+#include "comm/communicator.h"
+#include "comm/store.h"
+#include "comm/timeout.h"
+#include "kernels/device.h"
+
+namespace plait {
+
+// Forming a group blocks until all its members do. Only in a build with PLAIT_WITH_CUDA.
+std::unique_ptr<Transport> open_nccl_transport(Device& device, int rank, int ranks,
+                                               const StoreAddress& store, const Timeout& timeout);
+
+}  // namespace plait

@@ -1,0 +1,41 @@
+#include <algorithm>
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
+#include "comm/c10d.h"
+#include "comm/nccl.h"
+#include "kernels/cuda/device.h"
+
+namespace plait {
+
+std::unique_ptr<Transport> open_nccl_transport(Device& device, int rank, int ranks,
+                                               const StoreAddress& store, const Timeout& timeout) {
+  // A thread that waits for a hung GPU spins, so the watchdog takes it for busy. NCCL's own limit
+  // ends such a job, and is longer so that the watchdog can name a rank first.
+  const auto limit = std::chrono::duration_cast<std::chrono::milliseconds>(
+      std::chrono::duration<double>(std::max(2 * timeout.seconds, 120.0)));
+  const at::Device gpu = cuda_stream_of(device).device();
+
+  const auto open_backend = [=](c10::intrusive_ptr<c10d::Store> group_store,
+                                const std::vector<int>& members, int member) {
+    // Streams of high priority come from a pool of their own, so none is also a Device's.
+    auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+    options->timeout = limit;
+    options->global_ranks_in_group.assign(members.begin(), members.end());
+    auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(
+        std::move(group_store), member, static_cast<int>(members.size()), std::move(options));
+
+    // Otherwise the first transfer connects, and hangs unless every member takes part in it.
+    backend->setBoundDeviceId(gpu);
+    backend->eagerConnectSingleDevice(gpu);
+    return backend;
+  };
+
+  return open_c10d_transport(device, {.rank = rank,
+                                      .ranks = ranks,
+                                      .store = store,
+                                      .timeout = timeout,
+                                      .open_backend = open_backend,
+                                      .stream_of = cuda_stream_of});
+}
+
+}  // namespace plait

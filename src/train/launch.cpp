@@ -1,0 +1,245 @@
+#include "train/launch.h"
+
+#include <fcntl.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <thread>
+
+#include "base/error.h"
+#include "comm/mpi.h"
+#include "comm/nccl.h"
+#include "train/launch_environment.h"
+#include "train/launch_supervisor.h"
+
+namespace plait {
+namespace {
+
+using namespace std::chrono_literals;
+
+#ifdef PLAIT_WITH_MPI
+constexpr bool has_mpi = true;
+constexpr const char* mpirun = PLAIT_MPIRUN;
+#else
+constexpr bool has_mpi = false;
+constexpr const char* mpirun = "";
+#endif
+
+#ifdef PLAIT_WITH_CUDA
+constexpr bool has_nccl = true;
+#else
+constexpr bool has_nccl = false;
+#endif
+
+void check_options(const LaunchOptions& options) {
+  if (options.ranks < 1) refuse("--devices is {}; use 1 or more", options.ranks);
+  if (!(options.timeout > 0 && options.timeout <= 1e6)) {
+    refuse("--timeout is {}; use a number of seconds above 0, up to 1000000", options.timeout);
+  }
+
+  if (options.transport == TransportKind::mpi) {
+    if (options.device != DeviceKind::cpu) {
+      refuse("--transport mpi moves only host memory; use --transport nccl with --device cuda");
+    }
+    if (!has_mpi) refuse("this build has no MPI; use --transport threads, or build with Open MPI");
+  }
+  if (options.transport == TransportKind::nccl) {
+    if (options.device != DeviceKind::cuda) {
+      refuse("--transport nccl needs --device cuda; on CPUs use --transport mpi or threads");
+    }
+    if (!has_nccl)
+      refuse("this build has no NCCL; use --device cpu, or build with -DPLAIT_CUDA=ON");
+  }
+}
+
+void check_gpus(int ranks_on_host) {
+  const int gpus = cuda_device_count();
+  if (gpus == 0) refuse("CUDA finds no GPU on this host; check nvidia-smi, or use --device cpu");
+  if (ranks_on_host > gpus) {
+    refuse(
+        "NCCL needs a GPU for each of this host's {} ranks, but it has {}; use --devices {}, or "
+        "--transport threads to let ranks share a GPU",
+        ranks_on_host, gpus, gpus);
+  }
+}
+
+void check_place(const LaunchOptions& options, const LaunchedRank& place) {
+  if (place.launcher == Launcher::torchrun && options.device == DeviceKind::cpu) {
+    refuse(
+        "CPU ranks talk through MPI, which torchrun does not set up; use mpirun, or --devices {} "
+        "without a launcher",
+        place.ranks);
+  }
+  if (options.ranks != place.ranks) {
+    refuse("--devices is {}, but the launcher started {} ranks; leave it out", options.ranks,
+           place.ranks);
+  }
+  if (options.transport == TransportKind::threads && place.ranks > 1) {
+    refuse(
+        "--transport threads keeps all ranks in one process, but the launcher started {}; leave "
+        "out one or the other",
+        place.ranks);
+  }
+}
+
+// Tells the user, through the launcher if it is Plait's, and ends this process from any thread.
+[[noreturn]] void end_job(const Outcome& outcome, const LauncherLink* link) {
+  std::fflush(stdout);
+  if (link == nullptr) std::_Exit(announce(outcome));
+
+  // If this rank left now, the others would fail too and blur the cause. The launcher ends them
+  // all.
+  link->report(outcome);
+  while (true) pause();
+}
+
+Timeout timeout_of(const LaunchOptions& options, const LauncherLink* link = nullptr) {
+  return {.seconds = options.timeout, .give_up = [link](const std::string& cause) {
+            end_job({.status = 1, .cause = cause}, link);
+          }};
+}
+
+void run_on(Device& device, std::unique_ptr<Transport> opened, int ranks, const RankMain& main) {
+  // A local, unlike a parameter, is surely destroyed while an exception is still on its way.
+  const std::unique_ptr<Transport> transport = std::move(opened);
+  if (transport->size() != ranks) {
+    refuse("MPI sees {} of the launcher's {} ranks; use {}, or srun --mpi=pmix", transport->size(),
+           ranks, mpirun);
+  }
+  main(device, *transport);
+  transport->share("");  // a rank that is done goes on sending pulses until all are
+}
+
+void run_nccl_rank(const LaunchOptions& options, const LaunchedRank& place,
+                   const StoreAddress& store, const Timeout& timeout, const RankMain& main) {
+  // Slurm may show each task only its own GPU.
+  const bool own_gpu = place.launcher == Launcher::srun && cuda_device_count() == 1;
+  if (!own_gpu) check_gpus(place.ranks_on_host);
+  const auto device = open_device({.kind = DeviceKind::cuda,
+                                   .index = own_gpu ? 0 : place.rank_on_host,
+                                   .threads = options.threads});
+  if constexpr (has_nccl) {
+    run_on(*device, open_nccl_transport(*device, place.rank, place.ranks, store, timeout),
+           place.ranks, main);
+  }
+}
+
+void run_in_this_process(const LaunchOptions& options, const RankMain& main) {
+  run_on_threads(options.ranks, {.kind = options.device, .threads = options.threads}, main,
+                 timeout_of(options));
+}
+
+void run_launched_rank(const LaunchOptions& options, const LaunchedRank& place,
+                       const Timeout& timeout, const RankMain& main) {
+  check_options(options);
+  check_place(options, place);
+
+  if (options.transport == TransportKind::nccl) {
+    const StoreAddress store = store_address(place);
+    const StoreServer server = serves_store(place) ? serve_store(store) : StoreServer();
+    run_nccl_rank(options, place, store, timeout, main);
+  } else if (options.transport == TransportKind::threads) {
+    run_in_this_process(options, main);
+  } else if constexpr (has_mpi) {
+    const auto device = open_device({.threads = options.threads});
+    run_on(*device, open_mpi_transport(*device, timeout), place.ranks, main);
+  }
+}
+
+int join_job(const LaunchOptions& options, const LaunchedRank& place, const RankMain& main) {
+  std::unique_ptr<LauncherLink> link;
+  if (const auto name = environment_variable(launcher_variable)) {
+    link = std::make_unique<LauncherLink>(*name, place.rank);
+  }
+
+  try {
+    run_launched_rank(options, place, timeout_of(options, link.get()), main);
+  } catch (const InputError& error) {
+    // All ranks tend to meet the same bad input. Rank 0 says so first, and its launcher ends the
+    // rest.
+    if (!link && place.rank != 0) std::this_thread::sleep_for(10s);
+    end_job({.status = 2, .cause = error.what()}, link.get());
+  } catch (const std::exception& error) {
+    end_job({.status = 1, .cause = text("rank {}: {}", place.rank, error.what())}, link.get());
+  }
+  if (link) link->report({});
+  return 0;
+}
+
+std::filesystem::path this_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+Command rank_command(std::vector<std::string> words, const LaunchOptions& options) {
+  words.push_back(this_program());
+  words.insert(words.end(), options.arguments.begin(), options.arguments.end());
+  return {.words = std::move(words)};
+}
+
+Outcome start_mpi_ranks(const LaunchOptions& options) {
+  // The library goes by its descriptor, because LD_PRELOAD cannot hold a path with a space.
+  const std::string library = this_program().replace_filename("libplait_loopback.so");
+  const Descriptor loopback(open(library.c_str(), O_RDONLY | O_CLOEXEC),
+                            text("open {}, which belongs beside the program", library));
+  const std::string preloaded = environment_variable("LD_PRELOAD").value_or("");
+
+  // clang-format off
+  Command command = rank_command({
+      mpirun, "--allow-run-as-root",
+      "-n", text("{}", options.ranks),
+      "--host", text("localhost:{}", options.ranks), "--oversubscribe",
+      "--bind-to", "none",                               // or a rank's threads would share one core
+      "--mca", "pml", "ob1", "--mca", "btl", "self,sm",  // shared memory, and no network
+      "-x", "LD_PRELOAD=" + preloaded}, options);
+  // clang-format on
+  command.environment["LD_PRELOAD"] = text("/proc/{}/fd/{}", getpid(), loopback.get());
+  command.end_signal = SIGTERM;
+  return supervise({command});
+}
+
+// The ranks find their places in the variables that torchrun would set.
+Outcome start_nccl_ranks(const LaunchOptions& options, const StoreAddress& store) {
+  std::vector<Command> commands(options.ranks, rank_command({}, options));
+  for (int rank = 0; rank < options.ranks; ++rank) {
+    commands[rank].environment = {{"RANK", text("{}", rank)},
+                                  {"LOCAL_RANK", text("{}", rank)},
+                                  {"WORLD_SIZE", text("{}", options.ranks)},
+                                  {"LOCAL_WORLD_SIZE", text("{}", options.ranks)},
+                                  {"MASTER_ADDR", store.host},
+                                  {"MASTER_PORT", text("{}", store.port)}};
+  }
+  return supervise(commands);
+}
+
+int start_nccl_job(const LaunchOptions& options, const RankMain& main) {
+  check_gpus(options.ranks);
+  setenv("NCCL_SOCKET_IFNAME", "=lo", /*replace=*/0);  // one host needs no network
+  const StoreServer server = serve_store({});
+  if (options.ranks > 1) return announce(start_nccl_ranks(options, server.address));
+
+  run_nccl_rank(options, {}, server.address, timeout_of(options), main);
+  return 0;
+}
+
+}  // namespace
+
+TransportKind default_transport(DeviceKind device) {
+  if (device == DeviceKind::cuda) return TransportKind::nccl;
+  return has_mpi ? TransportKind::mpi : TransportKind::threads;
+}
+
+int launch(const LaunchOptions& options, const RankMain& main) {
+  if (const std::optional<LaunchedRank> place = launched_rank()) {
+    return join_job(options, *place, main);
+  }
+
+  check_options(options);
+  if (options.transport == TransportKind::nccl) return start_nccl_job(options, main);
+  if (options.transport == TransportKind::mpi && options.ranks > 1) {
+    return announce(start_mpi_ranks(options));
+  }
+  run_in_this_process(options, main);
+  return 0;
+}
+
+}  // namespace plait

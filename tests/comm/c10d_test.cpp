@@ -1,0 +1,216 @@
+// LibTorch has no headers for a c10d back end that runs on a CPU. So these tests use the real
+// TCPStore, and a stand-in that accepts only what ProcessGroupNCCL would carry out correctly.
+#include "comm/c10d.h"
+
+#include <gtest/gtest.h>
+
+#include <future>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "base/error.h"
+#include "comm/cases/cases.h"
+#include "comm/threads.h"
+
+namespace plait {
+namespace {
+
+using WorkPointer = c10::intrusive_ptr<c10d::Work>;
+using Tensors = std::vector<at::Tensor>;
+
+// Nothing moves until the wait, so a forgotten one shows.
+class LazyWork final : public c10d::Work {
+ public:
+  explicit LazyWork(std::function<void()> transfer) : transfer_(std::move(transfer)) {}
+
+  bool wait(std::chrono::milliseconds /*timeout*/) override {
+    transfer_();
+    return true;
+  }
+
+ private:
+  std::function<void()> transfer_;
+};
+
+class StrictBackend final : public c10d::Backend {
+ public:
+  StrictBackend(std::unique_ptr<Communicator> carrier, int member, int size)
+      : Backend(member, size), carrier_(std::move(carrier)) {}
+
+  [[nodiscard]] bool supportsCoalescing() const override { return true; }
+
+  WorkPointer allreduce_coalesced(Tensors& tensors,
+                                  const c10d::AllreduceCoalescedOptions& /*options*/) override {
+    std::vector<Buffer> buffers;
+    for (const at::Tensor& tensor : tensors) {
+      if (tensor.dtype() != tensors.front().dtype()) fail("NCCL coalesces only one type");
+      buffers.push_back(term(tensor));
+    }
+    if (buffers.empty()) fail("NCCL needs a tensor");
+    return later([=, this] { carrier_->all_reduce(buffers)(); });
+  }
+
+  WorkPointer _allgather_base(at::Tensor& whole, at::Tensor& part,
+                              const c10d::AllgatherOptions& /*options*/) override {
+    return later([=, this] { carrier_->all_gather(buffer(part), buffer(whole), even(part))(); });
+  }
+
+  WorkPointer _reduce_scatter_base(at::Tensor& part, at::Tensor& whole,
+                                   const c10d::ReduceScatterOptions& /*options*/) override {
+    return later([=, this] { carrier_->reduce_scatter(term(whole), buffer(part), even(part))(); });
+  }
+
+  void startCoalescing() override { batch_.emplace(size_); }
+
+  WorkPointer send(Tensors& tensors, int to, int /*tag*/) override {
+    batch_.value().at((to - rank_ + size_) % size_).sends.push_back(buffer(tensors.at(0)));
+    return {};
+  }
+
+  WorkPointer recv(Tensors& tensors, int from, int /*tag*/) override {
+    batch_.value().at((rank_ - from + size_) % size_).receives.push_back(buffer(tensors.at(0)));
+    return {};
+  }
+
+  WorkPointer endCoalescing() override {
+    return later([this, batch = std::exchange(batch_, {}).value()] {
+      for (int distance = 0; distance < size_; ++distance) shift(batch[distance], distance);
+    });
+  }
+
+ private:
+  // The messages that go a certain distance round the ring of members.
+  struct Shift {
+    std::vector<Buffer> sends;
+    std::vector<Buffer> receives;
+  };
+
+  void shift(const Shift& messages, int distance) {
+    const auto& [sends, receives] = messages;
+    for (std::size_t i = 0; i < std::max(sends.size(), receives.size()); ++i) {
+      const int to = i < sends.size() ? (rank_ + distance) % size_ : no_peer;
+      const int from = i < receives.size() ? (rank_ - distance + size_) % size_ : no_peer;
+      carrier_->exchange(to == no_peer ? Buffer() : sends[i], to,
+                         from == no_peer ? Buffer() : receives[i], from)();
+    }
+  }
+
+  static WorkPointer later(std::function<void()> transfer) {
+    return c10::make_intrusive<LazyWork>(std::move(transfer));
+  }
+
+  static Buffer buffer(const at::Tensor& tensor) {
+    if (tensor.numel() == 0) fail("an empty tensor has no address to give NCCL");
+    const DType half = tensor.scalar_type() == at::kHalf ? DType::fp16 : DType::bf16;
+    return {.data = static_cast<std::byte*>(tensor.data_ptr()),
+            .count = tensor.numel(),
+            .dtype = tensor.scalar_type() == at::kFloat ? DType::fp32 : half};
+  }
+
+  [[nodiscard]] Buffer term(const at::Tensor& tensor) const {
+    if (tensor.scalar_type() != at::kFloat && size_ > 2) fail("NCCL would round more than once");
+    return buffer(tensor);
+  }
+
+  [[nodiscard]] std::vector<std::int64_t> even(const at::Tensor& part) const {
+    std::vector<std::int64_t> counts(size_, part.numel());
+    return counts;
+  }
+
+  std::unique_ptr<Communicator> carrier_;
+  std::optional<std::vector<Shift>> batch_;  // by distance
+};
+
+// A CPU that claims to be a GPU, and so takes the paths that a GPU does.
+class PretendGpu final : public Device {
+ public:
+  [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cuda; }
+  [[nodiscard]] int index() const override { return 0; }
+  [[nodiscard]] bool prefers_bf16() const override { return true; }
+  [[nodiscard]] Bytes peak_bytes() const override { return cpu_->peak_bytes(); }
+  Memory allocate(Bytes bytes) override { return cpu_->allocate(bytes); }
+  void run(std::string_view op, const Call& call) override { cpu_->run(op, call); }
+  void fill(std::byte* to, Bytes bytes, std::byte with) override { cpu_->fill(to, bytes, with); }
+  void copy(const StridedCopy& copy) override { cpu_->copy(copy); }
+  void upload(std::byte* to, const std::byte* from, Bytes n) override { cpu_->upload(to, from, n); }
+  void download(std::byte* to, const std::byte* from, Bytes n) override { upload(to, from, n); }
+  Event record() override { return {}; }
+  void wait(const Event& /*event*/) override {}
+  void synchronize() override {}
+  [[nodiscard]] std::unique_ptr<Device> side_stream() const override {
+    return std::make_unique<PretendGpu>();
+  }
+
+ private:
+  std::unique_ptr<Device> cpu_ = open_device({});
+};
+
+std::unique_ptr<Transport> open_strict(Device& device, Transport& carrier,
+                                       const StoreServer& server, const Timeout& timeout) {
+  const auto open_backend = [&carrier](const c10::intrusive_ptr<c10d::Store>& store,
+                                       const std::vector<int>& ranks, int member) {
+    // NCCL passes a group's identity through the store, which no other group may have written to.
+    if (member == 0) {
+      EXPECT_FALSE(store->check({"identity"}));
+      store->set("identity", std::string("set"));
+    }
+    store->wait({"identity"});
+    return c10::make_intrusive<StrictBackend>(carrier.group(ranks), member, ranks.size());
+  };
+  const auto stream_of = [](const Device&) { return c10::Stream(c10::Stream::DEFAULT, at::kCPU); };
+  return open_c10d_transport(device, {.rank = carrier.rank(),
+                                      .ranks = carrier.size(),
+                                      .store = server.address,
+                                      .timeout = timeout,
+                                      .open_backend = open_backend,
+                                      .stream_of = stream_of});
+}
+
+void run_cases(int ranks, bool as_gpu) {
+  // A rank that fails leaves the others waiting in the store, so the whole program ends.
+  const auto give_up = [](const std::string& cause) {
+    ADD_FAILURE() << cause;
+    std::abort();
+  };
+  const StoreServer server = serve_store({});
+  run_on_threads(ranks, {}, [&](Device& cpu, Transport& carrier) {
+    PretendGpu gpu;
+    Device& device = as_gpu ? gpu : cpu;
+    const auto transport =
+        open_strict(device, carrier, server, {.seconds = 60, .give_up = give_up});
+    try {
+      run_transport_cases(device, *transport);
+    } catch (const std::exception& error) {
+      give_up(text("{} ranks: {}", ranks, error.what()));
+    }
+  });
+}
+
+TEST(C10d, PassesTheTransportCasesOnWorkerThreads) {
+  for (const int ranks : {1, 2, 3}) run_cases(ranks, /*as_gpu=*/false);
+}
+
+TEST(C10d, PassesTheTransportCasesOnSideStreams) {
+  for (const int ranks : {1, 2, 5}) run_cases(ranks, /*as_gpu=*/true);
+}
+
+TEST(C10d, NamesTheRankThatSendsNoPulse) {
+  std::promise<std::string> cause;
+  const std::shared_future<std::string> given_up = cause.get_future();
+  const StoreServer server = serve_store({});
+
+  run_on_threads(3, {}, [&](Device& device, Transport& carrier) {
+    Timeout timeout = {.seconds = 1, .give_up = [](const std::string&) {}};
+    if (carrier.rank() == 0)
+      timeout.give_up = [&](const std::string& why) { cause.set_value(why); };
+    if (carrier.rank() == 2) timeout.give_up = nullptr;
+
+    const auto transport = open_strict(device, carrier, server, timeout);
+    if (carrier.rank() == 2) given_up.wait();
+    transport->share("");
+  });
+  EXPECT_TRUE(given_up.get().starts_with("rank 2 has been silent")) << given_up.get();
+}
+
+}  // namespace
+}  // namespace plait

@@ -1,0 +1,281 @@
+"""Starts real ranks through probe/probe.cpp, and checks how their jobs end."""
+
+import contextlib
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+PROBE = shutil.which("launch_probe")
+DEADLINE = 120  # seconds; only a hang takes this long
+ON_GPU = os.environ.get("PLAIT_TEST_DEVICE") == "cuda"
+
+pytestmark = pytest.mark.skipif(not PROBE, reason="launch_probe is not on PATH")
+needs_mpi = pytest.mark.skipif(
+    not (PROBE and Path(PROBE).with_name("libplait_loopback.so").exists()),
+    reason="this build has no MPI",
+)
+TRANSPORTS = ["threads", pytest.param("mpi", marks=needs_mpi)]
+
+
+def command(scenario, *words, device="cpu", transport="mpi", ranks=2, timeout=600):
+    return [PROBE, device, transport, str(ranks), str(timeout), scenario, *words]
+
+
+def run(words, **variables):
+    result = subprocess.run(
+        words,
+        capture_output=True,
+        text=True,
+        timeout=DEADLINE,
+        env=os.environ | variables,
+    )
+    return result.returncode, result.stdout, result.stderr
+
+
+def under_mpirun(words, btl="self,sm"):
+    """Like Plait's own mpirun, this one listens on loopback only."""
+    library = Path(PROBE).with_name("libplait_loopback.so")
+    flags = f"--allow-run-as-root -n 3 --oversubscribe --mca pml ob1 --mca btl {btl}"
+    flags += " --mca btl_tcp_if_include lo"
+    return run(["mpirun", *flags.split(), *words], LD_PRELOAD=str(library))
+
+
+def status_of(pid):
+    """The process's state and parent, or None once it has ended."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        state, parent = (
+            Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+        )
+        return None if state == "Z" else (state, int(parent))
+    return None
+
+
+class Job:
+    """Three MPI ranks that sum for ever."""
+
+    def __init__(self, timeout):
+        self.launcher = subprocess.Popen(
+            command("loop", ranks=3, timeout=timeout),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        lines = sorted(self.launcher.stdout.readline() for _ in range(3))
+        self.ranks = [int(line.split()[1]) for line in lines]
+        self.processes = [self.launcher.pid, status_of(self.ranks[0])[1], *self.ranks]
+
+    def end(self):
+        _, errors = self.launcher.communicate(timeout=DEADLINE)
+        deadline = time.monotonic() + DEADLINE
+        while any(map(status_of, self.processes)):
+            assert time.monotonic() < deadline, "a process outlives the launcher"
+            time.sleep(0.05)
+        return self.launcher.returncode, errors
+
+
+@pytest.fixture
+def start():
+    jobs = []
+
+    def start_job(timeout=600):
+        jobs.append(Job(timeout))
+        return jobs[-1]
+
+    yield start_job
+    for job in jobs:
+        for pid in filter(status_of, job.processes):
+            os.kill(pid, signal.SIGKILL)
+
+
+@needs_mpi
+@pytest.mark.parametrize("ranks", [1, 2, 5])
+def test_mpi_passes_the_transport_cases(ranks):
+    words = ["two words", "-n", "--np", "--help"]
+    expected = f"{ranks} done" + "".join(f" [{word}]" for word in words) + "\n"
+    assert run(command("cases", *words, ranks=ranks)) == (0, expected, "")
+
+
+@needs_mpi
+def test_mpi_passes_the_transport_cases_over_tcp_under_mpirun():
+    assert under_mpirun(command("cases", ranks=3), btl="self,tcp")[:2] == (
+        0,
+        "3 done\n",
+    )
+
+
+@pytest.mark.skipif(not ON_GPU, reason="needs a GPU and PLAIT_TEST_DEVICE=cuda")
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_nccl_passes_the_transport_cases(ranks):
+    status, output, errors = run(
+        command("cases", device="cuda", transport="nccl", ranks=ranks)
+    )
+    if ranks > 1 and "NCCL needs a GPU for each" in errors:
+        pytest.skip(f"needs {ranks} GPUs")
+    assert (status, output) == (0, f"{ranks} done\n"), errors
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize(
+    ("scenario", "status", "cause"),
+    [
+        ("throw", 1, "rank 1: the disk is full"),
+        ("refuse", 2, "the data is empty"),
+        ("refuse-all", 2, "the data is empty"),
+    ],
+)
+def test_the_first_cause_is_printed_once(transport, scenario, status, cause):
+    result = run(command(scenario, transport=transport, ranks=3))
+    assert result == (status, "", f"plait: error: {cause}\n")
+
+
+@needs_mpi
+def test_bad_input_is_printed_once_under_mpirun():
+    status, _, errors = under_mpirun(command("refuse-all", ranks=3))
+    assert (status, errors.count("plait: error: the data is empty")) == (2, 1)
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("scenario", "cause"),
+    [
+        ("exit", "rank 1 "),
+        ("mismatch", "transfers do not match"),
+        ("early", "before the launch"),
+    ],
+)
+def test_other_failures_are_explained(scenario, cause):
+    status, _, errors = run(command(scenario))
+    assert status == 1
+    assert errors.startswith("plait: error: ")
+    assert cause in errors
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_stalled_rank_is_named(transport):
+    status, _, errors = run(command("stall", transport=transport, timeout=2))
+    assert (status, errors.count("\n")) == (1, 1)
+    assert errors.startswith("plait: error: rank 1 has stalled")
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_busy_rank_is_not_blamed(transport):
+    assert run(command("busy", transport=transport, timeout=1)) == (0, "2 done\n", "")
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("rank", "sent", "cause"),
+    [
+        (1, signal.SIGKILL, "rank 1 was killed by signal 9"),
+        (0, signal.SIGSTOP, "rank 0 has been silent for 2 s"),
+        (2, signal.SIGSTOP, "rank 2 has been silent for 2 s"),
+    ],
+)
+def test_a_killed_or_stopped_rank_is_named(start, rank, sent, cause):
+    job = start(timeout=2 if sent == signal.SIGSTOP else 600)
+    os.kill(job.ranks[rank], sent)
+    status, errors = job.end()
+    assert (status, errors.count("\n")) == (1, 1)
+    assert errors.startswith(f"plait: error: {cause}")
+
+
+@needs_mpi
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_no_rank_outlives_the_launcher(start, sent):
+    job = start()
+    os.kill(job.ranks[1], signal.SIGSTOP)  # this one cannot even notice
+    (os.killpg if sent == signal.SIGINT else os.kill)(job.launcher.pid, sent)
+    assert job.end() == (-sent, "")
+
+
+@needs_mpi
+def test_a_job_listens_on_loopback_only(start):
+    sockets = set()
+    for pid in start().processes:
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                sockets.add(os.readlink(link))
+
+    tables = [
+        table
+        for table in map(Path, ("/proc/net/tcp", "/proc/net/tcp6"))
+        if table.exists()
+    ]
+    rows = [
+        line.split() for table in tables for line in table.read_text().splitlines()[1:]
+    ]
+    hosts = {row[1].split(":")[0] for row in rows if f"socket:[{row[9]}]" in sockets}
+    assert {"0100007F"} <= hosts <= {"0100007F", "00000000000000000000000001000000"}
+
+
+@needs_mpi
+def test_ranks_get_the_terminal():
+    user, terminal = pty.openpty()
+    with open(user), open(terminal, "w") as errors:
+        output = subprocess.check_output(
+            command("sum"), stderr=errors, timeout=DEADLINE
+        )
+    assert output == b"2 done on a tty\n"
+
+
+TORCHRUN = {"RANK": "0", "WORLD_SIZE": "6", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "2"}
+SRUN = {
+    "SLURM_PROCID": "9",
+    "SLURM_STEP_NUM_TASKS": "11",
+    "SLURM_LOCALID": "1",
+    "SLURM_NODEID": "2",
+    "SLURM_STEP_TASKS_PER_NODE": "4(x2),3",
+}
+MPIRUN = {
+    "OMPI_COMM_WORLD_RANK": "0",
+    "OMPI_COMM_WORLD_SIZE": "3",
+    "OMPI_COMM_WORLD_LOCAL_RANK": "0",
+    "OMPI_COMM_WORLD_LOCAL_SIZE": "3",
+}
+
+
+@pytest.mark.parametrize(
+    ("variables", "place"),
+    [
+        ({}, "none"),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, "none"),
+        (SRUN | {"SLURM_STEP_NUM_TASKS": "1"}, "none"),
+        (SRUN, "9 of 11, 1 of 3 here"),
+        (SRUN | MPIRUN, "0 of 3, 0 of 3 here"),
+        (SRUN | TORCHRUN, "0 of 6, 0 of 2 here"),
+    ],
+)
+def test_a_rank_takes_its_place_from_the_launcher(variables, place):
+    assert run(command("place"), **variables) == (0, place + "\n", "")
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "cause"),
+    [
+        ({"transport": "nccl"}, {}, "--transport nccl needs --device cuda"),
+        (
+            {"transport": "mpi", "device": "cuda"},
+            {},
+            "--transport mpi moves only host memory",
+        ),
+        ({"ranks": 0}, {}, "--devices is 0"),
+        ({"timeout": 0}, {}, "--timeout is 0"),
+        ({"ranks": 6}, TORCHRUN, "torchrun does not set up"),
+        ({}, TORCHRUN | {"RANK": "first"}, 'RANK is "first"'),
+        ({"ranks": 2}, MPIRUN, "the launcher started 3 ranks"),
+        ({"ranks": 3}, MPIRUN, "--transport threads keeps all ranks in one process"),
+    ],
+)
+def test_an_impossible_job_is_refused(options, variables, cause):
+    status, _, errors = run(
+        command("sum", **{"transport": "threads"} | options), **variables
+    )
+    assert (status, errors.count("\n")) == (2, 1)
+    assert cause in errors

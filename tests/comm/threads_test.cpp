@@ -1,0 +1,194 @@
+#include "comm/threads.h"
+
+#include <gtest/gtest.h>
+
+#include <future>
+#include <latch>
+
+#include "base/error.h"
+#include "comm/cases/cases.h"
+
+namespace plait {
+namespace {
+
+using Values = std::vector<float>;
+
+void run(int ranks, const RankMain& main, const Timeout& timeout = {}) {
+  run_on_threads(ranks, {.kind = tested_device()}, main, timeout);
+}
+
+template <typename Error = RunError>
+std::string error_of(int ranks, const RankMain& main) {
+  try {
+    run(ranks, main);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+testing::AssertionResult says(const std::string& message, const char* words) {
+  return testing::IsSubstring("words", "message", words, message);
+}
+
+void sum(Device& device, Transport& transport, std::size_t count) {
+  const Array array(device, Values(count, 1));
+  transport.group(all_ranks(transport))->all_reduce({array.buffer()})();
+}
+
+TEST(Threads, PassTheTransportCases) {
+  for (const int ranks : {1, 2, 3, 4, 5, 16}) {
+    EXPECT_NO_THROW(run(ranks, run_transport_cases)) << ranks << " ranks";
+  }
+}
+
+TEST(Threads, RoundABf16SumOnce) {
+  run(9, [](Device& device, Transport& transport) {
+    Values values(9, 1);
+    values[transport.rank()] = 256;
+    const Array array(device, values, DType::bf16);
+    transport.group(all_ranks(transport))->all_reduce({array.buffer()})();
+    EXPECT_EQ(array.values(), Values(9, 264));
+  });
+}
+
+TEST(Threads, MoveDataBeforeTheSenderWaits) {
+  std::latch received(1);
+  run(2, [&](Device& device, Transport& transport) {
+    const Array array(device, Values(7, transport.rank() == 0 ? 3 : 0));
+    const auto group = transport.group({0, 1});
+    if (transport.rank() == 0) {
+      const Wait sent = group->exchange(array.buffer(), 1, {}, no_peer);
+      received.wait();
+      sent();
+    } else {
+      group->exchange({}, no_peer, array.buffer(), 0)();
+      received.count_down();
+    }
+    EXPECT_EQ(array.values(), Values(7, 3));
+  });
+}
+
+TEST(Threads, ThrowTheFirstErrorAgain) {
+  const auto with_rank_two = [](const std::function<void()>& failure) {
+    return [=](Device& device, Transport& transport) {
+      const Array array(device, Values(100'003, 1));
+      const auto group = transport.group(all_ranks(transport));
+      const Wait first = group->all_reduce({array.buffer()});
+      if (transport.rank() == 2) failure();
+      if (transport.rank() == 3) transport.share("");
+      group->all_reduce({array.buffer()})();
+    };
+  };
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    EXPECT_EQ(error_of<InputError>(4, with_rank_two([] { refuse("bad row"); })), "bad row");
+    EXPECT_EQ(error_of(4, with_rank_two([] { throw std::logic_error("odd"); })), "rank 2: odd");
+  }
+}
+
+TEST(Threads, NameARankThatLeavesEarly) {
+  const std::string in_sum = error_of(3, [](Device& device, Transport& transport) {
+    if (transport.rank() != 1) sum(device, transport, 9);
+  });
+  EXPECT_TRUE(says(in_sum, "rank 1 left its group without taking part in an all-reduce"));
+
+  const std::string in_share = error_of(2, [](Device& /*device*/, Transport& transport) {
+    if (transport.rank() == 0) transport.share("");
+  });
+  EXPECT_TRUE(says(in_share, "rank 1 ended"));
+}
+
+TEST(Threads, RejectTransfersThatDoNotMatch) {
+  using Call = std::function<Wait(Communicator&, Buffer, int peer)>;
+  const auto pair = [](const Call& first, const Call& second) {
+    return error_of(2, [&](Device& device, Transport& transport) {
+      const Array array(device, Values(8, 1));
+      const int peer = 1 - transport.rank();
+      (peer == 1 ? first : second)(*transport.group({0, 1}), array.buffer(), peer)();
+    });
+  };
+  const Call reduce = [](Communicator& group, Buffer all, int) { return group.all_reduce({all}); };
+  const Call gather = [](Communicator& group, Buffer all, int) {
+    return group.all_gather({.data = all.data, .count = 4}, all, {4, 4});
+  };
+  const Call send = [](Communicator& group, Buffer all, int peer) {
+    return group.exchange(all, peer, {}, no_peer);
+  };
+  const auto receive = [](std::int64_t count, DType dtype) -> Call {
+    return [=](Communicator& group, Buffer all, int peer) {
+      return group.exchange({}, no_peer, {.data = all.data, .count = count, .dtype = dtype}, peer);
+    };
+  };
+
+  EXPECT_TRUE(says(pair(reduce, gather), "transfers do not match"));
+  EXPECT_TRUE(says(pair(send, send), "each waits for the other"));
+  EXPECT_TRUE(says(pair(send, receive(7, DType::fp32)), "sends 8 fp32 in an exchange, but rank 1"));
+  EXPECT_TRUE(says(pair(send, receive(8, DType::bf16)), "expects 8 bf16"));
+  EXPECT_EQ(pair(send, receive(8, DType::fp32)), "no error");
+}
+
+TEST(Threads, RejectCallsThatMakeNoSense) {
+  run(1, [](Device& device, Transport& transport) {
+    const Array array(device, Values(8, 1));
+    const Buffer all = array.buffer();
+    const auto group = transport.group({0});
+    EXPECT_THROW(group->all_gather(all, all, {7}), RunError);
+    EXPECT_THROW(group->reduce_scatter(all, all, {4, 4}), RunError);
+    EXPECT_THROW(group->exchange(all, 1, {}, no_peer), RunError);
+    EXPECT_THROW(group->exchange(all, 0, {}, no_peer), RunError);
+    EXPECT_THROW(group->all_reduce({{.data = all.data, .count = 4, .dtype = DType::int64}}),
+                 RunError);
+    EXPECT_THROW(transport.group({1}), RunError);
+    EXPECT_THROW(transport.group({0, 0}), RunError);
+  });
+}
+
+TEST(Threads, LeaveABufferAloneOnceItsGroupIsGone) {
+  run(2, [](Device& device, Transport& transport) {
+    const Array array(device, Values(5, static_cast<float>(transport.rank())));
+    auto group = transport.group({0, 1});
+    Wait wait;
+    if (transport.rank() == 0) {
+      wait = group->exchange({}, no_peer, array.buffer(), 1);
+      transport.share("");
+      group.reset();
+      transport.share("");
+    } else {
+      transport.share("");
+      transport.share("");
+      wait = group->exchange(array.buffer(), 0, {}, no_peer);
+    }
+    EXPECT_THROW(wait(), RunError);
+    transport.share("");
+    EXPECT_EQ(array.values(), Values(5, static_cast<float>(transport.rank())));
+  });
+}
+
+TEST(Threads, GiveUpWhenAllRanksWaitForEachOther) {
+  std::promise<std::string> cause;
+  const std::shared_future<std::string> given_up = cause.get_future();
+  const Timeout timeout = {.seconds = 0.2,
+                           .give_up = [&](const std::string& why) { cause.set_value(why); }};
+  const RankMain main = [&](Device& device, Transport& transport) {
+    const Array array(device, Values(5, 1));
+    const auto first = transport.group({0, 1});
+    const auto second = transport.group({0, 1});
+    Communicator& mine = transport.rank() == 0 ? *first : *second;
+    Communicator& other = transport.rank() == 0 ? *second : *first;
+
+    // A real job would have ended. This one is set free by the sends that it lacks.
+    const Wait stuck = mine.exchange({}, no_peer, array.buffer(), 1 - transport.rank());
+    const Array late(device, Values(5, 1));
+    std::future<Wait> sent = std::async([&] {
+      given_up.wait();
+      return other.exchange(late.buffer(), 1 - transport.rank(), {}, no_peer);
+    });
+    stuck();
+    sent.get()();
+  };
+  run(2, main, timeout);
+  EXPECT_TRUE(says(given_up.get(), "all ranks have waited for each other"));
+}
+
+}  // namespace
+}  // namespace plait
