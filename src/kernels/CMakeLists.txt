@@ -1,5 +1,11 @@
-# LibTorch is private, so that its headers and flags reach no other folder.
-plait_library(kernels SOURCES *.cpp aten/*.cpp PUBLIC plait_base PRIVATE torch)
+# LibTorch is private, so that its headers and flags reach no other folder. In cuda/ only the device
+# needs CUDA. The rest is always built, so that it is tested without a GPU.
+plait_library(kernels SOURCES *.cpp aten/*.cpp cuda/flash_plan.cpp cuda/kernels.cpp
+              PUBLIC plait_base PRIVATE torch)
+
+if(PLAIT_CUDA)
+  target_sources(plait_kernels PRIVATE cuda/device.cpp)
+endif()
 
 if(dnnl_FOUND AND hwy_FOUND AND OpenMP_CXX_FOUND
    AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt)

@@ -5,8 +5,10 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
+#include <vector>
 
 #include "base/range.h"
+#include "kernels/tensor.h"
 
 namespace plait {
 
@@ -19,6 +21,15 @@ constexpr Range visible_keys(std::int64_t query, Range span, bool causal, std::i
 // `heads` and `kv_heads` are those of the unsplit model.
 constexpr std::int64_t kv_head_of(std::int64_t head, std::int64_t heads, std::int64_t kv_heads) {
   return head / (heads / kv_heads);
+}
+
+// For each query head of a share, the index of its KV head within the share of those.
+inline std::vector<std::int64_t> local_kv_heads(const Extent& heads, const Extent& kv_heads) {
+  std::vector<std::int64_t> local(heads.size);
+  for (std::int64_t head = 0; head < heads.size; ++head) {
+    local[head] = kv_head_of(heads.first() + head, heads.whole, kv_heads.whole) - kv_heads.first();
+  }
+  return local;
 }
 
 // T5's row of the bias table for `offset` = key - query. Near offsets have a bucket each, and far

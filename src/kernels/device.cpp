@@ -9,14 +9,24 @@
 #include "kernels/cpu/kernels.h"
 #endif
 
+#ifdef PLAIT_WITH_CUDA
+#include "kernels/cuda/device.h"
+#endif
+
 namespace plait {
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options) {
   if (options.kind == DeviceKind::cpu) return open_cpu_device(options);
+#ifdef PLAIT_WITH_CUDA
+  return open_cuda_device(options);
+#else
   refuse("this build has no CUDA back end; use --device cpu, or build with -DPLAIT_CUDA=ON");
+#endif
 }
 
+#ifndef PLAIT_WITH_CUDA
 int cuda_device_count() { return 0; }
+#endif
 
 std::string describe_kernels() {
   std::string libraries = "LibTorch " TORCH_VERSION;

@@ -74,7 +74,8 @@ struct DeviceOptions {
   bool reference_kernels = false;
 };
 
-// Call this on the thread that will use the device. Refuses a kind that is absent or not built in.
+// Call this on the thread that will use the device: a GPU's stream becomes that thread's current
+// one in LibTorch. Refuses a kind that is absent or not built in.
 std::unique_ptr<Device> open_device(const DeviceOptions& options);
 
 int cuda_device_count();

@@ -1,3 +1,5 @@
+#include <gtest/gtest.h>
+
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -99,6 +101,7 @@ Cases attention_cases(Maker& make) {
       {.documents = packed, .heads = 4, .kv_heads = 2, .window = 4},
       {.documents = packed, .causal = false, .window = 4},
       {.documents = packed, .heads = across, .kv_heads = 2},
+      {.documents = packed, .heads = Dim(14, {{6, 10}}), .kv_heads = 2},
       {.documents = packed, .heads = late, .kv_heads = Dim(2, {{1, 2}})},
       {.documents = {{4, 7}, {11}}, .source_documents = {{9, 8}, {17}}, .causal = false},
       {.documents = packed, .heads = across, .kv_heads = 2, .rate = 0.3},
@@ -117,6 +120,36 @@ Cases attention_cases(Maker& make) {
     if (setup.buckets > 0) cases.push_back(attention_grad_case(make, forward, results, true));
   }
   return cases;
+}
+
+// With the identity as v, o shows the probabilities after dropout. With it as do, dv shows their
+// transpose.
+void expect_dropout_replays(Device& device, const Launch& launch) {
+  constexpr std::int64_t size = 24;
+  std::vector<float> identity(size * size);
+  for (std::int64_t i = 0; i < size; ++i) identity[(i * size) + i] = 1;
+
+  Maker make(DType::fp16);
+  Case forward = attention_case(make, {.documents = {{13, 1, 1, 1, 1, 1, 1, 1, 1, 3}},
+                                       .heads = 1,
+                                       .kv_heads = 1,
+                                       .head_dim = size,
+                                       .rate = 0.5});
+  forward.inputs[2] = floats(DType::fp16, forward.inputs[2].dims, identity);
+  const Arrays results = run(device, forward, launch);
+
+  Case other = forward;
+  other.inputs[4] = make.noise(1);
+  EXPECT_NE(run(device, other, launch)[0].floats(), results[0].floats());
+  EXPECT_EQ(run(device, forward, launch)[0].floats(), results[0].floats());
+  run(device, other, launch);  // leaves any generator in another state
+
+  Case backward = attention_grad_case(make, forward, results);
+  backward.inputs[0] = forward.inputs[2];
+  const std::vector<float> dv = run(device, backward, launch)[2].floats();
+  std::vector<float> transposed(dv.size());
+  for (std::int64_t i = 0; i < size * size; ++i) transposed[i] = dv[(i % size * size) + (i / size)];
+  expect_close(floats(DType::fp16, results[0].dims, transposed), results[0], DType::fp16);
 }
 
 }  // namespace plait::harness

@@ -39,4 +39,7 @@ Case attention_case(Maker& make, const AttentionSetup& setup);
 Case attention_grad_case(Maker& make, const Case& forward, const Arrays& results,
                          bool accumulate = false);
 
+// Checks that attention and its gradient drop the same probabilities, whichever those are.
+void expect_dropout_replays(Device& device, const Launch& launch = {});
+
 }  // namespace plait::harness

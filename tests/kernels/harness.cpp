@@ -186,7 +186,7 @@ std::unique_ptr<Device> open_test_device(int threads) {
 
 std::unique_ptr<Device> open_reference_device() { return open_device({.reference_kernels = true}); }
 
-Arrays run(Device& device, const Case& test, const std::function<void(const Call&)>& launch) {
+Arrays run(Device& device, const Case& test, const Launch& launch) {
   std::vector<Memory> memory;
   Call call{.attributes = test.attributes};
   for (const Array& input : test.inputs) call.inputs.push_back(place(device, input, memory));
@@ -198,7 +198,7 @@ Arrays run(Device& device, const Case& test, const std::function<void(const Call
   }
 
   if (launch) {
-    launch(call);
+    launch(test.op, call);
   } else {
     device.run(test.op, call);
   }

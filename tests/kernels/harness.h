@@ -89,9 +89,11 @@ std::unique_ptr<Device> open_test_device(int threads = 1);
 // The CPU with only the plain kernels.
 std::unique_ptr<Device> open_reference_device();
 
+// If given, it takes the place of `Device::run`.
+using Launch = std::function<void(std::string_view op, const Call&)>;
+
 // Returns the outputs. Also checks that the kernel writes neither to an input nor past an output.
-// `launch`, if given, takes the place of `device.run`.
-Arrays run(Device& device, const Case& test, const std::function<void(const Call&)>& launch = {});
+Arrays run(Device& device, const Case& test, const Launch& launch = {});
 
 // Each element may be off by a few roundings of its type, relative to itself plus a typical
 // element.

@@ -24,7 +24,7 @@ class Ops : public testing::TestWithParam<std::tuple<Group, DType>> {
   }
 };
 
-// Flash attention draws its own mask. attention_test.cpp checks that its gradient draws the same.
+// Flash attention draws its own mask. attention_test.cpp checks that its gradient repeats it.
 bool has_vendor_dropout(const Device& device, const Case& test) {
   return device.kind() == DeviceKind::cuda && test.op.starts_with("attention") &&
          test.inputs[0].dtype != DType::fp32 && test.attributes.number("rate") > 0;

@@ -19,15 +19,6 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 
 at::Tensor heads_first(const at::Tensor& x) { return x.transpose(1, 2); }
 
-// For each query head of the share, the local index of its KV head.
-std::vector<std::int64_t> local_kv_heads(const Extent& heads, const Extent& kv_heads) {
-  std::vector<std::int64_t> local(heads.size);
-  for (std::int64_t head = 0; head < heads.size; ++head) {
-    local[head] = kv_head_of(heads.first() + head, heads.whole, kv_heads.whole) - kv_heads.first();
-  }
-  return local;
-}
-
 // The bucket of each offset from -max_distance to max_distance. Those beyond share the last ones.
 std::vector<std::int64_t> bucket_table(bool causal, std::int64_t buckets,
                                        std::int64_t max_distance) {
@@ -140,15 +131,6 @@ class Problem {
   at::Tensor keys_;
 };
 
-// Sums the gradients of the copies of each KV head into `gradient` [b,t,g,d].
-void store_kv_gradient(const at::Tensor& gradient, const at::Tensor& of_copies,
-                       const at::Tensor& kv_heads) {
-  const at::Tensor by_head = gradient.permute({2, 0, 1, 3});
-  const at::Tensor sums = of_copies.new_zeros(by_head.sizes());
-  add_to_rows(sums, kv_heads, of_copies.transpose(0, 1));
-  by_head.copy_(sums);
-}
-
 }  // namespace
 
 void attention(Operands& op) {
@@ -189,8 +171,8 @@ void attention_grad(Operands& op) {
     dv.add_(p.mul_(scores.factors).mT().matmul(dout));
     if (dbias.defined()) add_to_rows(dbias, scores.buckets, dscores.sum(0).flatten(1).t());
   }
-  store_kv_gradient(op.out[1], dk, problem.kv_heads);
-  store_kv_gradient(op.out[2], dv, problem.kv_heads);
+  op.store(1, sum_into(dk.transpose(1, 2), 2, problem.kv_heads, op.out[1].size(2)));
+  op.store(2, sum_into(dv.transpose(1, 2), 2, problem.kv_heads, op.out[2].size(2)));
 }
 
 void merge_attention(Operands& op) {

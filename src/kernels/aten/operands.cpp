@@ -97,4 +97,15 @@ void add_to_rows(const at::Tensor& table, const at::Tensor& rows, const at::Tens
   }
 }
 
+at::Tensor sum_into(const at::Tensor& values, std::int64_t dim, const at::Tensor& indices,
+                    std::int64_t size) {
+  const at::Tensor rows = wide(values).transpose(0, dim);
+  at::DimVector sizes(rows.sizes());
+  sizes[0] = size;
+
+  const at::Tensor sums = rows.new_zeros(sizes);
+  add_to_rows(sums, indices, rows);
+  return sums.transpose(0, dim);
+}
+
 }  // namespace plait::plain

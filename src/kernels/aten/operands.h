@@ -61,4 +61,8 @@ Located locate(const at::Tensor& indices, const Extent& share);
 // table[rows[i]] += values[i], with the same rounding on every run.
 void add_to_rows(const at::Tensor& table, const at::Tensor& rows, const at::Tensor& values);
 
+// The gradient of `index_select` on a dimension that had `size` indices, in fp32.
+at::Tensor sum_into(const at::Tensor& values, std::int64_t dim, const at::Tensor& indices,
+                    std::int64_t size);
+
 }  // namespace plait::plain

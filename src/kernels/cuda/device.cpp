@@ -1,0 +1,172 @@
+#include "kernels/cuda/device.h"
+
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/CUDAEvent.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/error.h"
+#include "kernels/cuda/kernels.h"
+
+namespace plait {
+namespace {
+
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+// Pinned blocks are cached for good, so a large upload goes through small ones.
+constexpr Bytes staging_bytes = Bytes{16} << 20;
+
+// These settings are the process's.
+void keep_sums_in_fp32() {
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(false);
+  context.setAllowFP16ReductionCuBLAS(false);
+  context.setAllowBF16ReductionCuBLAS(false);
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(const DeviceOptions& options)
+      : options_(options),
+        stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, options.index)),
+        properties_(at::cuda::getDeviceProperties(stream_.device_index())) {}
+
+  void make_current() const {
+    c10::cuda::set_device(stream_.device_index());
+    c10::cuda::setCurrentCUDAStream(stream_);
+  }
+
+  [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cuda; }
+  [[nodiscard]] int index() const override { return options_.index; }
+  [[nodiscard]] bool prefers_bf16() const override { return is_ampere_or_newer(); }
+
+  Memory allocate(Bytes bytes) override {
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    try {
+      return {static_cast<std::byte*>(allocator::raw_alloc(std::max<Bytes>(bytes, 1))),
+              allocator::raw_delete};
+    } catch (const c10::OutOfMemoryError&) {
+      fail("GPU {} has no room for another {} MiB; lower --micro-batch or --seq", index(),
+           bytes >> 20);
+    }
+  }
+
+  [[nodiscard]] Bytes peak_bytes() const override {
+    const auto all_pools = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+    return allocator::getDeviceStats(stream_.device_index()).reserved_bytes[all_pools].peak;
+  }
+
+  void run(std::string_view op, const Call& call) override {
+    if (op == "matmul" && call.inputs[0].dtype == DType::bf16 && !is_ampere_or_newer()) {
+      refuse("GPU {} ({}) has no bf16 arithmetic; use --precision fp16 or fp32", index(),
+             std::string_view(properties_->name));
+    }
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    const plain::Kernel kernel = options_.reference_kernels
+                                     ? plain::find_kernel(op)
+                                     : fused::find_kernel(op, is_ampere_or_newer());
+    plain::run(kernel, op, call, stream_.device());
+  }
+
+  void fill(std::byte* to, Bytes bytes, std::byte pattern) override {
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    check(cudaMemsetAsync(to, std::to_integer<int>(pattern), bytes, stream_), "fill memory");
+  }
+
+  void copy(const StridedCopy& copy) override {
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    const auto [low, high] = std::minmax(copy.to_pitch, copy.from_pitch);
+    if (copy.rows > 1 && low >= copy.width && high <= properties_->memPitch) {
+      check(cudaMemcpy2DAsync(copy.to, copy.to_pitch, copy.from, copy.from_pitch, copy.width,
+                              copy.rows, cudaMemcpyDefault, stream_),
+            "copy memory");
+      return;
+    }
+    for (std::int64_t row = 0; row < copy.rows; ++row) {
+      check(cudaMemcpyAsync(copy.to + (row * copy.to_pitch), copy.from + (row * copy.from_pitch),
+                            copy.width, cudaMemcpyDefault, stream_),
+            "copy memory");
+    }
+  }
+
+  void upload(std::byte* to, const std::byte* host, Bytes bytes) override {
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    for (Bytes done = 0; done < bytes; done += staging_bytes) {
+      const Bytes size = std::min(staging_bytes, bytes - done);
+
+      // The allocator of pinned memory keeps the staging block until the copy has run.
+      const at::Tensor staged =
+          plain::view_memory(host + done, {size}, at::kByte, at::kCPU).pin_memory();
+      plain::view_memory(to + done, {size}, at::kByte, stream_.device())
+          .copy_(staged, /*non_blocking=*/true);
+    }
+  }
+
+  void download(std::byte* host, const std::byte* from, Bytes bytes) override {
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, stream_), "copy to the host");
+    synchronize();
+  }
+
+  [[nodiscard]] std::unique_ptr<Device> side_stream() const override {
+    return std::make_unique<CudaDevice>(options_);
+  }
+
+  Event record() override {
+    auto event = std::make_shared<at::cuda::CUDAEvent>();
+    event->record(stream_);
+    return event;
+  }
+
+  void wait(const Event& event) override {
+    if (event) static_cast<at::cuda::CUDAEvent*>(event.get())->block(stream_);
+  }
+
+  void synchronize() override {
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    check(cudaStreamSynchronize(stream_), "finish its work");
+  }
+
+ private:
+  // Both bf16 and flash attention came with compute capability 8.0.
+  [[nodiscard]] bool is_ampere_or_newer() const { return properties_->major >= 8; }
+
+  void check(cudaError_t status, std::string_view action) const {
+    if (status == cudaSuccess) return;
+    fail("GPU {} failed to {}: {}; run with CUDA_LAUNCH_BLOCKING=1 to find the kernel at fault",
+         index(), action, cudaGetErrorString(status));
+  }
+
+  DeviceOptions options_;
+  c10::cuda::CUDAStream stream_;
+  const cudaDeviceProp* properties_;
+};
+
+}  // namespace
+
+int cuda_device_count() { return c10::cuda::device_count(); }
+
+std::unique_ptr<Device> open_cuda_device(const DeviceOptions& options) {
+  const int count = cuda_device_count();
+  if (count == 0) refuse("no GPU is visible; check nvidia-smi, or use --device cpu");
+  if (options.index < 0 || options.index >= count) {
+    refuse(
+        "there is no GPU {}, as only {} are visible; lower --devices, or check "
+        "CUDA_VISIBLE_DEVICES",
+        options.index, count);
+  }
+
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  static std::once_flag configured;
+  std::call_once(configured, keep_sums_in_fp32);
+
+  auto device = std::make_unique<CudaDevice>(options);
+  device->make_current();
+  return device;
+}
+
+}  // namespace plait

@@ -1,0 +1,98 @@
+#include "kernels/cuda/flash_plan.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "kernels/attention_mask.h"
+#include "kernels/dropout.h"
+
+namespace plait::fused {
+namespace {
+
+constexpr std::int64_t most_loners_in_segment = 128;
+
+// Segments are the second dimension of a CUDA grid.
+constexpr std::size_t most_segments = 65'535;
+
+std::span<const std::int64_t> on_host(const Tensor& tensor) {
+  return {reinterpret_cast<const std::int64_t*>(tensor.host),
+          static_cast<std::size_t>(tensor.count())};
+}
+
+// Beyond 192, the gradient fits in the shared memory of consumer cards only at 256 without dropout.
+bool supports_head(std::int64_t head_dim, double rate) {
+  return head_dim % 8 == 0 && (head_dim <= 192 || (head_dim == 256 && rate == 0));
+}
+
+bool is_whole(const Extent& extent) { return extent.size == extent.whole; }
+
+// Cuts the rows into segments. False if their spans do not tile the keys in order, or if the mask
+// depends on positions and a segment's queries are not its keys.
+bool cut_segments(FlashPlan& plan, const Tensor& spans, std::int64_t keys, bool positional) {
+  const std::int64_t queries = spans.size(1);
+  const std::span<const std::int64_t> bounds = on_host(spans);
+  const auto keys_of = [&](std::int64_t query) {
+    const std::int64_t start = query / queries * keys;
+    return Range{.begin = start + bounds[2 * query], .end = start + bounds[(2 * query) + 1]};
+  };
+
+  const std::int64_t count = spans.count(0, 2);
+  std::int64_t loners_in_segment = 0;
+  for (Range own; own.end < count;) {
+    own = {.begin = own.end, .end = own.end + 1};
+    const Range seen = keys_of(own.begin);
+    while (own.end < count && keys_of(own.end) == seen) ++own.end;
+    if (seen.empty() || seen.begin != plan.key_offsets.back()) return false;
+    if (positional && seen != own) return false;
+
+    const bool loner = own.size() == 1 && seen == own;
+    if (loner) plan.loners.push_back(own.begin);
+    if (loner && loners_in_segment % most_loners_in_segment != 0) {
+      plan.query_offsets.pop_back();
+      plan.key_offsets.pop_back();
+    }
+    loners_in_segment = loner ? loners_in_segment + 1 : 0;
+
+    plan.longest_queries = std::max(plan.longest_queries, own.end - plan.query_offsets.back());
+    plan.longest_keys = std::max(plan.longest_keys, seen.end - plan.key_offsets.back());
+    plan.query_offsets.push_back(static_cast<std::int32_t>(own.end));
+    plan.key_offsets.push_back(static_cast<std::int32_t>(seen.end));
+  }
+  return plan.key_offsets.back() == spans.size(0) * keys;
+}
+
+std::vector<std::int64_t> kv_heads_to_copy(const Extent& heads, const Extent& kv_heads) {
+  std::vector<std::int64_t> local = local_kv_heads(heads, kv_heads);
+  if (heads.size % kv_heads.size != 0) return local;
+  for (std::int64_t head = 0; head < heads.size; ++head) {
+    if (local[head] != kv_head_of(head, heads.size, kv_heads.size)) return local;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<FlashPlan> plan_flash(const Attributes& attributes, std::span<const Tensor> inputs) {
+  const auto& [q, k, spans, noise] = std::tie(inputs[0], inputs[1], inputs[3], inputs[4]);
+  const double rate = attributes.number("rate");
+  const bool has_bias = inputs.size() > 5;
+  if (q.dtype == DType::fp32 || has_bias || rate >= 1 || !supports_head(q.size(3), rate)) return {};
+  if (!is_whole(q.dims[1]) || !is_whole(k.dims[1])) return {};
+  if (spans.host == nullptr || noise.host == nullptr) return {};
+
+  FlashPlan plan;
+  const bool positional = attributes.flag("causal") || attributes.integer("window") > 0;
+  if (!cut_segments(plan, spans, k.size(1), positional)) return {};
+
+  // With one query in each segment, flash attention takes a path for decoding, whose lse differs.
+  if (plan.longest_queries == 1 || plan.query_offsets.size() - 1 > most_segments) return {};
+
+  plan.copied_kv_heads = kv_heads_to_copy(q.dims[2], k.dims[2]);
+  plan.seed = q.dims[2].first();
+  for (const std::int64_t row : on_host(noise)) {
+    plan.seed = random_word(row_key(row, attributes.integer("salt")), plan.seed);
+  }
+  return plan;
+}
+
+}  // namespace plait::fused

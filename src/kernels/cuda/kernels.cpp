@@ -1,0 +1,162 @@
+#include "kernels/cuda/kernels.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/_flash_attention_backward.h>
+#include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/arange.h>
+
+#include <limits>
+#include <mutex>
+#include <utility>
+
+#include "kernels/aten/dropout.h"
+#include "kernels/cuda/flash_plan.h"
+
+namespace plait::fused {
+namespace {
+
+using plain::Operands;
+using plain::to_device;
+using plain::wide;
+
+// [batch, seq, ...] -> [tokens, ...]
+at::Tensor as_tokens(const at::Tensor& x) { return x.flatten(0, 1); }
+
+// A plan's arguments on the device. The inputs of `attention` start at `first` among the op's.
+struct Flash {
+  Flash(const FlashPlan& plan, const Operands& op, std::size_t first)
+      : q(as_tokens(op.in[first])),
+        k(as_tokens(op.in[first + 1])),
+        v(as_tokens(op.in[first + 2])),
+        query_offsets(to_device(plan.query_offsets, q.device())),
+        key_offsets(to_device(plan.key_offsets, q.device())),
+        scale(op.attributes.number("scale")),
+        rate(op.attributes.number("rate")),
+        causal(op.attributes.flag("causal")),
+        seed(static_cast<std::int64_t>(plan.seed)) {
+    if (const std::int64_t window = op.attributes.integer("window"); window > 0) reach = window - 1;
+    if (!plan.copied_kv_heads.empty()) {
+      copied_kv_heads = to_device(plan.copied_kv_heads, q.device());
+      k = k.index_select(1, copied_kv_heads);
+      v = v.index_select(1, copied_kv_heads);
+    }
+    if (!plan.loners.empty()) loners = to_device(plan.loners, q.device());
+  }
+
+  // [tokens, heads or KV heads, d] -> [loners, KV heads, heads in a group or 1, d], in fp32
+  [[nodiscard]] at::Tensor of_loners(const at::Tensor& x) const {
+    return wide(x.index_select(0, loners)).unflatten(1, {k.size(1), -1});
+  }
+
+  // A loner's one probability, which is 1 until dropout: [loners, KV heads, heads in a group, 1].
+  [[nodiscard]] at::Tensor loner_probabilities() const {
+    const at::Tensor keys = plain::random_words(loners.new_full({1}, seed), loners);
+    const at::Tensor heads = at::arange(q.size(1), loners.options());
+    return plain::dropout_factors(keys.unsqueeze(1), heads, rate)
+        .view({loners.size(0), k.size(1), -1, 1});
+  }
+
+  at::Tensor q;
+  at::Tensor k;
+  at::Tensor v;
+  at::Tensor query_offsets;
+  at::Tensor key_offsets;
+  at::Tensor copied_kv_heads;  // this and `loners` are undefined if there are none
+  at::Tensor loners;
+
+  double scale;
+  double rate;
+  bool causal;
+  std::int64_t seed;
+  std::optional<std::int64_t> reach;  // how many earlier keys a query sees
+};
+
+// Flash attention takes its seed only from the device's default generator, which ranks that share a
+// GPU share too. Seeding also resets the generator's offset to 0. Keep the lock until the launch.
+std::unique_lock<std::mutex> seed_default_generator(at::Device device, std::uint64_t seed) {
+  static std::mutex in_use;
+  std::unique_lock lock(in_use);
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  generator.set_current_seed(seed);
+  return lock;
+}
+
+void attention(Operands& op) {
+  const std::optional<FlashPlan> plan = plan_flash(op.attributes, op.call.inputs);
+  if (!plan) return plain::attention(op);
+  const Flash flash(*plan, op, 0);
+
+  std::unique_lock lock = seed_default_generator(flash.q.device(), plan->seed);
+  const auto results = at::_flash_attention_forward(
+      flash.q, flash.k, flash.v, flash.query_offsets, flash.key_offsets, plan->longest_queries,
+      plan->longest_keys, flash.rate, flash.causal, /*return_debug_mask=*/false, flash.scale,
+      flash.reach);
+  lock.unlock();
+
+  const at::Tensor o = as_tokens(op.out[0]).copy_(std::get<0>(results));
+  const at::Tensor lse = as_tokens(op.out[1]).copy_(std::get<1>(results).t());  // from [h, tokens]
+  if (flash.loners.defined()) {
+    const at::Tensor values = flash.loner_probabilities() * flash.of_loners(flash.v);
+    const at::Tensor scores = (flash.of_loners(flash.q) * flash.of_loners(flash.k)).sum(3);
+    o.index_copy_(0, flash.loners, values.flatten(1, 2).to(o.scalar_type()));
+    lse.index_copy_(0, flash.loners, scores.flatten(1, 2) * flash.scale);
+  }
+}
+
+void attention_grad(Operands& op) {
+  const std::optional<FlashPlan> plan =
+      plan_flash(op.attributes, std::span(op.call.inputs).subspan(3));
+  if (!plan) return plain::attention_grad(op);
+  const Flash flash(*plan, op, 3);
+  const at::Tensor dout = as_tokens(op.in[0]);
+
+  // An infinite lse makes a loner's probabilities 0, and its true dq and dk are 0 too.
+  at::Tensor lse = as_tokens(op.in[2]).t();
+  if (flash.loners.defined()) {
+    lse = lse.index_fill(1, flash.loners, std::numeric_limits<double>::infinity());
+  }
+
+  // The seed and the offset, as the forward pass would have returned them.
+  const at::Tensor generator_state =
+      to_device(std::vector<std::uint64_t>{plan->seed, 0}, dout.device());
+  auto [dq, dk, dv] = at::_flash_attention_backward(
+      dout, flash.q, flash.k, flash.v, as_tokens(op.in[1]), lse.contiguous(), flash.query_offsets,
+      flash.key_offsets, plan->longest_queries, plan->longest_keys, flash.rate, flash.causal,
+      generator_state, /*unused=*/generator_state[1], flash.scale, flash.reach);
+
+  if (flash.loners.defined()) {
+    const at::Tensor dvalues = (flash.loner_probabilities() * flash.of_loners(dout)).sum(2);
+    dv.index_copy_(0, flash.loners, dvalues.to(dv.scalar_type()));
+  }
+  if (flash.copied_kv_heads.defined()) {
+    dk = plain::sum_into(dk, 1, flash.copied_kv_heads, op.out[1].size(2));
+    dv = plain::sum_into(dv, 1, flash.copied_kv_heads, op.out[2].size(2));
+  }
+  op.store(0, dq);
+  op.store(1, dk);
+  op.store(2, dv);
+}
+
+void adamw(Operands& op) {
+  const auto& [factor, rate, update] = std::tie(op.in[1], op.in[2], op.in[3]);
+
+  // ATen's `grad_scale` would spare this copy, but it overwrites the gradient.
+  const at::Tensor grad = op.in[0] * factor;
+  at::_fused_adamw_({op.out[0]}, {grad}, {op.out[1]}, {op.out[2]}, /*max_exp_avg_sqs=*/{}, {update},
+                    rate, op.attributes.number("beta1"), op.attributes.number("beta2"),
+                    op.attributes.number("weight_decay"), op.attributes.number("eps"),
+                    /*amsgrad=*/false, /*maximize=*/false, /*grad_scale=*/{},
+                    /*found_inf=*/wide(factor.isnan()));
+}
+
+}  // namespace
+
+plain::Kernel find_kernel(std::string_view op, bool has_flash) {
+  if (op == "adamw") return adamw;
+  if (op == "attention" && has_flash) return attention;
+  if (op == "attention_grad" && has_flash) return attention_grad;
+  return plain::find_kernel(op);
+}
+
+}  // namespace plait::fused

@@ -1,0 +1,14 @@
+// The kernels that a GPU runs in place of the plain ones. They call ATen's fused operators.
+#pragma once
+
+#include <string_view>
+
+#include "kernels/aten/kernels.h"
+
+namespace plait::fused {
+
+// The fused kernel of an op if there is one, and otherwise the plain one. `has_flash` says whether
+// the card can run flash attention.
+plain::Kernel find_kernel(std::string_view op, bool has_flash);
+
+}  // namespace plait::fused
