@@ -40,6 +40,8 @@ class CudaDevice final : public Device {
     c10::cuda::setCurrentCUDAStream(stream_);
   }
 
+  [[nodiscard]] c10::Stream stream() const { return stream_.unwrap(); }
+
   [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cuda; }
   [[nodiscard]] int index() const override { return options_.index; }
   [[nodiscard]] bool prefers_bf16() const override { return is_ampere_or_newer(); }
@@ -149,6 +151,10 @@ class CudaDevice final : public Device {
 }  // namespace
 
 int cuda_device_count() { return c10::cuda::device_count(); }
+
+c10::Stream cuda_stream_of(const Device& device) {
+  return dynamic_cast<const CudaDevice&>(device).stream();
+}
 
 std::unique_ptr<Device> open_cuda_device(const DeviceOptions& options) {
   const int count = cuda_device_count();
