@@ -52,6 +52,12 @@ Memory::desc bias_layout(const Product& product) {
   return layout_of({{product.bias, 1, product.y.columns}});
 }
 
+dnnl::primitive_attr with_lent_scratch() {
+  dnnl::primitive_attr options;
+  options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return options;
+}
+
 // The part of a product that makes one block of `y`.
 Product part_of(const Product& whole, Range rows, Range columns) {
   const Range depth{0, whole.a.columns()};
@@ -64,9 +70,8 @@ Product part_of(const Product& whole, Range rows, Range columns) {
 
 }  // namespace
 
-// Runs one panel's product. oneDNN's matmul reads a plain `b` in place, and loses up to half its
-// speed where the rows collide in the cache, so `b` is first packed in the order that it prefers.
-// dnnl_sgemm is up to a tenth faster on Skylake, but it allocates on each call, which faults pages.
+// Runs one panel's product on oneDNN's matmul. (dnnl_sgemm is up to a tenth faster on Skylake, but
+// it allocates on each call, which faults pages.)
 class Gemm::Primitives {
  public:
   void run(const Product& product, Scratch& scratch) {
@@ -78,14 +83,17 @@ class Gemm::Primitives {
       return at(layout, scratch.bytes(static_cast<Bytes>(layout.get_size())));
     };
 
-    const Memory packed = lend(plan.packed);
-    plan.pack.execute(stream_,
-                      {{DNNL_ARG_FROM, at(layout_of(product.b), product.b.stored.first.data)},
-                       {DNNL_ARG_TO, packed},
-                       {DNNL_ARG_SCRATCHPAD, lend(plan.pack_scratch)}});
+    Memory b = at(layout_of(product.b), product.b.stored.first.data);
+    if (plan.pack) {
+      const Memory packed = lend(plan.packed);
+      plan.pack.execute(stream_, {{DNNL_ARG_FROM, b},
+                                  {DNNL_ARG_TO, packed},
+                                  {DNNL_ARG_SCRATCHPAD, lend(plan.pack_scratch)}});
+      b = packed;
+    }
     plan.matmul.execute(stream_,
                         {{DNNL_ARG_SRC, at(layout_of(product.a), product.a.stored.first.data)},
-                         {DNNL_ARG_WEIGHTS, packed},
+                         {DNNL_ARG_WEIGHTS, b},
                          {DNNL_ARG_BIAS, at(bias_layout(product), product.bias)},
                          {DNNL_ARG_DST, at(layout_of({product.y}), product.y.first.data)},
                          {DNNL_ARG_SCRATCHPAD, lend(plan.matmul_scratch)}});
@@ -94,11 +102,11 @@ class Gemm::Primitives {
 
  private:
   struct Plan {
-    dnnl::reorder pack;
     dnnl::matmul matmul;
-    Memory::desc packed;
-    Memory::desc pack_scratch;
     Memory::desc matmul_scratch;
+    dnnl::reorder pack;  // empty if the matmul reads `b` as it is
+    Memory::desc pack_scratch;
+    Memory::desc packed;
   };
 
   using Key = std::array<std::int64_t, 12>;
@@ -124,27 +132,31 @@ class Gemm::Primitives {
   }
 
   [[nodiscard]] Plan make_plan(const Product& product) const {
-    dnnl::primitive_attr options;
-    options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    dnnl::primitive_attr pack_options;
-    pack_options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    dnnl::primitive_attr options = with_lent_scratch();
     if (product.accumulate) {
       dnnl::post_ops then;
       then.append_sum();
       options.set_post_ops(then);
     }
 
+    // The matmul packs a 16-bit or transposed `b` itself, and faster than a reorder does. Any other
+    // it reads in place, at as little as half the speed where the rows collide in the cache.
+    const bool pack_first = product.b.stored.dtype() == DType::fp32 && !product.b.transposed;
     const Memory::desc b = layout_of(product.b);
-    const dnnl::matmul::primitive_desc matmul(
-        engine_, layout_of(product.a), {b.get_dims(), b.get_data_type(), Memory::format_tag::any},
-        bias_layout(product), layout_of({product.y}), options);
-    const dnnl::reorder::primitive_desc pack(engine_, b, engine_, matmul.weights_desc(),
-                                             pack_options);
-    return {.pack = dnnl::reorder(pack),
-            .matmul = dnnl::matmul(matmul),
-            .packed = matmul.weights_desc(),
-            .pack_scratch = pack.scratchpad_desc(),
-            .matmul_scratch = matmul.scratchpad_desc()};
+    const Memory::desc preferred(b.get_dims(), b.get_data_type(), Memory::format_tag::any);
+    const dnnl::matmul::primitive_desc matmul(engine_, layout_of(product.a),
+                                              pack_first ? preferred : b, bias_layout(product),
+                                              layout_of({product.y}), options);
+    Plan plan{.matmul = dnnl::matmul(matmul), .matmul_scratch = matmul.scratchpad_desc()};
+
+    if (pack_first) {
+      plan.packed = matmul.weights_desc();
+      const dnnl::reorder::primitive_desc pack(engine_, b, engine_, plan.packed,
+                                               with_lent_scratch());
+      plan.pack = dnnl::reorder(pack);
+      plan.pack_scratch = pack.scratchpad_desc();
+    }
+    return plan;
   }
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};

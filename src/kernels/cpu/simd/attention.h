@@ -191,7 +191,7 @@ inline void sum_readers(const Team& team, const AttentionPlan& plan, const Tenso
     for (std::int64_t head = 0; head < plan.heads();) {
       const std::int64_t kv_head = plan.kv_head({.index = head}).index;
       float* sum = terms[token].floats() + (head * depth);
-      while (++head < plan.heads() && plan.kv_head({.index = head}).index == kv_head) {
+      for (++head; head < plan.heads() && plan.kv_head({.index = head}).index == kv_head; ++head) {
         add_row(terms[token] + (head * depth), sum, depth);
       }
       copy_row(sum, sums[token] + (kv_head * depth), depth);
