@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -31,6 +32,7 @@ def run(words, **variables):
     result = subprocess.run(
         words,
         capture_output=True,
+        check=False,
         text=True,
         timeout=DEADLINE,
         env=os.environ | variables,
@@ -49,9 +51,7 @@ def under_mpirun(words, btl="self,sm"):
 def status_of(pid):
     """The process's state and parent, or None once it has ended."""
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        state, parent = (
-            Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
-        )
+        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
         return None if state == "Z" else (state, int(parent))
     return None
 
@@ -70,6 +70,8 @@ class Job:
         lines = sorted(self.launcher.stdout.readline() for _ in range(3))
         self.ranks = [int(line.split()[1]) for line in lines]
         self.processes = [self.launcher.pid, status_of(self.ranks[0])[1], *self.ranks]
+        maps = Path(f"/proc/{self.ranks[0]}/maps").read_text()
+        self.shared_memory = set(re.findall(r"/dev/shm/sm_segment\S+", maps))
 
     def end(self):
         _, errors = self.launcher.communicate(timeout=DEADLINE)
@@ -77,6 +79,7 @@ class Job:
         while any(map(status_of, self.processes)):
             assert time.monotonic() < deadline, "a process outlives the launcher"
             time.sleep(0.05)
+        assert not any(map(os.path.exists, self.shared_memory))
         return self.launcher.returncode, errors
 
 
@@ -113,9 +116,7 @@ def test_mpi_passes_the_transport_cases_over_tcp_under_mpirun():
 @pytest.mark.skipif(not ON_GPU, reason="needs a GPU and PLAIT_TEST_DEVICE=cuda")
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_nccl_passes_the_transport_cases(ranks):
-    status, output, errors = run(
-        command("cases", device="cuda", transport="nccl", ranks=ranks)
-    )
+    status, output, errors = run(command("cases", device="cuda", transport="nccl", ranks=ranks))
     if ranks > 1 and "NCCL needs a GPU for each" in errors:
         pytest.skip(f"needs {ranks} GPUs")
     assert (status, output) == (0, f"{ranks} done\n"), errors
@@ -203,14 +204,8 @@ def test_a_job_listens_on_loopback_only(start):
             with contextlib.suppress(FileNotFoundError):
                 sockets.add(os.readlink(link))
 
-    tables = [
-        table
-        for table in map(Path, ("/proc/net/tcp", "/proc/net/tcp6"))
-        if table.exists()
-    ]
-    rows = [
-        line.split() for table in tables for line in table.read_text().splitlines()[1:]
-    ]
+    tables = [table for table in map(Path, ("/proc/net/tcp", "/proc/net/tcp6")) if table.exists()]
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
     hosts = {row[1].split(":")[0] for row in rows if f"socket:[{row[9]}]" in sockets}
     assert {"0100007F"} <= hosts <= {"0100007F", "00000000000000000000000001000000"}
 
@@ -219,9 +214,7 @@ def test_a_job_listens_on_loopback_only(start):
 def test_ranks_get_the_terminal():
     user, terminal = pty.openpty()
     with open(user), open(terminal, "w") as errors:
-        output = subprocess.check_output(
-            command("sum"), stderr=errors, timeout=DEADLINE
-        )
+        output = subprocess.check_output(command("sum"), stderr=errors, timeout=DEADLINE)
     assert output == b"2 done on a tty\n"
 
 
@@ -274,8 +267,6 @@ def test_a_rank_takes_its_place_from_the_launcher(variables, place):
     ],
 )
 def test_an_impossible_job_is_refused(options, variables, cause):
-    status, _, errors = run(
-        command("sum", **{"transport": "threads"} | options), **variables
-    )
+    status, _, errors = run(command("sum", **{"transport": "threads"} | options), **variables)
     assert (status, errors.count("\n")) == (2, 1)
     assert cause in errors

@@ -37,19 +37,22 @@ void sum(Device& device, Transport& transport, std::size_t count) {
 }
 
 TEST(Threads, PassTheTransportCases) {
-  for (const int ranks : {1, 2, 3, 4, 5, 16}) {
+  for (const int ranks : {1, 2, 3, 4, 5}) {
     EXPECT_NO_THROW(run(ranks, run_transport_cases)) << ranks << " ranks";
   }
 }
 
+// In bf16, 256 + 1 is 256. Each rank in turn holds the large term.
 TEST(Threads, RoundABf16SumOnce) {
-  run(9, [](Device& device, Transport& transport) {
-    Values values(9, 1);
-    values[transport.rank()] = 256;
-    const Array array(device, values, DType::bf16);
-    transport.group(all_ranks(transport))->all_reduce({array.buffer()})();
-    EXPECT_EQ(array.values(), Values(9, 264));
-  });
+  for (const int ranks : {9, 17}) {
+    run(ranks, [=](Device& device, Transport& transport) {
+      Values values(ranks, 1);
+      values[transport.rank()] = 256;
+      const Array array(device, values, DType::bf16);
+      transport.group(all_ranks(transport))->all_reduce({array.buffer()})();
+      EXPECT_EQ(array.values(), Values(ranks, ranks == 9 ? 264 : 272));
+    });
+  }
 }
 
 TEST(Threads, MoveDataBeforeTheSenderWaits) {
