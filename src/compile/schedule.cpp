@@ -10,7 +10,7 @@
 namespace plait {
 namespace {
 
-using Tasks = std::vector<Task>;
+using Tasks = std::vector<StageTask>;
 
 // A rank's tasks of one phase: `group` micro-batches on one of its stages, the same ones on the
 // next, and so on. The last group is filled up with micro-batches that do not exist.
@@ -41,7 +41,7 @@ Tasks alternate(int rank, int group, int lead, const Strategy& strategy) {
     if (i >= lead) tasks.push_back(backward[i - lead]);
   }
   std::erase_if(tasks,
-                [&](const Task& task) { return task.micro_batch >= strategy.micro_batches; });
+                [&](const StageTask& task) { return task.micro_batch >= strategy.micro_batches; });
   return tasks;
 }
 
@@ -59,7 +59,7 @@ Tasks one_f_one_b(int rank, const Strategy& strategy) {
 Tasks zero_bubble(int rank, const Strategy& strategy) {
   Tasks tasks;
   Tasks put_off;
-  for (Task task : one_f_one_b(rank, strategy)) {
+  for (StageTask task : one_f_one_b(rank, strategy)) {
     tasks.push_back(task);
     if (task.phase != Phase::backward) continue;
 
@@ -86,7 +86,7 @@ Tasks tasks_of(int rank, const Strategy& strategy) {
 }
 
 // The task whose end this one waits for.
-std::optional<Task> predecessor(Task task, int stages) {
+std::optional<StageTask> predecessor(StageTask task, int stages) {
   if (task.phase == Phase::forward) {
     if (--task.stage < 0) return std::nullopt;
   } else if (task.phase == Phase::weight) {
@@ -108,24 +108,24 @@ Schedule make_schedule(const Strategy& strategy) {
 }
 
 bool has_weight_tasks(const Schedule& schedule) {
-  return std::ranges::count(schedule.front(), Phase::weight, &Task::phase) > 0;
+  return std::ranges::count(schedule.front(), Phase::weight, &StageTask::phase) > 0;
 }
 
 std::vector<TimedTask> time_schedule(const Schedule& schedule,
-                                     const std::function<double(const Task&)>& cost) {
+                                     const std::function<double(const StageTask&)>& cost) {
   int stages = 0;
   for (const Tasks& tasks : schedule) {
-    for (const Task& task : tasks) stages = std::max(stages, task.stage + 1);
+    for (const StageTask& task : tasks) stages = std::max(stages, task.stage + 1);
   }
 
-  std::map<Task, double> ends;
+  std::map<StageTask, double> ends;
   std::vector<TimedTask> timed;
   std::vector<std::size_t> next(schedule.size());
   for (bool moved = true; std::exchange(moved, false);) {
     for (std::size_t rank = 0; rank < schedule.size(); ++rank) {
       for (std::size_t& i = next[rank]; i < schedule[rank].size(); ++i, moved = true) {
-        const Task& task = schedule[rank][i];
-        const std::optional<Task> before = predecessor(task, stages);
+        const StageTask& task = schedule[rank][i];
+        const std::optional<StageTask> before = predecessor(task, stages);
         if (before && !ends.contains(*before)) break;
 
         const double begin =

@@ -14,24 +14,24 @@ namespace plait {
 
 // One phase of one micro-batch on one stage. In a schedule without weight tasks, the backward tasks
 // do their work too.
-struct Task {
+struct StageTask {
   Phase phase = Phase::forward;
   int stage = 0;
   int micro_batch = 0;
 
-  auto operator<=>(const Task&) const = default;
+  auto operator<=>(const StageTask&) const = default;
 };
 
 constexpr char letter_of(Phase phase) { return "PFBWU"[static_cast<std::size_t>(phase)]; }
 
-using Schedule = std::vector<std::vector<Task>>;
+using Schedule = std::vector<std::vector<StageTask>>;
 
 Schedule make_schedule(const Strategy& strategy);
 
 bool has_weight_tasks(const Schedule& schedule);
 
 struct TimedTask {
-  Task task;
+  StageTask task;
   double begin = 0;
   double end = 0;
 };
@@ -39,7 +39,7 @@ struct TimedTask {
 // All tasks in the order in which they end, if each starts as soon as its rank is free and its
 // inputs exist. Refuses a schedule that cannot finish. Costs must be positive.
 std::vector<TimedTask> time_schedule(const Schedule& schedule,
-                                     const std::function<double(const Task&)>& cost);
+                                     const std::function<double(const StageTask&)>& cost);
 
 std::string to_text(const Schedule& schedule);
 Schedule parse_schedule(std::string_view text);

@@ -21,7 +21,7 @@ namespace {
 
 constexpr std::array<std::string_view, 4> opcode_names = {"compute", "start", "wait", "free"};
 
-Task parse_task(Scanner& in, int rank, int ranks) {
+StageTask parse_task(Scanner& in, int rank, int ranks) {
   const std::string_view word = in.peek();
   constexpr std::array phases = {Phase::forward, Phase::backward, Phase::weight};
   const auto* const phase = std::ranges::find(phases, word[0], letter_of);
@@ -59,7 +59,7 @@ Instruction parse_instruction(Scanner& in, const Program& program) {
 
 std::string to_text(const Schedule& schedule) {
   std::string out;
-  for (const std::vector<Task>& tasks : schedule) {
+  for (const std::vector<StageTask>& tasks : schedule) {
     std::vector<std::string> words;
     for (const auto& [phase, stage, micro_batch] : tasks) {
       words.push_back(text("{}{}", letter_of(phase), micro_batch));

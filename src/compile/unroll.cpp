@@ -38,7 +38,7 @@ class Unroller {
 
   Program run(const Schedule& schedule) {
     append_once(Phase::prepare);
-    const auto cost = [&](const Task& task) { return bodies_[{task.phase, task.stage}].cost; };
+    const auto cost = [&](const StageTask& task) { return bodies_[{task.phase, task.stage}].cost; };
     for (const TimedTask& timed : time_schedule(schedule, cost)) append(timed.task);
     append_once(Phase::update);
 
@@ -62,7 +62,7 @@ class Unroller {
     }
   }
 
-  void append(const Task& task) {
+  void append(const StageTask& task) {
     const int rank = rank_of_stage(task.stage, program_.mesh.pp);
     const Body& body = bodies_[{task.phase, task.stage}];
     for (const NodeId id : body.nodes) append(rank, id, task.micro_batch);

@@ -1,0 +1,1 @@
+plait_test(compile plait_compile plait_models)

@@ -1,0 +1,1 @@
+plait_test(graph plait_graph)

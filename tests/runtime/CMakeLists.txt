@@ -1,0 +1,1 @@
+plait_test(runtime plait_runtime plait_models)

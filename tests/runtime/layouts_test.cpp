@@ -1,0 +1,164 @@
+// Every layout gives the single-device result.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <random>
+
+#include "runtime/experiment.h"
+#include "support/configs.h"
+#include "support/device.h"
+
+namespace plait {
+namespace {
+
+Experiment experiment_on(std::string_view family, const Sizes& sizes, const Strategy& strategy,
+                         double dropout = 0, DType dtype = DType::fp32) {
+  return {.model = model_from(config_of(family, sizes), dropout, dtype),
+          .ids = sizes.vocab,
+          .classes = family == "roberta" ? 2 : sizes.vocab,
+          .strategy = strategy};
+}
+
+void expect_as_on_one_device(const Experiment& experiment) {
+  expect_same(run(experiment), run(on_one_device(experiment)));
+}
+
+class Draw {
+ public:
+  explicit Draw(std::uint64_t seed) : random_(seed) {}
+
+  int from(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
+  bool coin() { return from(0, 1) == 1; }
+
+  Sizes sizes() {
+    const int kv_heads = from(1, 3);
+    return {.layers = from(2, 5),
+            .heads = kv_heads * from(1, 3),
+            .kv_heads = kv_heads,
+            .head_dim = 2 * from(2, 3),
+            .mlp = from(5, 19),
+            .vocab = from(11, 67),
+            .tied = coin()};
+  }
+
+  Strategy strategy(const Sizes& sizes) {
+    Strategy drawn;
+    do {
+      drawn = {.mesh = {.pp = from(1, 4), .dp = from(1, 3), .cp = from(1, 3), .tp = from(1, 4)},
+               .sequence_parallel = coin(),
+               .micro_batches = from(1, 5),
+               .schedule = static_cast<ScheduleKind>(from(0, 4)),
+               .virtual_stages = from(1, 2),
+               .bucket_bytes = from(1, 4000)};
+    } while (rank_count(drawn.mesh) > 16 || drawn.mesh.tp > sizes.heads ||
+             drawn.stages() > sizes.layers + 2);
+    return drawn;
+  }
+
+ private:
+  std::mt19937_64 random_;
+};
+
+// PLAIT_TEST_DRAWS asks for a longer campaign.
+TEST(Layouts, RandomOnesGiveEveryGradientOfOneDevice) {
+  const char* const asked = std::getenv("PLAIT_TEST_DRAWS");
+  for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : 120); ++seed) {
+    Draw draw(seed);
+    const std::string_view family = families.at(seed % families.size());
+    const Sizes sizes = draw.sizes();
+    const Strategy strategy = draw.strategy(sizes);
+
+    // A GPU's fused attention draws its own masks, which depend on the layout.
+    const bool with_dropout = draw.coin() && test_device().kind == DeviceKind::cpu;
+    Experiment experiment = experiment_on(family, sizes, strategy, with_dropout ? 0.2 : 0);
+    experiment.seed = seed;
+    experiment.rows = draw.from(1, 9);
+    experiment.longest_row = draw.from(3, 21);
+    experiment.lazy = draw.coin();
+
+    const auto [pp, dp, cp, tp] = strategy.mesh;
+    SCOPED_TRACE(text("seed {}: {} at pp {} dp {} cp {} tp {}", seed, family, pp, dp, cp, tp));
+    expect_as_on_one_device(experiment);
+  }
+}
+
+TEST(Layouts, HeadsNeedNotDivide) {
+  expect_as_on_one_device(experiment_on("gpt2", {.heads = 25}, {.mesh = {.tp = 2}}));
+  expect_as_on_one_device(experiment_on("llama", {.heads = 9, .kv_heads = 3}, {.mesh = {.tp = 2}}));
+  for (const int tp : {3, 4}) {
+    expect_as_on_one_device(
+        experiment_on("qwen3", {.heads = 14, .kv_heads = 2, .vocab = 257}, {.mesh = {.tp = tp}}));
+  }
+}
+
+TEST(Layouts, AStageMayHaveOnlyTheEmbeddingOrOnlyTheHead) {
+  for (const char* family : {"gpt2", "t5"}) {
+    expect_as_on_one_device(experiment_on(
+        family, {.layers = 7}, {.mesh = {.pp = 3}, .micro_batches = 2, .stage_layers = {0, 7, 0}}));
+  }
+}
+
+TEST(Layouts, ClippingSeesOneNormWithReplicasAndTiedWeights) {
+  for (const Mesh& mesh : {Mesh{.tp = 4}, Mesh{.dp = 2, .tp = 2}, Mesh{.dp = 4}, Mesh{.pp = 4}}) {
+    Experiment experiment = experiment_on("qwen3", {.heads = 6, .kv_heads = 2}, {.mesh = mesh});
+    experiment.optimizer.clip = 0.01;
+    const Outcome outcome = run(experiment);
+    expect_same(outcome, run(on_one_device(experiment)));
+
+    double squares = 0;
+    for (const auto& [name, gradient] : outcome.gradients()) {
+      for (const double element : gradient) squares += element * element;
+    }
+    EXPECT_GT(outcome.steps[0].grad_norm, 0.1);
+    EXPECT_NEAR(std::sqrt(squares), 0.01, 1e-6);
+  }
+}
+
+// Storing takes each element from one of its replicas, and loading gives it to all. Unless they
+// were identical, the next step then differs from that of an unbroken run.
+TEST(Layouts, ReplicasStayBitIdentical) {
+  if (test_device().kind != DeviceKind::cpu) GTEST_SKIP() << "a GPU's sums vary between runs";
+  for (const bool sequence_parallel : {false, true}) {
+    const Strategy strategy{.mesh = {.pp = 2, .dp = 2, .tp = 3},
+                            .sequence_parallel = sequence_parallel};
+    Experiment experiment = experiment_on("qwen3", {.heads = 4, .kv_heads = 2}, strategy);
+    const StepSettings step{.rate = 0.01};
+
+    experiment.steps.assign(4, step);
+    const Outcome unbroken = run(experiment);
+    experiment.steps.assign(2, step);
+    experiment.state = run(experiment).state;
+    EXPECT_TRUE(run(experiment).state == unbroken.state);
+  }
+}
+
+TEST(Layouts, AnOverflowSkipsTheStepOnEveryRank) {
+  const Strategy strategy{.mesh = {.pp = 2, .dp = 2, .tp = 2}, .micro_batches = 2};
+  Experiment experiment = experiment_on("gpt2", {}, strategy, 0, DType::fp16);
+  const StepSettings good{.rate = 0.01, .loss_scale = 64};
+
+  experiment.steps = {good};
+  const Outcome clean = run(experiment);
+  experiment.steps = {{.rate = 0.01, .loss_scale = 1e9}, good};
+  const Outcome overflowed = run(experiment);
+
+  EXPECT_FALSE(overflowed.steps[0].applied);
+  EXPECT_TRUE(overflowed.steps[1].applied);
+  expect_same({.steps = {overflowed.steps[1]}, .state = overflowed.state}, clean);
+}
+
+TEST(Layouts, LowPrecisionStaysNearFp32InEveryLayout) {
+  const Strategy all{.mesh = {.pp = 2, .dp = 2, .cp = 2, .tp = 2}, .sequence_parallel = true};
+  const StepResult exact = run(experiment_on("llama", {}, {})).steps[0];
+  for (const auto& [dtype, tolerance] :
+       {std::pair(DType::bf16, 0.05), std::pair(DType::fp16, 0.005)}) {
+    const StepResult result = run(experiment_on("llama", {}, all, 0, dtype)).steps[0];
+    EXPECT_NE(result.loss, exact.loss);
+    EXPECT_NEAR(result.loss, exact.loss, tolerance * exact.loss);
+    EXPECT_NEAR(result.grad_norm, exact.grad_norm, tolerance * exact.grad_norm);
+  }
+}
+
+}  // namespace
+}  // namespace plait
