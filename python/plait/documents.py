@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tokenizers
+import tokenizers  # type: ignore[import-untyped]
 
 from plait.errors import InputError
 from plait.stream import encode_stream

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
-import tokenizers
-from tokenizers.models import Unigram
+import tokenizers  # type: ignore[import-untyped]
+from tokenizers.models import Unigram  # type: ignore[import-untyped]
 
 WINDOW = 1 << 16  # characters
 OVERLAP = 1 << 10

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tokenizers
+import tokenizers  # type: ignore[import-untyped]
 
 from plait.errors import InputError
 
@@ -42,8 +42,7 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     first, last = (own[0], own[-1]) if own else (len(sample), len(sample))
 
     if eos is None:
-        configured = _read(folder / "config.json").get("eos_token_id")
-        eos = configured[0] if isinstance(configured, list) and configured else configured
+        eos = _configured_eos(folder)
     return Tokenizer(backend, eos, opening=sample.ids[:first], closing=sample.ids[last + 1 :])
 
 
@@ -90,6 +89,12 @@ def open_directly(folder: Path) -> tuple[tokenizers.Tokenizer, int | None] | Non
     backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     eos = next(_names(settings.get("eos_token")), None)
     return backend, None if eos is None else backend.token_to_id(eos)
+
+
+def _configured_eos(folder: Path) -> int | None:
+    eos = _read(folder / "config.json").get("eos_token_id")
+    first = eos[0] if isinstance(eos, list) and eos else eos
+    return first if isinstance(first, int) else None
 
 
 def _is_plain_gpt2(stored: Json, add_prefix_space: bool) -> bool:

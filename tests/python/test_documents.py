@@ -12,8 +12,8 @@ BOS, EOS = 0, 1
 
 @pytest.fixture
 def load(backends, tmp_path):
-    def load(design, eos="</s>"):
-        folder = write_config(tmp_path / design, {"model_type": "llama"})
+    def load(design, eos="</s>", **config):
+        folder = write_config(tmp_path / design, {"model_type": "llama"} | config)
         backends[design].save(str(folder / "tokenizer.json"))
         settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": eos}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
@@ -108,6 +108,11 @@ def test_a_bad_row_is_named_by_its_line(load, tmp_path, line, cause):
     path.write_bytes(b'\xef\xbb\xbf{"text": "cat"}\r\n\r\n' + line)
     with pytest.raises(InputError, match=rf"a\.jsonl, line 3: .*{cause}"):
         list(row_records(path, load("gpt2"), Task.CAUSAL_LM))
+
+
+def test_the_config_supplies_an_eos_that_the_tokenizer_lacks(load):
+    assert load("gpt2", eos=None, eos_token_id=[7, 8]).eos == 7
+    assert load("gpt2", eos_token_id=7).eos == EOS
 
 
 def test_data_must_suit_the_model(load, records, tmp_path):

@@ -1,7 +1,6 @@
 #include "train/data/masking.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
 
 #include "base/random.h"
@@ -14,7 +13,7 @@ namespace {
 using SpecialTokens = std::map<std::string, Token>;
 
 // Does nothing if the file is missing.
-void visit_json(const Path& path, const std::function<void(const Json&)>& visit) {
+void visit_json(const Path& path, const auto& visit) {
   if (std::filesystem::exists(path)) read_json(path, visit);
 }
 
