@@ -1,0 +1,68 @@
+"""Real models from the Hub against transformers."""
+
+import pytest
+
+from harness import NO_LABEL, assert_same_steps, train, write_rows
+from reference import assert_same_training, open_model, train_reference
+
+GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
+EXACT = {"no_shuffle": True, "no_pack": True, "dropout": 0, "seq": 32}
+SENTENCES = [
+    ("translate English to German: The bridge is old.", "Die Brücke ist alt."),
+    (
+        "translate English to French: We plait three strands.",
+        "Nous tressons trois brins.",
+    ),
+    ("translate English to German: Good morning!", "Guten Morgen!"),
+]
+
+
+def tokenizer(folder):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder)
+
+
+def test_gpt2_logits(hub_model, tmp_path):
+    """A step with one label has the loss -log softmax(logits)[label], and reads out that logit."""
+    import torch
+
+    folder = hub_model(GPT2)
+    ids = tokenizer(folder)("A plait is three or more strands, woven over and under.").input_ids
+    with torch.no_grad():
+        scores = open_model(folder)(torch.tensor([ids])).logits[0].log_softmax(-1)
+
+    last = len(ids) - 2
+    picks = [(0, ids[1]), (3, 0), (7, 50256), (last, ids[-1])]
+    picks += [(5, scores[5].argmax().item()), (last, scores[last].argmin().item())]
+    rows = [{"input_ids": ids, "labels": [NO_LABEL] * len(ids)} for _ in picks]
+    for row, (position, word) in zip(rows, picks, strict=True):
+        row["labels"][position + 1] = word
+
+    data = write_rows(tmp_path / "rows.jsonl", rows)
+    frozen = {"optimizer": "sgd", "lr": 1e-30, "batch": 1, "no_save": True}
+    metrics = train(tmp_path / "run", model=folder, data=data, **frozen, **EXACT)
+    expected = [-scores[pick].item() for pick in picks]
+    assert [step["loss"] for step in metrics] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", [GPT2, T5])
+def test_fine_tunes_on_eight_ranks_and_reopens(hub_model, name, tmp_path):
+    folder = hub_model(name)
+    encode = tokenizer(folder)
+    if name == T5:
+        rows = [
+            {"input_ids": encode(a).input_ids, "labels": encode(b).input_ids} for a, b in SENTENCES
+        ]
+    else:
+        rows = [{"input_ids": encode(f"{a} {b}").input_ids} for a, b in SENTENCES]
+    data = write_rows(tmp_path / "rows.jsonl", rows)
+
+    training = {"steps": 2, "batch": 3, "optimizer": "sgd", "lr": 0.01}
+    mesh = {"devices": 8, "dp": 2, "tp": 2, "pp": 2}
+    metrics = train(tmp_path / "run", model=folder, data=data, **training, **mesh, **EXACT)
+
+    trained = open_model(folder)
+    assert_same_steps(metrics, train_reference(trained, rows, **training))
+    assert_same_training(open_model(tmp_path / "run/model"), trained, open_model(folder))
+    assert tokenizer(tmp_path / "run/model")("plait").input_ids == encode("plait").input_ids
