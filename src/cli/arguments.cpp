@@ -11,7 +11,7 @@ namespace plait {
 namespace {
 
 // CLI11 would only call an unknown flag unexpected, and would take its value for the job file.
-std::string checked_spelling(const Command& command, const std::string& word) {
+std::string checked_spelling(const Subcommand& command, const std::string& word) {
   if (!word.starts_with("--") || word == "--" || word == "--help") return word;
 
   const std::size_t name_end = std::min(word.find('='), word.size());
@@ -50,7 +50,7 @@ CLI::Option* add_flag(CLI::App& app, const Setting& setting, const std::string& 
 
 }  // namespace
 
-std::optional<Arguments> parse_arguments(const Command& command, Words words) {
+std::optional<Arguments> parse_arguments(const Subcommand& command, Words words) {
   Arguments arguments;
   CLI::App app(command.summary, "plait " + command.name);
   app.add_option(command.path_name, arguments.path, command.path_help)->type_name("");

@@ -10,6 +10,6 @@ namespace plait {
 
 // Prints the command's help and returns nothing, if that is asked for. A repeated flag takes its
 // last value, except that --data adds up.
-std::optional<Arguments> parse_arguments(const Command& command, Words words);
+std::optional<Arguments> parse_arguments(const Subcommand& command, Words words);
 
 }  // namespace plait

@@ -64,7 +64,7 @@ int run_export(const Arguments& arguments) {
 
 }  // namespace
 
-std::vector<Command> commands() {
+std::vector<Subcommand> commands() {
   return {
       {.name = "train",
        .summary = "Train a Hugging Face model, or resume its run.",

@@ -14,7 +14,7 @@ struct Arguments {
   Flags flags;
 };
 
-struct Command {
+struct Subcommand {
   std::string name;
   std::string summary;
   std::string path_name;
@@ -27,6 +27,6 @@ struct Command {
   int (*run)(const Arguments&) = nullptr;  // returns the exit status
 };
 
-std::vector<Command> commands();
+std::vector<Subcommand> commands();
 
 }  // namespace plait

@@ -19,7 +19,7 @@ std::string overview() {
       "Usage: plait COMMAND [ARGUMENTS]\n"
       "       plait --version\n\n"
       "Commands:\n";
-  for (const Command& command : commands())
+  for (const Subcommand& command : commands())
     help += text("  {:9}{}\n", command.name, command.summary);
   return help +
          "\nExample:\n"
@@ -27,9 +27,9 @@ std::string overview() {
          "`plait COMMAND --help` lists a command's flags.\n";
 }
 
-Command find_command(const std::string& name) {
+Subcommand find_command(const std::string& name) {
   Words names;
-  for (const Command& command : commands()) {
+  for (const Subcommand& command : commands()) {
     if (command.name == name) return command;
     names.push_back(command.name);
   }
@@ -63,7 +63,7 @@ int dispatch(const Words& words) {
   }
   if (first == rank_command && words.size() == 3) return join_as_rank(words[1], words[2]);
 
-  const Command command = find_command(first);
+  const Subcommand command = find_command(first);
   const auto arguments = parse_arguments(command, {words.begin() + 1, words.end()});
   return arguments ? command.run(*arguments) : 0;
 }

@@ -74,7 +74,7 @@ def is_finite(checkpoint):
 
 
 def inject(patch, action, calls, path, at=1, rank=""):
-    """Sets a fault for the commands that run while `patch` lasts. See faults/faults.cpp."""
+    """Sets a fault for the commands that run while `patch` lasts. See train/faults."""
     patch.setenv("LD_PRELOAD", str(Path(shutil.which("plait")).with_name("libfaults.so")))
     fault = {"ACTION": action, "CALLS": calls, "PATH": path, "AT": at, "RANK": rank}
     for name, value in fault.items():
