@@ -43,7 +43,8 @@ def test_gpt2_logits(hub_model, tmp_path):
     frozen = {"optimizer": "sgd", "lr": 1e-30, "batch": 1, "no_save": True}
     metrics = train(tmp_path / "run", model=folder, data=data, **frozen, **EXACT)
     expected = [-scores[pick].item() for pick in picks]
-    assert [step["loss"] for step in metrics] == pytest.approx(expected, rel=1e-4)
+    # The logits are near -100, so their rounding does not shrink with the loss.
+    assert [step["loss"] for step in metrics] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("name", [GPT2, T5])
