@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -35,7 +36,7 @@ constexpr bool has_nccl = false;
 
 void check_options(const LaunchOptions& options) {
   if (options.ranks < 1) refuse("--devices is {}; use 1 or more", options.ranks);
-  if (!(options.timeout > 0 && options.timeout <= 1e6)) {
+  if (std::isnan(options.timeout) || options.timeout <= 0 || options.timeout > 1e6) {
     refuse("--timeout is {}; use a number of seconds above 0, up to 1000000", options.timeout);
   }
 

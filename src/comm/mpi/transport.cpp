@@ -55,13 +55,16 @@ class Backoff {
 // The one door to MPI for all of a rank's threads. No call that passes it may block.
 class Session {
  public:
-  void call(const std::function<int()>& mpi) {
+  // Returns false if this call has failed, or an earlier one.
+  bool try_call(const std::function<int()>& mpi) {
     const std::scoped_lock lock(mutex_);
-    if (!failure_.empty()) fail("{}", failure_);
-    if (const int code = mpi(); code != MPI_SUCCESS) {
-      failure_ = describe(code);
-      fail("{}", failure_);
-    }
+    if (!failure_.empty()) return false;
+    if (const int code = mpi(); code != MPI_SUCCESS) failure_ = describe(code);
+    return failure_.empty();
+  }
+
+  void call(const std::function<int()>& mpi) {
+    if (!try_call(mpi)) fail("{}", failure_);  // which never changes once it is set
   }
 
   // MPI cannot take a send back, but it touches no buffer unless it is called. So after this,
@@ -181,15 +184,16 @@ class MpiGroup final : public Group {
   std::atomic<bool> abandoned_ = false;
 };
 
+// Pulses stop quietly after a failure, because the rank's own thread is about to report the cause.
 void send_pulse(Session& session, int to, Pulse pulse) {
   // Nobody waits for the send, so its buffer must last for ever.
   static constexpr std::array pulses = {Pulse::worked, Pulse::waited, Pulse::stalled};
   MPI_Request request{};
-  session.call([&] {
+  session.try_call([&] {
     return MPI_Isend(std::ranges::find(pulses, pulse), 1, MPI_BYTE, to, pulse_tag, MPI_COMM_WORLD,
                      &request);
   });
-  session.call([&] { return MPI_Request_free(&request); });
+  session.try_call([&] { return MPI_Request_free(&request); });
 }
 
 std::optional<Pulse> receive_pulse(Session& session, int from) {
@@ -197,13 +201,13 @@ std::optional<Pulse> receive_pulse(Session& session, int from) {
   // A probe looks before it lets messages in, so only a second miss means that there is none.
   for (int misses = 0; misses < 2;) {
     int arrived = 0;
-    session.call(
+    session.try_call(
         [&] { return MPI_Iprobe(from, pulse_tag, MPI_COMM_WORLD, &arrived, MPI_STATUS_IGNORE); });
     if (arrived == 0) {
       ++misses;
       continue;
     }
-    session.call([&] {
+    session.try_call([&] {
       return MPI_Recv(&pulse.emplace(), 1, MPI_BYTE, from, pulse_tag, MPI_COMM_WORLD,
                       MPI_STATUS_IGNORE);
     });
