@@ -41,18 +41,11 @@ pid_t spawn(Command command, const Descriptor& output) {
   const std::vector<char*> variables = pointers_to(environment);
   const Descriptor input(open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null");
 
-  // These are for the launcher alone. On a second signal mpirun quits without cleaning up.
-  sigset_t from_terminal;
-  sigemptyset(&from_terminal);
-  sigaddset(&from_terminal, SIGINT);
-  sigaddset(&from_terminal, SIGHUP);
-
   const pid_t parent = getpid();
   const pid_t child = check_call(fork(), "start a process");
   if (child != 0) return child;
 
   // Other threads may have held locks at the fork, so only system calls follow.
-  sigprocmask(SIG_BLOCK, &from_terminal, nullptr);
   prctl(PR_SET_PDEATHSIG, command.end_signal);
   dup2(input.get(), STDIN_FILENO);
   dup2(output.get(), STDOUT_FILENO);

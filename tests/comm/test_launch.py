@@ -198,8 +198,9 @@ def test_no_rank_outlives_the_launcher(start, sent):
 
 @needs_mpi
 def test_a_job_listens_on_loopback_only(start):
+    job = start()
     sockets = set()
-    for pid in start().processes:
+    for pid in job.processes:
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
                 sockets.add(os.readlink(link))
@@ -207,6 +208,8 @@ def test_a_job_listens_on_loopback_only(start):
     tables = [table for table in map(Path, ("/proc/net/tcp", "/proc/net/tcp6")) if table.exists()]
     rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
     hosts = {row[1].split(":")[0] for row in rows if f"socket:[{row[9]}]" in sockets}
+    job.launcher.terminate()
+    job.end()
     assert {"0100007F"} <= hosts <= {"0100007F", "00000000000000000000000001000000"}
 
 
