@@ -9,18 +9,18 @@
 
 namespace plait {
 
-class Activity {
+class RankActivity {
  public:
   // The rank counts as waiting while this lives.
   class Waiting {
    public:
-    explicit Waiting(Activity& activity) : activity_(activity) { activity_.turn(); }
+    explicit Waiting(RankActivity& activity) : activity_(activity) { activity_.turn(); }
     Waiting(const Waiting&) = delete;
     Waiting& operator=(const Waiting&) = delete;
     ~Waiting() { activity_.turn(); }
 
    private:
-    Activity& activity_;
+    RankActivity& activity_;
   };
 
   // Grows by one when a wait begins and when it ends, so it tells one long wait from many.

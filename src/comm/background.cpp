@@ -77,7 +77,7 @@ class GroupCommunicator : public Communicator {
 class WorkerCommunicator final : public GroupCommunicator {
  public:
   WorkerCommunicator(std::unique_ptr<Group> group, Device& device,
-                     std::shared_ptr<Activity> activity)
+                     std::shared_ptr<RankActivity> activity)
       : GroupCommunicator(std::move(group), device),
         activity_(std::move(activity)),
         worker_([this](const std::stop_token& stop) { work(stop); }) {}
@@ -97,7 +97,7 @@ class WorkerCommunicator final : public GroupCommunicator {
   Wait start(Transfer transfer) override {
     Task task = {.transfer = std::move(transfer), .ready = device_.record()};
     Wait wait = [done = task.done.get_future().share(), activity = activity_] {
-      const Activity::Waiting waiting(*activity);
+      const RankActivity::Waiting waiting(*activity);
       done.get();
     };
     {
@@ -139,7 +139,7 @@ class WorkerCommunicator final : public GroupCommunicator {
     }
   }
 
-  std::shared_ptr<Activity> activity_;
+  std::shared_ptr<RankActivity> activity_;
   std::mutex mutex_;
   std::condition_variable_any queued_;
   std::deque<Task> tasks_;
@@ -161,7 +161,7 @@ class StreamCommunicator final : public GroupCommunicator {
 }  // namespace
 
 std::unique_ptr<Communicator> on_worker_thread(std::unique_ptr<Group> group, Device& device,
-                                               std::shared_ptr<Activity> activity) {
+                                               std::shared_ptr<RankActivity> activity) {
   return std::make_unique<WorkerCommunicator>(std::move(group), device, std::move(activity));
 }
 

@@ -198,7 +198,7 @@ class C10dTransport final : public Transport {
   [[nodiscard]] int size() const override { return options_.ranks; }
 
   std::unique_ptr<Communicator> group(const std::vector<int>& ranks) override {
-    const Activity::Waiting waiting(*activity_);
+    const RankActivity::Waiting waiting(*activity_);
     std::string name = text("group {} of", formed_[ranks]++);
     for (const int member : ranks) name += text(" {}", member);
 
@@ -212,7 +212,7 @@ class C10dTransport final : public Transport {
   }
 
   std::vector<std::string> share(const std::string& message) override {
-    const Activity::Waiting waiting(*activity_);
+    const RankActivity::Waiting waiting(*activity_);
     const std::int64_t round = shares_++;
     std::vector<std::string> keys(size());
     for (int i = 0; i < size(); ++i) keys[i] = text("{}/{}", round, i);
@@ -235,7 +235,7 @@ class C10dTransport final : public Transport {
   StorePointer store_;
   std::int64_t shares_ = 0;
   std::map<std::vector<int>, int> formed_;
-  std::shared_ptr<Activity> activity_ = std::make_shared<Activity>();
+  std::shared_ptr<RankActivity> activity_ = std::make_shared<RankActivity>();
   std::jthread watchdog_;
 };
 

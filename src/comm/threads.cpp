@@ -43,7 +43,7 @@ class ThreadTransport final : public Transport {
   }
 
   std::vector<std::string> share(const std::string& message) override {
-    const Activity::Waiting waiting(*activity_);
+    const RankActivity::Waiting waiting(*activity_);
     std::unique_lock lock(world_.mutex);
     const std::int64_t before = world_.shares;
     world_.arriving[rank_] = message;
@@ -85,7 +85,7 @@ class ThreadTransport final : public Transport {
   int rank_;
   Device& device_;
   std::map<std::vector<int>, int> formed_;
-  std::shared_ptr<Activity> activity_ = std::make_shared<Activity>();
+  std::shared_ptr<RankActivity> activity_ = std::make_shared<RankActivity>();
   std::jthread watchdog_;
 };
 

@@ -24,7 +24,7 @@ bool sleep_for(double seconds, const std::stop_token& stop) {
 // Takes the pulse of the thread that made it, from that thread's processor time.
 class Stethoscope {
  public:
-  explicit Stethoscope(const Activity& activity) : activity_(activity) {
+  explicit Stethoscope(const RankActivity& activity) : activity_(activity) {
     pthread_getcpuclockid(pthread_self(), &clock_);
   }
 
@@ -32,25 +32,26 @@ class Stethoscope {
     timespec used{};
     clock_gettime(clock_, &used);
     const timespec before = std::exchange(used_, used);
-    const Activity::Phase phase = activity_.phase();
+    const RankActivity::Phase phase = activity_.phase();
 
     if (phase != std::exchange(phase_, phase)) return Pulse::worked;
-    if (Activity::is_waiting(phase)) return Pulse::waited;
+    if (RankActivity::is_waiting(phase)) return Pulse::waited;
     const bool ran = used.tv_sec != before.tv_sec || used.tv_nsec != before.tv_nsec;
     return ran ? Pulse::worked : Pulse::stalled;
   }
 
  private:
-  const Activity& activity_;
+  const RankActivity& activity_;
   clockid_t clock_{};
   timespec used_{};
-  Activity::Phase phase_ = 0;
+  RankActivity::Phase phase_ = 0;
 };
 
 // Time is counted in ticks, not read from a clock, so a job that is suspended as a whole resumes.
 class Watchdog {
  public:
-  Watchdog(int rank, int ranks, const Activity& activity, PulseLine line, const Timeout& timeout)
+  Watchdog(int rank, int ranks, const RankActivity& activity, PulseLine line,
+           const Timeout& timeout)
       : rank_(rank),
         stethoscope_(activity),
         line_(std::move(line)),
@@ -120,7 +121,7 @@ class Watchdog {
 
 }  // namespace
 
-std::jthread start_watchdog(int rank, int ranks, const Activity& activity, PulseLine line,
+std::jthread start_watchdog(int rank, int ranks, const RankActivity& activity, PulseLine line,
                             const Timeout& timeout) {
   if (ranks == 1 || !timeout.give_up) return {};
   return std::jthread(Watchdog(rank, ranks, activity, std::move(line), timeout));

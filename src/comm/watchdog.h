@@ -22,7 +22,7 @@ struct PulseLine {
 };
 
 // Watches the calling thread, as rank `rank`, until the result is destroyed.
-[[nodiscard]] std::jthread start_watchdog(int rank, int ranks, const Activity& activity,
+[[nodiscard]] std::jthread start_watchdog(int rank, int ranks, const RankActivity& activity,
                                           PulseLine line, const Timeout& timeout);
 
 // Bounds the time in which the ranks connect or part, when no pulse can travel. It gives up unless

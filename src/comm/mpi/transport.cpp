@@ -27,12 +27,12 @@ constexpr Bytes longest_message = Bytes{1} << 30;  // MPI counts in `int`
 // MPI moves data only while it is called, so a transfer must poll. These pauses keep that cheap.
 class Backoff {
  public:
-  explicit Backoff(Activity& activity) : activity_(activity) {}
+  explicit Backoff(RankActivity& activity) : activity_(activity) {}
 
   // A poll that took long was copying, even if it finished nothing.
   void pause(bool finished_some, Clock::duration poll_took) {
-    const Activity::Phase phase = activity_.phase();
-    const bool waiting = Activity::is_waiting(phase);
+    const RankActivity::Phase phase = activity_.phase();
+    const bool waiting = RankActivity::is_waiting(phase);
     if (finished_some || phase != phase_ || (waiting && poll_took > 30us)) since_ = Clock::now();
     phase_ = phase;
 
@@ -47,8 +47,8 @@ class Backoff {
   }
 
  private:
-  Activity& activity_;
-  Activity::Phase phase_ = 0;
+  RankActivity& activity_;
+  RankActivity::Phase phase_ = 0;
   Clock::time_point since_ = Clock::now();
 };
 
@@ -112,7 +112,7 @@ class Session {
     return statuses;
   }
 
-  const std::shared_ptr<Activity> activity = std::make_shared<Activity>();
+  const std::shared_ptr<RankActivity> activity = std::make_shared<RankActivity>();
 
  private:
   static std::string describe(int code) {
@@ -254,7 +254,7 @@ class MpiTransport final : public Transport {
     if (std::ssize(message) > longest_message / size_) {
       fail("a message of {} bytes is too long to share among {} ranks", message.size(), size_);
     }
-    const Activity::Waiting waiting(*session_.activity);
+    const RankActivity::Waiting waiting(*session_.activity);
     std::vector<MPI_Request> request(1);
 
     const auto length = static_cast<int>(message.size());
