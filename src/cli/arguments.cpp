@@ -26,7 +26,7 @@ std::string checked_spelling(const Subcommand& command, const std::string& word)
 std::string help_with_default(const Setting& setting) {
   const Words initial = setting.print(Job{});
   if (initial.empty() || setting.placeholder.empty()) return setting.help;
-  return text("{} (default: {})", setting.help, joined(initial, " "));
+  return text("{} (default: {})", setting.help, join(initial, " "));
 }
 
 CLI::Option* add_flag(CLI::App& app, const Setting& setting, const std::string& help,

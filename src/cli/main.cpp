@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <iostream>
 #include <new>
+#include <thread>
 
 #include "base/error.h"
 #include "cli/arguments.h"
@@ -37,7 +38,7 @@ Subcommand find_command(const std::string& name) {
   const Words reserved = {"plan", "doctor", "eval", "generate"};
   if (std::ranges::count(reserved, name) > 0) {
     refuse("`plait {}` is not available in this version; the commands are {}", name,
-           joined(names, ", "));
+           join(names, ", "));
   }
   if (name.starts_with('-') || name.ends_with(".toml")) {
     refuse("a command must come first, as in `plait train {}`; see `plait --help`", name);
@@ -78,9 +79,13 @@ int report(const char* message, int status) {
 }  // namespace plait
 
 int main(int count, char** words) {
+  bool follows = false;
   try {
+    follows = plait::launched_rank().value_or(plait::LaunchedRank{}).rank != 0;
     return plait::dispatch({words + 1, words + count});
   } catch (const plait::InputError& error) {
+    // Rank 0 tends to meet the same bad input. It says so first, and its launcher ends the rest.
+    if (follows) std::this_thread::sleep_for(std::chrono::seconds(10));
     return plait::report(error.what(), 2);
   } catch (const std::bad_alloc&) {
     return plait::report("out of memory; lower --micro-batch or --seq, or add --tp or --pp", 1);

@@ -1,13 +1,5 @@
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/data/CMakeLists.txt)
-  add_subdirectory(data)
-endif()
+add_subdirectory(data)
 
 plait_library(train
-  PUBLIC plait_base
+  PUBLIC plait_models plait_compile plait_io plait_data plait_kernels plait_comm plait_runtime
   PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
-
-foreach(folder models compile io data kernels comm runtime)
-  if(TARGET plait_${folder})
-    target_link_libraries(plait_train PUBLIC plait_${folder})
-  endif()
-endforeach()

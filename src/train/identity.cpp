@@ -51,7 +51,7 @@ Identity identity_of(const Job& job, std::string_view config_json, const std::st
   identity[weights_key] = weights;
   for (const Setting& setting : settings()) {
     const Words words = setting.print(job);
-    if (setting.defines_job && !words.empty()) identity["--" + setting.name] = joined(words, " ");
+    if (setting.defines_job && !words.empty()) identity["--" + setting.name] = join(words, " ");
   }
   return identity;
 }
@@ -86,7 +86,7 @@ std::string describe_changes(const Identity& before, const Identity& now) {
     changes[most_changes_shown] = text("and {} more", changes.size() - most_changes_shown);
     changes.resize(most_changes_shown + 1);
   }
-  return joined(changes, ", ");
+  return join(changes, ", ");
 }
 
 std::string describe_config_changes(const Identity& before, std::string_view config_json) {

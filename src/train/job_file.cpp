@@ -121,7 +121,7 @@ std::string to_toml(const Job& job) {
     if (setting.quoted) {
       for (std::string& word : words) word = plait::quoted(word);
     }
-    const std::string value = joined(words, ", ");
+    const std::string value = join(words, ", ");
     file += text("{} = {}\n", setting.name, setting.is_list ? text("[{}]", value) : value);
   }
   return file;

@@ -229,6 +229,15 @@ TransportKind default_transport(DeviceKind device) {
   return has_mpi ? TransportKind::mpi : TransportKind::threads;
 }
 
+void check_launch(const LaunchOptions& options) {
+  check_options(options);
+  if (const std::optional<LaunchedRank> place = launched_rank()) {
+    check_place(options, *place);
+  } else if (options.device == DeviceKind::cuda) {
+    check_gpus(options.transport == TransportKind::nccl ? options.ranks : 1);
+  }
+}
+
 int launch(const LaunchOptions& options, const RankMain& main) {
   if (const std::optional<LaunchedRank> place = launched_rank()) {
     return join_job(options, *place, main);

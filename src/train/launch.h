@@ -42,6 +42,9 @@ std::optional<LaunchedRank> launched_rank();
 // NCCL for CUDA, and MPI for CPUs unless this build lacks it.
 TransportKind default_transport(DeviceKind device);
 
+// Refuses what `launch` would, but starts nothing.
+void check_launch(const LaunchOptions& options);
+
 // Runs `main` on every rank and returns the job's exit status. A rank's error ends the job, and is
 // either thrown from here or printed once, with the rank's number. No rank outlives this process.
 int launch(const LaunchOptions& options, const RankMain& main);

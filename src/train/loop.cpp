@@ -38,7 +38,7 @@ struct Leader {
 // Every rank takes the same decisions, from values that are the same on all.
 class Loop {
  public:
-  Loop(const Run& run, const Start& start, Device& device, Transport& transport)
+  Loop(const PreparedRun& run, const Start& start, Device& device, Transport& transport)
       : run_(run),
         job_(run.job),
         paths_{run.job.out},
@@ -188,7 +188,7 @@ class Loop {
     if (leader_) replace_text(paths_.trace(), trace_file(events, step));
   }
 
-  const Run& run_;
+  const PreparedRun& run_;
   const Job& job_;
   RunPaths paths_;
   Device& device_;
@@ -203,7 +203,7 @@ class Loop {
 
 }  // namespace
 
-void train_rank(const Run& run, Device& device, Transport& transport) {
+void train_rank(const PreparedRun& run, Device& device, Transport& transport) {
   Loop(run, find_start(run), device, transport).train();
 }
 

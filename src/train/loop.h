@@ -9,6 +9,6 @@ namespace plait {
 
 // Trains from the last checkpoint to the last step, in a folder that the job has claimed. Rank 0
 // also writes the metrics and the trace, and shows the progress.
-void train_rank(const Run& run, Device& device, Transport& transport);
+void train_rank(const PreparedRun& run, Device& device, Transport& transport);
 
 }  // namespace plait

@@ -36,7 +36,7 @@ std::string to_json(const StepMetrics& metrics) {
                          R"("step_seconds": {}, "peak_bytes": [{}])",
                          row_start, metrics.step, json_number(metrics.loss),
                          json_number(metrics.grad_norm), json_number(metrics.rate), metrics.tokens,
-                         json_number(metrics.time.count()), joined(peaks, ", "));
+                         json_number(metrics.time.count()), join(peaks, ", "));
   if (metrics.loss_scale) {
     row += text(R"(, "loss_scale": {}, "skipped": {})", *metrics.loss_scale, metrics.skipped);
   }

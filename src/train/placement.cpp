@@ -29,7 +29,7 @@ std::string mesh_flags(std::optional<std::int64_t> dp, std::int64_t tp, std::int
   if (tp > 1) flags.push_back(text("--tp {}", tp));
   if (cp > 1) flags.push_back(text("--cp {}", cp));
   if (pp > 1) flags.push_back(text("--pp {}", pp));
-  return joined(flags, " ");
+  return join(flags, " ");
 }
 
 // Keeps as much of each requested degree as divides the devices.

@@ -118,9 +118,10 @@ void resolve_host(Job& job) {
   resolve_mesh(job, launched ? std::optional(launched->ranks) : std::nullopt);
   resolve_devices(job,
                   launched.value_or(LaunchedRank{.ranks_on_host = static_cast<int>(*job.devices)}));
+  check_launch(launch_options(job, {}));
 }
 
-Run prepare_run(Job job, const Path& model_folder) {
+PreparedRun prepare_run(Job job, const Path& model_folder) {
   Inputs inputs = open_inputs(job, model_folder);
   resolve_steps(job, inputs.data.steps_per_epoch());
   if (!job.micro_batch) job.micro_batch = default_micro_batch(job);

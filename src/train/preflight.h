@@ -19,7 +19,7 @@ struct Inputs {
   Dataset data;
 };
 
-struct Run {
+struct PreparedRun {
   Job job;  // with every setting resolved
   Inputs inputs;
   Strategy strategy;
@@ -45,7 +45,7 @@ Inputs open_inputs(Job& job, const Path& model_folder);
 void resolve_host(Job& job);
 
 // The second, which resolves the rest.
-Run prepare_run(Job job, const Path& model_folder);
+PreparedRun prepare_run(Job job, const Path& model_folder);
 
 // `arguments` start another process as a rank of the same run.
 LaunchOptions launch_options(const Job& job, std::vector<std::string> arguments);

@@ -64,16 +64,16 @@ std::string Number::print(double number) {
   return word.find_first_of(".e") == std::string::npos ? word + ".0" : word;
 }
 
-std::string Names::placeholder() const { return joined(names, "|"); }
+std::string Names::placeholder() const { return join(names, "|"); }
 
 std::size_t Names::index_of(const std::string& word) const {
   const auto found = std::ranges::find(names, word);
   if (found != names.end()) return found - names.begin();
 
   if (!word.empty() && word == unavailable) {
-    refuse("{} is not available in this version; choose from {}", word, joined(names, ", "));
+    refuse("{} is not available in this version; choose from {}", word, join(names, ", "));
   }
-  refuse("must be one of {}, not '{}'; did you mean {}?", joined(names, ", "), word,
+  refuse("must be one of {}, not '{}'; did you mean {}?", join(names, ", "), word,
          nearest(word, names));
 }
 

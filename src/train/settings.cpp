@@ -69,7 +69,7 @@ Setting reserved(const char* name, const std::string& neutral = {}) {
   const auto parse = [=](Job&, const Words& words) {
     if (neutral.empty()) refuse("is not available in this version; leave it out");
     if (words != Words{neutral}) {
-      refuse("{} is not available in this version; leave it out or use {}", joined(words, " "),
+      refuse("{} is not available in this version; leave it out or use {}", join(words, " "),
              neutral);
     }
   };
@@ -135,7 +135,7 @@ std::vector<Setting> make_table() {
     defining(row("weight-decay", &Job::weight_decay, Number{}, "spares biases and norms")),
     defining(row("clip", &Job::clip, Number{}, "the largest gradient norm; 0 for no limit")),
     defining(row("precision", &Job::precision, dtype,
-                 "(default: bf16 on GPUs that have it, else fp32)")),
+                 "of the computation (default: bf16 on GPUs that have it, else fp32)")),
     defining(row("dropout", &Job::dropout, fraction, "overrides every dropout rate of the model")),
   });
 
@@ -144,7 +144,7 @@ std::vector<Setting> make_table() {
         "steps between checkpoints (default: about ten minutes)"),
     row("keep", &Job::keep, count, "checkpoints to keep (default: 2, or all with --save-every)"),
     row("no-save", &Job::no_save, Switch{}, "write neither checkpoints nor the model"),
-    row("export-dtype", &Job::export_dtype, dtype, "(default: the source model's)"),
+    row("export-dtype", &Job::export_dtype, dtype, "of the exported weights (default: the source model's)"),
   });
 
   group("Devices", {

@@ -26,7 +26,7 @@ std::vector<std::string> slots_of(OptimizerKind optimizer) {
   return {"weight", "exp_avg", "exp_avg_sq"};
 }
 
-Start find_start(const Run& run) {
+Start find_start(const PreparedRun& run) {
   if (const auto checkpoint = last_checkpoint(RunPaths{run.job.out}.checkpoints())) {
     return {checkpoint, read_manifest(*checkpoint)};
   }
@@ -34,7 +34,7 @@ Start find_start(const Run& run) {
   return {.manifest = {.loss_scale = scale, .job = run.identity}};
 }
 
-void load_state(Executor& executor, const Run& run, const Start& start) {
+void load_state(Executor& executor, const PreparedRun& run, const Start& start) {
   if (start.checkpoint) {
     const std::vector<std::string> slots = executor.slots();
     const CheckpointReader reader(*start.checkpoint, run.program.graph.parameters, slots);
@@ -55,7 +55,7 @@ void load_state(Executor& executor, const Run& run, const Start& start) {
   });
 }
 
-bool save_state(Executor& executor, Transport& transport, const Run& run,
+bool save_state(Executor& executor, Transport& transport, const PreparedRun& run,
                 const Manifest& manifest) {
   const RunPaths paths{run.job.out};
   const std::vector<std::string> slots = executor.slots();

@@ -20,14 +20,14 @@ struct Start {
   Manifest manifest;
 };
 
-Start find_start(const Run& run);
+Start find_start(const PreparedRun& run);
 
 // From the checkpoint, else the pretrained weights, else the seed.
-void load_state(Executor& executor, const Run& run, const Start& start);
+void load_state(Executor& executor, const PreparedRun& run, const Start& start);
 
 // All ranks call this together. The checkpoint appears only if each has written its part, and only
 // if every value is finite: otherwise all return false.
-[[nodiscard]] bool save_state(Executor& executor, Transport& transport, const Run& run,
+[[nodiscard]] bool save_state(Executor& executor, Transport& transport, const PreparedRun& run,
                               const Manifest& manifest);
 
 }  // namespace plait

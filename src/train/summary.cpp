@@ -8,10 +8,10 @@ namespace plait {
 namespace {
 
 std::string word_for(const Job& job, std::string_view setting) {
-  return joined(find_setting(setting, "setting", "").print(job), " ");
+  return join(find_setting(setting, "setting", "").print(job), " ");
 }
 
-std::string describe_model(const Run& run) {
+std::string describe_model(const PreparedRun& run) {
   std::int64_t count = 0;
   std::vector<std::string> new_names;
   for (const Parameter& parameter : run.program.graph.parameters) {
@@ -22,11 +22,11 @@ std::string describe_model(const Run& run) {
   std::string line = text("{} ({}), {}", *run.job.model,
                           run.inputs.data.corpus().facts.architecture, counted(count, "parameter"));
   if (!run.weights) line += ", from scratch";
-  if (!new_names.empty()) line += text("; new: {}", joined(new_names, ", "));
+  if (!new_names.empty()) line += text("; new: {}", join(new_names, ", "));
   return line;
 }
 
-std::string describe_layout(const Run& run) {
+std::string describe_layout(const PreparedRun& run) {
   const Job& job = run.job;
   std::string line = text("{} of {}", counted(*job.devices, word_for(job, "device") + " rank"),
                           counted(*job.threads, "thread"));
@@ -36,7 +36,7 @@ std::string describe_layout(const Run& run) {
       const int degree = run.program.mesh[axis];
       if (degree > 1) axes.push_back(text("{} {}", name_of(axis), degree));
     }
-    line += text(" over {}, {}", word_for(job, "transport"), joined(axes, " x "));
+    line += text(" over {}, {}", word_for(job, "transport"), join(axes, " x "));
   }
   if (job.pp > 1) line += text(" ({})", word_for(job, "schedule"));
   if (job.sequence_parallel) line += ", sequence parallel";
@@ -44,7 +44,7 @@ std::string describe_layout(const Run& run) {
                      counted(*job.micro_batch, "row"));
 }
 
-std::string describe_steps(const Run& run, const Start& start) {
+std::string describe_steps(const PreparedRun& run, const Start& start) {
   std::string line =
       text("{} of {} ({} in an epoch)", with_commas(*run.job.steps), counted(run.job.batch, "row"),
            with_commas(run.inputs.data.steps_per_epoch()));
@@ -66,7 +66,7 @@ std::string describe_data(const Dataset& data, std::int64_t seq) {
   return line;
 }
 
-std::string describe_run(const Run& run, const Start& start) {
+std::string describe_run(const PreparedRun& run, const Start& start) {
   return text("model   {}\ndata    {}\nlayout  {}\nsteps   {}\n", describe_model(run),
               describe_data(run.inputs.data, *run.job.seq), describe_layout(run),
               describe_steps(run, start));

@@ -12,6 +12,6 @@ namespace plait {
 std::string describe_data(const Dataset& data, std::int64_t seq);
 
 // A few whole lines.
-std::string describe_run(const Run& run, const Start& start);
+std::string describe_run(const PreparedRun& run, const Start& start);
 
 }  // namespace plait

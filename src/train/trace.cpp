@@ -68,7 +68,7 @@ std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int r
   for (std::size_t track = 0; track < tracks.size(); ++track) {
     events.push_back(label("thread_name", rank, track + 1, name_of(tracks[track].kind)));
   }
-  return joined(events, ",\n");
+  return join(events, ",\n");
 }
 
 std::string trace_file(std::span<const std::string> events, std::int64_t step) {
@@ -76,7 +76,7 @@ std::string trace_file(std::span<const std::string> events, std::int64_t step) {
   std::erase(present, "");
   return text(R"({{"otherData": {{"version": {}, "step": {}}}, "traceEvents": [{}]}})"
               "\n",
-              trace_version, step, "\n" + joined(present, ",\n") + "\n");
+              trace_version, step, "\n" + join(present, ",\n") + "\n");
 }
 
 }  // namespace plait

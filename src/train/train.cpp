@@ -16,14 +16,14 @@
 namespace plait {
 namespace {
 
-int launch_ranks(const Run& run) {
+int launch_ranks(const PreparedRun& run) {
   const LaunchOptions options =
       launch_options(run.job, {rank_command, RunPaths{run.job.out}.job(), run.inputs.model_folder});
   return launch(options,
                 [&](Device& device, Transport& transport) { train_rank(run, device, transport); });
 }
 
-void require_resumable(const Run& run, const Start& start) {
+void require_resumable(const PreparedRun& run, const Start& start) {
   if (!start.checkpoint) return;
   if (start.manifest.step > run.job.steps) {
     refuse(
@@ -35,7 +35,7 @@ void require_resumable(const Run& run, const Start& start) {
                                 slots_of(run.job.optimizer));
 }
 
-Bytes space_needed(const Run& run, const Start& start) {
+Bytes space_needed(const PreparedRun& run, const Start& start) {
   if (run.job.no_save) return 0;
 
   std::int64_t elements = 0;
@@ -48,7 +48,7 @@ Bytes space_needed(const Run& run, const Start& start) {
 }
 
 // Returns false if the model was there already.
-bool export_result(const Run& run, RunFolder& folder) {
+bool export_result(const PreparedRun& run, RunFolder& folder) {
   const std::string source = text("step {} in {}", *run.job.steps, name_of(*run.job.export_dtype));
   if (run.job.no_save || folder.has_export(source)) return false;
 
@@ -58,22 +58,23 @@ bool export_result(const Run& run, RunFolder& folder) {
   return true;
 }
 
-std::string where_the_model_is(const Run& run) {
+std::string where_the_model_is(const PreparedRun& run) {
   if (run.job.no_save) return "no model is saved (--no-save)";
   return text("the model is in {}", RunPaths{run.job.out}.model().string());
 }
 
 // fp16 skips a few steps while it seeks its loss scale, and a short run may be little else.
-std::string describe_skips(const Run& run) {
+std::string describe_skips(const PreparedRun& run) {
   if (run.job.precision != DType::fp16) return {};
   const std::int64_t skipped = count_skipped_steps(RunPaths{run.job.out}.metrics());
   return skipped == 0 ? "" : text(" ({} skipped because fp16 overflowed)", with_commas(skipped));
 }
 
-int train_remaining_steps(const Run& run, const Start& start, RunFolder& folder) {
+int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder& folder) {
   const auto began = std::chrono::steady_clock::now();
   const RunPaths& paths = folder.paths();
   replace_text(paths.job(), to_toml(run.job));
+  if (!run.job.no_save) folder.record_export({});  // the model that is there is now out of date
   std::cerr << describe_run(run, start);
 
   // A checkpoint that a failure left half written may be what fills the disk.
@@ -97,7 +98,7 @@ int train_remaining_steps(const Run& run, const Start& start, RunFolder& folder)
 // Under an outside launcher every rank prepares the run, but only the first sees to its folder.
 int follow(Job job) {
   const Path model_folder = find_model(job, !job.from_scratch);
-  const Run run = prepare_run(std::move(job), model_folder);
+  const PreparedRun run = prepare_run(std::move(job), model_folder);
   return find_start(run).manifest.step >= run.job.steps ? 0 : launch_ranks(run);
 }
 
@@ -109,7 +110,7 @@ int train(Job job) {
 
   RunFolder folder(job.out);
   const Path model_folder = find_model(job, !job.from_scratch);
-  const Run run = prepare_run(std::move(job), model_folder);
+  const PreparedRun run = prepare_run(std::move(job), model_folder);
   folder.require_same_job(run.identity);
 
   const Start start = find_start(run);

@@ -39,15 +39,6 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::string joined(std::span<const std::string> words, std::string_view separator) {
-  std::string all;
-  for (const std::string& word : words) {
-    if (&word != words.data()) all += separator;
-    all += word;
-  }
-  return all;
-}
-
 std::string with_commas(std::int64_t number) {
   if (std::abs(number) < 1000) return std::to_string(number);
   return text("{},{:03}", with_commas(number / 1000), std::abs(number % 1000));

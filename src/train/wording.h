@@ -8,12 +8,11 @@
 #include <string_view>
 
 #include "base/dtype.h"
+#include "base/strings.h"
 
 namespace plait {
 
 using Seconds = std::chrono::duration<double>;
-
-std::string joined(std::span<const std::string> words, std::string_view separator);
 
 std::string with_commas(std::int64_t number);                     // 1,024
 std::string counted(std::int64_t number, std::string_view noun);  // 1 row, 1,024 rows

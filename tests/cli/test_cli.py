@@ -125,7 +125,14 @@ def test_the_resolved_job_repeats_the_run(home, tmp_path):
 
 def test_a_job_file_from_windows_with_relative_paths_and_flags_that_win(home, tmp_path):
     lines = ['model = "config"', "from_scratch = true", 'data = "rows.jsonl"', 'out = "windows"']
-    lines += ["seq = 29", "batch = 2", "lr = 1", "steps = 1", "no-pack = true", 'precision = "fp32"']
+    lines += [
+        "seq = 29",
+        "batch = 2",
+        "lr = 1",
+        "steps = 1",
+        "no-pack = true",
+        'precision = "fp32"',
+    ]
     (home / "job.toml").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
 
     overrides = ["--lr", str(1e-3 / 3), "--epochs", "1", "--no-pack=false", "--threads", "1"]

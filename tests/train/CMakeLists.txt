@@ -1,6 +1,4 @@
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/data/CMakeLists.txt)
-  add_subdirectory(data)
-endif()
+add_subdirectory(data)
 
 plait_test(train plait_train)
 

@@ -84,6 +84,9 @@ def test_an_outside_launcher_starts_the_ranks(job, tmp_path):
     assert (tmp_path / "run/model/model.safetensors").exists()
     assert first.stderr.count("finished") == again.stderr.count("already finished") == 1
 
+    bad = subprocess.run([*command, "--seq", "999"], capture_output=True, text=True, check=False)
+    assert (bad.returncode, bad.stderr.count("plait: error:")) == (2, 1)
+
 
 @pytest.mark.parametrize(("steps", "traced"), [(1, 1), (5, 3)])
 def test_the_trace_has_tracks_for_every_rank(job, tmp_path, steps, traced):
