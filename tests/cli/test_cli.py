@@ -3,9 +3,10 @@
 import json
 import shutil
 import subprocess
-import tomllib
 
 import pytest
+import tomllib
+
 from harness import (
     VOCAB,
     random_rows,

@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+
 from harness import read_metrics, refusal, tiny_config, train, try_train, write_config
 from runs import checkpoints, inject, results, tiny_job
 

@@ -7,6 +7,7 @@ import resource
 import subprocess
 
 import pytest
+
 from harness import (
     NO_LABEL,
     assert_same_steps,

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+
 from harness import assert_same_steps, read_metrics, train, try_train
 from runs import checkpoints, edit_tensor, is_finite, read_tensors, results, rewind, tiny_job
 

@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import pytest
+
 from harness import (
     assert_same_steps,
     random_rows,
