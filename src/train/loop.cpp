@@ -101,7 +101,7 @@ class Loop {
                            .tokens = data.tokens,
                            .time = Clock::now() - began,
                            .skipped = !result.applied};
-    if (traced) write_trace(std::move(timeline), metrics.step);
+    if (traced) write_trace(timeline, metrics.step);
 
     stop_if_ruined(result, text("at step {}", metrics.step));
     if (job_.precision == DType::fp16) {
@@ -172,7 +172,7 @@ class Loop {
          job_.precision == DType::fp16 ? "--precision bf16 or fp32, " : "");
   }
 
-  void write_trace(std::vector<Activity> timeline, std::int64_t step) {
+  void write_trace(const std::vector<Activity>& timeline, std::int64_t step) {
     using Time = std::chrono::system_clock::time_point;
     Time origin = std::chrono::system_clock::now();
     for (const Activity& activity : timeline) origin = std::min(origin, activity.begin);
@@ -181,10 +181,10 @@ class Loop {
       origin = std::min(origin, Time(Time::duration(std::stoll(ticks))));
     }
 
-    const auto events = transport_.share(
-        replica() < traced_replicas
-            ? trace_events(std::move(timeline), run_.program.mesh, transport_.rank(), origin)
-            : "");
+    const auto events =
+        transport_.share(replica() < traced_replicas
+                             ? trace_events(timeline, run_.program.mesh, transport_.rank(), origin)
+                             : "");
     if (leader_) replace_text(paths_.trace(), trace_file(events, step));
   }
 

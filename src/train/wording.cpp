@@ -65,9 +65,11 @@ std::string readable_time(Seconds time) {
 }
 
 std::string nearest(std::string_view word, std::span<const std::string> candidates) {
-  // Relative to the length, or short names such as "dp" would be near to everything.
+  // Relative to the length, or short names such as "dp" would be near to everything. A name
+  // within the word, as "warmup" in "warmup-steps", counts as nearer.
   return *std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {
-    return static_cast<double>(edit_distance(word, candidate)) /
+    const bool is_part = candidate.size() > 3 && word.find(candidate) != std::string_view::npos;
+    return static_cast<double>(edit_distance(word, candidate)) * (is_part ? 0.5 : 1) /
            static_cast<double>(word.size() + candidate.size());
   });
 }
