@@ -11,6 +11,7 @@ Program compile(const Graph& model, const Optimizer& optimizer, const Strategy& 
 
   Graph graph = split_head(model, mesh.tp);
   graph = differentiate(std::move(graph));
+  graph = recompute(std::move(graph), strategy);
   graph = add_optimizer(std::move(graph), optimizer);
   graph = assign_stages(std::move(graph), strategy);
   graph = shard(std::move(graph), strategy);

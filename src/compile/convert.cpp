@@ -24,49 +24,76 @@ bool nests(Axes inner, Axes outer) {
          std::ranges::any_of(all_axes, [&](Axis axis) { return outside(inner, axis) == outer; });
 }
 
+// The backward phase may want a conversion's result too, and it runs before the weight phase.
+Site before_weight_phase(Site site) {
+  if (site.phase == Phase::weight) site.phase = Phase::backward;
+  return site;
+}
+
 }  // namespace
+
+Layout scattered(Layout gradient, int ranks, const Mesh& mesh) {
+  gradient.flat = ranks;
+  if (ranks == mesh.dp) gradient.partial = gradient.partial - Axes{Axis::dp};
+  return gradient;
+}
 
 void Converter::append(Node node) {
   for (const ValueId output : node.outputs) written_at_[output] = site_of(node);
   graph_.nodes.push_back(std::move(node));
 }
 
-ValueId Converter::move(const Op& op, ValueId value, const Layout& layout, const Site& site,
-                        Axes over) {
-  const auto [known, is_new] = known_.try_emplace({value, layout, site.stages});
-  if (!is_new) return known->second;
-
-  known->second =
+ValueId Converter::append_move(const Op& op, ValueId value, const Layout& layout, const Site& site,
+                               Axes over) {
+  const ValueId moved =
       graph_.add({.type = graph_.values[value].type,
                   .lifetime = is_per_step(site.phase) ? Lifetime::step : Lifetime::micro_batch,
                   .layout = layout,
                   .parameter = graph_.values[value].parameter});
   append({.op = &op,
           .inputs = {value},
-          .outputs = {known->second},
+          .outputs = {moved},
           .phase = site.phase,
           .block = site.block,
           .over = over,
           .stages = site.stages});
+  return moved;
+}
+
+ValueId Converter::move(const Op& op, ValueId value, const Layout& layout, const Site& site,
+                        Axes over) {
+  const auto [known, is_new] = known_.try_emplace({value, layout, site.stages});
+  if (is_new) known->second = append_move(op, value, layout, site, over);
+  return known->second;
+}
+
+ValueId Converter::gather_weight(ValueId weight, Site site) {
+  site = before_weight_phase(site);
+  const auto [known, is_new] = gathered_weights_.try_emplace({weight, site.phase, site.block});
+  Layout whole = layout_of(weight);
+  whole.flat = 1;
+  if (is_new) known->second = append_move(op::all_gather, weight, whole, site, {Axis::dp});
   return known->second;
 }
 
 ValueId Converter::convert(ValueId value, const Layout& target, const Site& reader) {
   if (graph_.values[value].is_input()) return input_as(value, target);
 
-  // The backward phase may want the result too, and it runs before the weight phase.
-  Site site = reader;
-  if (site.phase == Phase::weight) site.phase = Phase::backward;
+  const Site site = before_weight_phase(reader);
 
   // A partial sum is reduced where it is made: once, however many stages read it.
   const bool is_sum = graph_.values[value].lifetime == Lifetime::sum;
-  if (!(layout_of(value).partial - target.partial).empty()) {
-    value = reduce(value, target, is_sum ? site : written_at_.at(value));
-  }
-  if (is_sum && shares_overlap(graph_.shape(value), layout_of(value), mesh_)) {
-    value = sum_overlaps(value, site);
-  }
+  const Site origin = is_sum || !written_at_.contains(value) ? site : written_at_.at(value);
+  if (target.flat > layout_of(value).flat) value = scatter_gradient(value, target.flat, origin);
+  value = reduce(value, target, origin);
+  if (is_sum && target.flat == 1) value = sum_overlaps(value, site);
   return slice(gather(value, target, site), target, site);
+}
+
+ValueId Converter::scatter_gradient(ValueId value, int ranks, const Site& site) {
+  value = sum_overlaps(value, site);
+  return move(op::reduce_scatter, value, scattered(layout_of(value), ranks, mesh_), site,
+              {Axis::dp});
 }
 
 // Where the target splits a dimension along a partial axis, a reduce-scatter does both at once.
@@ -121,11 +148,15 @@ ValueId Converter::slice(ValueId value, const Layout& target, const Site& site) 
 
 // Ranks that hold the same KV head each have the part of its gradient that their queries caused.
 ValueId Converter::sum_overlaps(ValueId value, const Site& site) {
-  Layout whole = layout_of(value);
+  const Layout own = layout_of(value);
+  if (!shares_overlap(graph_.shape(value), own, mesh_)) return value;
+
+  Layout whole = own;
   for (Axes& split : whole.split) split = split - Axes{Axis::tp};
   Layout padded = whole;
-  padded.partial = {Axis::tp};
-  return move(op::all_reduce, move(op::reshard, value, padded, site), whole, site, {Axis::tp});
+  padded.partial = padded.partial | Axes{Axis::tp};
+  value = move(op::all_reduce, move(op::reshard, value, padded, site), whole, site, {Axis::tp});
+  return move(op::reshard, value, own, site);
 }
 
 // Every rank has the whole of an input on the host, so it is simply fed again in another layout.

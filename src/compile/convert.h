@@ -20,6 +20,9 @@ inline Site site_of(const Node& node) {
   return {.phase = node.phase, .block = node.block, .stages = node.stages};
 }
 
+// A gradient's layout once it is summed within each of ZeRO's groups, and each member has its part.
+Layout scattered(Layout gradient, int ranks, const Mesh& mesh);
+
 class Converter {
  public:
   Converter(Graph& graph, const Mesh& mesh) : graph_(graph), mesh_(mesh) {}
@@ -28,13 +31,19 @@ class Converter {
   // stage.
   ValueId convert(ValueId value, const Layout& target, const Site& reader);
 
+  // A whole weight from ZeRO's parts of it. Each phase of each block gathers its own.
+  ValueId gather_weight(ValueId weight, Site site);
+
   // Appends a node of the original graph, whose operands have their layouts.
   void append(Node node);
 
  private:
-  // Appends a node that gives `value` in another layout.
+  // Both give `value` in another layout. `append_move` always appends a node to do so.
+  ValueId append_move(const Op& op, ValueId value, const Layout& layout, const Site& site,
+                      Axes over);
   ValueId move(const Op& op, ValueId value, const Layout& layout, const Site& site, Axes over = {});
 
+  ValueId scatter_gradient(ValueId value, int ranks, const Site& site);
   ValueId reduce(ValueId value, const Layout& target, const Site& site);
   ValueId gather(ValueId value, const Layout& target, const Site& site);
   ValueId slice(ValueId value, const Layout& target, const Site& site);
@@ -47,6 +56,7 @@ class Converter {
   Mesh mesh_;
   std::map<ValueId, Site> written_at_;
   std::map<std::tuple<ValueId, Layout, std::vector<int>>, ValueId> known_;
+  std::map<std::tuple<ValueId, Phase, int>, ValueId> gathered_weights_;
 };
 
 }  // namespace plait

@@ -107,6 +107,14 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
   const int blocks = block_count(model);
   const std::string cause = obstacle(strategy.mesh, strategy.virtual_stages, limit, blocks);
   if (!cause.empty()) refuse("{}; use {}", cause, nearest_layouts(strategy, limit, blocks));
+  if (strategy.mesh.dp % strategy.zero_ranks() != 0) {
+    refuse("--shard-group {} does not divide the {} data-parallel replicas; use a number that does",
+           strategy.shard_group, strategy.mesh.dp);
+  }
+  if (strategy.recompute_layers > std::max(blocks - 2, 0)) {
+    refuse("--recompute-layers {} exceeds the model's {} layers; use {} or less",
+           strategy.recompute_layers, blocks - 2, blocks - 2);
+  }
   if (!strategy.stage_layers.empty()) require_stage_layers(strategy, blocks - 2);
 }
 

@@ -11,8 +11,7 @@ bool is_bias_of(const Graph& graph, const Node& add, const Node& matmul) {
   const ValueInfo& bias = graph.values[add.inputs[1]];
   const std::size_t kept =
       graph.shape(matmul.inputs[1]).size() - matmul.attributes.integer("depth");
-  return bias.parameter >= 0 && bias.lifetime != Lifetime::micro_batch &&
-         bias.type.shape.size() == kept;
+  return bias.parameter >= 0 && bias.type.shape.size() == kept;
 }
 
 bool can_add_directly(const Graph& graph, const Node& copy, const Node& writer,
@@ -29,7 +28,7 @@ Graph fuse(Graph graph) {
 
   std::vector<bool> is_folded(graph.nodes.size());
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    const Node& node = graph.nodes[id];
+    Node& node = graph.nodes[id];
     if (node.inputs.empty()) continue;
     const ValueId between = node.inputs[0];
     if (readers[between].size() != 1 || writers[between].size() != 1) continue;
@@ -38,12 +37,15 @@ Graph fuse(Graph graph) {
 
     const auto output = std::ranges::find(writer.outputs, between);
     if (is_bias_of(graph, node, writer)) {
+      // The matmul takes the place of the add, since the bias may not exist any earlier.
       writer.inputs.push_back(node.inputs[1]);
-    } else if (!can_add_directly(graph, node, writer, output - writer.outputs.begin())) {
-      continue;
+      *output = node.outputs[0];
+      node = writer;
+      is_folded[writers[between][0]] = true;
+    } else if (can_add_directly(graph, node, writer, output - writer.outputs.begin())) {
+      *output = node.outputs[0];
+      is_folded[id] = true;
     }
-    *output = node.outputs[0];
-    is_folded[id] = true;
   }
 
   std::vector<Node> kept;

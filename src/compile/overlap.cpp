@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "compile/passes.h"
 #include "graph/op.h"
@@ -15,23 +17,49 @@ bool is_reduction(const Graph& graph, const Node& node) {
          (node.op == &op::all_reduce || node.op == &op::reduce_scatter || stacks_for_one);
 }
 
-// The gradient of a layer's input then travels while that of its weight is computed.
-void hoist_reductions(Graph& graph) {
-  const auto writers = writers_of(graph);
-  std::vector<NodeId> follows(graph.nodes.size());
-  std::iota(follows.begin(), follows.end(), 0);
-  std::vector<NodeId> order = follows;
-
-  for (const NodeId id : order) {
-    const Node& node = graph.nodes[id];
-    if (is_reduction(graph, node)) follows[id] = follows[writers[node.inputs[0]][0]];
-  }
-  std::ranges::stable_sort(order, {}, [&](NodeId id) { return follows[id]; });
+void sort_nodes(Graph& graph, const std::vector<int>& keys) {
+  std::vector<NodeId> order(graph.nodes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](NodeId id) { return keys[id]; });
 
   std::vector<Node> nodes;
   nodes.reserve(order.size());
   for (const NodeId id : order) nodes.push_back(std::move(graph.nodes[id]));
   graph.nodes = std::move(nodes);
+}
+
+// The gradient of a layer's input then travels while that of its weight is computed.
+void hoist_reductions(Graph& graph) {
+  const auto writers = writers_of(graph);
+  std::vector<NodeId> follows(graph.nodes.size());
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    follows[id] = is_reduction(graph, node) ? follows[writers[node.inputs[0]][0]] : id;
+  }
+  sort_nodes(graph, follows);
+}
+
+// ZeRO gathers a block's weights while the block before it runs, and takes delivery of its part of
+// the gradients only when the block after it has run.
+void prefetch(Graph& graph) {
+  std::vector<int> keys;
+  int turn = 0;  // counts the blocks that the two passes have entered
+  std::pair<bool, int> last = {false, -1};
+  for (const Node& node : graph.nodes) {
+    if (is_per_step(node.phase)) {
+      keys.push_back(node.phase == Phase::prepare ? INT_MIN : INT_MAX);
+    } else if (graph.values[node.inputs[0]].layout.flat == 1) {
+      const std::pair now = {node.phase == Phase::forward, node.block};
+      if (std::exchange(last, now) != now) ++turn;
+      keys.push_back(2 * turn);
+    } else if (node.op == &op::all_gather) {
+      const bool is_entered = last == std::pair(node.phase == Phase::forward, node.block);
+      keys.push_back((2 * (is_entered ? turn - 1 : turn)) - 1);
+    } else {
+      keys.push_back((2 * (turn + 1)) + 1);
+    }
+  }
+  sort_nodes(graph, keys);
 }
 
 // Each bucket takes gradients in the order in which the backward pass completes them.
@@ -65,6 +93,7 @@ std::vector<Node> fill_buckets(const Graph& graph, std::vector<Node> reductions,
 
 Graph overlap(Graph graph, Bytes bucket_bytes) {
   hoist_reductions(graph);
+  prefetch(graph);
 
   std::vector<Node> reductions;
   std::vector<Node> others;

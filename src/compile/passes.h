@@ -18,6 +18,10 @@ Graph split_head(Graph model, int parts);
 // parameter's gradient under the parameter's name.
 Graph differentiate(Graph model);
 
+// Has the backward pass compute forward values again instead of keeping them: all that a layer
+// makes, or only what cheap ops make from values that are kept anyway.
+Graph recompute(Graph graph, const Strategy& strategy);
+
 // Adds fp32 master weights, the gradient's norm, clipping and the update. The results become
 // "loss", "grad_norm" and "factor", which is NaN if the update was skipped.
 Graph add_optimizer(Graph graph, const Optimizer& optimizer);
@@ -31,8 +35,8 @@ Graph shard(Graph graph, const Strategy& strategy);
 // Folds biases into their matmuls, and has kernels add straight into the gradients' sums.
 Graph fuse(Graph graph);
 
-// Moves each reduction up to its operand, so that independent work hides it, and merges those of
-// the gradients into buckets.
+// Moves each reduction up to its operand, so that independent work hides it, prefetches ZeRO's
+// weights, and merges the gradients' all-reduces into buckets.
 Graph overlap(Graph graph, Bytes bucket_bytes);
 
 // Sends whatever one pipeline rank writes and another reads.

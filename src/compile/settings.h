@@ -22,6 +22,8 @@ struct Optimizer {
 
 enum class ScheduleKind : std::uint8_t { naive, gpipe, one_f_one_b, interleaved, zero_bubble };
 
+enum class Recompute : std::uint8_t { none, selective, full };
+
 struct Strategy {
   Mesh mesh;
   bool sequence_parallel = false;
@@ -31,7 +33,19 @@ struct Strategy {
   int virtual_stages = 1;         // stages on each pipeline rank
   std::vector<int> stage_layers;  // the model's layers in each stage; empty to balance them by cost
 
+  // From 1 on the optimizer's state is split along dp, from 2 the gradients, and at 3 the weights.
+  int zero = 0;
+  int shard_group = 0;  // ZeRO splits among this many replicas; 0 for all
+
+  Recompute recompute = Recompute::none;
+  int recompute_layers = 0;  // `full` covers only the first so many layers; 0 for all
+
   Bytes bucket_bytes = Bytes{32} << 20;  // gradients are reduced in groups of about this size
+
+  [[nodiscard]] int zero_ranks() const {
+    if (zero == 0) return 1;
+    return shard_group > 0 ? shard_group : mesh.dp;
+  }
 
   [[nodiscard]] int stages() const { return mesh.pp * virtual_stages; }
 };

@@ -67,6 +67,7 @@ class Sharder {
   }
 
   void seed(ValueInfo& state) const {
+    state.layout.flat = strategy_.zero_ranks();
     for (const std::string_view role : roles_along(Axis::tp, strategy_)) {
       const auto dim = std::ranges::find(state.type.shape, role, &Dim::name);
       if (dim == state.type.shape.end()) continue;
@@ -139,6 +140,23 @@ class Sharder {
     }
   }
 
+  // What is done to a parameter once a step, each of ZeRO's ranks does to its own part.
+  void keep_to_own_part(const Node& node, Plan& plan) const {
+    for (const auto& [operands, layouts] :
+         {std::pair(&node.inputs, &plan.inputs), std::pair(&node.outputs, &plan.outputs)}) {
+      for (std::size_t i = 0; i < operands->size(); ++i) {
+        if (graph_.values[(*operands)[i]].parameter >= 0)
+          (*layouts)[i].flat = strategy_.zero_ranks();
+      }
+    }
+  }
+
+  // Below ZeRO-3 a weight is gathered once a step, and at it wherever a block needs it.
+  ValueId whole_weight(ValueId weight, const Node& reader) {
+    const Site once{.phase = Phase::prepare, .stages = holders_[graph_.values[weight].parameter]};
+    return converter_.gather_weight(weight, strategy_.zero == 3 ? site_of(reader) : once);
+  }
+
   // A sum keeps the layout of its first term. Each pipeline rank that holds it has a part of it.
   void adapt_to_sum(const Node& node, Plan& plan) const {
     const ValueInfo& sum = graph_.values[node.outputs[0]];
@@ -148,18 +166,26 @@ class Sharder {
     } else if (is_written_[node.outputs[0]]) {
       plan.inputs[0] = layout = sum.layout;
       plan.inputs[0].partial = layout.partial - Axes{Axis::pp};
-    } else if ((sum.parameter >= 0 ? holders_[sum.parameter].size() : strategy_.mesh.pp) > 1) {
-      layout.partial = layout.partial | Axes{Axis::pp};
+    } else {
+      if (sum.parameter >= 0 && strategy_.zero >= 2) {
+        plan.inputs[0] = layout = scattered(layout, strategy_.zero_ranks(), strategy_.mesh);
+      }
+      if ((sum.parameter >= 0 ? holders_[sum.parameter].size() : strategy_.mesh.pp) > 1) {
+        layout.partial = layout.partial | Axes{Axis::pp};
+      }
     }
   }
 
   void place(Node node) {
     Plan plan = plan_for(node);
     if (is_ring(node)) keep_keys_split(node, plan);
+    if (is_per_step(node.phase)) keep_to_own_part(node, plan);
     if (graph_.values[node.outputs[0]].lifetime == Lifetime::sum) adapt_to_sum(node, plan);
 
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      node.inputs[i] = converter_.convert(node.inputs[i], plan.inputs[i], site_of(node));
+      ValueId& input = node.inputs[i];
+      if (graph_.values[input].layout.flat > plan.inputs[i].flat) input = whole_weight(input, node);
+      input = converter_.convert(input, plan.inputs[i], site_of(node));
     }
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       graph_.values[node.outputs[i]].layout = plan.outputs[i];

@@ -91,7 +91,8 @@ class Unroller {
     for (const Instruction& instruction : instructions) {
       const Node& node = nodes()[instruction.subject];
       std::size_t place = placed.size();
-      if (node.op == &op::all_reduce && node.phase == Phase::update && !node.over.has(Axis::pp)) {
+      if (node.op->transfer && node.phase == Phase::update && !node.over.has(Axis::pp) &&
+          graph.values[node.inputs[0]].lifetime == Lifetime::sum) {
         place = 0;
         for (const ValueId input : node.inputs) place = std::max(place, last_write[input]);
       }

@@ -20,6 +20,10 @@ struct Layout {
   // in which a gather delivers, and a reduce-scatter takes, a value.
   Axes stacked;
 
+  // ZeRO: the share's elements are dealt out, in consecutive parts, among groups of this many
+  // neighbours along dp. Only the groups then count as replicas, or as terms of a partial sum.
+  int flat = 1;
+
   // Each rank holds the share of the rank this many places before it on the context ring.
   int rotation = 0;
 

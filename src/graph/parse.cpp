@@ -128,6 +128,7 @@ class Parser {
     value.lifetime = accept_one_of<Lifetime>(lifetime_names).value_or(Lifetime::micro_batch);
     axes_clause("partial", layout.partial);
     axes_clause("stacked", layout.stacked);
+    clause("flat", [&] { layout.flat = in_.index(most_values); });
     clause("rotation", [&] { layout.rotation = in_.index(most_values); });
     clause("of", [&] { value.parameter = in_.index(std::ssize(graph_.parameters)); });
     clause("in", [&] { value.overwrites = known_value(); });

@@ -63,6 +63,7 @@ std::string declare(const Graph& graph, ValueId id) {
     line += text(" {}", lifetime_names.at(static_cast<std::size_t>(value.lifetime)));
   }
   line += clause("partial", layout.partial) + clause("stacked", layout.stacked);
+  if (layout.flat != 1) line += text(" flat({})", layout.flat);
   if (layout.rotation != 0) line += text(" rotation({})", layout.rotation);
   if (value.parameter >= 0) line += text(" of({})", value.parameter);
   if (value.overwrites != no_value) line += text(" in(%{})", value.overwrites);

@@ -111,10 +111,14 @@ std::vector<Share> buffer_shares(const Shape& shape, const Layout& layout, const
   return shares;
 }
 
+Range held_elements(const Share& share, const Layout& layout, const Place& place) {
+  return even_part({.end = element_count(share)}, place.dp % layout.flat, layout.flat);
+}
+
 Bytes buffer_bytes(const Type& type, const Layout& layout, const Mesh& mesh, const Place& place) {
   std::int64_t count = 0;
   for (const Share& share : buffer_shares(type.shape, layout, mesh, place)) {
-    count += element_count(share);
+    count += held_elements(share, layout, place).size();
   }
   return count * size_of(type.dtype);
 }
@@ -131,22 +135,24 @@ bool shares_overlap(const Shape& shape, const Layout& layout, const Mesh& mesh) 
 Range owned_elements(const Shape& shape, const Layout& layout, const Mesh& mesh, const Place& place,
                      const std::vector<int>& holders) {
   const Share share = share_of(shape, layout, mesh, place);
-  Range owned{.begin = 0, .end = element_count(share)};
+  Range owned = held_elements(share, layout, place);
 
   // An index that neighbours share belongs to the first of them.
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {
     const std::int64_t shared = shared_indices(shape[dim], layout.split[dim], mesh, place);
     if (shared == 0) continue;
     if (dim > 0) fail("'{}' must be the first dimension of a parameter", shape[dim].name);
-    owned.begin = shared * (owned.end / index_count(share[0]));
+    const std::int64_t all = element_count(share);
+    owned = intersect(owned, {.begin = shared * (all / index_count(share[0])), .end = all});
   }
 
   std::int64_t replica = std::ranges::find(holders, place.pp) - holders.begin();
   std::int64_t replicas = std::ssize(holders);
   for (const Axis axis : {Axis::dp, Axis::cp, Axis::tp}) {
     if (layout.splitting().has(axis)) continue;
-    replica = (replica * mesh[axis]) + place[axis];
-    replicas *= mesh[axis];
+    const int group = axis == Axis::dp ? layout.flat : 1;
+    replica = (replica * (mesh[axis] / group)) + (place[axis] / group);
+    replicas *= mesh[axis] / group;
   }
   return even_part(owned, replica, replicas);
 }

@@ -24,23 +24,26 @@ Share share_of(const Shape& shape, const Layout& layout, const Mesh& mesh, Place
 std::vector<Share> buffer_shares(const Shape& shape, const Layout& layout, const Mesh& mesh,
                                  const Place& place);
 
+// The elements of a share that are in the rank's buffer: all, unless the layout is flat.
+Range held_elements(const Share& share, const Layout& layout, const Place& place);
+
 Bytes buffer_bytes(const Type& type, const Layout& layout, const Mesh& mesh, const Place& place);
 
 // Whether two ranks along tp hold the same index of a split dimension, as with KV heads.
 bool shares_overlap(const Shape& shape, const Layout& layout, const Mesh& mesh);
 
-// The elements of a rank's buffer for which it answers, when each must count exactly once. Replicas
+// The elements of a rank's share for which it answers, when each must count exactly once. Replicas
 // own equal parts. `holders` are the pipeline ranks that have the value.
 Range owned_elements(const Shape& shape, const Layout& layout, const Mesh& mesh, const Place& place,
                      const std::vector<int>& holders);
 
-// A stretch of elements that is consecutive both in a buffer and in the whole value.
+// A stretch of elements that is consecutive both in a share and in the whole value.
 struct Run {
   std::int64_t local = 0;
   Range global;
 };
 
-// The runs that make up `elements` of a buffer, in order.
+// The runs that make up `elements` of a share, in order.
 std::vector<Run> runs_of(const Shape& shape, const Share& share, Range elements);
 
 }  // namespace plait

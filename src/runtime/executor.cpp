@@ -59,19 +59,19 @@ class Executor::Rank {
 
       const View view = arena_.peek(id, whole_step);
       const Share share = arena_.share(view);
-      const Range elements =
-          direction == Direction::store ? owned(id) : Range{.end = element_count(share)};
+      const Range held = held_elements(share, view.layout, place_);
+      const Range elements = direction == Direction::store ? owned(id) : held;
       for (const auto& [local, global] : runs_of(view.type.shape, share, elements)) {
         for (std::int64_t done = 0; done < global.size(); done += most_at_once) {
           const std::span values(staging.data(), std::min(most_at_once, global.size() - done));
-          std::byte* const held = view.data + ((local + done) * sizeof(float));
+          std::byte* const data = view.data + ((local - held.begin + done) * sizeof(float));
 
-          if (direction == Direction::store) device_.download(host, held, values.size_bytes());
+          if (direction == Direction::store) device_.download(host, data, values.size_bytes());
           visit({.parameter = graph().parameters[value.parameter],
                  .slot = slot,
                  .begin = global.begin + done,
                  .values = values});
-          if (direction == Direction::load) device_.upload(held, host, values.size_bytes());
+          if (direction == Direction::load) device_.upload(data, host, values.size_bytes());
         }
       }
     }
@@ -126,24 +126,28 @@ class Executor::Rank {
     }
   }
 
-  [[nodiscard]] Tensor tensor(const View& view) const {
+  // A flat value, or only `some` elements of any, is a tensor of one dimension.
+  [[nodiscard]] Tensor tensor(const View& view, std::optional<Range> some = {}) const {
     Tensor tensor{.data = view.data,
                   .dtype = view.type.dtype,
                   .accumulate = view.accumulate,
                   .host = view.host};
     Share share = arena_.share(view);
+    if (some || view.layout.flat > 1) {
+      const Range held = held_elements(share, view.layout, place_);
+      const Range elements = some.value_or(held);
+      tensor.data += (elements.begin - held.begin) * size_of(tensor.dtype);
+      tensor.dims = {
+          {.size = elements.size(), .whole = element_count(share), .ranges = {elements}}};
+      return tensor;
+    }
+
     for (std::size_t dim = 0; dim < share.size(); ++dim) {
       tensor.dims.push_back({.size = index_count(share[dim]),
                              .whole = view.type.shape[dim].size,
                              .ranges = std::move(share[dim])});
     }
     return tensor;
-  }
-
-  static Tensor part_of(const Tensor& whole, Range elements) {
-    return {.data = whole.data + (elements.begin * size_of(whole.dtype)),
-            .dtype = whole.dtype,
-            .dims = {{.size = elements.size(), .whole = whole.count(), .ranges = {elements}}}};
   }
 
   void compute(const Node& node, int micro_batch) {
@@ -155,9 +159,9 @@ class Executor::Rank {
 
     Call call{.attributes = node.attributes};
     for (const ValueId input : node.inputs) {
-      call.inputs.push_back(tensor(arena_.read(input, micro_batch)));
+      const View view = arena_.read(input, micro_batch);
+      call.inputs.push_back(node.op == &op::total ? tensor(view, owned(input)) : tensor(view));
     }
-    if (node.op == &op::total) call.inputs[0] = part_of(call.inputs[0], owned(node.inputs[0]));
 
     if (std::ranges::any_of(call.inputs, [](const Tensor& input) { return input.count() == 0; })) {
       write_zeros(node, micro_batch);

@@ -12,6 +12,21 @@ bool is_between_stages(const Node& node) { return node.op == &op::send || node.o
 
 int peer_of(const Node& node) { return static_cast<int>(node.attributes.integer("peer")); }
 
+// The size of ZeRO's groups, if the node takes or gives a flat value.
+int flat_of(const Graph& graph, const Node& node) {
+  if (is_between_stages(node)) return 1;
+  return std::max(graph.values[node.inputs[0]].layout.flat,
+                  graph.values[node.outputs[0]].layout.flat);
+}
+
+// A flat value is gathered and scattered within a group, and summed between like parts of all
+// groups.
+bool takes_part(const Graph& graph, const Node& node, int own_dp, int dp) {
+  const int flat = flat_of(graph, node);
+  if (flat == 1) return true;
+  return node.op == &op::all_reduce ? dp % flat == own_dp % flat : dp / flat == own_dp / flat;
+}
+
 }  // namespace
 
 // Every rank walks the same graph, so those that share groups form them in the same order.
@@ -34,6 +49,7 @@ std::vector<int> Transfers::ranks_of(const Node& node) const {
 
   std::vector<int> ranks;
   for (Place place : places_along(program_.mesh, arena_.place(), node.over - Axes{Axis::pp})) {
+    if (!takes_part(program_.graph, node, arena_.place().dp, place.dp)) continue;
     for (const int pp : pipeline_ranks) {
       place.pp = pp;
       ranks.push_back(rank_at(program_.mesh, place));
@@ -48,11 +64,13 @@ Buffer Transfers::buffer(const View& view) const {
   return {.data = view.data, .count = arena_.bytes(view) / size_of(dtype), .dtype = dtype};
 }
 
-std::vector<std::int64_t> Transfers::counts(const View& stacked) const {
+std::vector<std::int64_t> Transfers::counts(const View& whole, int flat) const {
   std::vector<std::int64_t> counts;
   for (const Share& share :
-       buffer_shares(stacked.type.shape, stacked.layout, program_.mesh, arena_.place())) {
-    counts.push_back(element_count(share));
+       buffer_shares(whole.type.shape, whole.layout, program_.mesh, arena_.place())) {
+    for (int member = 0; member < flat; ++member) {
+      counts.push_back(even_part({.end = element_count(share)}, member, flat).size());
+    }
   }
   return counts;
 }
@@ -60,6 +78,7 @@ std::vector<std::int64_t> Transfers::counts(const View& stacked) const {
 Wait Transfers::begin(NodeId id, int micro_batch) {
   const Node& node = program_.graph.nodes[id];
   Communicator& group = *group_of_.at(id);
+  const int flat = flat_of(program_.graph, node);
   const auto input = [&] { return arena_.read(node.inputs[0], micro_batch); };
   const auto output = [&] { return arena_.write(node.outputs[0], micro_batch); };
 
@@ -71,10 +90,10 @@ Wait Transfers::begin(NodeId id, int micro_batch) {
     return group.all_reduce(std::move(buffers));
   }
   if (node.op == &op::all_gather) {
-    return group.all_gather(buffer(input()), buffer(output()), counts(output()));
+    return group.all_gather(buffer(input()), buffer(output()), counts(output(), flat));
   }
   if (node.op == &op::reduce_scatter) {
-    return group.reduce_scatter(buffer(input()), buffer(output()), counts(input()));
+    return group.reduce_scatter(buffer(input()), buffer(output()), counts(input(), flat));
   }
   if (node.op == &op::shift) {
     const int ring = program_.mesh.cp;

@@ -25,7 +25,7 @@ class Transfers {
 
   [[nodiscard]] std::vector<int> ranks_of(const Node& node) const;
   [[nodiscard]] Buffer buffer(const View& view) const;
-  [[nodiscard]] std::vector<std::int64_t> counts(const View& stacked) const;
+  [[nodiscard]] std::vector<std::int64_t> counts(const View& whole, int flat) const;
   Wait begin(NodeId id, int micro_batch);
 
   const Program& program_;

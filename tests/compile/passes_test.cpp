@@ -119,11 +119,21 @@ TEST(Compile, RefusesImpossibleLayoutsWithTheNearestThatWork) {
   EXPECT_TRUE(mentions(refusal({.mesh = {.pp = 3}, .stage_layers = {1, 0, 1}}), "stage 2 empty"));
 }
 
+TEST(Compile, RefusesGroupsAndLayersThatDoNotExist) {
+  const auto refusal = [](const Strategy& strategy) {
+    return message_of<InputError>([&] { program_of("gpt2", {}, strategy); });
+  };
+  EXPECT_TRUE(
+      mentions(refusal({.mesh = {.dp = 4}, .zero = 1, .shard_group = 3}), "does not divide"));
+  EXPECT_TRUE(mentions(refusal({.recompute = Recompute::full, .recompute_layers = 3}), "2 layers"));
+}
+
 TEST(ProgramText, ParsesBackToTheSameProgram) {
   const Strategy strategy{.mesh = {.pp = 2, .dp = 2, .cp = 2, .tp = 3},
                           .sequence_parallel = true,
                           .micro_batches = 2,
-                          .schedule = ScheduleKind::zero_bubble};
+                          .schedule = ScheduleKind::zero_bubble,
+                          .zero = 3};
   for (const std::string_view family : families) {
     const Program program = program_of(family, {.kv_heads = 1}, strategy, DType::bf16);
     EXPECT_TRUE(parse_program(to_text(program)) == program) << family;

@@ -45,7 +45,7 @@ class Draw {
   Strategy strategy(const Sizes& sizes) {
     Strategy drawn;
     do {
-      drawn = {.mesh = {.pp = from(1, 4), .dp = from(1, 3), .cp = from(1, 3), .tp = from(1, 4)},
+      drawn = {.mesh = {.pp = from(1, 4), .dp = from(1, 4), .cp = from(1, 3), .tp = from(1, 4)},
                .sequence_parallel = coin(),
                .micro_batches = from(1, 5),
                .schedule = static_cast<ScheduleKind>(from(0, 4)),
@@ -53,6 +53,11 @@ class Draw {
                .bucket_bytes = from(1, 4000)};
     } while (rank_count(drawn.mesh) > 16 || drawn.mesh.tp > sizes.heads ||
              drawn.stages() > sizes.layers + 2);
+
+    drawn.zero = from(0, 3);
+    drawn.shard_group = drawn.mesh.dp == 4 && coin() ? 2 : 0;
+    drawn.recompute = static_cast<Recompute>(from(0, 2));
+    drawn.recompute_layers = from(0, 2);
     return drawn;
   }
 
@@ -100,8 +105,16 @@ TEST(Layouts, AStageMayHaveOnlyTheEmbeddingOrOnlyTheHead) {
 }
 
 TEST(Layouts, ClippingSeesOneNormWithReplicasAndTiedWeights) {
-  for (const Mesh& mesh : {Mesh{.tp = 4}, Mesh{.dp = 2, .tp = 2}, Mesh{.dp = 4}, Mesh{.pp = 4}}) {
-    Experiment experiment = experiment_on("qwen3", {.heads = 6, .kv_heads = 2}, {.mesh = mesh});
+  const std::vector<Strategy> strategies = {
+      {.mesh = {.tp = 4}},
+      {.mesh = {.dp = 2, .tp = 2}},
+      {.mesh = {.pp = 4}},
+      {.mesh = {.dp = 4}},
+      {.mesh = {.dp = 4}, .zero = 3},
+      {.mesh = {.dp = 4}, .zero = 3, .shard_group = 2},
+  };
+  for (const Strategy& strategy : strategies) {
+    Experiment experiment = experiment_on("qwen3", {.heads = 6, .kv_heads = 2}, strategy);
     experiment.optimizer.clip = 0.01;
     const Outcome outcome = run(experiment);
     expect_same(outcome, run(on_one_device(experiment)));
@@ -130,6 +143,29 @@ TEST(Layouts, ReplicasStayBitIdentical) {
     experiment.steps.assign(2, step);
     experiment.state = run(experiment).state;
     EXPECT_TRUE(run(experiment).state == unbroken.state);
+  }
+}
+
+TEST(Layouts, NoStageOfZeroDropsAMicroBatch) {
+  for (const int zero : {1, 2, 3}) {
+    Experiment experiment =
+        experiment_on("gpt2", {}, {.mesh = {.dp = 3}, .micro_batches = 4, .zero = zero});
+    experiment.rows = 11;
+    experiment.steps.assign(3, {.rate = 0.1});
+    experiment.optimizer.eps = 1;  // or Adam would blow up the noise in the keys' bias
+    expect_as_on_one_device(experiment);
+  }
+}
+
+TEST(Layouts, RecomputingRepeatsDropoutExactly) {
+  const Strategy keeping{.mesh = {.pp = 2}, .micro_batches = 3, .schedule = ScheduleKind::gpipe};
+  Experiment experiment = experiment_on("gpt2", {}, keeping, 0.5);
+  const Outcome kept = run(experiment);
+  for (const Recompute kind : {Recompute::selective, Recompute::full}) {
+    experiment.strategy.recompute = kind;
+    const Outcome repeated = run(experiment);
+    expect_same(repeated, kept);
+    EXPECT_TRUE(repeated.state == kept.state || test_device().kind != DeviceKind::cpu);
   }
 }
 
