@@ -1,13 +1,13 @@
 // Small helpers for building messages.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace plait {
 
-inline std::string join(const std::vector<std::string>& words, std::string_view separator) {
+inline std::string join(std::span<const std::string> words, std::string_view separator) {
   std::string joined;
   for (const std::string& word : words) {
     if (&word != words.data()) joined += separator;

@@ -14,6 +14,7 @@
 #include "comm/background.h"
 #include "comm/descriptor.h"
 #include "comm/watchdog.h"
+#include "kernels/aten/scalar_type.h"
 
 namespace plait {
 namespace {
@@ -31,15 +32,6 @@ auto explained(std::string_view what, const Action& action) {
     return action();
   } catch (const c10::Error& error) {
     fail("{} failed: {}", what, error.what_without_backtrace());
-  }
-}
-
-at::ScalarType scalar_type(DType dtype) {
-  switch (dtype) {
-    case DType::fp32: return at::kFloat;
-    case DType::bf16: return at::kBFloat16;
-    case DType::fp16: return at::kHalf;
-    default: return at::kLong;
   }
 }
 

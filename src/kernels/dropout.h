@@ -24,20 +24,20 @@ constexpr std::uint64_t query_key(std::uint64_t row_key, std::int64_t head, std:
 
 // The constants of `dropout_draw`, for kernels that restate it on vectors. The step is 2^32 over
 // the square of the golden ratio, and the multipliers come from Wellons's hash-prospector.
-inline constexpr std::uint32_t kDropoutStep = 0x61C88647;
-inline constexpr std::uint32_t kDropoutFirstMultiplier = 0x21F0AAAD;
-inline constexpr std::uint32_t kDropoutSecondMultiplier = 0x735A2D97;
-inline constexpr int kDropoutBits = 24;
+inline constexpr std::uint32_t dropout_step = 0x61C88647;
+inline constexpr std::uint32_t dropout_first_multiplier = 0x21F0AAAD;
+inline constexpr std::uint32_t dropout_second_multiplier = 0x735A2D97;
+inline constexpr int dropout_bits = 24;
 
-// Uniform in [0, 2^kDropoutBits), so signed and unsigned comparisons agree on it.
+// Uniform in [0, 2^dropout_bits), so signed and unsigned comparisons agree on it.
 constexpr std::uint32_t dropout_draw(std::uint64_t key, std::uint32_t index) {
   const auto low = static_cast<std::uint32_t>(key);
   const auto high = static_cast<std::uint32_t>(key >> 32U);
 
-  std::uint32_t x = ((index * kDropoutStep) + low) ^ high;
-  x = (x ^ (x >> 16U)) * kDropoutFirstMultiplier;
-  x = (x ^ (x >> 15U)) * kDropoutSecondMultiplier;
-  return x >> (32U - kDropoutBits);
+  std::uint32_t x = ((index * dropout_step) + low) ^ high;
+  x = (x ^ (x >> 16U)) * dropout_first_multiplier;
+  x = (x ^ (x >> 15U)) * dropout_second_multiplier;
+  return x >> (32U - dropout_bits);
 }
 
 struct Dropout {
@@ -45,7 +45,7 @@ struct Dropout {
   float gain = 1;               // on the elements that are kept
 
   explicit Dropout(double rate)
-      : threshold(static_cast<std::uint32_t>(std::lround(std::ldexp(rate, kDropoutBits)))),
+      : threshold(static_cast<std::uint32_t>(std::lround(std::ldexp(rate, dropout_bits)))),
         gain(rate < 1 ? static_cast<float>(1 / (1 - rate)) : 0) {}
 
   // What the element is multiplied by.

@@ -62,6 +62,11 @@ struct Job {
   std::optional<std::int64_t> virtual_stages;
   std::vector<std::int64_t> stage_layers;
 
+  std::int64_t zero = 0;
+  std::optional<std::int64_t> shard_group;
+  std::optional<Recompute> recompute;
+  std::optional<std::int64_t> recompute_layers;
+
   bool operator==(const Job&) const = default;
 };
 

@@ -90,6 +90,16 @@ void resolve_mesh(Job& job, std::optional<int> launched) {
   if (!job.virtual_stages) job.virtual_stages = job.schedule == ScheduleKind::interleaved ? 2 : 1;
 }
 
+void resolve_memory_settings(Job& job) {
+  if (job.shard_group && job.zero == 0) {
+    refuse("--shard-group says how ZeRO splits, but --zero is 0; add --zero 1, 2 or 3");
+  }
+  if (!job.recompute) job.recompute = job.recompute_layers ? Recompute::full : Recompute::none;
+  if (job.recompute_layers && job.recompute != Recompute::full) {
+    refuse("--recompute-layers counts fully recomputed layers; use it with --recompute full");
+  }
+}
+
 void resolve_devices(Job& job, const LaunchedRank& place) {
   if (!job.device) job.device = cuda_device_count() > 0 ? DeviceKind::cuda : DeviceKind::cpu;
   if (!job.transport) job.transport = default_transport(*job.device);
@@ -120,7 +130,11 @@ Strategy strategy_of(const Job& job, std::int64_t rows) {
           .micro_batches = static_cast<int>(divide_up(rows, *job.dp * *job.micro_batch)),
           .schedule = *job.schedule,
           .virtual_stages = static_cast<int>(*job.virtual_stages),
-          .stage_layers = {job.stage_layers.begin(), job.stage_layers.end()}};
+          .stage_layers = {job.stage_layers.begin(), job.stage_layers.end()},
+          .zero = static_cast<int>(job.zero),
+          .shard_group = static_cast<int>(job.shard_group.value_or(0)),
+          .recompute = job.recompute.value_or(Recompute::none),
+          .recompute_layers = static_cast<int>(job.recompute_layers.value_or(0))};
 }
 
 }  // namespace plait

@@ -13,6 +13,9 @@ namespace plait {
 // an outside launcher started. Refuses a mesh that does not fit the devices, naming some that do.
 void resolve_mesh(Job& job, std::optional<int> launched);
 
+// Fills in `recompute`, and refuses a setting that would have no effect.
+void resolve_memory_settings(Job& job);
+
 // Fills in `device`, `transport`, `threads` and `precision` from what this host has.
 void resolve_devices(Job& job, const LaunchedRank& place);
 

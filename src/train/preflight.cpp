@@ -116,6 +116,7 @@ void resolve_host(Job& job) {
 
   const std::optional<LaunchedRank> launched = launched_rank();
   resolve_mesh(job, launched ? std::optional(launched->ranks) : std::nullopt);
+  resolve_memory_settings(job);
   resolve_devices(job,
                   launched.value_or(LaunchedRank{.ranks_on_host = static_cast<int>(*job.devices)}));
   check_launch(launch_options(job, {}));

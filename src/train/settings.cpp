@@ -178,10 +178,18 @@ std::vector<Setting> make_table() {
         "the layers in each stage (default: balanced by cost)"),
   });
 
+  group("Memory, which never changes the result", {
+    row("zero", &Job::zero, WholeNumber{.least = 0, .most = 3},
+        "split over dp: 1 the optimizer's state, 2 gradients too, 3 weights too"),
+    row("shard-group", &Job::shard_group, ranks,
+        "with --zero, split within groups of N replicas (default: all)"),
+    row("recompute", &Job::recompute, Choice<Recompute>{{.names = {"none", "selective", "full"}}},
+        "make activations again instead of keeping them (default: none)"),
+    row("recompute-layers", &Job::recompute_layers, ranks, "fully recompute only N layers"),
+  });
+
   group("Not available in this version", {
-    reserved("eval-data"), reserved("lora-rank"),
-    reserved("zero", "0"), reserved("shard-group"),
-    reserved("recompute", "none"), reserved("tile"),
+    reserved("eval-data"), reserved("lora-rank"), reserved("tile"),
     reserved("offload", "none"), reserved("offload-dir"), reserved("memory"),
     reserved("sync", "step"), reserved("sync-every"),
   });
@@ -243,6 +251,9 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("devices", "tp", "cp", "pp")) job.dp.reset();
   if (given("dp")) job.devices.reset();
   if (given("pp", "virtual-stages")) job.stage_layers.clear();
+  if (given("zero") && flags.at("zero") == Words{"0"}) job.shard_group.reset();
+  if (given("recompute")) job.recompute_layers.reset();
+  if (given("recompute-layers")) job.recompute.reset();
   if (given("model")) job.revision.reset();
 
   for (const auto& [name, words] : flags) {

@@ -40,6 +40,8 @@ std::string describe_layout(const PreparedRun& run) {
   }
   if (job.pp > 1) line += text(" ({})", word_for(job, "schedule"));
   if (job.sequence_parallel) line += ", sequence parallel";
+  if (job.zero > 0) line += text(", ZeRO {}", job.zero);
+  if (job.recompute != Recompute::none) line += text(", {} recompute", word_for(job, "recompute"));
   return line + text(", {}, micro-batches of up to {}", word_for(job, "precision"),
                      counted(*job.micro_batch, "row"));
 }

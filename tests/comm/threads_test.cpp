@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "comm/cases/cases.h"
+#include "support/device.h"
 
 namespace plait {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 using Values = std::vector<float>;
 
 void run(int ranks, const RankMain& main, const Timeout& timeout = {}) {
-  run_on_threads(ranks, {.kind = tested_device()}, main, timeout);
+  run_on_threads(ranks, test_device(), main, timeout);
 }
 
 template <typename Error = RunError>

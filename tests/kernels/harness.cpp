@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "support/device.h"
 
 namespace plait::harness {
 namespace {
@@ -177,11 +178,7 @@ std::string describe(const Case& test) {
 }
 
 std::unique_ptr<Device> open_test_device(int threads) {
-  const char* setting = std::getenv("PLAIT_TEST_DEVICE");
-  const std::string name = setting == nullptr ? "cpu" : setting;
-  if (name != "cpu" && name != "cuda") refuse("PLAIT_TEST_DEVICE is '{}'; use cpu or cuda", name);
-  return open_device(
-      {.kind = name == "cpu" ? DeviceKind::cpu : DeviceKind::cuda, .threads = threads});
+  return open_device({.kind = test_device().kind, .threads = threads});
 }
 
 std::unique_ptr<Device> open_reference_device() { return open_device({.reference_kernels = true}); }

@@ -18,8 +18,8 @@
 namespace plait::harness {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+constexpr float infinity = std::numeric_limits<float>::infinity();
+constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 Arrays run_plain(const Case& test) { return run(*open_reference_device(), test); }
 
@@ -224,7 +224,7 @@ TEST_P(TunedCpu, WhatIsNotFiniteStaysSo) {
 
   for (Case test : cases) {
     if (test.inputs[0].dtype == DType::int64) continue;
-    for (const float poison : {kNaN, kInfinity}) {
+    for (const float poison : {not_a_number, infinity}) {
       test.inputs[0] = with_element(test.inputs[0], 1, poison);
       EXPECT_EQ(std::ranges::all_of(run(*one_thread, test), is_finite),
                 std::ranges::all_of(run_plain(test), is_finite))

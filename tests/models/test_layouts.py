@@ -52,6 +52,20 @@ def test_encoder_and_decoder_on_two_stages(job, schedule):
     job("flan_t5").check(**layout(pp=2, schedule=schedule))
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"dp": 3, "zero": 1, "recompute": "selective"},
+        {"dp": 4, "zero": 2, "shard_group": 2, "recompute_layers": 2},
+        {"dp": 2, "zero": 3, "recompute": "full", "transport": "mpi"},
+        {"dp": 2, "tp": 2, "pp": 2, "zero": 3},
+    ],
+    ids=str,
+)
+def test_zero_and_recompute(job, settings):
+    job("qwen2").check(**layout(**settings, micro_batch=1))
+
+
 def test_fewer_micro_batches_than_stages(job):
     job("gpt2", n_layer=7).check(**layout(pp=4, micro_batch=4))
 

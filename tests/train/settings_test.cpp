@@ -58,16 +58,14 @@ TEST(Settings, UnknownNamesSuggestTheNearest) {
 }
 
 TEST(Settings, FeaturesThatAreNotBuiltAreRefused) {
-  const Flags unbuilt = {{"eval-data", {"a"}},  {"zero", {"1"}},         {"shard-group", {"2"}},
-                         {"tile", {"2"}},       {"recompute", {"full"}}, {"offload", {"cpu"}},
-                         {"memory", {"1GiB"}},  {"offload-dir", {"a"}},  {"sync", {"diloco"}},
-                         {"sync-every", {"2"}}, {"lora-rank", {"8"}},    {"schedule", {"auto"}}};
+  const Flags unbuilt = {{"eval-data", {"a"}},  {"tile", {"2"}},        {"offload", {"cpu"}},
+                         {"memory", {"1GiB"}},  {"offload-dir", {"a"}}, {"sync", {"diloco"}},
+                         {"sync-every", {"2"}}, {"lora-rank", {"8"}},   {"schedule", {"auto"}}};
   for (const auto& flag : unbuilt) {
     EXPECT_PRED2(contains, refusal_of({flag}), "not available in this version");
   }
 
-  const Flags neutral = {
-      {"zero", {"0"}}, {"recompute", {"none"}}, {"offload", {"none"}}, {"sync", {"step"}}};
+  const Flags neutral = {{"offload", {"none"}}, {"sync", {"step"}}};
   EXPECT_TRUE(with_flags({}, neutral) == Job{});
 }
 

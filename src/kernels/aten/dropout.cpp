@@ -40,12 +40,12 @@ at::Tensor dropout_factors(const at::Tensor& keys, const at::Tensor& indices, do
   const at::Tensor low = keys.to(at::kInt);
   const at::Tensor high = keys.bitwise_right_shift(32).to(at::kInt);
 
-  at::Tensor x = (indices.to(at::kInt) * as_signed(kDropoutStep) + low).bitwise_xor_(high);
-  x = xor_shift(x, 16).mul_(as_signed(kDropoutFirstMultiplier));
-  x = xor_shift(x, 15).mul_(as_signed(kDropoutSecondMultiplier));
+  at::Tensor x = (indices.to(at::kInt) * as_signed(dropout_step) + low).bitwise_xor_(high);
+  x = xor_shift(x, 16).mul_(as_signed(dropout_first_multiplier));
+  x = xor_shift(x, 15).mul_(as_signed(dropout_second_multiplier));
 
   const Dropout dropout(rate);
-  return wide(shift_right(x, 32 - kDropoutBits) >= as_signed(dropout.threshold)).mul_(dropout.gain);
+  return wide(shift_right(x, 32 - dropout_bits) >= as_signed(dropout.threshold)).mul_(dropout.gain);
 }
 
 void dropout(Operands& op) {

@@ -6,17 +6,10 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/from_blob.h>
 
+#include "kernels/aten/scalar_type.h"
+
 namespace plait::plain {
 namespace {
-
-at::ScalarType scalar_type(DType dtype) {
-  switch (dtype) {
-    case DType::fp32: return at::kFloat;
-    case DType::bf16: return at::kBFloat16;
-    case DType::fp16: return at::kHalf;
-    default: return at::kLong;
-  }
-}
 
 std::vector<at::Tensor> views(const std::vector<Tensor>& tensors, at::Device device) {
   std::vector<at::Tensor> result;

@@ -14,13 +14,13 @@ namespace {
 
 // A product is cut into tiles of `y`, a tile into slices of the summed dimension, and a slice into
 // panels of columns. That bounds the scratch memory.
-constexpr std::int64_t kTileRows = 4096;
-constexpr std::int64_t kTileColumns = 4096;
-constexpr std::int64_t kSliceDepth = 4096;
-constexpr std::int64_t kPanelColumns = 1024;
+constexpr std::int64_t tile_rows = 4096;
+constexpr std::int64_t tile_columns = 4096;
+constexpr std::int64_t slice_depth = 4096;
+constexpr std::int64_t panel_columns = 1024;
 
 // Lengths vary between micro-batches, so there is no end to the shapes.
-constexpr std::size_t kMostPrimitives = 512;
+constexpr std::size_t most_primitives = 512;
 
 using Memory = dnnl::memory;
 
@@ -127,7 +127,7 @@ class Gemm::Primitives {
                   static_cast<int>(y.dtype())};
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
 
-    if (plans_.size() == kMostPrimitives) plans_.clear();
+    if (plans_.size() == most_primitives) plans_.clear();
     return plans_.emplace(key, make_plan(product)).first->second;
   }
 
@@ -172,8 +172,8 @@ Gemm::~Gemm() = default;
 void Gemm::multiply(const Product& product) {
   omp_set_num_threads(team_.size());  // for the calling thread only; oneDNN reads it
 
-  const Blocks rows(product.y.rows, kTileRows);
-  const Blocks columns(product.y.columns, kTileColumns);
+  const Blocks rows(product.y.rows, tile_rows);
+  const Blocks columns(product.y.columns, tile_columns);
   for (std::int64_t row = 0; row < rows.size(); ++row) {
     for (std::int64_t column = 0; column < columns.size(); ++column) {
       multiply_tile(part_of(product, rows[row], columns[column]));
@@ -183,7 +183,7 @@ void Gemm::multiply(const Product& product) {
 
 void Gemm::multiply_tile(const Product& product) {
   const Matrix& y = product.y;
-  const Blocks slices(product.a.columns(), kSliceDepth);
+  const Blocks slices(product.a.columns(), slice_depth);
 
   // A 16-bit result is rounded once, from the whole sum.
   Scratch scratch(workspace_);
@@ -204,7 +204,7 @@ void Gemm::multiply_slice(const Product& product) {
   Scratch scratch(workspace_);
   const Factor a = in_arithmetic_type(product.a, scratch);
 
-  const Blocks panels(product.y.columns, kPanelColumns);
+  const Blocks panels(product.y.columns, panel_columns);
   for (std::int64_t index = 0; index < panels.size(); ++index) {
     Scratch panel_scratch(workspace_);
     Product panel = part_of(product, {0, product.y.rows}, panels[index]);

@@ -9,7 +9,7 @@
 namespace plait::cpu {
 namespace {
 
-constexpr std::int64_t kLeastSharedElements = 16384;
+constexpr std::int64_t least_shared_elements = 16384;
 
 // An x86 core takes a hundred times longer over a subnormal number. They are common in softmax
 // and in Adam's moments, and too small to matter, so a thread treats them as zero while it works.
@@ -37,7 +37,7 @@ void Team::split(std::int64_t count, std::int64_t cost,
     work(even_part({.begin = 0, .end = count}, thread, threads), thread);
   };
 
-  if (threads_ == 1 || count == 1 || count * cost < kLeastSharedElements) {
+  if (threads_ == 1 || count == 1 || count * cost < least_shared_elements) {
     work_on(0, 1);
     return;
   }

@@ -11,7 +11,7 @@
 namespace plait::cpu {
 namespace {
 
-constexpr Bytes kCacheLine = 64;
+constexpr Bytes cache_line = 64;
 
 Pages map_pages(Bytes bytes) {
   void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -38,7 +38,7 @@ Scratch::Scratch(Workspace& workspace) : workspace_(workspace), used_before_(wor
 
 std::byte* Scratch::bytes(Bytes count) {
   const Bytes offset = workspace_.used_;
-  const Bytes size = round_up(std::max<Bytes>(count, 1), kCacheLine);
+  const Bytes size = round_up(std::max<Bytes>(count, 1), cache_line);
   workspace_.used_ += size;
   workspace_.most_used_ = std::max(workspace_.most_used_, workspace_.used_);
 
@@ -47,7 +47,7 @@ std::byte* Scratch::bytes(Bytes count) {
 }
 
 Matrix Scratch::matrix(std::int64_t rows, std::int64_t columns, DType dtype) {
-  const Bytes pitch = (divide_up(columns * size_of(dtype), kCacheLine) | 1) * kCacheLine;
+  const Bytes pitch = (divide_up(columns * size_of(dtype), cache_line) | 1) * cache_line;
   return {{bytes(rows * pitch), dtype}, rows, columns, pitch / size_of(dtype)};
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <numeric>
 
 #include "base/error.h"
@@ -192,13 +191,6 @@ class Cases {
 };
 
 }  // namespace
-
-DeviceKind tested_device() {
-  const char* setting = std::getenv("PLAIT_TEST_DEVICE");
-  const std::string_view name = setting == nullptr ? "cpu" : setting;
-  if (name != "cpu" && name != "cuda") refuse("PLAIT_TEST_DEVICE is '{}'; use cpu or cuda", name);
-  return name == "cpu" ? DeviceKind::cpu : DeviceKind::cuda;
-}
 
 Array::Array(Device& device, const std::vector<float>& values, DType dtype)
     : device_(&device),

@@ -9,9 +9,6 @@
 
 namespace plait {
 
-// The CPU, or a GPU if PLAIT_TEST_DEVICE is "cuda".
-DeviceKind tested_device();
-
 // Floating-point elements on a device.
 class Array {
  public:

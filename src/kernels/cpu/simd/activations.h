@@ -29,8 +29,8 @@ struct Curve {
 
 // x Φ(x), with Abramowitz and Stegun's formula 26.2.17 for Φ, which is within 7.5e-8.
 HWY_INLINE Curve gelu(Vector x) {
-  constexpr auto kPeak = static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-  const Vector density = splat(kPeak) * exponential(splat(-0.5F) * x * x);
+  constexpr auto peak_density = static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  const Vector density = splat(peak_density) * exponential(splat(-0.5F) * x * x);
   const Vector t = splat(1) / polynomial(hn::Abs(x), 1, 0.2316419F);
   const Vector tail =
       density * t *
@@ -48,10 +48,11 @@ HWY_INLINE Curve self_gated(Vector x, Vector u, Vector du) {
 
 // (1 + tanh(u)) / 2 is σ(2u).
 HWY_INLINE Curve gelu_tanh(Vector x) {
-  constexpr auto kLinear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-  constexpr float kCubic = kLinear * 0.044715F;
-  return self_gated(x, x * polynomial(x * x, kLinear, kCubic),
-                    polynomial(x * x, kLinear, 3 * kCubic));
+  constexpr auto linear_factor =
+      static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  constexpr float cubic_factor = linear_factor * 0.044715F;
+  return self_gated(x, x * polynomial(x * x, linear_factor, cubic_factor),
+                    polynomial(x * x, linear_factor, 3 * cubic_factor));
 }
 
 HWY_INLINE Curve relu(Vector x) {

@@ -16,11 +16,11 @@ class Attender {
       : plan_(plan),
         call_(call),
         scorer_(plan, scratch),
-        o_(scratch.matrix(kBlockQueries, scorer_.v.columns)) {}
+        o_(scratch.matrix(block_queries, scorer_.v.columns)) {}
 
   void run(Head head) const {
     scorer_.start_head(head);
-    const Blocks blocks(plan_.q.size(1), kBlockQueries, kBlockQueries);
+    const Blocks blocks(plan_.q.size(1), block_queries, block_queries);
     for (std::int64_t block = 0; block < blocks.size(); ++block) attend(head, blocks[block]);
   }
 
@@ -30,7 +30,7 @@ class Attender {
     const Matrix odds = scorer_.scores.some_columns(keys);
 
     // The division by each query's mass waits for the product, which has fewer elements.
-    std::array<float, kBlockQueries> masses{};
+    std::array<float, block_queries> masses{};
     for (std::int64_t row = 0; row < queries.size(); ++row) {
       float* x = odds[row].floats();
       const KeptKeys kept(plan_, head, queries.begin + row, keys.begin);
@@ -65,7 +65,7 @@ class Attender {
 
 inline void attention(Context& context, const Call& call) {
   Scratch scratch(context.workspace);
-  const AttentionPlan plan(call.attributes, call.inputs, kPatchStep, scratch);
+  const AttentionPlan plan(call.attributes, call.inputs, patch_step, scratch);
   for_heads<Attender>(context.team, plan, scratch, call);
 }
 
@@ -87,10 +87,10 @@ class AttentionDifferentiator {
         shared_(shared),
         scorer_(plan, scratch),
         v_transposed_(scratch.matrix(scorer_.v.columns, scorer_.v.rows)),
-        o_(scratch.matrix(kBlockQueries, scorer_.v.columns)),
-        do_(scratch.matrix(kBlockQueries, scorer_.v.columns)),
-        dscores_(scratch.matrix(kBlockQueries, scorer_.k.rows)),
-        dq_(scratch.matrix(kBlockQueries, scorer_.k.columns)),
+        o_(scratch.matrix(block_queries, scorer_.v.columns)),
+        do_(scratch.matrix(block_queries, scorer_.v.columns)),
+        dscores_(scratch.matrix(block_queries, scorer_.k.rows)),
+        dq_(scratch.matrix(block_queries, scorer_.k.columns)),
         dk_(scratch.matrix(scorer_.k.rows, scorer_.k.columns)),
         dv_(scratch.matrix(scorer_.v.rows, scorer_.v.columns)),
         dbias_(scratch.array<float>(plan.buckets())) {}
@@ -102,7 +102,7 @@ class AttentionDifferentiator {
     clear_matrix(dv_);
     clear_row(dbias_, plan_.buckets());
 
-    const Blocks blocks(plan_.q.size(1), kBlockQueries, kBlockQueries);
+    const Blocks blocks(plan_.q.size(1), block_queries, block_queries);
     for (std::int64_t block = 0; block < blocks.size(); ++block) differentiate(head, blocks[block]);
 
     copy_unpadded(dk_, matrix_of(shared_.dk, head));
@@ -145,7 +145,8 @@ class AttentionDifferentiator {
 
   // Turns one row of the scores into P M, and of `dscores_` from dO Vᵀ into dS.
   void differentiate_softmax(Head head, std::int64_t query, std::int64_t row, Range keys) const {
-    const float lse = std::max(call_.inputs[2].as<float>()[plan_.lse_index(head, query)], kLowest);
+    const float lse =
+        std::max(call_.inputs[2].as<float>()[plan_.lse_index(head, query)], lowest_float);
 
     // dO·O is summed in the order of dO Vᵀ, so they cancel exactly for a query with a single key.
     Vector expected = splat(0);
@@ -201,7 +202,7 @@ inline void sum_readers(const Team& team, const AttentionPlan& plan, const Tenso
 
 inline void attention_grad(Context& context, const Call& call) {
   Scratch scratch(context.workspace);
-  const AttentionPlan plan(call.attributes, std::span(call.inputs).subspan(3), kPatchStep, scratch);
+  const AttentionPlan plan(call.attributes, std::span(call.inputs).subspan(3), patch_step, scratch);
 
   const bool grouped = plan.q.dims[2].whole != plan.k.dims[2].whole ||
                        plan.q.dims[2].ranges != plan.k.dims[2].ranges;
@@ -236,8 +237,8 @@ inline void merge_attention(Context& context, const Call& call) {
     const float lse = log_add_exp(first_lse, second_lse);
     call.outputs[1].as<float>()[row] = lse;
 
-    const Vector first_share = splat(std::exp(first_lse - std::max(lse, kLowest)));
-    const Vector second_share = splat(std::exp(second_lse - std::max(lse, kLowest)));
+    const Vector first_share = splat(std::exp(first_lse - std::max(lse, lowest_float)));
+    const Vector second_share = splat(std::exp(second_lse - std::max(lse, lowest_float)));
     for_lanes(merged.columns, [&](Lanes at) {
       at.store(merged[row],
                (at.load(firsts[row]) * first_share) + (at.load(seconds[row]) * second_share));

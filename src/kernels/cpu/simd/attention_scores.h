@@ -21,17 +21,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
-inline constexpr std::int64_t kBlockQueries = 32;
+inline constexpr std::int64_t block_queries = 32;
 
-inline std::int64_t padded(std::int64_t count) { return round_up(count, kPatchStep); }
+inline std::int64_t padded(std::int64_t count) { return round_up(count, patch_step); }
 
 inline void copy_padded(const Matrix& from, const Matrix& to, float factor = 1) {
   for (std::int64_t row = 0; row < from.rows; ++row) {
     // A head's rows are too short and far apart for the CPU to see what comes next.
-    constexpr std::int64_t kAhead = 8;
-    if (row + kAhead < from.rows) {
+    constexpr std::int64_t rows_ahead = 8;
+    if (row + rows_ahead < from.rows) {
       for (std::int64_t column = 0; column < from.columns; column += 16) {
-        hwy::Prefetch((from[row + kAhead] + column).data);
+        hwy::Prefetch((from[row + rows_ahead] + column).data);
       }
     }
     copy_row(from[row], to[row], from.columns, factor);
@@ -66,8 +66,8 @@ struct Scorer {
         k(scratch.matrix(padded(plan.k.size(1)), padded(plan.k.size(3)))),
         v(scratch.matrix(k.rows, k.columns)),
         k_transposed(scratch.matrix(k.columns, k.rows)),
-        q(scratch.matrix(kBlockQueries, k.columns)),
-        scores(scratch.matrix(kBlockQueries, k.rows)) {}
+        q(scratch.matrix(block_queries, k.columns)),
+        scores(scratch.matrix(block_queries, k.rows)) {}
 
   void start_head(Head head) const {
     copy_padded(matrix_of(plan.k, plan.kv_head(head)), k);
@@ -79,7 +79,7 @@ struct Scorer {
   // keys among them that it does not see.
   [[nodiscard]] Range score(Head head, Range queries) const {
     const Range seen = plan.visible(head, queries);
-    const Range keys{seen.begin / kPatchStep * kPatchStep, padded(seen.end)};
+    const Range keys{seen.begin / patch_step * patch_step, padded(seen.end)};
     if (keys.empty()) return keys;
 
     copy_padded(matrix_of(plan.q, head).some_rows(queries), q, plan.scale);
@@ -88,9 +88,8 @@ struct Scorer {
     for (std::int64_t query = queries.begin; query < queries.end; ++query) {
       float* row = scores[query - queries.begin].floats();
       const Range visible = plan.visible(head, query);
-      std::fill(row + keys.begin, row + std::clamp(visible.begin, keys.begin, keys.end),
-                -kInfinity);
-      std::fill(row + std::clamp(visible.end, keys.begin, keys.end), row + keys.end, -kInfinity);
+      std::fill(row + keys.begin, row + std::clamp(visible.begin, keys.begin, keys.end), -infinity);
+      std::fill(row + std::clamp(visible.end, keys.begin, keys.end), row + keys.end, -infinity);
       if (plan.buckets() > 0) plan.add_bias(head, query, row);
     }
     return keys;

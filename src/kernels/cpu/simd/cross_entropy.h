@@ -43,7 +43,7 @@ inline void cross_entropy(Context& context, const Call& call) {
       return;
     }
 
-    float lse = -kInfinity;
+    float lse = -infinity;
     for (std::int64_t part = 0; part < lse_parts.rows; ++part) {
       lse = log_add_exp(lse, lse_parts[part].floats()[token]);
     }

@@ -38,9 +38,9 @@ HWY_INLINE Vector exponential(Vector x) {
   const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), rounded)));
 
   // ln(2) comes in two parts, the first so short that its product is exact.
-  constexpr float kHigh = 0x1.63p-1F;
-  constexpr auto kLow = static_cast<float>(std::numbers::ln2 - kHigh);
-  const Vector r = hn::NegMulAdd(n, splat(kLow), hn::NegMulAdd(n, splat(kHigh), x));
+  constexpr float ln2_high = 0x1.63p-1F;
+  constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
+  const Vector r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
   return power * polynomial(r, 1, 1, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040);
 }
 
@@ -52,10 +52,10 @@ HWY_INLINE Vector dropout_factors(const Dropout& dropout, std::uint64_t key, Wor
     return hn::Set(Words(), static_cast<std::uint32_t>(low));
   };
 
-  WordVector x = hn::Xor((indices * word(kDropoutStep)) + word(key), word(key >> 32U));
-  x = hn::Xor(x, hn::ShiftRight<16>(x)) * word(kDropoutFirstMultiplier);
-  x = hn::Xor(x, hn::ShiftRight<15>(x)) * word(kDropoutSecondMultiplier);
-  const auto dropped = hn::ShiftRight<32 - kDropoutBits>(x) < word(dropout.threshold);
+  WordVector x = hn::Xor((indices * word(dropout_step)) + word(key), word(key >> 32U));
+  x = hn::Xor(x, hn::ShiftRight<16>(x)) * word(dropout_first_multiplier);
+  x = hn::Xor(x, hn::ShiftRight<15>(x)) * word(dropout_second_multiplier);
+  const auto dropped = hn::ShiftRight<32 - dropout_bits>(x) < word(dropout.threshold);
   return hn::IfThenZeroElse(hn::RebindMask(Floats(), dropped), splat(dropout.gain));
 }
 

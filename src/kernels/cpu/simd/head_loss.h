@@ -17,11 +17,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
-inline constexpr Bytes kChunkBytes = 64 << 20;
-inline constexpr std::int64_t kBlockWords = 2048;
+inline constexpr Bytes chunk_bytes = 64 << 20;
+inline constexpr std::int64_t block_words = 2048;
 
 // A chunk is padded to a multiple of this many tokens, which have no input and no gradient.
-inline constexpr std::int64_t kTokenStep = 16;
+inline constexpr std::int64_t token_step = 16;
 
 class HeadChunk {
  public:
@@ -34,8 +34,8 @@ class HeadChunk {
         losses_(losses),
         head_(as_matrix(call.inputs[1])),
         weight_(*call.inputs[3].as<float>()),
-        blocks_(head_.rows, kBlockWords),
-        width_(round_up(std::ssize(tokens), kTokenStep)),
+        blocks_(head_.rows, block_words),
+        width_(round_up(std::ssize(tokens), token_step)),
         scratch_(context.workspace),
         x_(scratch_.matrix(width_, head_.columns, head_.dtype())),
         dx_(scratch_.matrix(width_, head_.columns)),
@@ -93,15 +93,17 @@ class HeadChunk {
       label_logits_[token] = logits[row].floats()[token];
     });
 
-    context_.team.split(width_ / kLanes, words.size() * kLanes, [&](Range vectors, int /*thread*/) {
-      const Range tokens{vectors.begin * kLanes, vectors.end * kLanes};
-      exponentiate(logits.some_columns(tokens), odds_.block(words, tokens),
-                   peaks_[block].floats() + tokens.begin, masses_[block].floats() + tokens.begin);
-    });
+    context_.team.split(width_ / lane_count, words.size() * lane_count,
+                        [&](Range vectors, int /*thread*/) {
+                          const Range tokens{vectors.begin * lane_count, vectors.end * lane_count};
+                          exponentiate(logits.some_columns(tokens), odds_.block(words, tokens),
+                                       peaks_[block].floats() + tokens.begin,
+                                       masses_[block].floats() + tokens.begin);
+                        });
   }
 
   static void exponentiate(const Matrix& logits, const Matrix& odds, float* peaks, float* masses) {
-    std::fill_n(peaks, logits.columns, kLowest);
+    std::fill_n(peaks, logits.columns, lowest_float);
     for (std::int64_t row = 0; row < logits.rows; ++row) {
       float* x = logits[row].floats();
       for_whole_lanes(logits.columns,
@@ -126,7 +128,7 @@ class HeadChunk {
       return peaks_[block].floats()[token];
     };
 
-    double peak = kLowest;
+    double peak = lowest_float;
     for (std::int64_t block = 0; block < blocks_.size(); ++block) {
       peak = std::max(peak, peak_of(block));
     }
@@ -218,8 +220,8 @@ inline void head_loss(Context& context, const Call& call) {
       if (!gradient.accumulate) clear_row(gradient, gradient.count());
     }
   } else {
-    const std::int64_t steps = kChunkBytes / (head.size(0) * size_of(head.dtype) * kTokenStep);
-    const Blocks chunks(count, std::clamp<std::int64_t>(steps, 4, 64) * kTokenStep, kTokenStep);
+    const std::int64_t steps = chunk_bytes / (head.size(0) * size_of(head.dtype) * token_step);
+    const Blocks chunks(count, std::clamp<std::int64_t>(steps, 4, 64) * token_step, token_step);
     for (std::int64_t index = 0; index < chunks.size(); ++index) {
       const Range chunk = chunks[index];
       HeadChunk(context, call, {tokens + chunk.begin, tokens + chunk.end}, losses + chunk.begin)

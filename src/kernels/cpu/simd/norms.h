@@ -7,12 +7,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
-template <bool kCentered>
+template <bool is_centered>
 void normalize(Context& context, const Call& call) {
   const Matrix inputs = as_matrix(call.inputs[0]);
   const Matrix outputs = as_matrix(call.outputs[0]);
   const Elements w = call.inputs[1];
-  const Elements b = kCentered ? call.inputs[2] : Elements();
+  const Elements b = is_centered ? call.inputs[2] : Elements();
   const auto eps = static_cast<float>(call.attributes.number("eps"));
   const std::int64_t width = inputs.columns;
 
@@ -21,7 +21,7 @@ void normalize(Context& context, const Call& call) {
     const Elements y = outputs[row];
 
     float mean = 0;
-    if constexpr (kCentered) {
+    if constexpr (is_centered) {
       mean = sum_lanes(width, [=](Lanes at) { return at.load(x); }) / width;
       call.outputs[1].as<float>()[row] = mean;
     }
@@ -34,13 +34,13 @@ void normalize(Context& context, const Call& call) {
 
     for_lanes(width, [=](Lanes at) {
       const Vector scaled = (at.load(x) - splat(mean)) * splat(rstd) * at.load(w);
-      at.store(y, kCentered ? scaled + at.load(b) : scaled);
+      at.store(y, is_centered ? scaled + at.load(b) : scaled);
     });
   });
 }
 
 // With n the normalized row and g = dy w: dx = rstd (g - mean(g) - n mean(g n)).
-template <bool kCentered>
+template <bool is_centered>
 void normalize_grad(Context& context, const Call& call) {
   const Matrix upstream = as_matrix(call.inputs[0]);
   const Matrix inputs = as_matrix(call.inputs[1]);
@@ -64,7 +64,7 @@ void normalize_grad(Context& context, const Call& call) {
       const Elements dy = upstream[row];
       const Elements x = inputs[row];
       const Elements dx = downstream[row];
-      const Vector mean = splat(kCentered ? call.inputs[3].as<float>()[row] : 0);
+      const Vector mean = splat(is_centered ? call.inputs[3].as<float>()[row] : 0);
       const Vector rstd = splat(call.inputs.back().as<float>()[row]);
 
       Vector sum_g = splat(0);
@@ -76,10 +76,10 @@ void normalize_grad(Context& context, const Call& call) {
         sum_g += g;
         sum_gn += g * n;
         at.add_to(dw, d * n);
-        if constexpr (kCentered) at.add_to(db, d);
+        if constexpr (is_centered) at.add_to(db, d);
       });
 
-      const Vector mean_g = splat(kCentered ? sum_of(sum_g) / width : 0);
+      const Vector mean_g = splat(is_centered ? sum_of(sum_g) / width : 0);
       const Vector mean_gn = splat(sum_of(sum_gn) / width);
       for_lanes(width, [=](Lanes at) {
         const Vector n = (at.load(x) - mean) * rstd;
@@ -89,7 +89,7 @@ void normalize_grad(Context& context, const Call& call) {
   });
 
   deliver_column_sums(context.team, dw_parts, call.outputs[1]);
-  if constexpr (kCentered) deliver_column_sums(context.team, db_parts, call.outputs[2]);
+  if constexpr (is_centered) deliver_column_sums(context.team, db_parts, call.outputs[2]);
 }
 
 inline constexpr Kernel layer_norm = normalize<true>;

@@ -62,13 +62,13 @@ inline void deliver_sum(std::span<const double> terms, const Tensor& output) {
 }
 
 inline void deliver_column_sums(const Team& team, const Matrix& terms, const Tensor& output) {
-  constexpr std::int64_t kWidest = 1024;
-  const std::int64_t share = round_up(divide_up(terms.columns, team.size()), kLanes);
-  const Blocks strips(terms.columns, std::min(share, kWidest), kLanes);
+  constexpr std::int64_t widest_strip = 1024;
+  const std::int64_t share = round_up(divide_up(terms.columns, team.size()), lane_count);
+  const Blocks strips(terms.columns, std::min(share, widest_strip), lane_count);
 
   team.for_each(strips.size(), terms.rows * strips[0].size(), [&](std::int64_t index) {
     const Matrix strip = terms.some_columns(strips[index]);
-    alignas(Vector) std::array<float, kWidest> sums{};
+    alignas(Vector) std::array<float, widest_strip> sums{};
     for (std::int64_t row = 0; row < strip.rows; ++row) {
       add_row(strip[row], sums.data(), strip.columns);
     }

@@ -16,11 +16,11 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
 // The sums of one patch of the result take half of the registers.
-inline constexpr std::int64_t kPatchRows = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 8 : 4;
-inline constexpr std::int64_t kPatchColumns = 2 * kLanes;
+inline constexpr std::int64_t patch_rows = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 8 : 4;
+inline constexpr std::int64_t patch_columns = 2 * lane_count;
 
 // A result's rows and columns must be multiples of this.
-inline constexpr std::int64_t kPatchStep = std::max(kPatchRows, kPatchColumns);
+inline constexpr std::int64_t patch_step = std::max(patch_rows, patch_columns);
 
 HWY_INLINE void multiply_patch(const Factor& a, const Matrix& b, const Matrix& y, bool accumulate) {
   const std::int64_t down = a.transposed ? 1 : a.stored.pitch;
@@ -30,19 +30,19 @@ HWY_INLINE void multiply_patch(const Factor& a, const Matrix& b, const Matrix& y
   float* result = y.first.floats();
   const std::int64_t pitch = y.pitch;
 
-  std::array<Vector, kPatchRows> low;
-  std::array<Vector, kPatchRows> high;
+  std::array<Vector, patch_rows> low;
+  std::array<Vector, patch_rows> high;
 #pragma GCC unroll 8
-  for (std::int64_t row = 0; row < kPatchRows; ++row) {
+  for (std::int64_t row = 0; row < patch_rows; ++row) {
     low[row] = accumulate ? hn::LoadU(Floats(), result + (row * pitch)) : splat(0);
-    high[row] = accumulate ? hn::LoadU(Floats(), result + (row * pitch) + kLanes) : splat(0);
+    high[row] = accumulate ? hn::LoadU(Floats(), result + (row * pitch) + lane_count) : splat(0);
   }
 
   for (std::int64_t step = 0; step < b.rows; ++step, left += across, right += b.pitch) {
     const Vector right_low = hn::LoadU(Floats(), right);
-    const Vector right_high = hn::LoadU(Floats(), right + kLanes);
+    const Vector right_high = hn::LoadU(Floats(), right + lane_count);
 #pragma GCC unroll 8
-    for (std::int64_t row = 0; row < kPatchRows; ++row) {
+    for (std::int64_t row = 0; row < patch_rows; ++row) {
       const Vector factor = splat(left[row * down]);
       low[row] = hn::MulAdd(factor, right_low, low[row]);
       high[row] = hn::MulAdd(factor, right_high, high[row]);
@@ -50,9 +50,9 @@ HWY_INLINE void multiply_patch(const Factor& a, const Matrix& b, const Matrix& y
   }
 
 #pragma GCC unroll 8
-  for (std::int64_t row = 0; row < kPatchRows; ++row) {
+  for (std::int64_t row = 0; row < patch_rows; ++row) {
     hn::StoreU(low[row], Floats(), result + (row * pitch));
-    hn::StoreU(high[row], Floats(), result + (row * pitch) + kLanes);
+    hn::StoreU(high[row], Floats(), result + (row * pitch) + lane_count);
   }
 }
 
@@ -62,10 +62,10 @@ HWY_NOINLINE inline void multiply_small(const Factor a, const Matrix b, const Ma
   const Blocks slices(b.rows, 128, 1);  // a strip of `b` this deep stays in the first-level cache
   for (std::int64_t slice = 0; slice < slices.size(); ++slice) {
     const Range depth = slices[slice];
-    for (std::int64_t column = 0; column < y.columns; column += kPatchColumns) {
-      const Range columns{column, column + kPatchColumns};
-      for (std::int64_t row = 0; row < y.rows; row += kPatchRows) {
-        const Range rows{row, row + kPatchRows};
+    for (std::int64_t column = 0; column < y.columns; column += patch_columns) {
+      const Range columns{column, column + patch_columns};
+      for (std::int64_t row = 0; row < y.rows; row += patch_rows) {
+        const Range rows{row, row + patch_rows};
         multiply_patch(a.block(rows, depth), b.block(depth, columns), y.block(rows, columns),
                        accumulate || slice > 0);
       }

@@ -29,11 +29,11 @@ using Vector = hn::Vec<Floats>;
 using Words = hn::RebindToUnsigned<Floats>;
 using WordVector = hn::Vec<Words>;
 
-inline constexpr std::int64_t kLanes = hn::MaxLanes(Floats());
-inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr std::int64_t lane_count = hn::MaxLanes(Floats());
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 // Where the search for a maximum starts. Unlike -∞, it can be subtracted from -∞.
-inline constexpr float kLowest = std::numeric_limits<float>::lowest();
+inline constexpr float lowest_float = std::numeric_limits<float>::lowest();
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE float sum_of(Vector vector) { return hn::ReduceSum(Floats(), vector); }
@@ -90,14 +90,14 @@ HWY_NOINLINE inline void store_part(Elements to, std::int64_t count, Vector vect
 // The place of one vector in an array. The last may be short, and its other lanes load as zero.
 struct Lanes {
   std::int64_t index = 0;
-  std::int64_t count = kLanes;
+  std::int64_t count = lane_count;
 
   [[nodiscard]] HWY_INLINE Vector load(Elements from) const {
-    return count == kLanes ? load_whole(from, index) : load_part(from + index, count);
+    return count == lane_count ? load_whole(from, index) : load_part(from + index, count);
   }
 
   HWY_INLINE void store(Elements to, Vector vector) const {
-    if (count == kLanes) {
+    if (count == lane_count) {
       store_whole(to, index, vector);
     } else {
       store_part(to + index, count, vector);
@@ -108,7 +108,7 @@ struct Lanes {
 
   // Puts `filler` in the lanes beyond the array's end.
   [[nodiscard]] HWY_INLINE Vector pad(Vector vector, float filler) const {
-    if (count == kLanes) return vector;
+    if (count == lane_count) return vector;
     return hn::IfThenElse(hn::FirstN(Floats(), count), vector, splat(filler));
   }
 };
@@ -117,22 +117,22 @@ struct Lanes {
 template <typename Body>
 HWY_INLINE HWY_FLATTEN void for_lanes(std::int64_t count, Body body) {
   std::int64_t index = 0;
-  for (; index + kLanes <= count; index += kLanes) body(Lanes{index, kLanes});
-  if (index < count) body(Lanes{index, count % kLanes});
+  for (; index + lane_count <= count; index += lane_count) body(Lanes{index, lane_count});
+  if (index < count) body(Lanes{index, count % lane_count});
 }
 
 // The same for an array that is padded to whole vectors.
 template <typename Body>
 HWY_INLINE HWY_FLATTEN void for_whole_lanes(std::int64_t count, Body body) {
-  for (std::int64_t index = 0; index < count; index += kLanes) body(Lanes{index, kLanes});
+  for (std::int64_t index = 0; index < count; index += lane_count) body(Lanes{index, lane_count});
 }
 
 // The same on all the threads.
 template <typename Body>
 void for_lanes(const Team& team, std::int64_t count, Body body) {
-  team.split(divide_up(count, kLanes), kLanes, [&](Range vectors, int /*thread*/) {
-    const std::int64_t first = vectors.begin * kLanes;
-    for_lanes(std::min(vectors.end * kLanes, count) - first,
+  team.split(divide_up(count, lane_count), lane_count, [&](Range vectors, int /*thread*/) {
+    const std::int64_t first = vectors.begin * lane_count;
+    for_lanes(std::min(vectors.end * lane_count, count) - first,
               [first, body](Lanes at) { body(Lanes{first + at.index, at.count}); });
   });
 }
