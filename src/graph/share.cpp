@@ -54,9 +54,9 @@ std::int64_t shared_indices(const Dim& dim, Axes split, const Mesh& mesh, Place 
   return intersect(own, ranges_of(dim, split, mesh, place).front()).size();
 }
 
-// Appends the runs of a share from dimension `dim` on, where the earlier ones give `offset`.
-void append_runs(const Shape& shape, const Share& share, std::size_t dim, std::int64_t offset,
-                 std::vector<Run>& runs) {
+// Appends the stretches of a share from dimension `dim` on, where the earlier ones give `offset`.
+void append_stretches(const Shape& shape, const Share& share, std::size_t dim, std::int64_t offset,
+                      std::vector<Stretch>& stretches) {
   std::int64_t stride = 1;
   bool rest_is_whole = true;
   for (std::size_t inner = dim + 1; inner < shape.size(); ++inner) {
@@ -66,14 +66,15 @@ void append_runs(const Shape& shape, const Share& share, std::size_t dim, std::i
 
   for (const Range& range : share[dim]) {
     if (rest_is_whole) {
-      const std::int64_t local = runs.empty() ? 0 : runs.back().local + runs.back().global.size();
-      runs.push_back({.local = local,
-                      .global = {.begin = offset + (range.begin * stride),
-                                 .end = offset + (range.end * stride)}});
+      const std::int64_t local =
+          stretches.empty() ? 0 : stretches.back().local + stretches.back().global.size();
+      stretches.push_back({.local = local,
+                           .global = {.begin = offset + (range.begin * stride),
+                                      .end = offset + (range.end * stride)}});
       continue;
     }
     for (std::int64_t index = range.begin; index < range.end; ++index) {
-      append_runs(shape, share, dim + 1, offset + (index * stride), runs);
+      append_stretches(shape, share, dim + 1, offset + (index * stride), stretches);
     }
   }
 }
@@ -157,18 +158,19 @@ Range owned_elements(const Shape& shape, const Layout& layout, const Mesh& mesh,
   return even_part(owned, replica, replicas);
 }
 
-std::vector<Run> runs_of(const Shape& shape, const Share& share, Range elements) {
-  std::vector<Run> all;
-  append_runs(shape, share, 0, 0, all);
+std::vector<Stretch> stretches_of(const Shape& shape, const Share& share, Range elements) {
+  std::vector<Stretch> all;
+  append_stretches(shape, share, 0, 0, all);
 
-  std::vector<Run> runs;
+  std::vector<Stretch> stretches;
   for (const auto& [local, global] : all) {
     const Range part = intersect(elements, {.begin = local, .end = local + global.size()});
     if (part.empty()) continue;
     const std::int64_t begin = global.begin + part.begin - local;
-    runs.push_back({.local = part.begin, .global = {.begin = begin, .end = begin + part.size()}});
+    stretches.push_back(
+        {.local = part.begin, .global = {.begin = begin, .end = begin + part.size()}});
   }
-  return runs;
+  return stretches;
 }
 
 }  // namespace plait

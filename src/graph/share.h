@@ -37,13 +37,13 @@ bool shares_overlap(const Shape& shape, const Layout& layout, const Mesh& mesh);
 Range owned_elements(const Shape& shape, const Layout& layout, const Mesh& mesh, const Place& place,
                      const std::vector<int>& holders);
 
-// A stretch of elements that is consecutive both in a share and in the whole value.
-struct Run {
+// Elements that are consecutive both in a share and in the whole value.
+struct Stretch {
   std::int64_t local = 0;
   Range global;
 };
 
-// The runs that make up `elements` of a share, in order.
-std::vector<Run> runs_of(const Shape& shape, const Share& share, Range elements);
+// The stretches that make up `elements` of a share, in order.
+std::vector<Stretch> stretches_of(const Shape& shape, const Share& share, Range elements);
 
 }  // namespace plait

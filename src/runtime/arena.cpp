@@ -131,8 +131,8 @@ std::vector<std::byte> Arena::host_share(const std::string& input, const View& v
   const std::span rows(input_of(feed_.micro_batches[micro_batch], input).values);
   const std::int64_t first = place_.dp * std::ssize(rows);
   const Share held = share(view);
-  for (const Run& run : runs_of(view.type.shape, held, {.end = element_count(held)})) {
-    append(rows.subspan(run.global.begin - first, run.global.size()));
+  for (const Stretch& stretch : stretches_of(view.type.shape, held, {.end = element_count(held)})) {
+    append(rows.subspan(stretch.global.begin - first, stretch.global.size()));
   }
   return bytes;
 }

@@ -61,7 +61,7 @@ class Executor::Rank {
       const Share share = arena_.share(view);
       const Range held = held_elements(share, view.layout, place_);
       const Range elements = direction == Direction::store ? owned(id) : held;
-      for (const auto& [local, global] : runs_of(view.type.shape, share, elements)) {
+      for (const auto& [local, global] : stretches_of(view.type.shape, share, elements)) {
         for (std::int64_t done = 0; done < global.size(); done += most_at_once) {
           const std::span values(staging.data(), std::min(most_at_once, global.size() - done));
           std::byte* const data = view.data + ((local - held.begin + done) * sizeof(float));

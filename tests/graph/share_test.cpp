@@ -59,8 +59,8 @@ TEST(Share, EveryElementHasExactlyOneOwner) {
     for (const Place& place : places_along(mesh, {}, axes_of(mesh))) {
       if (place.pp == 1) continue;
       const Range owned = owned_elements(shape, layout, mesh, place, holders);
-      for (const auto& run : runs_of(shape, share_of(shape, layout, mesh, place), owned)) {
-        for (std::int64_t i = run.global.begin; i < run.global.end; ++i) ++owners.at(i);
+      for (const auto& stretch : stretches_of(shape, share_of(shape, layout, mesh, place), owned)) {
+        for (std::int64_t i = stretch.global.begin; i < stretch.global.end; ++i) ++owners.at(i);
       }
     }
     EXPECT_EQ(owners, std::vector<int>(owners.size(), 1));
