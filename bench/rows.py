@@ -55,6 +55,6 @@ def measure(strategy: str, engine: str, work: Workload) -> Result | None:
         work.write_inputs(folder)
         run = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
         if run.returncode != 0:
-            print(run.stdout + run.stderr, file=sys.stderr)
+            print(f"{run.stdout}{run.stderr}bench: exit status {run.returncode}", file=sys.stderr)
             return None
         return read_result(folder / "run/metrics.jsonl")

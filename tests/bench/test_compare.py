@@ -1,0 +1,41 @@
+"""The benchmark's arithmetic, and that `plait train` still takes its flags."""
+
+import importlib
+import math
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    return importlib.import_module
+
+
+def workload(bench, **sizes):
+    return bench("workload").Workload("cpu", "fp32", 2, 3, 8, pipeline_micro_batch=1, **sizes)
+
+
+@pytest.mark.parametrize("strategy", ["dp", "tp", "pp"])
+def test_plait_rows_run(bench, strategy):
+    work = workload(bench, seq=9, layers=2, embed=12, heads=2, vocab=257)
+    result = bench("rows").measure(strategy, "plait", work)
+    assert result.loss == pytest.approx(math.log(257), abs=0.1)
+
+
+def test_ratios_are_against_the_best_of_pytorch(bench):
+    result = bench("workload").Result
+    results = {
+        ("dp", "plait"): result(step_seconds=10, peak_bytes=2, loss=0),
+        ("dp", "eager"): result(step_seconds=20, peak_bytes=3, loss=0),
+        ("dp", "compiled"): result(step_seconds=12, peak_bytes=5, loss=0),
+        ("tp", "plait"): result(step_seconds=16, peak_bytes=1, loss=0),
+        ("tp", "eager"): None,
+    }
+    ratios = bench("table").ratios(workload(bench, seq=256), results, 100e9, matmul_target=0.7)
+
+    # GPT-2 has 123,532,032 weights in matrices, and attends to 128 tokens on average.
+    step_flops = 2048 * (6 * 123_532_032 + 12 * 12 * 128 * 768)
+    expected = [1.2, 1.5, step_flops / 10 / 200e9, 10 / 16]
+    assert [ratio.value for ratio in ratios] == pytest.approx(expected)
