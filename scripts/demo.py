@@ -14,7 +14,7 @@ from plait.errors import InputError
 from plait.hub import download
 
 MODEL = "distilbert/distilgpt2"
-SEQ = 128
+SEQ = 64
 
 SMALL_MODEL = {
     "architectures": ["GPT2LMHeadModel"],
@@ -40,7 +40,7 @@ def fine_tuning_flags(folder: Path) -> str:
     download(MODEL, revision=None, files=[], weights=True)
 
     (folder / "text.txt").write_bytes(own_text())
-    return f"--model {MODEL} --data text.txt --batch 4 --steps 20 --lr 2e-4 --warmup 2"
+    return f"--model {MODEL} --data text.txt --batch 8 --steps 20 --lr 2e-4 --warmup 2"
 
 
 def from_scratch_flags(folder: Path) -> str:
@@ -51,7 +51,7 @@ def from_scratch_flags(folder: Path) -> str:
     rows = ({"input_ids": list(text[start : start + SEQ])} for start in range(0, len(text), SEQ))
     (folder / "bytes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     flags = "--model small --from-scratch --data bytes.jsonl"
-    return f"{flags} --batch 16 --steps 200 --lr 3e-3 --warmup 10 --dropout 0"
+    return f"{flags} --batch 16 --steps 400 --lr 1e-3 --warmup 20 --dropout 0"
 
 
 def device_flags() -> str:
@@ -70,7 +70,7 @@ def report(run: Path) -> None:
     losses = [json.loads(row)["loss"] for row in rows]
 
     # Each step meets other text, so single steps are noisy.
-    span = len(losses) // 5
+    span = len(losses) // 4
     means = {step: statistics.mean(losses[step:][:span]) for step in range(0, len(losses), span)}
     print("\n  steps     mean loss")
     for step, loss in means.items():
@@ -79,7 +79,7 @@ def report(run: Path) -> None:
     print(f"\nThe model is in {os.path.relpath(run / 'model')}; `from_pretrained` opens it.")
 
 
-def main() -> int:
+def main() -> None:
     # A new folder each time, or the second demo would find its run finished.
     folder = Path(tempfile.mkdtemp(prefix="demo-", dir=ROOT / "build"))
     try:
@@ -91,13 +91,13 @@ def main() -> int:
     command = f"plait train {flags} --seq {SEQ} {device_flags()} --out run"
     print(f"\n$ cd {os.path.relpath(folder)}\n$ {command}\n", flush=True)
     status = subprocess.run(shlex.split(command), cwd=folder).returncode
-    if status == 0:
-        report(folder / "run")
-    return status
+    if status != 0:
+        sys.exit(f"The demo failed: plait's exit status was {status}.")
+    report(folder / "run")
 
 
 if __name__ == "__main__":
     try:
-        sys.exit(main())
+        main()
     except KeyboardInterrupt:
         sys.exit(130)
