@@ -34,5 +34,4 @@ dependencies:
   - transformers
   # Tests
   - gtest
-  - rapidcheck
   - pytest

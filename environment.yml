@@ -22,7 +22,6 @@ dependencies:
   - transformers
   # Tests and linters
   - gtest
-  - rapidcheck
   - pytest
   - clang-tools=22
   - clang-22  # clang-tidy needs the built-in headers of its own version
