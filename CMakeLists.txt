@@ -11,9 +11,7 @@ include(cmake/Dependencies.cmake)
 # A folder uses only the folders before it.
 set(PLAIT_FOLDERS base graph models compile io kernels comm runtime train cli)
 foreach(folder IN LISTS PLAIT_FOLDERS)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
+  add_subdirectory(src/${folder})
 endforeach()
 
 add_subdirectory(bench EXCLUDE_FROM_ALL)

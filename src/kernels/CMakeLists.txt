@@ -7,8 +7,7 @@ if(PLAIT_CUDA)
   target_sources(plait_kernels PRIVATE cuda/device.cpp)
 endif()
 
-if(dnnl_FOUND AND hwy_FOUND AND OpenMP_CXX_FOUND
-   AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt)
+if(dnnl_FOUND AND hwy_FOUND AND OpenMP_CXX_FOUND)
   add_subdirectory(cpu)
   target_link_libraries(plait_kernels PRIVATE plait_kernels_cpu)
   target_compile_definitions(plait_kernels PRIVATE PLAIT_WITH_TUNED_CPU)

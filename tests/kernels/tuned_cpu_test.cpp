@@ -242,15 +242,15 @@ TEST_P(TunedCpu, ARepeatedCallTakesNoPageFaults) {
 
   for (const Case& test : {head_case(make, 45, 4133, false), large_attention_cases(make)[3],
                            matmul_case(make, {131, 135, 139}, true, false, true)}) {
-    run(*one_thread, test, [&](const Call& call) {
-      // The workspace learns its size in the first call, and takes it in the second.
-      one_thread->run(test.op, call);
-      one_thread->run(test.op, call);
+    run(*one_thread, test, [&](std::string_view /*op*/, const Call& call) {
+      // The workspace reaches its size in two calls, and the heap under oneDNN's sgemm in a few
+      // more.
+      constexpr int calls = 16;
+      for (int i = 0; i < calls; ++i) one_thread->run(test.op, call);
 
-      constexpr int calls = 8;
       const auto before = faults();
       for (int i = 0; i < calls; ++i) one_thread->run(test.op, call);
-      EXPECT_LT(faults() - before, calls) << describe(test);
+      EXPECT_LT(faults() - before, 8) << describe(test);
     });
   }
 }

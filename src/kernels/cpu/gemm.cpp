@@ -1,8 +1,11 @@
 #include "kernels/cpu/gemm.h"
 
+#include <malloc.h>
 #include <omp.h>
 
+#include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
 
@@ -52,10 +55,31 @@ Memory::desc bias_layout(const Product& product) {
   return layout_of({{product.bias, 1, product.y.columns}});
 }
 
-dnnl::primitive_attr with_lent_scratch() {
-  dnnl::primitive_attr options;
-  options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  return options;
+// sgemm takes its packing buffer from malloc on each call. Left to itself, glibc would return it to
+// the system each time, and the next call would fault every page in again.
+void keep_freed_buffers() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+}
+
+// With a transposed `a`, as in every weight's gradient, this is up to half again as fast as the
+// matmul.
+void sgemm(const Product& product) {
+  const auto& [a, b, y, bias, accumulate] = product;
+  for (std::int64_t row = 0; bias != nullptr && row < y.rows; ++row) {
+    float* const sums = y[row].floats();
+    if (accumulate) {
+      std::transform(bias, bias + y.columns, sums, sums, std::plus());
+    } else {
+      std::copy_n(bias, y.columns, sums);
+    }
+  }
+  const dnnl::status status =
+      dnnl::sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', y.rows, y.columns,
+                  a.columns(), 1, a.stored.first.floats(), a.stored.pitch, b.stored.first.floats(),
+                  b.stored.pitch, accumulate || bias != nullptr ? 1 : 0, y.first.floats(), y.pitch);
+  if (status != dnnl::status::success)
+    fail("matmul: oneDNN's sgemm failed, perhaps for lack of memory");
 }
 
 // The part of a product that makes one block of `y`.
@@ -70,8 +94,7 @@ Product part_of(const Product& whole, Range rows, Range columns) {
 
 }  // namespace
 
-// Runs one panel's product on oneDNN's matmul. (dnnl_sgemm is up to a tenth faster on Skylake, but
-// it allocates on each call, which faults pages.)
+// Runs a product of 16-bit factors on oneDNN's matmul.
 class Gemm::Primitives {
  public:
   void run(const Product& product, Scratch& scratch) {
@@ -79,34 +102,21 @@ class Gemm::Primitives {
     const auto at = [&](const Memory::desc& layout, void* data) {
       return Memory(layout, engine_, data);
     };
-    const auto lend = [&](const Memory::desc& layout) {
-      return at(layout, scratch.bytes(static_cast<Bytes>(layout.get_size())));
-    };
 
-    Memory b = at(layout_of(product.b), product.b.stored.first.data);
-    if (plan.pack) {
-      const Memory packed = lend(plan.packed);
-      plan.pack.execute(stream_, {{DNNL_ARG_FROM, b},
-                                  {DNNL_ARG_TO, packed},
-                                  {DNNL_ARG_SCRATCHPAD, lend(plan.pack_scratch)}});
-      b = packed;
-    }
-    plan.matmul.execute(stream_,
-                        {{DNNL_ARG_SRC, at(layout_of(product.a), product.a.stored.first.data)},
-                         {DNNL_ARG_WEIGHTS, b},
-                         {DNNL_ARG_BIAS, at(bias_layout(product), product.bias)},
-                         {DNNL_ARG_DST, at(layout_of({product.y}), product.y.first.data)},
-                         {DNNL_ARG_SCRATCHPAD, lend(plan.matmul_scratch)}});
+    plan.matmul.execute(
+        stream_, {{DNNL_ARG_SRC, at(layout_of(product.a), product.a.stored.first.data)},
+                  {DNNL_ARG_WEIGHTS, at(layout_of(product.b), product.b.stored.first.data)},
+                  {DNNL_ARG_BIAS, at(bias_layout(product), product.bias)},
+                  {DNNL_ARG_DST, at(layout_of({product.y}), product.y.first.data)},
+                  {DNNL_ARG_SCRATCHPAD,
+                   at(plan.scratch, scratch.bytes(static_cast<Bytes>(plan.scratch.get_size())))}});
     stream_.wait();
   }
 
  private:
   struct Plan {
     dnnl::matmul matmul;
-    Memory::desc matmul_scratch;
-    dnnl::reorder pack;  // empty if the matmul reads `b` as it is
-    Memory::desc pack_scratch;
-    Memory::desc packed;
+    Memory::desc scratch;
   };
 
   using Key = std::array<std::int64_t, 12>;
@@ -132,31 +142,18 @@ class Gemm::Primitives {
   }
 
   [[nodiscard]] Plan make_plan(const Product& product) const {
-    dnnl::primitive_attr options = with_lent_scratch();
+    dnnl::primitive_attr options;
+    options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     if (product.accumulate) {
       dnnl::post_ops then;
       then.append_sum();
       options.set_post_ops(then);
     }
 
-    // The matmul packs a 16-bit or transposed `b` itself, and faster than a reorder does. Any other
-    // it reads in place, at as little as half the speed where the rows collide in the cache.
-    const bool pack_first = product.b.stored.dtype() == DType::fp32 && !product.b.transposed;
-    const Memory::desc b = layout_of(product.b);
-    const Memory::desc preferred(b.get_dims(), b.get_data_type(), Memory::format_tag::any);
-    const dnnl::matmul::primitive_desc matmul(engine_, layout_of(product.a),
-                                              pack_first ? preferred : b, bias_layout(product),
-                                              layout_of({product.y}), options);
-    Plan plan{.matmul = dnnl::matmul(matmul), .matmul_scratch = matmul.scratchpad_desc()};
-
-    if (pack_first) {
-      plan.packed = matmul.weights_desc();
-      const dnnl::reorder::primitive_desc pack(engine_, b, engine_, plan.packed,
-                                               with_lent_scratch());
-      plan.pack = dnnl::reorder(pack);
-      plan.pack_scratch = pack.scratchpad_desc();
-    }
-    return plan;
+    const dnnl::matmul::primitive_desc matmul(engine_, layout_of(product.a), layout_of(product.b),
+                                              bias_layout(product), layout_of({product.y}),
+                                              options);
+    return {.matmul = dnnl::matmul(matmul), .scratch = matmul.scratchpad_desc()};
   }
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
@@ -165,7 +162,9 @@ class Gemm::Primitives {
 };
 
 Gemm::Gemm(const Team& team, Workspace& workspace)
-    : team_(team), workspace_(workspace), primitives_(std::make_unique<Primitives>()) {}
+    : team_(team), workspace_(workspace), primitives_(std::make_unique<Primitives>()) {
+  keep_freed_buffers();
+}
 
 Gemm::~Gemm() = default;
 
@@ -204,13 +203,18 @@ void Gemm::multiply_slice(const Product& product) {
   Scratch scratch(workspace_);
   const Factor a = in_arithmetic_type(product.a, scratch);
 
-  const Blocks panels(product.y.columns, panel_columns);
+  const bool is_fp32 = product.b.stored.dtype() == DType::fp32;
+  const Blocks panels(product.y.columns, is_fp32 ? tile_columns : panel_columns);
   for (std::int64_t index = 0; index < panels.size(); ++index) {
     Scratch panel_scratch(workspace_);
     Product panel = part_of(product, {0, product.y.rows}, panels[index]);
     panel.a = a;
     panel.b = in_arithmetic_type(panel.b, panel_scratch);
-    primitives_->run(panel, panel_scratch);
+    if (a.stored.dtype() == DType::fp32) {
+      sgemm(panel);
+    } else {
+      primitives_->run(panel, panel_scratch);
+    }
   }
 }
 

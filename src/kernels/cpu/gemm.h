@@ -24,7 +24,6 @@ class Gemm {
   Gemm(const Team& team, Workspace& workspace);
   ~Gemm();
 
-  // `b` is copied and `a` mostly is not, so a product runs best with its smaller factor as `b`.
   void multiply(const Product& product);
 
   static std::string describe();
