@@ -33,7 +33,7 @@ def plait_command(strategy: str, work: Workload) -> list[str]:
         --lr {LEARNING_RATE} --lr-schedule constant --clip {CLIP} --precision {work.precision}
         --device {work.device} --devices {work.ranks} --threads 1 --{strategy} {work.ranks}
         --out run --no-save"""
-    return command.split()
+    return command.split() + (["--schedule", "zero-bubble"] if strategy == "pp" else [])
 
 
 def pytorch_command(strategy: str, engine: str, work: Workload) -> list[str]:

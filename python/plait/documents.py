@@ -94,7 +94,9 @@ def _record(
     first, last = (_opened(encodings[which].ids, tokenizer) for which in (0, -1))
     last = last + _ending(last, tokenizer, task)
     if len(encodings) == 1:
-        return {"input_ids": last, "divisible": True}
+        # The engine refuses a class that a masked LM would leave unused.
+        label = {"label": row.label} if task is Task.MASKED_LM and row.label is not None else {}
+        return {"input_ids": last, "divisible": True, **label}
     if task is Task.SEQ2SEQ:
         return {"input_ids": first + _ending(first, tokenizer, task), "labels": last}
 
@@ -129,7 +131,7 @@ def _rows(path: Path, task: Task) -> Iterator[_Row]:
             continue
         try:
             fields = json.loads(line)
-            yield _Row(number, _texts(fields, task), fields.get("label"))
+            yield _Row(number, _texts(fields, task), fields.get("label", fields.get("labels")))
         except (ValueError, RecursionError) as error:
             cause = str(error)
             if isinstance(error, json.JSONDecodeError):

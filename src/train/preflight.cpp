@@ -101,11 +101,12 @@ Inputs open_inputs(Job& job, const Path& model_folder) {
                        file.filename());
   }
 
+  // A classifier's batch counts examples: packed, an epoch would have only a few updates.
   const DataOptions options = {.batch = job.batch,
                                .seq = *job.seq,
                                .seed = static_cast<std::uint64_t>(job.seed),
                                .shuffle = !job.no_shuffle,
-                               .pack = !job.no_pack};
+                               .pack = !job.no_pack && facts.task != Task::classification};
   return {model_folder, std::move(config), Dataset(std::move(corpus), options)};
 }
 

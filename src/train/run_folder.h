@@ -42,6 +42,7 @@ class RunFolder {
 
   // `source` tells exports apart, such as "step 10 in bf16".
   [[nodiscard]] bool has_export(const std::string& source) const;
+  [[nodiscard]] bool has_any_export() const { return !exported_.empty() && has_export(exported_); }
   void record_export(const std::string& source);
 
  private:

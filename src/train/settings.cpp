@@ -248,6 +248,17 @@ void assign(Job& job, const Setting& setting, const Words& words, std::string_vi
 Job with_flags(Job job, const Flags& flags) {
   const auto given = [&](auto... names) { return (flags.contains(names) || ...); };
   if (given("steps", "epochs")) job.steps = job.epochs = std::nullopt;
+  if (given("data", "batch", "seq", "no-pack") && job.epochs) job.steps.reset();
+
+  // A run's own job.toml has every default filled in, for the layout that the run had.
+  const bool is_resolved = job.threads && job.transport && job.micro_batch && job.virtual_stages;
+  if (is_resolved && given("devices", "dp", "tp", "cp", "pp")) {
+    job.threads = job.micro_batch = std::nullopt;
+    if (job.devices == 1) job.devices.reset();
+  }
+  if (is_resolved && given("schedule") && job.stage_layers.empty()) job.virtual_stages.reset();
+  if (is_resolved && given("device")) job.transport.reset();
+
   if (given("devices", "tp", "cp", "pp")) job.dp.reset();
   if (given("dp")) job.devices.reset();
   if (given("pp", "virtual-stages")) job.stage_layers.clear();

@@ -39,7 +39,7 @@ std::string describe_layout(const PreparedRun& run) {
     line += text(" over {}, {}", word_for(job, "transport"), join(axes, " x "));
   }
   if (job.pp > 1) line += text(" ({})", word_for(job, "schedule"));
-  if (job.sequence_parallel) line += ", sequence parallel";
+  if (job.sequence_parallel && job.tp > 1) line += ", sequence parallel";
   if (job.zero > 0) line += text(", ZeRO {}", job.zero);
   if (job.recompute != Recompute::none) line += text(", {} recompute", word_for(job, "recompute"));
   return line + text(", {}, micro-batches of up to {}", word_for(job, "precision"),
@@ -61,6 +61,9 @@ std::string describe_data(const Dataset& data, std::int64_t seq) {
   std::string line = text("{} in {} of up to {}, from {}", counted(summary.tokens, "token"),
                           counted(summary.rows, "row"), with_commas(seq),
                           counted(std::ssize(data.corpus().sources), "file"));
+  if (summary.documents > summary.rows) {
+    line += text("; the rows pack {}", counted(summary.documents, "document"));
+  }
   if (summary.cut_documents > 0) {
     line += text("; --seq cuts {} from {}", counted(summary.cut_tokens, "token"),
                  counted(summary.cut_documents, "document"));

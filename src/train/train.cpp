@@ -95,6 +95,17 @@ int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder&
   return 0;
 }
 
+// With the default --keep, a resumed run would delete the checkpoints that its first part kept.
+void inherit_saving(Job& job) {
+  const RunPaths paths{job.out};
+  if (job.keep || job.save_every || !last_checkpoint(paths.checkpoints())) return;
+  if (!std::filesystem::exists(paths.job())) return;
+
+  const Job earlier = read_job_file(paths.job());
+  job.keep = earlier.keep;
+  job.save_every = earlier.save_every;
+}
+
 // Under an outside launcher every rank prepares the run, but only the first sees to its folder.
 int follow(Job job) {
   const Path model_folder = find_model(job, !job.from_scratch);
@@ -109,6 +120,7 @@ int train(Job job) {
   if (const auto launched = launched_rank(); launched && launched->rank != 0) return follow(job);
 
   RunFolder folder(job.out);
+  inherit_saving(job);
   const Path model_folder = find_model(job, !job.from_scratch);
   const PreparedRun run = prepare_run(std::move(job), model_folder);
   folder.require_same_job(run.identity);
@@ -116,6 +128,13 @@ int train(Job job) {
   const Start start = find_start(run);
   const bool is_finished = start.manifest.step == run.job.steps;
   require_resumable(run, start);
+  if (!start.checkpoint && folder.has_any_export()) {
+    refuse(
+        "{0} holds a finished model and no checkpoint, so training would start over and replace "
+        "it; "
+        "choose another --out, and to train that model further, add --model {1}",
+        run.job.out, folder.paths().model().string());
+  }
 
   // Only now is anything in the folder changed.
   clear_checkpoint_leftovers(folder.paths().checkpoints());

@@ -87,8 +87,13 @@ def test_bad_input_is_found_before_anything_starts(home, tmp_path):
     weights.write_bytes(weights.read_bytes()[:-5])
     cut_row = tmp_path / "cut.jsonl"
     cut_row.write_text('{"input_ids": [1, 2]}\n{"input_ids": [3, ')
+    classes = tmp_path / "classes.jsonl"
+    classes.write_text('{"input_ids": [5, 6], "label": 1}\n')
+    encoder = write_config(tmp_path / "encoder", tiny_config("bert"))
 
     cases = [
+        ({"model": encoder, "from_scratch": True, "data": classes}, "masked LM"),
+        ({"data": tmp_path / "**/*.jsonl"}, "name the folder"),
         ({"model": tmp_path / "absent"}, "absent"),
         ({"model": home / "config"}, "--from-scratch"),
         (truncated, "model.safetensors"),

@@ -65,11 +65,21 @@ def test_clipping_that_fires_at_every_step(job, mesh):
     clipped.check(devices=math.prod(mesh.values()), **mesh)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "mistral", "t5", "roberta", "bert_classifier"])
+@pytest.mark.parametrize("family", ["gpt2", "mistral", "t5", "roberta"])
 def test_packed_documents_train_as_if_alone(job, family):
     # A step is the whole file, whose 16 documents fit into 8 rows only if they are packed.
     whole = job(family, training={"batch": 16, "steps": 2})
     whole.check(no_pack=False, batch=8, seq=64, devices=2, dp=2)
+
+
+def test_a_classifiers_batch_counts_examples(job):
+    job("bert_classifier").check(no_pack=False, seq=128)
+
+
+def test_heads_of_a_size_that_flash_attention_takes(job):
+    wide = job("gpt2", n_embd=40)
+    metrics, _ = wide.run(precision="bf16")
+    assert_same_steps(metrics, wide.reference[0], loss=1e-2, grad_norm=5e-2)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 1e-2), ("fp16", 2e-3)])

@@ -1,5 +1,7 @@
 """Real models from the Hub against transformers."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import NO_LABEL, assert_same_steps, train, write_rows
@@ -7,6 +9,7 @@ from reference import assert_same_training, open_model, train_reference
 
 GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
 EXACT = {"no_shuffle": True, "no_pack": True, "dropout": 0, "seq": 32}
+WIKITEXT = Path(__file__).parents[3] / "shared/data"
 SENTENCES = [
     ("translate English to German: The bridge is old.", "Die Brücke ist alt."),
     (
@@ -55,9 +58,11 @@ def test_fine_tunes_on_eight_ranks_and_reopens(hub_model, name, tmp_path):
         rows = [
             {"input_ids": encode(a).input_ids, "labels": encode(b).input_ids} for a, b in SENTENCES
         ]
+        texts = [{"prompt": a, "completion": b} for a, b in SENTENCES]
     else:
-        rows = [{"input_ids": encode(f"{a} {b}").input_ids} for a, b in SENTENCES]
-    data = write_rows(tmp_path / "rows.jsonl", rows)
+        texts = [{"text": f"{a} {b}"} for a, b in SENTENCES]
+        rows = [{"input_ids": [*encode(t["text"]).input_ids, encode.eos_token_id]} for t in texts]
+    data = write_rows(tmp_path / "rows.jsonl", texts)
 
     training = {"steps": 2, "batch": 3, "optimizer": "sgd", "lr": 0.01}
     mesh = {"devices": 8, "dp": 2, "tp": 2, "pp": 2}
@@ -67,3 +72,23 @@ def test_fine_tunes_on_eight_ranks_and_reopens(hub_model, name, tmp_path):
     assert_same_steps(metrics, train_reference(trained, rows, **training))
     assert_same_training(open_model(tmp_path / "run/model"), trained, open_model(folder))
     assert tokenizer(tmp_path / "run/model")("plait").input_ids == encode("plait").input_ids
+
+
+def test_fine_tuning_on_text_lowers_the_perplexity_of_other_text(hub_model, tmp_path):
+    import torch
+
+    if not (WIKITEXT / "wikitext2-test.txt").exists():
+        pytest.skip(f"WikiText-2 is not in {WIKITEXT}")
+    name = "distilbert/distilgpt2"
+    folder = hub_model(name)
+    data = WIKITEXT / "wikitext2-valid.txt"
+    train(tmp_path / "run", model=name, data=data, steps=4, batch=4, seq=64, lr=2e-4, devices=2)
+
+    text = (WIKITEXT / "wikitext2-test.txt").read_text()[:4000]
+    ids = torch.tensor(tokenizer(tmp_path / "run/model")(text).input_ids[:512]).view(8, 64)
+    with torch.no_grad():
+        before, after = (
+            open_model(path)(ids, labels=ids).loss.exp()
+            for path in (folder, tmp_path / "run/model")
+        )
+    assert after < 0.9 * before

@@ -76,6 +76,20 @@ TEST(Settings, AFlagDropsWhatFollowedFromTheOldValue) {
   EXPECT_FALSE(with_flags(resolved, {{"devices", {"3"}}}).dp);
   EXPECT_FALSE(with_flags(resolved, {{"dp", {"3"}}}).devices);
   EXPECT_EQ(with_flags(resolved, {{"tp", {"2"}}}).devices, 4);
+  EXPECT_FALSE(with_flags(resolved, {{"batch", {"3"}}}).steps);
+}
+
+TEST(Settings, ANewLayoutDropsTheDefaultsOfAFinishedRun) {
+  const Job resolved = {.devices = 1,
+                        .threads = 8,
+                        .transport = TransportKind::nccl,
+                        .micro_batch = 8,
+                        .dp = 1,
+                        .virtual_stages = 1};
+  const Flags flags = {{"pp", {"2"}}, {"schedule", {"interleaved"}}, {"device", {"cpu"}}};
+  const Job expected = {.device = DeviceKind::cpu, .pp = 2, .schedule = ScheduleKind::interleaved};
+  EXPECT_TRUE(with_flags(resolved, flags) == expected);
+  EXPECT_EQ(with_flags({.micro_batch = 8}, flags).micro_batch, 8);
 }
 
 }  // namespace

@@ -152,3 +152,17 @@ def test_a_live_run_holds_its_folder(job, tmp_path):
         finally:
             live.kill()
     assert len(train(tmp_path, **job | {"steps": 2})) == 2
+
+
+def test_a_finished_model_without_checkpoints_is_not_replaced(job, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    shutil.rmtree(out / "checkpoints")
+    before = snapshot(out)
+    assert "no checkpoint" in refusal(out, **job | {"steps": 1})
+    assert snapshot(out) == before
+
+
+def test_resuming_without_saving_flags_keeps_what_was_kept(job, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    train(out, **job | {"steps": 9, "save_every": None})
+    assert len(checkpoints(out)) == 9

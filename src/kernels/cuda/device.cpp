@@ -170,6 +170,8 @@ std::unique_ptr<Device> open_cuda_device(const DeviceOptions& options) {
   static std::once_flag configured;
   std::call_once(configured, keep_sums_in_fp32);
 
+  // LibTorch's first stream asks the current GPU for its priorities, which makes a context there.
+  c10::cuda::set_device(static_cast<c10::DeviceIndex>(options.index));
   auto device = std::make_unique<CudaDevice>(options);
   device->make_current();
   return device;

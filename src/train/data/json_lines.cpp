@@ -102,7 +102,7 @@ std::optional<Row> next_row(LineReader& lines, const Path& source) {
 
 // Fields with which transformers or TRL would compute another loss.
 void reject_unhonoured_fields(const Row& row) {
-  for (const char* key : {"completion_mask", "assistant_masks", "loss_mask"}) {
+  for (const char* key : {"completion_mask", "assistant_masks", "loss_mask", "label_ids"}) {
     if (row.has(key)) {
       row.reject(text(R"(Plait does not read "{}"; give "labels" with -100 in its place)", key));
     }
@@ -152,6 +152,11 @@ void add_document(TokenFileWriter& writer, const Row& row, const ModelFacts& fac
   drop_padding(types, mask);
   if (std::ranges::count(types, 0) == std::ssize(types)) types.clear();
 
+  if (facts.task == Task::masked_lm && row.has("label")) {
+    row.reject(
+        R"(the row has a "label", but the model is a masked LM; remove the field, or to train a )"
+        R"(classifier, set "architectures" and "id2label" in config.json as docs/models.md shows)");
+  }
   if (facts.task == Task::causal_lm || facts.task == Task::masked_lm) {
     TokenList labels = row.aligned_list("labels", label_domain);
     drop_padding(labels, mask);

@@ -39,6 +39,11 @@ std::vector<Path> matches_of(const std::string& pattern) {
   std::error_code ignored;
   if (std::filesystem::exists(pattern, ignored)) return {pattern};
 
+  if (pattern.find("**") != std::string::npos) {
+    refuse("the data {} has **, which would match one level only; name the folder instead",
+           pattern);
+  }
+
   glob_t found{};
   const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, ::globfree);
   if (::glob(pattern.c_str(), GLOB_NOSORT | GLOB_TILDE, nullptr, &found) != 0) {
