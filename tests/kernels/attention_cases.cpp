@@ -116,10 +116,10 @@ Cases attention_cases(Maker& make) {
     const Case forward = attention_case(make, setup);
     const Arrays results = run(*open_reference_device(), forward);
     cases.push_back(forward);
+    cases.push_back(attention_grad_case(make, forward, results));
 
     // With one key the scores' gradient is zero, and what rounding leaves of it depends on the CPU.
-    if (&setup == setups.data()) continue;
-    cases.push_back(attention_grad_case(make, forward, results));
+    if (&setup == setups.data()) cases.pop_back();
     if (setup.buckets > 0) cases.push_back(attention_grad_case(make, forward, results, true));
   }
   return cases;

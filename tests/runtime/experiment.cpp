@@ -107,10 +107,12 @@ std::vector<MicroBatch> micro_batches(std::span<const Row> rows, const Strategy&
 }
 
 void load_state(Executor& executor, const Experiment& experiment) {
-  // Far from any model's own start, so that biases, norms and attention all matter.
+  // Far from any model's own start, so that biases, norms and attention all matter. Wide layers get
+  // smaller weights, or attention saturates and the model amplifies every rounding.
   executor.load("weight", [&](const Slice& slice) {
     Parameter parameter = slice.parameter;
-    parameter.initializer.deviation = 0.3;
+    const auto widest = static_cast<double>(std::ranges::max(parameter.stored_shape));
+    parameter.initializer.deviation = std::min(0.3, 1 / std::sqrt(widest));
     initialize(parameter, experiment.seed, slice.begin, slice.values);
   });
   for (const auto& [slot, tensors] : experiment.state) {
