@@ -137,11 +137,13 @@ def train_reference(
     return metrics
 
 
-def assert_same_training(actual, expected, start):
+def assert_same_training(actual, expected, start, unused=()):
     """Each weight of the opened model `actual` has moved from `start` as that of `expected` has."""
     torch, _ = _libraries()
     got, before = actual.state_dict(), start.state_dict()
     for name, want in expected.state_dict().items():
+        if name in unused:
+            continue
         move = (want - before[name]).abs().max().item()
         torch.testing.assert_close(
             got[name],

@@ -66,6 +66,8 @@ class Job:
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            # As at a terminal. A shell starts background commands, such as CI, with SIGINT ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         lines = sorted(self.launcher.stdout.readline() for _ in range(3))
         self.ranks = [int(line.split()[1]) for line in lines]

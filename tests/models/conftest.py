@@ -71,7 +71,7 @@ class Job:
         assert_same_steps(metrics, expected)
         reopened = open_model(exported, unused)
         if self.training["optimizer"] == "sgd":
-            assert_same_training(reopened, trained, start)
+            assert_same_training(reopened, trained, start, unused)
 
 
 @pytest.fixture(scope="session")
