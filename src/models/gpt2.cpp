@@ -1,6 +1,7 @@
 // GPT-2 (Radford et al., 2019).
 
 #include "models/architectures.h"
+#include "models/gpt.h"
 #include "models/layers.h"
 #include "models/settings.h"
 
@@ -62,27 +63,8 @@ Value block(const Scope& s, Value x, const Gpt2& c, std::int64_t layer) {
 
 Model gpt2(const Scope& root, const Config& config) {
   const Gpt2 c = read(config);
-  const ModelFacts facts{
-      .architecture = read_architecture(config, "GPT2Model", {"GPT2LMHeadModel"}),
-      .base_prefix = "transformer.",
-      .vocab = c.vocab.size,
-      .max_length = c.positions.size,
-  };
-  const Scope model = root.with_deviation(read_deviation(config));
-  const Scope s = model / "transformer";
-
-  const Words words(s / "wte", c.vocab, c.embed, {.tied = read_tied(config, true)});
-  Value x = words.embed(input(s, "tokens"));
-  x = dropout(s / "drop", x + lookup(s / "wpe", "positions", c.positions, c.embed),
-              c.embed_dropout);
-
-  for (std::int64_t layer = 0; layer < c.layers; ++layer) {
-    s.builder().next_block();
-    x = block(s / "h" / layer, x, c, layer);
-  }
-
-  s.builder().next_block();
-  return {facts, words.loss(model, layer_norm(s / "ln_f", x, c.eps))};
+  return gpt_decoder(root, config, read_architecture(config, "GPT2Model", {"GPT2LMHeadModel"}), c,
+                     c.layers, block);
 }
 
 }  // namespace plait

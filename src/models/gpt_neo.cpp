@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "models/architectures.h"
+#include "models/gpt.h"
 #include "models/layers.h"
 #include "models/settings.h"
 
@@ -82,7 +83,8 @@ Value mlp(const Scope& s, Value x, const GptNeo& c) {
   return dropout(s / "dropout", linear(s / "c_proj", x, {c.embed}, Bias::yes), c.residual_dropout);
 }
 
-Value block(const Scope& s, Value x, const GptNeo& c, std::int64_t window) {
+Value block(const Scope& s, Value x, const GptNeo& c, std::int64_t layer) {
+  const std::int64_t window = c.windows[layer];
   x = x + self_attention(s / "attn.attention", layer_norm(s / "ln_1", x, c.eps), c, window);
   return x + mlp(s / "mlp", layer_norm(s / "ln_2", x, c.eps), c);
 }
@@ -91,27 +93,8 @@ Value block(const Scope& s, Value x, const GptNeo& c, std::int64_t window) {
 
 Model gpt_neo(const Scope& root, const Config& config) {
   const GptNeo c = read(config);
-  const ModelFacts facts{
-      .architecture = read_architecture(config, "GPTNeoModel", {"GPTNeoForCausalLM"}),
-      .base_prefix = "transformer.",
-      .vocab = c.vocab.size,
-      .max_length = c.positions.size,
-  };
-  const Scope model = root.with_deviation(read_deviation(config));
-  const Scope s = model / "transformer";
-
-  const Words words(s / "wte", c.vocab, c.embed, {.tied = read_tied(config, true)});
-  Value x = words.embed(input(s, "tokens"));
-  x = dropout(s / "drop", x + lookup(s / "wpe", "positions", c.positions, c.embed),
-              c.embed_dropout);
-
-  for (std::int64_t layer = 0; layer < std::ssize(c.windows); ++layer) {
-    s.builder().next_block();
-    x = block(s / "h" / layer, x, c, c.windows[layer]);
-  }
-
-  s.builder().next_block();
-  return {facts, words.loss(model, layer_norm(s / "ln_f", x, c.eps))};
+  return gpt_decoder(root, config, read_architecture(config, "GPTNeoModel", {"GPTNeoForCausalLM"}),
+                     c, std::ssize(c.windows), block);
 }
 
 }  // namespace plait
