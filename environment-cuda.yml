@@ -30,6 +30,7 @@ dependencies:
   - nlohmann_json
   - tomlplusplus
   - fmt
+  - liburing
   # Hugging Face glue
   - transformers
   # Tests

@@ -18,6 +18,7 @@ dependencies:
   - nlohmann_json
   - tomlplusplus
   - fmt
+  - liburing
   # Hugging Face glue
   - transformers
   # Tests and linters

@@ -1,5 +1,5 @@
-# Everything that Plait links. oneDNN, Highway and MPI are optional: without them, ATen's kernels
-# and the threads transport do the work.
+# Everything that Plait links. oneDNN, Highway, MPI and liburing are optional: without them, ATen's
+# kernels and threads do the work.
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -12,6 +12,10 @@ find_package(OpenMP)
 find_package(dnnl CONFIG QUIET)
 find_package(hwy CONFIG QUIET)
 find_package(MPI COMPONENTS CXX)
+
+# liburing ships no CMake package.
+find_library(URING_LIBRARY uring)
+find_path(URING_INCLUDE_DIR liburing.h)
 
 if(PLAIT_CUDA)
   include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -7,43 +8,82 @@
 namespace plait {
 namespace {
 
-bool touches(const Graph& graph, const Instruction& instruction, std::vector<ValueId> Node::* side,
-             BufferId buffer) {
-  return std::ranges::any_of(graph.nodes[instruction.subject].*side, [&](ValueId value) {
-    return buffer_of(graph, value, instruction.micro_batch) == buffer;
-  });
-}
+// The transfers in flight on one rank, and the buffers that they use.
+class InFlight {
+ public:
+  InFlight(const Graph& graph, Instructions& result) : graph_(graph), result_(result) {}
 
-// Whether `next` uses what `transfer` writes, or writes what it reads.
-bool conflicts(const Graph& graph, const Instruction& transfer, const Instruction& next) {
-  const auto any_in = [&](std::vector<ValueId> Node::* own, std::vector<ValueId> Node::* other) {
-    return std::ranges::any_of(graph.nodes[next.subject].*own, [&](ValueId value) {
-      return touches(graph, transfer, other, buffer_of(graph, value, next.micro_batch));
-    });
+  void start(const Instruction& transfer) {
+    const std::vector<BufferId> buffers = buffers_of(graph_, transfer);
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      uses_.emplace(buffers[i], Use{.transfer = result_.size() - 1, .writes = writes(transfer, i)});
+    }
+    pending_.insert(result_.size() - 1);
+  }
+
+  // Waits for those that write what `next` uses, or read what it writes.
+  void make_way_for(const Instruction& next) {
+    std::set<std::size_t> due;
+    const std::vector<BufferId> buffers = buffers_of(graph_, next);
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      for (auto [use, end] = uses_.equal_range(buffers[i]); use != end; ++use) {
+        if (use->second.writes || writes(next, i)) due.insert(use->second.transfer);
+      }
+    }
+    for (const std::size_t transfer : due) finish(transfer);
+  }
+
+  void wait_if_pending(Instruction wait) {
+    wait.opcode = Opcode::start;
+    const auto found = std::ranges::find(pending_, wait, [&](std::size_t i) { return result_[i]; });
+    if (found != pending_.end()) finish(*found);
+  }
+
+  void wait_for_all() {
+    while (!pending_.empty()) finish(*pending_.begin());
+  }
+
+ private:
+  struct Use {
+    std::size_t transfer = 0;  // the place of its start in the result
+    bool writes = false;
   };
-  return any_in(&Node::inputs, &Node::outputs) || any_in(&Node::outputs, &Node::outputs) ||
-         any_in(&Node::outputs, &Node::inputs);
-}
+
+  [[nodiscard]] bool writes(const Instruction& instruction, std::size_t operand) const {
+    return operand >= graph_.nodes[instruction.subject].inputs.size();
+  }
+
+  void finish(std::size_t transfer) {
+    Instruction wait = result_[transfer];
+    wait.opcode = Opcode::wait;
+    result_.push_back(wait);
+    pending_.erase(transfer);
+    for (const BufferId buffer : buffers_of(graph_, wait)) {
+      for (auto [use, end] = uses_.equal_range(buffer); use != end;) {
+        use = use->second.transfer == transfer ? uses_.erase(use) : std::next(use);
+      }
+    }
+  }
+
+  const Graph& graph_;
+  Instructions& result_;
+  std::set<std::size_t> pending_;
+  std::multimap<BufferId, Use> uses_;
+};
 
 Instructions add_waits(const Graph& graph, const Instructions& instructions) {
   Instructions result;
-  Instructions pending;  // the waits of the transfers in flight
+  InFlight in_flight(graph, result);
   for (const Instruction& instruction : instructions) {
     if (instruction.opcode == Opcode::wait) {
-      if (std::erase(pending, instruction) > 0) result.push_back(instruction);
+      in_flight.wait_if_pending(instruction);
       continue;
     }
-
-    const auto due = std::ranges::stable_partition(
-        pending, [&](const Instruction& wait) { return !conflicts(graph, wait, instruction); });
-    result.insert(result.end(), due.begin(), due.end());
-    pending.erase(due.begin(), due.end());
-
+    in_flight.make_way_for(instruction);
     result.push_back(instruction);
-    if (instruction.opcode == Opcode::start)
-      pending.emplace_back(instruction).opcode = Opcode::wait;
+    if (instruction.opcode == Opcode::start) in_flight.start(instruction);
   }
-  result.insert(result.end(), pending.begin(), pending.end());
+  in_flight.wait_for_all();
   return result;
 }
 

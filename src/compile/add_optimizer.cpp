@@ -42,15 +42,16 @@ const Parameter& parameter_of(Value weight) {
 
 Value gradient_of(Value weight) {
   const auto& results = weight.builder().graph().results;
-  const std::string& name = parameter_of(weight).name;
+  const std::string name = gradient_name(parameter_of(weight), weight.shape());
   if (!results.contains(name)) fail("the loss does not depend on the parameter '{}'", name);
   return weight.builder().value(results.at(name));
 }
 
-Value state_like(Value weight, const std::string& slot) {
+Value state_like(Value weight, const std::string& slot, DType dtype) {
   Graph& graph = weight.builder().graph();
   ValueInfo state = graph.values[weight.id()];
   state.name = slot;
+  state.type.dtype = dtype;
   return weight.builder().value(graph.add(state));
 }
 
@@ -70,7 +71,8 @@ void update(Value weight, Value factor, const Optimizer& optimizer) {
                             {"weight_decay", decay}};
   const Value number = builder.input("update", scalar, Lifetime::step);
   builder.emit_into(op::adamw, settings, {gradient_of(weight), factor, rate, number},
-                    {weight, state_like(weight, "exp_avg"), state_like(weight, "exp_avg_sq")});
+                    {weight, state_like(weight, "exp_avg", optimizer.moments),
+                     state_like(weight, "exp_avg_sq", optimizer.moments)});
 }
 
 }  // namespace

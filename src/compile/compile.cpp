@@ -5,22 +5,31 @@
 
 namespace plait {
 
-Program compile(const Graph& model, const Optimizer& optimizer, const Strategy& strategy) {
+Graph lower(const Graph& model, const Optimizer& optimizer, const Strategy& strategy) {
   require_feasible(model, strategy);
   const Mesh& mesh = strategy.mesh;
 
-  Graph graph = split_head(model, mesh.tp);
+  Graph graph = split_head(model, strategy.tiles > 1 ? 1 : mesh.tp);  // `tile` splits its own
   graph = differentiate(std::move(graph));
   graph = recompute(std::move(graph), strategy);
+  graph = tile(std::move(graph), strategy);
   graph = add_optimizer(std::move(graph), optimizer);
   graph = assign_stages(std::move(graph), strategy);
   graph = shard(std::move(graph), strategy);
   graph = fuse(std::move(graph));
   graph = overlap(std::move(graph), strategy.bucket_bytes);
   graph = insert_sends(std::move(graph), mesh.pp);
-  graph = reuse_buffers(std::move(graph));
+  return reuse_buffers(std::move(graph));
+}
 
-  Program program = add_lifetimes(unroll(std::move(graph), mesh, make_schedule(strategy)));
+Program schedule_program(Graph lowered, const Strategy& strategy, const Schedule& schedule) {
+  Program program = unroll(std::move(lowered), strategy.mesh, schedule);
+  return offload(add_lifetimes(std::move(program)), strategy.offload);
+}
+
+Program compile(const Graph& model, const Optimizer& optimizer, const Strategy& strategy) {
+  Program program =
+      schedule_program(lower(model, optimizer, strategy), strategy, make_schedule(strategy));
   verify(program);
   return program;
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "compile/program.h"
+#include "compile/schedule.h"
 #include "compile/settings.h"
 
 namespace plait {
@@ -11,6 +12,12 @@ namespace plait {
 // The sizes of `batch` and of the lengths in `model` are the most that a micro-batch may have, over
 // all replicas. Refuses a strategy that the model cannot take, and names some that it can.
 Program compile(const Graph& model, const Optimizer& optimizer, const Strategy& strategy);
+
+// The two halves of `compile`, which leave out the verifier. The first does not depend on the
+// schedule, the number of micro-batches or the offload, so a search over those repeats only the
+// second.
+Graph lower(const Graph& model, const Optimizer& optimizer, const Strategy& strategy);
+Program schedule_program(Graph lowered, const Strategy& strategy, const Schedule& schedule);
 
 // Every length, in the model and in each micro-batch, must be a multiple of this, so that each rank
 // has a share of it.

@@ -69,7 +69,13 @@ ValueId Converter::move(const Op& op, ValueId value, const Layout& layout, const
 
 ValueId Converter::gather_weight(ValueId weight, Site site) {
   site = before_weight_phase(site);
-  const auto [known, is_new] = gathered_weights_.try_emplace({weight, site.phase, site.block});
+  const std::tuple key{weight, site.phase, site.block};
+  if (tile_of(graph_.shape(weight)) && !is_per_step(site.phase) && last_tile_ != key) {
+    gathered_weights_.erase(key);
+    last_tile_ = key;
+  }
+
+  const auto [known, is_new] = gathered_weights_.try_emplace(key);
   Layout whole = layout_of(weight);
   whole.flat = 1;
   if (is_new) known->second = append_move(op::all_gather, weight, whole, site, {Axis::dp});
@@ -79,7 +85,8 @@ ValueId Converter::gather_weight(ValueId weight, Site site) {
 ValueId Converter::convert(ValueId value, const Layout& target, const Site& reader) {
   if (graph_.values[value].is_input()) return input_as(value, target);
 
-  const Site site = before_weight_phase(reader);
+  const bool is_late = written_at_.contains(value) && written_at_.at(value).phase == Phase::weight;
+  const Site site = is_late ? reader : before_weight_phase(reader);
 
   // A partial sum is reduced where it is made: once, however many stages read it.
   const bool is_sum = graph_.values[value].lifetime == Lifetime::sum;

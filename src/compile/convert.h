@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <tuple>
 #include <vector>
 
@@ -31,7 +32,8 @@ class Converter {
   // stage.
   ValueId convert(ValueId value, const Layout& target, const Site& reader);
 
-  // A whole weight from ZeRO's parts of it. Each phase of each block gathers its own.
+  // A whole weight from ZeRO's parts of it. Each phase of each block gathers its own, and a
+  // tile is kept only until the next is gathered.
   ValueId gather_weight(ValueId weight, Site site);
 
   // Appends a node of the original graph, whose operands have their layouts.
@@ -57,6 +59,7 @@ class Converter {
   std::map<ValueId, Site> written_at_;
   std::map<std::tuple<ValueId, Layout, std::vector<int>>, ValueId> known_;
   std::map<std::tuple<ValueId, Phase, int>, ValueId> gathered_weights_;
+  std::optional<std::tuple<ValueId, Phase, int>> last_tile_;
 };
 
 }  // namespace plait

@@ -1,6 +1,8 @@
 #include "compile/memory.h"
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 
 #include "graph/share.h"
 
@@ -55,40 +57,97 @@ class Offsets {
   Bytes peak_ = 0;
 };
 
+class MemoryPlanner {
+ public:
+  MemoryPlanner(const Program& program, const Place& place)
+      : graph_(program.graph), code_(program.ranks[place.pp]), contents_(contents_of(graph_)) {
+    for (const ValueInfo& value : graph_.values) {
+      bytes_.push_back(
+          std::max<Bytes>(buffer_bytes(value.type, value.layout, program.mesh, place), 1));
+    }
+  }
+
+  MemoryPlan run() {
+    place_state();
+    plan_.state = offsets_.peak();
+
+    std::map<BufferId, const Instruction*> last_fetches;
+    for (const Instruction& instruction : code_) {
+      if (instruction.opcode != Opcode::fetch) continue;
+      last_fetches[{instruction.subject, instruction.micro_batch}] = &instruction;
+    }
+
+    for (const Instruction& instruction : code_) {
+      const BufferId subject{instruction.subject, instruction.micro_batch};
+      if (instruction.opcode == Opcode::free) {
+        release(subject);
+        continue;
+      }
+      for (const BufferId buffer : buffers_of(graph_, instruction)) allocate(buffer);
+      if (instruction.opcode == Opcode::stash) find_home(subject);
+
+      // Fetches and stashes run in order, so a later stash may take this home at once.
+      if (instruction.opcode == Opcode::fetch && subject.micro_batch != whole_step &&
+          last_fetches[subject] == &instruction) {
+        homes_.give_back(plan_.homes.at(subject).offset, plan_.homes.at(subject).size);
+      }
+    }
+    plan_.total = offsets_.peak();
+    plan_.offloaded = homes_.peak();
+    return std::move(plan_);
+  }
+
+ private:
+  void place_state() {
+    for (const auto& [opcode, subject, micro_batch] : code_) {
+      if (opcode != Opcode::compute || micro_batch != whole_step) continue;
+      for (const ValueId output : graph_.nodes[subject].outputs) {
+        const ValueInfo& value = graph_.values[output];
+        if (value.lifetime != Lifetime::run) continue;
+        value.offloaded ? find_home({.value = output}) : allocate({.value = output});
+      }
+    }
+  }
+
+  void allocate(BufferId buffer) {
+    if (!present_.insert(buffer).second) return;
+    const Bytes size = round_up(bytes_[buffer.value], alignment);
+    plan_.slots[buffer].push_back({.offset = offsets_.take(size), .size = size});
+
+    in_use_.at(static_cast<std::size_t>(contents_[buffer.value])) += size;
+    const auto sum = [](const auto& sizes) { return std::reduce(sizes.begin(), sizes.end()); };
+    if (sum(in_use_) > sum(plan_.fullest)) plan_.fullest = in_use_;
+  }
+
+  void release(BufferId buffer) {
+    const auto [offset, size] = plan_.slots.at(buffer).back();
+    offsets_.give_back(offset, size);
+    present_.erase(buffer);
+    in_use_.at(static_cast<std::size_t>(contents_[buffer.value])) -= size;
+  }
+
+  void find_home(BufferId buffer) {
+    if (plan_.homes.contains(buffer)) return;
+    const Bytes size = round_up(bytes_[buffer.value], home_alignment);
+    plan_.homes[buffer] = {.offset = homes_.take(size), .size = size};
+  }
+
+  const Graph& graph_;
+  const Instructions& code_;
+  std::vector<Content> contents_;
+  std::vector<Bytes> bytes_;  // by value
+
+  MemoryPlan plan_;
+  Offsets offsets_;
+  Offsets homes_;
+  std::set<BufferId> present_;
+  std::array<Bytes, 4> in_use_{};
+};
+
 }  // namespace
 
 MemoryPlan plan_memory(const Program& program, const Place& place) {
-  const Graph& graph = program.graph;
-  const Instructions& instructions = program.ranks[place.pp];
-  MemoryPlan plan;
-  Offsets offsets;
-
-  const auto allocate = [&](BufferId buffer) {
-    if (plan.slots.contains(buffer)) return;
-    const ValueInfo& value = graph.values[buffer.value];
-    const Bytes bytes = buffer_bytes(value.type, value.layout, program.mesh, place);
-    const Bytes size = round_up(std::max<Bytes>(bytes, 1), alignment);
-    plan.slots[buffer] = {.offset = offsets.take(size), .size = size};
-  };
-
-  for (const Instruction& instruction : instructions) {
-    if (instruction.opcode != Opcode::compute || instruction.micro_batch != whole_step) continue;
-    for (const BufferId buffer : buffers_of(graph, instruction)) {
-      if (graph.values[buffer.value].lifetime == Lifetime::run) allocate(buffer);
-    }
-  }
-  plan.state = offsets.peak();
-
-  for (const Instruction& instruction : instructions) {
-    if (instruction.opcode == Opcode::free) {
-      const auto [offset, size] = plan.slots.at({instruction.subject, instruction.micro_batch});
-      offsets.give_back(offset, size);
-    } else {
-      std::ranges::for_each(buffers_of(graph, instruction), allocate);
-    }
-  }
-  plan.total = offsets.peak();
-  return plan;
+  return MemoryPlanner(program, place).run();
 }
 
 }  // namespace plait

@@ -2,11 +2,20 @@
 // allocates nothing, and its peak is known.
 #pragma once
 
+#include <array>
 #include <map>
+#include <vector>
 
+#include "compile/contents.h"
 #include "compile/program.h"
 
 namespace plait {
+
+// Direct disk I/O moves whole pages.
+constexpr Bytes home_alignment = 4096;
+
+// Offloaded buffers pass through this much pinned memory.
+constexpr Bytes offload_staging_bytes = Bytes{16} << 20;
 
 struct MemoryPlan {
   struct Slot {
@@ -14,9 +23,13 @@ struct MemoryPlan {
     Bytes size = 0;
   };
 
-  std::map<BufferId, Slot> slots;
+  std::map<BufferId, std::vector<Slot>> slots;  // one for each of its stays on the device
   Bytes state = 0;  // weights and optimizer state come first, and take this much
   Bytes total = 0;
+  std::array<Bytes, 4> fullest{};  // by Content, when the most is in use
+
+  std::map<BufferId, Slot> homes;  // of offloaded buffers, in a second block
+  Bytes offloaded = 0;             // the size of that
 };
 
 MemoryPlan plan_memory(const Program& program, const Place& place);

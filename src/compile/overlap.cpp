@@ -40,15 +40,19 @@ void hoist_reductions(Graph& graph) {
 }
 
 // ZeRO gathers a block's weights while the block before it runs, and takes delivery of its part of
-// the gradients only when the block after it has run.
+// the gradients only when the block after it has run. Each tile counts as a block.
 void prefetch(Graph& graph) {
   std::vector<int> keys;
   int turn = 0;  // counts the blocks that the two passes have entered
-  std::pair<bool, int> last = {false, -1};
+  constexpr std::pair nowhere = {false, -1};
+  std::pair last = nowhere;
   for (const Node& node : graph.nodes) {
+    const ValueInfo& operand = graph.values[node.inputs[0]];
+    if (operand.layout.flat > 1 && tile_of(operand.type.shape)) last = nowhere;
+
     if (is_per_step(node.phase)) {
       keys.push_back(node.phase == Phase::prepare ? INT_MIN : INT_MAX);
-    } else if (graph.values[node.inputs[0]].layout.flat == 1) {
+    } else if (operand.layout.flat == 1) {
       const std::pair now = {node.phase == Phase::forward, node.block};
       if (std::exchange(last, now) != now) ++turn;
       keys.push_back(2 * turn);

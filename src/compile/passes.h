@@ -2,7 +2,8 @@
 // docs/architecture.md follows a small model through them.
 #pragma once
 
-#include <vector>
+#include <optional>
+#include <string>
 
 #include "compile/program.h"
 #include "compile/schedule.h"
@@ -15,12 +16,21 @@ namespace plait {
 Graph split_head(Graph model, int parts);
 
 // Adds the backward pass. The results become sums over micro-batches: the loss, and each
-// parameter's gradient under the parameter's name.
+// parameter's gradient under its `gradient_name`.
 Graph differentiate(Graph model);
+
+inline std::string gradient_name(const Parameter& parameter, const Shape& shape) {
+  const std::optional<int> tile = tile_of(shape);
+  return tile ? parameter.name + " tile " + std::to_string(*tile) : parameter.name;
+}
 
 // Has the backward pass compute forward values again instead of keeping them: all that a layer
 // makes, or only what cheap ops make from values that are kept anyway.
 Graph recompute(Graph graph, const Strategy& strategy);
+
+// Cuts each large weight, with its gradient, into tiles, and runs the ops that use it a tile at a
+// time. The head makes its logits twice, so that it too holds only one tile of them.
+Graph tile(Graph graph, const Strategy& strategy);
 
 // Adds fp32 master weights, the gradient's norm, clipping and the update. The results become
 // "loss", "grad_norm" and "factor", which is NaN if the update was skipped.
@@ -51,6 +61,10 @@ Program unroll(Graph graph, const Mesh& mesh, const Schedule& schedule);
 
 // Waits for each transfer as late, and frees each buffer as early, as is safe.
 Program add_lifetimes(Program program);
+
+// Moves buffers off the device between uses that lie far apart, and fetches each again while the
+// work before its next use runs.
+Program offload(Program program, Offload depth);
 
 // Fails unless the transfers match and cannot deadlock, no buffer is used before its wait or after
 // its free, and every parameter is updated exactly once.

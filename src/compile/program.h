@@ -16,14 +16,20 @@ enum class Opcode : std::uint8_t {
   start,    // starts a node's transfer
   wait,     // waits for that transfer
   free,     // releases a value's buffer, which its first use allocated
+  fetch,    // allocates an offloaded value's buffer, and starts to fill it from its home
+  stash,    // starts to copy that buffer to its home
+  settle,   // waits for that fetch or stash
 };
+
+// Whether an instruction's subject is a value, and not a node.
+constexpr bool is_about_buffer(Opcode opcode) { return opcode >= Opcode::free; }
 
 // Stands for the micro-batch of what happens once a step.
 constexpr int whole_step = -1;
 
 struct Instruction {
   Opcode opcode = Opcode::compute;
-  int subject = 0;  // a NodeId, or the ValueId to free
+  int subject = 0;  // a NodeId, or a ValueId
   int micro_batch = whole_step;
 
   bool operator==(const Instruction&) const = default;
@@ -51,10 +57,13 @@ struct BufferId {
 
 BufferId buffer_of(const Graph& graph, ValueId value, int micro_batch);
 
-// The buffers of a node's inputs and then its outputs, for any instruction but `free`.
+// An update of offloaded state runs on the host, and takes offloaded operands from their homes.
+bool runs_on_host(const Graph& graph, const Node& node);
+
+// The buffers on the device that an instruction touches: a node's inputs and then its outputs.
 std::vector<BufferId> buffers_of(const Graph& graph, const Instruction& instruction);
 
-// State and results are never freed.
+// Results, and state that stays on the device, are never freed.
 bool outlives_step(const Graph& graph, BufferId buffer);
 
 std::string to_text(const Graph& graph, const Instruction& instruction);

@@ -16,13 +16,19 @@ struct Optimizer {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double eps = 1e-8;
-  double weight_decay = 0;  // not applied to parameters that are stored with one dimension
-  double clip = 1;          // the largest gradient norm; 0 for no limit
+  double weight_decay = 0;      // not applied to parameters that are stored with one dimension
+  double clip = 1;              // the largest gradient norm; 0 for no limit
+  DType moments = DType::fp32;  // bf16 moments are rounded stochastically
 };
 
 enum class ScheduleKind : std::uint8_t { naive, gpipe, one_f_one_b, interleaved, zero_bubble };
 
 enum class Recompute : std::uint8_t { none, selective, full };
+
+// What leaves the device between its uses. Each depth includes those before it.
+enum class Offload : std::uint8_t { none, optimizer, gradients, weights, activations };
+
+enum class OffloadTarget : std::uint8_t { host, disk };
 
 struct Strategy {
   Mesh mesh;
@@ -39,6 +45,11 @@ struct Strategy {
 
   Recompute recompute = Recompute::none;
   int recompute_layers = 0;  // `full` covers only the first so many layers; 0 for all
+
+  int tiles = 1;  // of each large layer
+
+  Offload offload = Offload::none;
+  OffloadTarget offload_target = OffloadTarget::host;
 
   Bytes bucket_bytes = Bytes{32} << 20;  // gradients are reduced in groups of about this size
 

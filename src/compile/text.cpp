@@ -19,7 +19,8 @@
 namespace plait {
 namespace {
 
-constexpr std::array<std::string_view, 4> opcode_names = {"compute", "start", "wait", "free"};
+constexpr std::array<std::string_view, 7> opcode_names = {"compute", "start", "wait",  "free",
+                                                          "fetch",   "stash", "settle"};
 
 StageTask parse_task(Scanner& in, int rank, int ranks) {
   const std::string_view word = in.peek();
@@ -45,7 +46,7 @@ Instruction parse_instruction(Scanner& in, const Program& program) {
   in.word();
 
   Instruction instruction{.opcode = static_cast<Opcode>(name - opcode_names.begin())};
-  if (instruction.opcode == Opcode::free) {
+  if (is_about_buffer(instruction.opcode)) {
     in.expect("%");
     instruction.subject = in.index(std::ssize(program.graph.values));
   } else {
@@ -90,7 +91,7 @@ std::string to_text(const Graph& graph, const Instruction& instruction) {
   const auto [opcode, subject, micro_batch] = instruction;
   const std::string_view name = opcode_names.at(static_cast<std::size_t>(opcode));
   const std::string when = micro_batch == whole_step ? "" : text(" @{}", micro_batch);
-  if (opcode == Opcode::free) return text("{} %{}{}", name, subject, when);
+  if (is_about_buffer(opcode)) return text("{} %{}{}", name, subject, when);
   return text("{} {}{}  # {}", name, subject, when, graph.nodes[subject].op->name);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -22,12 +23,16 @@ class BufferCheck {
   void step(const Instruction& instruction) {
     now_ = instruction;
     const auto [opcode, subject, micro_batch] = instruction;
-    if (opcode == Opcode::free) {
-      release(subject);
-      return;
+    switch (opcode) {
+      case Opcode::free: return release(subject);
+      case Opcode::fetch: return fetch(subject);
+      case Opcode::stash: return stash(subject);
+      case Opcode::settle: return settle(subject);
+      default: break;
     }
 
     const Node& node = graph_.nodes[subject];
+    if (runs_on_host(graph_, node)) return update_at_home(node);
     require(node.op->transfer == (opcode != Opcode::compute), "has the wrong opcode for its op");
     if (opcode == Opcode::wait) {
       require(in_flight_.erase({subject, micro_batch}) == 1, "waits for nothing");
@@ -61,22 +66,36 @@ class BufferCheck {
     bool is_freed = false;
     int transfers_reading = 0;
     int transfers_writing = 0;
+
+    // Only for an offloaded buffer.
+    ValueId at_home = no_value;  // what its home holds, unless the device has something newer
+    std::optional<Opcode> moving;
   };
 
   void require(bool condition, std::string_view fault) const {
     if (!condition) fail("verify: on rank {}, `{}` {}", rank_, to_text(graph_, now_), fault);
   }
 
-  Buffer& buffer(ValueId value) {
+  Buffer& find(ValueId value) {
     const auto [entry, is_new] = buffers_.try_emplace(buffer_of(graph_, value, now_.micro_batch));
     const ValueInfo& info = graph_.values[value];
-    const bool starts_filled =
-        info.is_input() || info.lifetime == Lifetime::sum || info.lifetime == Lifetime::run;
-    if (is_new && starts_filled) entry->second.holds = value;
+    if (!is_new) return entry->second;
 
-    require(!entry->second.is_freed, "uses a buffer after it is freed");
-    require(entry->second.transfers_writing == 0, "uses a buffer before its wait");
+    if (info.lifetime == Lifetime::run && info.offloaded) {
+      entry->second = {.is_freed = true, .at_home = value};
+    } else if (info.is_input() || info.lifetime == Lifetime::sum ||
+               info.lifetime == Lifetime::run) {
+      entry->second.holds = value;
+    }
     return entry->second;
+  }
+
+  Buffer& buffer(ValueId value) {
+    Buffer& held = find(value);
+    require(!held.is_freed, "uses a buffer after it is freed");
+    require(held.transfers_writing == 0 && held.moving != Opcode::fetch,
+            "uses a buffer before its wait");
+    return held;
   }
 
   void read(ValueId value) {
@@ -87,19 +106,56 @@ class BufferCheck {
 
   void write(ValueId value) {
     Buffer& held = buffer(value);
-    require(held.transfers_reading == 0, "writes a buffer that is in flight");
+    require(held.transfers_reading == 0 && !held.moving, "writes a buffer that is in flight");
     require(graph_.values[value].lifetime != Lifetime::sum || !held.was_read,
             "adds to a sum that is already read");
     held.holds = value;
+    held.at_home = no_value;
   }
 
   void release(ValueId value) {
     Buffer& held = buffer(value);
     require(held.holds != no_value, "frees a buffer that was never used");
-    require(held.transfers_reading == 0, "frees a buffer that is in flight");
+    require(held.transfers_reading == 0 && !held.moving, "frees a buffer that is in flight");
     require(!outlives_step(graph_, buffer_of(graph_, value, now_.micro_batch)),
             "frees state or a result");
     held.is_freed = true;
+  }
+
+  void fetch(ValueId value) {
+    Buffer& held = find(value);
+    require(held.is_freed, "fetches a buffer that is on the device");
+    require(held.at_home != no_value, "fetches what was not stashed after its last write");
+    held.is_freed = false;
+    held.holds = held.at_home;
+    held.moving = Opcode::fetch;
+  }
+
+  void stash(ValueId value) {
+    Buffer& held = buffer(value);
+    require(graph_.values[value].offloaded, "stashes a value that has no home");
+    require(held.holds != no_value && !held.moving, "stashes a buffer that is empty or in flight");
+    held.moving = Opcode::stash;
+  }
+
+  void settle(ValueId value) {
+    Buffer& held = find(value);
+    require(held.moving.has_value(), "waits for nothing");
+    held.moving.reset();
+    held.at_home = held.holds;
+  }
+
+  void update_at_home(const Node& node) {
+    for (const ValueId input : node.inputs) {
+      if (graph_.values[buffer_of(graph_, input, whole_step).value].offloaded) {
+        require(find(input).at_home == input, "reads what was not stashed after its last write");
+      } else {
+        read(input);
+      }
+    }
+    for (const ValueId output : node.outputs) {
+      require(find(output).is_freed, "updates state of which the device has a copy");
+    }
   }
 
   void mark_in_flight(const Node& node, int change) {

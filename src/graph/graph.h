@@ -44,6 +44,9 @@ struct ValueInfo {
   // The value whose buffer this one takes over, if it is computed in place.
   ValueId overwrites = no_value;
 
+  // Its buffer's home is host memory or a disk, and it is on the device only around its uses.
+  bool offloaded = false;
+
   [[nodiscard]] bool is_input() const { return !name.empty() && lifetime != Lifetime::run; }
 
   bool operator==(const ValueInfo&) const = default;

@@ -65,6 +65,9 @@ struct Op {
   // It moves data between ranks, so it is started and waited for.
   bool transfer = false;
 
+  // A weight that only such ops read may be cut into tiles, along any dimension.
+  bool takes_tiles = false;
+
   // From this output on, the fp32 ones can be added to a sum as they are computed.
   std::optional<int> first_summable;
 
@@ -76,7 +79,8 @@ namespace op {
 extern const Op add, copy, matmul, attention, attention_grad, merge_attention;
 extern const Op head_loss, log_sum_exp, cross_entropy;
 extern const Op total, clip, adamw, sgd;
-extern const Op reshard, all_reduce, all_gather, reduce_scatter, shift, send, receive;
+extern const Op reshard, to_tiles, from_tiles;
+extern const Op all_reduce, all_gather, reduce_scatter, shift, send, receive;
 }  // namespace op
 
 using Ops = std::vector<const Op*>;

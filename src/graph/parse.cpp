@@ -118,10 +118,14 @@ class Parser {
       in_.expect("=");
       dim.size = in_.integer();
       if (in_.accept("*")) dim.readers = in_.integer();
-      value.type.shape.push_back(dim);
 
       Axes& split = layout.split.emplace_back();
       while (in_.accept("@")) split = split | axis();
+      clause("tile", [&] {
+        dim.tile = in_.index(most_values);
+        dim.tiles = in_.index(most_values);
+      });
+      value.type.shape.push_back(dim);
     }
 
     if (in_.peek().starts_with('"')) value.name = in_.quoted();
@@ -132,6 +136,7 @@ class Parser {
     clause("rotation", [&] { layout.rotation = in_.index(most_values); });
     clause("of", [&] { value.parameter = in_.index(std::ssize(graph_.parameters)); });
     clause("in", [&] { value.overwrites = known_value(); });
+    value.offloaded = in_.accept("offloaded");
     return value;
   }
 

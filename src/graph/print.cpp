@@ -54,6 +54,7 @@ std::string declare(const Graph& graph, ValueId id) {
     std::string word = text("{}={}", dim.name, dim.size);
     if (dim.readers != 1) word += text("*{}", dim.readers);
     for (const std::string& axis : names_of(layout.split[dims.size()])) word += "@" + axis;
+    if (dim.tiles != 1) word += text(" tile({} {})", dim.tile, dim.tiles);
     dims.push_back(word);
   }
 
@@ -67,7 +68,7 @@ std::string declare(const Graph& graph, ValueId id) {
   if (layout.rotation != 0) line += text(" rotation({})", layout.rotation);
   if (value.parameter >= 0) line += text(" of({})", value.parameter);
   if (value.overwrites != no_value) line += text(" in(%{})", value.overwrites);
-  return line;
+  return value.offloaded ? line + " offloaded" : line;
 }
 
 std::string heading(const Node& node) {

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/range.h"
 
 namespace plait {
 
@@ -17,6 +19,10 @@ struct Dim {
   // How many indices of a sibling dimension read each of these: the query heads for each KV head.
   // The dimension is split as its readers are, so neighbouring ranks may both hold an index.
   std::int64_t readers = 1;
+
+  // The value has only one of several consecutive parts of the indices that its rank holds.
+  int tile = 0;
+  int tiles = 1;
 
   bool operator==(const Dim&) const = default;
 };
@@ -45,8 +51,15 @@ inline bool is_length(std::string_view name) { return name == role::seq || name 
 
 inline std::int64_t element_count(const Shape& shape) {
   std::int64_t product = 1;
-  for (const Dim& dim : shape) product *= dim.size;
+  for (const Dim& dim : shape) product *= even_part({.end = dim.size}, dim.tile, dim.tiles).size();
   return product;
+}
+
+inline std::optional<int> tile_of(const Shape& shape) {
+  for (const Dim& dim : shape) {
+    if (dim.tiles > 1) return dim.tile;
+  }
+  return std::nullopt;
 }
 
 inline Shape operator+(Shape outer, const Shape& inner) {

@@ -1,6 +1,7 @@
 #include "graph/share.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -38,6 +39,10 @@ Ranges ranges_of(const Dim& dim, Axes split, const Mesh& mesh, const Place& plac
       append_slice(held, even_part(all, place[axis], mesh[axis]), part);
     }
     held = std::move(part);
+  }
+  if (dim.tiles > 1) {
+    const Range tile = even_part({.end = index_count(held)}, dim.tile, dim.tiles);
+    append_slice(std::exchange(held, {}), tile, held);
   }
 
   for (Range& range : held) {

@@ -29,7 +29,6 @@ class CpuDevice final : public Device {
 
   [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cpu; }
   [[nodiscard]] int index() const override { return options_.index; }
-  [[nodiscard]] bool prefers_bf16() const override { return false; }
 
   // Pages become resident only when they are first touched.
   Memory allocate(Bytes bytes) override {
@@ -42,6 +41,8 @@ class CpuDevice final : public Device {
     madvise(data, length, MADV_HUGEPAGE);  // only advice: small pages work too
     return {static_cast<std::byte*>(data), [length](std::byte* block) { munmap(block, length); }};
   }
+
+  Memory allocate_pinned(Bytes bytes) override { return allocate(bytes); }
 
   [[nodiscard]] Bytes peak_bytes() const override {
     std::ifstream status("/proc/self/status");

@@ -15,17 +15,28 @@
 
 namespace plait {
 
+#ifndef PLAIT_WITH_CUDA
+namespace {
+
+[[noreturn]] void refuse_cuda() {
+  refuse("this build has no CUDA back end; use --device cpu, or build with -DPLAIT_CUDA=ON");
+}
+
+}  // namespace
+#endif
+
 std::unique_ptr<Device> open_device(const DeviceOptions& options) {
   if (options.kind == DeviceKind::cpu) return open_cpu_device(options);
 #ifdef PLAIT_WITH_CUDA
   return open_cuda_device(options);
 #else
-  refuse("this build has no CUDA back end; use --device cpu, or build with -DPLAIT_CUDA=ON");
+  refuse_cuda();
 #endif
 }
 
 #ifndef PLAIT_WITH_CUDA
 int cuda_device_count() { return 0; }
+GpuFacts gpu_facts(int /*index*/) { refuse_cuda(); }
 #endif
 
 std::string describe_kernels() {

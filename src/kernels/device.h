@@ -40,9 +40,11 @@ class Device {
 
   [[nodiscard]] virtual DeviceKind kind() const = 0;
   [[nodiscard]] virtual int index() const = 0;
-  [[nodiscard]] virtual bool prefers_bf16() const = 0;  // a GPU with bf16 arithmetic
 
   virtual Memory allocate(Bytes bytes) = 0;
+
+  // Page-aligned host memory that `copy` reaches without holding up the calling thread.
+  virtual Memory allocate_pinned(Bytes bytes) = 0;
 
   // The most that this process has held on the device: resident memory, on a CPU.
   [[nodiscard]] virtual Bytes peak_bytes() const = 0;
@@ -79,6 +81,15 @@ struct DeviceOptions {
 std::unique_ptr<Device> open_device(const DeviceOptions& options);
 
 int cuda_device_count();
+
+struct GpuFacts {
+  std::string name;
+  Bytes memory = 0;
+  bool has_bf16 = false;
+};
+
+// Makes no context on the GPU. Refuses one that is absent.
+GpuFacts gpu_facts(int index);
 
 // The kernel libraries in this build, such as "LibTorch 2.14.1, oneDNN 3.13, Highway 1.4".
 std::string describe_kernels();

@@ -1,1 +1,7 @@
-plait_library(runtime PUBLIC plait_compile plait_kernels plait_comm)
+plait_library(runtime PUBLIC plait_compile plait_io plait_kernels plait_comm)
+
+if(URING_LIBRARY AND URING_INCLUDE_DIR)
+  target_include_directories(plait_runtime SYSTEM PRIVATE ${URING_INCLUDE_DIR})
+  target_link_libraries(plait_runtime PRIVATE ${URING_LIBRARY})
+  target_compile_definitions(plait_runtime PUBLIC PLAIT_WITH_URING)
+endif()

@@ -27,6 +27,21 @@ Arena::Arena(const Program& program, const Place& place, Device& device, bool po
   device_.fill(memory_.get(), plan_.state, std::byte{0});
 }
 
+bool Arena::holds(ValueId state) const {
+  return plan_.slots.contains({.value = state}) || plan_.homes.contains({.value = state});
+}
+
+Range Arena::held(ValueId value) const {
+  const ValueInfo& info = program_.graph.values[value];
+  return held_elements(share_of(info.type.shape, info.layout, program_.mesh, place_), info.layout,
+                       place_);
+}
+
+MemoryPlan::Slot Arena::slot_of(BufferId buffer) const {
+  const auto past = past_stays_.find(buffer);
+  return plan_.slots.at(buffer).at(past == past_stays_.end() ? 0 : past->second);
+}
+
 Arena::Sizes Arena::sizes_of(const MicroBatch& micro_batch) const {
   Sizes sizes;
   for (const ValueInfo& value : program_.graph.values) {
@@ -57,6 +72,7 @@ void Arena::begin_step(Feed feed) {
   feed_ = std::move(feed);
   sizes_.clear();
   for (const MicroBatch& micro_batch : feed_.micro_batches) sizes_.push_back(sizes_of(micro_batch));
+  past_stays_.clear();
   begun_sums_.clear();
   uploaded_.clear();
 }
@@ -64,9 +80,8 @@ void Arena::begin_step(Feed feed) {
 View Arena::peek(ValueId value, int micro_batch) const {
   const ValueInfo& info = program_.graph.values[value];
   const BufferId buffer = buffer_of(program_.graph, value, micro_batch);
-  View view{.data = memory_.get() + plan_.slots.at(buffer).offset,
-            .type = info.type,
-            .layout = info.layout};
+  View view{
+      .data = memory_.get() + slot_of(buffer).offset, .type = info.type, .layout = info.layout};
 
   if (buffer.micro_batch == whole_step) return view;
   for (Dim& dim : view.type.shape) {
@@ -105,8 +120,16 @@ View Arena::write(ValueId value, int micro_batch) {
 
 void Arena::release(BufferId buffer) {
   uploaded_.erase(buffer);
-  const auto [offset, size] = plan_.slots.at(buffer);
+  const auto [offset, size] = slot_of(buffer);
   if (poison_) device_.fill(memory_.get() + offset, size, not_a_number);
+  if (program_.graph.values[buffer.value].offloaded) ++past_stays_[buffer];
+}
+
+float Arena::download_scalar(ValueId value) {
+  float scalar = 0;
+  device_.download(reinterpret_cast<std::byte*>(&scalar), read(value, whole_step).data,
+                   sizeof scalar);
+  return scalar;
 }
 
 Share Arena::share(const View& view) const {

@@ -36,7 +36,14 @@ class Arena {
   Arena(const Program& program, const Place& place, Device& device, bool poison);
 
   [[nodiscard]] const Place& place() const { return place_; }
-  [[nodiscard]] bool holds(ValueId state) const { return plan_.slots.contains({.value = state}); }
+  [[nodiscard]] bool holds(ValueId state) const;
+
+  // The elements of a value's share that this rank has, if it lasts a step or longer.
+  [[nodiscard]] Range held(ValueId value) const;
+
+  // The size of the offload store, and a buffer's place in it.
+  [[nodiscard]] Bytes offloaded_bytes() const { return plan_.offloaded; }
+  [[nodiscard]] Bytes home(BufferId buffer) const { return plan_.homes.at(buffer).offset; }
 
   // Fails if a micro-batch is larger than the program was compiled for.
   void begin_step(Feed feed);
@@ -45,6 +52,9 @@ class Arena {
   View read(ValueId value, int micro_batch);
   View write(ValueId value, int micro_batch);
   void release(BufferId buffer);
+
+  // Waits for the device.
+  float download_scalar(ValueId value);
 
   // Neither a read nor a write: only where the value goes, and its sizes.
   [[nodiscard]] View peek(ValueId value, int micro_batch) const;
@@ -55,6 +65,7 @@ class Arena {
  private:
   using Sizes = std::map<std::string, std::int64_t>;
 
+  [[nodiscard]] MemoryPlan::Slot slot_of(BufferId buffer) const;
   [[nodiscard]] Sizes sizes_of(const MicroBatch& micro_batch) const;
   [[nodiscard]] std::vector<std::byte> host_share(const std::string& input, const View& view,
                                                   int micro_batch) const;
@@ -67,7 +78,8 @@ class Arena {
   Memory memory_;
 
   Feed feed_;
-  std::vector<Sizes> sizes_;  // for each micro-batch
+  std::vector<Sizes> sizes_;                    // for each micro-batch
+  std::map<BufferId, std::size_t> past_stays_;  // of offloaded buffers
   std::set<BufferId> begun_sums_;
   std::map<BufferId, std::vector<std::byte>> uploaded_;
 };

@@ -6,9 +6,10 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "compile/placement.h"
 #include "graph/op.h"
 #include "runtime/arena.h"
+#include "runtime/offloads.h"
+#include "runtime/rank_state.h"
 #include "runtime/reshard.h"
 #include "runtime/transfers.h"
 
@@ -31,51 +32,30 @@ Program agreed(Program program, Transport& transport) {
   return program;
 }
 
+std::unique_ptr<OffloadLane> open_lane(Bytes size, Device& device, const ExecutorOptions& options) {
+  if (size == 0) return nullptr;
+  auto store = options.offload_folder ? open_disk_store(*options.offload_folder, size)
+                                      : open_host_store(size);
+  return std::make_unique<OffloadLane>(std::move(store), device, options.threads, options.lazy);
+}
+
 }  // namespace
 
 class Executor::Rank {
  public:
-  Rank(Program program, Device& device, Transport& transport, ExecutorOptions options)
+  Rank(Program program, Device& device, Transport& transport, const ExecutorOptions& options)
       : program_(agreed(std::move(program), transport)),
         place_(place_of(program_.mesh, transport.rank())),
-        holders_(holders_of_parameters(program_.graph, program_.mesh.pp)),
         device_(device),
         arena_(program_, place_, device, options.lazy),
+        lane_(open_lane(arena_.offloaded_bytes(), device, options)),
+        state_(program_, arena_, device, lane_.get()),
+        offloads_(program_.graph, arena_, lane_.get()),
         transfers_(program_, arena_, transport, options.lazy) {}
 
   [[nodiscard]] const Program& program() const { return program_; }
 
-  enum class Direction : std::uint8_t { load, store };
-
-  void visit_state(std::string_view slot, Direction direction,
-                   const std::function<void(const Slice&)>& visit) {
-    constexpr std::int64_t most_at_once = 1 << 20;
-    std::vector<float> staging(most_at_once);
-    auto* const host = reinterpret_cast<std::byte*>(staging.data());
-
-    for (ValueId id = 0; id < std::ssize(graph().values); ++id) {
-      const ValueInfo& value = graph().values[id];
-      if (value.lifetime != Lifetime::run || value.name != slot || !arena_.holds(id)) continue;
-
-      const View view = arena_.peek(id, whole_step);
-      const Share share = arena_.share(view);
-      const Range held = held_elements(share, view.layout, place_);
-      const Range elements = direction == Direction::store ? owned(id) : held;
-      for (const auto& [local, global] : stretches_of(view.type.shape, share, elements)) {
-        for (std::int64_t done = 0; done < global.size(); done += most_at_once) {
-          const std::span values(staging.data(), std::min(most_at_once, global.size() - done));
-          std::byte* const data = view.data + ((local - held.begin + done) * sizeof(float));
-
-          if (direction == Direction::store) device_.download(host, data, values.size_bytes());
-          visit({.parameter = graph().parameters[value.parameter],
-                 .slot = slot,
-                 .begin = global.begin + done,
-                 .values = values});
-          if (direction == Direction::load) device_.upload(data, host, values.size_bytes());
-        }
-      }
-    }
-  }
+  [[nodiscard]] RankState& state() { return state_; }
 
   StepResult step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,
                   std::vector<Activity>* activities) {
@@ -86,6 +66,8 @@ class Executor::Rank {
                                    {"rate", settings.rate},
                                    {"update", settings.update}}});
 
+    take_offload_times();  // those of loading and saving
+
     std::optional<Timeline> timeline;
     if (activities != nullptr) timeline.emplace(graph(), *activities);
     for (const Instruction& instruction : program_.ranks[place_.pp]) {
@@ -95,26 +77,20 @@ class Executor::Rank {
       timeline->finished(instruction);
     }
 
+    const OffloadTimes offload = take_offload_times();
     return {.loss = result("loss") / labels,
             .grad_norm = result("grad_norm"),
-            .applied = !std::isnan(result("factor"))};
+            .applied = !std::isnan(result("factor")),
+            .offload_seconds = offload.busy.count(),
+            .offload_wait_seconds = offload.waited.count()};
   }
 
  private:
   [[nodiscard]] const Graph& graph() const { return program_.graph; }
 
-  [[nodiscard]] Range owned(ValueId id) const {
-    const ValueInfo& value = graph().values[id];
-    return owned_elements(value.type.shape, value.layout, program_.mesh, place_,
-                          holders_[value.parameter]);
-  }
+  float result(const std::string& name) { return arena_.download_scalar(graph().results.at(name)); }
 
-  float result(const std::string& name) {
-    float value = 0;
-    const View view = arena_.read(graph().results.at(name), whole_step);
-    device_.download(reinterpret_cast<std::byte*>(&value), view.data, sizeof value);
-    return value;
-  }
+  OffloadTimes take_offload_times() { return lane_ ? lane_->take_times() : OffloadTimes{}; }
 
   void run(const Instruction& instruction) {
     const auto [opcode, subject, micro_batch] = instruction;
@@ -122,7 +98,10 @@ class Executor::Rank {
       case Opcode::compute: compute(graph().nodes[subject], micro_batch); break;
       case Opcode::start: transfers_.start(subject, micro_batch); break;
       case Opcode::wait: transfers_.wait(subject, micro_batch); break;
-      case Opcode::free: arena_.release({.value = subject, .micro_batch = micro_batch}); break;
+      case Opcode::free: arena_.release({subject, micro_batch}); break;
+      case Opcode::fetch: offloads_.fetch({subject, micro_batch}); break;
+      case Opcode::stash: offloads_.stash({subject, micro_batch}); break;
+      case Opcode::settle: offloads_.settle({subject, micro_batch}); break;
     }
   }
 
@@ -151,16 +130,16 @@ class Executor::Rank {
   }
 
   void compute(const Node& node, int micro_batch) {
-    if (node.op == &op::reshard) {
-      reshard(arena_.read(node.inputs[0], micro_batch), arena_.write(node.outputs[0], micro_batch),
-              program_.mesh, place_, device_);
-      return;
+    if (runs_on_host(graph(), node)) return offloads_.update(node);
+    if (node.op == &op::reshard || node.op == &op::to_tiles || node.op == &op::from_tiles) {
+      return rearrange(node, micro_batch);
     }
 
     Call call{.attributes = node.attributes};
     for (const ValueId input : node.inputs) {
       const View view = arena_.read(input, micro_batch);
-      call.inputs.push_back(node.op == &op::total ? tensor(view, owned(input)) : tensor(view));
+      call.inputs.push_back(node.op == &op::total ? tensor(view, state_.owned(input))
+                                                  : tensor(view));
     }
 
     if (std::ranges::any_of(call.inputs, [](const Tensor& input) { return input.count() == 0; })) {
@@ -171,6 +150,15 @@ class Executor::Rank {
       call.outputs.push_back(tensor(arena_.write(output, micro_batch)));
     }
     device_.run(node.op->name, call);
+  }
+
+  void rearrange(const Node& node, int micro_batch) {
+    for (const ValueId input : node.inputs) {
+      for (const ValueId output : node.outputs) {
+        reshard(arena_.read(input, micro_batch), arena_.write(output, micro_batch), program_.mesh,
+                place_, device_);
+      }
+    }
   }
 
   // An op on no rows has outputs that are empty too, or sums over nothing.
@@ -184,13 +172,18 @@ class Executor::Rank {
 
   Program program_;
   Place place_;
-  std::vector<std::vector<int>> holders_;
   Device& device_;
   Arena arena_;
-  Transfers transfers_;  // last, so that no transfer outlives its buffers
+
+  // After the arena, so that no transfer outlives its buffers.
+  std::unique_ptr<OffloadLane> lane_;  // null if nothing is offloaded
+  RankState state_;
+  Offloads offloads_;
+  Transfers transfers_;
 };
 
-Executor::Executor(Program program, Device& device, Transport& transport, ExecutorOptions options)
+Executor::Executor(Program program, Device& device, Transport& transport,
+                   const ExecutorOptions& options)
     : rank_(std::make_unique<Rank>(std::move(program), device, transport, options)) {}
 
 Executor::~Executor() = default;
@@ -200,17 +193,18 @@ const Program& Executor::program() const { return rank_->program(); }
 std::vector<std::string> Executor::slots() const {
   std::vector<std::string> names;
   for (const ValueInfo& value : program().graph.values) {
-    if (value.lifetime == Lifetime::run && value.parameter == 0) names.push_back(value.name);
+    if (value.lifetime != Lifetime::run || value.parameter != 0) continue;
+    if (tile_of(value.type.shape).value_or(0) == 0) names.push_back(value.name);
   }
   return names;
 }
 
 void Executor::load(std::string_view slot, const std::function<void(const Slice&)>& fill) {
-  rank_->visit_state(slot, Rank::Direction::load, fill);
+  rank_->state().load(slot, fill);
 }
 
 void Executor::store(std::string_view slot, const std::function<void(const Slice&)>& take) {
-  rank_->visit_state(slot, Rank::Direction::store, take);
+  rank_->state().store(slot, take);
 }
 
 StepResult Executor::step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,

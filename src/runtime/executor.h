@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,7 +14,9 @@
 #include "base/batch.h"
 #include "comm/communicator.h"
 #include "compile/program.h"
+#include "io/file.h"
 #include "kernels/device.h"
+#include "runtime/slice.h"
 #include "runtime/timeline.h"
 
 namespace plait {
@@ -25,31 +28,30 @@ struct StepSettings {
   double loss_scale = 1;
 };
 
-// The same on every rank.
+// The same on every rank, but for the times.
 struct StepResult {
   double loss = 0;       // the mean over the step's labels; 0 if there are none
   double grad_norm = 0;  // before clipping
   bool applied = true;   // false if either is not finite: the state is then as it was
-};
 
-// Consecutive elements of one of a parameter's tensors, in its stored order.
-struct Slice {
-  const Parameter& parameter;
-  std::string_view slot;  // "weight", or the optimizer's "exp_avg" or "exp_avg_sq"
-  std::int64_t begin = 0;
-  std::span<float> values;  // on the host, and a few MiB at most
+  double offload_seconds = 0;       // spent on moving offloaded buffers and updating them
+  double offload_wait_seconds = 0;  // the part of that which no computation hid
 };
 
 struct ExecutorOptions {
   // Makes each transfer only at its wait, and fills freed buffers with NaN, so that a missing wait
   // or an early free changes the result even on a CPU.
   bool lazy = false;
+
+  std::optional<Path> offload_folder;  // without one, what is offloaded goes to host memory
+  int threads = 1;                     // that update offloaded state
 };
 
 class Executor {
  public:
   // All ranks construct theirs together. Fails if their programs differ.
-  Executor(Program program, Device& device, Transport& transport, ExecutorOptions options = {});
+  Executor(Program program, Device& device, Transport& transport,
+           const ExecutorOptions& options = {});
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();

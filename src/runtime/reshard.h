@@ -1,4 +1,4 @@
-// The `reshard` op: a copy within one rank from one layout of a value to another.
+// A copy within one rank from one layout, or tile, of a value to another.
 #pragma once
 
 #include "runtime/arena.h"

@@ -8,10 +8,24 @@
 
 namespace plait {
 
+void Timeline::note_offload(const Instruction& instruction, Clock::time_point begin) {
+  const BufferId buffer{instruction.subject, instruction.micro_batch};
+  if (instruction.opcode != Opcode::settle) {
+    moving_[buffer] = {instruction.opcode, begin};
+    return;
+  }
+  const auto [opcode, started] = moving_.at(buffer);
+  const char* const name = opcode == Opcode::fetch ? "fetch" : "stash";
+  activities_.push_back({.kind = Activity::Kind::wait, .name = name, .begin = begin, .end = last_});
+  activities_.push_back(
+      {.kind = Activity::Kind::transfer, .name = name, .begin = started, .end = last_});
+}
+
 void Timeline::finished(const Instruction& instruction) {
   const auto [opcode, subject, micro_batch] = instruction;
   const Clock::time_point begin = std::exchange(last_, Clock::now());
   if (opcode == Opcode::free) return;
+  if (is_about_buffer(opcode)) return note_offload(instruction, begin);
   if (opcode == Opcode::start) {
     started_[{subject, micro_batch}] = begin;
     return;

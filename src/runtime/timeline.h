@@ -32,10 +32,13 @@ class Timeline {
  private:
   using Clock = std::chrono::system_clock;
 
+  void note_offload(const Instruction& instruction, Clock::time_point begin);
+
   const Graph& graph_;
   std::vector<Activity>& activities_;
   Clock::time_point last_ = Clock::now();
   std::map<std::pair<NodeId, int>, Clock::time_point> started_;
+  std::map<BufferId, std::pair<Opcode, Clock::time_point>> moving_;
 };
 
 }  // namespace plait

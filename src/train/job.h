@@ -14,6 +14,12 @@
 
 namespace plait {
 
+// How often ZeRO 2 and 3 gather weights and reduce gradients.
+enum class Gather : std::uint8_t { step, micro_batch };
+
+enum class OffloadTo : std::uint8_t { none, cpu, nvme };
+enum class OffloadDepth : std::uint8_t { optimizer, gradients, weights, activations };
+
 struct Job {
   std::optional<std::string> model;
   std::optional<std::string> revision;
@@ -38,6 +44,7 @@ struct Job {
   double weight_decay = 0;
   double clip = 1;
   std::optional<DType> precision;
+  std::optional<DType> moments;
   std::optional<double> dropout;
 
   std::optional<std::int64_t> save_every;
@@ -54,18 +61,24 @@ struct Job {
 
   std::optional<std::int64_t> micro_batch;
   std::optional<std::int64_t> dp;
-  std::int64_t tp = 1;
-  std::int64_t cp = 1;
-  std::int64_t pp = 1;
-  bool sequence_parallel = false;
+  std::optional<std::int64_t> tp;
+  std::optional<std::int64_t> cp;
+  std::optional<std::int64_t> pp;
+  std::optional<bool> sequence_parallel;
   std::optional<ScheduleKind> schedule;
   std::optional<std::int64_t> virtual_stages;
   std::vector<std::int64_t> stage_layers;
 
-  std::int64_t zero = 0;
+  std::optional<Bytes> memory;
+  std::optional<std::int64_t> zero;
   std::optional<std::int64_t> shard_group;
+  std::optional<Gather> gather;
   std::optional<Recompute> recompute;
   std::optional<std::int64_t> recompute_layers;
+  std::optional<std::int64_t> tile;
+  OffloadTo offload = OffloadTo::none;
+  std::optional<OffloadDepth> offload_depth;
+  std::optional<std::string> offload_dir;
 
   bool operator==(const Job&) const = default;
 };

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <utility>
 
 #include "base/error.h"
 #include "compile/compile.h"
+#include "train/budget.h"
 #include "train/loss_scale.h"
 #include "train/metrics.h"
 #include "train/progress.h"
@@ -33,6 +35,7 @@ struct Leader {
 
   Progress progress;
   Retention retention;
+  bool has_warned = false;
 };
 
 // Every rank takes the same decisions, from values that are the same on all.
@@ -44,7 +47,10 @@ class Loop {
         paths_{run.job.out},
         device_(device),
         transport_(transport),
-        executor_(run.program, device, transport, {.lazy = run.job.lazy}),
+        executor_(run.program, device, transport,
+                  {.lazy = job_.lazy,
+                   .offload_folder = offload_folder(job_),
+                   .threads = static_cast<int>(*job_.threads)}),
         state_(start.manifest),
         has_checkpoint_(start.checkpoint.has_value()) {
     load_state(executor_, run, start);
@@ -62,6 +68,7 @@ class Loop {
         append_metrics(paths_.metrics(), metrics);
         leader_->progress.update(metrics);
         leader_->retention.after_good_step();
+        watch_memory(metrics);
       }
       if (saves) save();
     }
@@ -101,6 +108,9 @@ class Loop {
                            .tokens = data.tokens,
                            .time = Clock::now() - began,
                            .skipped = !result.applied};
+    if (job_.offload != OffloadTo::none) {
+      metrics.offload = {Seconds(result.offload_seconds), Seconds(result.offload_wait_seconds)};
+    }
     if (traced) write_trace(timeline, metrics.step);
 
     stop_if_ruined(result, text("at step {}", metrics.step));
@@ -130,6 +140,17 @@ class Loop {
     const auto notes = transport_.share(text("{:d}{}", is_due, device_.peak_bytes()));
     for (const std::string& note : notes) metrics.peak_bytes.push_back(std::stoll(note.substr(1)));
     return notes.front().front() == '1';
+  }
+
+  // The kernels' temporaries are estimated. If that proves wrong, stopping would lose more.
+  void watch_memory(const StepMetrics& metrics) {
+    const Bytes peak = std::ranges::max(metrics.peak_bytes);
+    if (!job_.memory || peak <= job_.memory || std::exchange(leader_->has_warned, true)) return;
+    leader_->progress.end_line();
+    std::cerr << text(
+        "plait: warning: a rank has held {}, more than --memory {}; the forecast was {}\n",
+        readable_size(peak), readable_size(*job_.memory),
+        readable_size(std::ranges::max(run_.peaks)));
   }
 
   void save() {

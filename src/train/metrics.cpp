@@ -37,6 +37,10 @@ std::string to_json(const StepMetrics& metrics) {
                          row_start, metrics.step, json_number(metrics.loss),
                          json_number(metrics.grad_norm), json_number(metrics.rate), metrics.tokens,
                          json_number(metrics.time.count()), join(peaks, ", "));
+  if (metrics.offload) {
+    row += text(R"(, "offload_seconds": {}, "offload_wait_seconds": {})",
+                metrics.offload->first.count(), metrics.offload->second.count());
+  }
   if (metrics.loss_scale) {
     row += text(R"(, "loss_scale": {}, "skipped": {})", *metrics.loss_scale, metrics.skipped);
   }

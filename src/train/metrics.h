@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "io/file.h"
@@ -19,6 +20,9 @@ struct StepMetrics {
   std::int64_t tokens = 0;
   Seconds time{};
   std::vector<Bytes> peak_bytes;  // for each rank
+
+  // Rank 0's time on offload, and the part of it that no computation hid.
+  std::optional<std::pair<Seconds, Seconds>> offload;
 
   std::optional<double> loss_scale;  // only in fp16
   bool skipped = false;

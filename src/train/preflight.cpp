@@ -4,8 +4,8 @@
 #include <iostream>
 
 #include "base/error.h"
-#include "compile/compile.h"
 #include "models/model.h"
+#include "train/budget.h"
 #include "train/data/model_source.h"
 #include "train/placement.h"
 #include "train/wording.h"
@@ -48,15 +48,6 @@ void resolve_steps(Job& job, std::int64_t steps_per_epoch) {
            counted(steps, "step"), *job.steps);
   }
   job.steps = steps;
-}
-
-Optimizer optimizer_of(const Job& job) {
-  return {.kind = job.optimizer,
-          .beta1 = job.betas.at(0),
-          .beta2 = job.betas.at(1),
-          .eps = job.eps,
-          .weight_decay = job.weight_decay,
-          .clip = job.clip};
 }
 
 }  // namespace
@@ -126,28 +117,22 @@ void resolve_host(Job& job) {
 PreparedRun prepare_run(Job job, const Path& model_folder) {
   Inputs inputs = open_inputs(job, model_folder);
   resolve_steps(job, inputs.data.steps_per_epoch());
-  if (!job.micro_batch) job.micro_batch = default_micro_batch(job);
   if (!job.keep && !job.save_every) job.keep = default_timed_keep;
 
-  const std::int64_t step_rows = std::min(job.batch, inputs.data.summary().rows);
-  const Strategy strategy = strategy_of(job, step_rows);
-  const Graph model = build_model(
-      inputs.config, {.dtype = *job.precision,
-                      .batch = *job.dp * divide_up(step_rows, *job.dp * strategy.micro_batches),
-                      .seq = round_up(*job.seq, length_multiple(strategy)),
-                      .dropout = job.dropout});
+  CompiledJob compiled =
+      fit_job(job, inputs.config, std::min(job.batch, inputs.data.summary().rows));
+  const std::vector<Parameter>& parameters = compiled.program.graph.parameters;
 
   std::optional<PretrainedWeights> weights;
   if (!job.from_scratch) {
-    weights.emplace(model_folder, model.parameters, inputs.data.corpus().facts.base_prefix);
+    weights.emplace(model_folder, parameters, inputs.data.corpus().facts.base_prefix);
   }
   if (!job.export_dtype) job.export_dtype = weights ? weights->dtype() : DType::fp32;
 
-  Program program = compile(model, optimizer_of(job), strategy);
   Identity identity = identity_of(job, inputs.config, inputs.data.corpus().fingerprint(),
-                                  weights ? fingerprint(*weights, model.parameters) : "random");
-  return {std::move(job),     std::move(inputs),  strategy,
-          std::move(program), std::move(weights), std::move(identity)};
+                                  weights ? fingerprint(*weights, parameters) : "random");
+  return {std::move(compiled), std::move(job), std::move(inputs), std::move(weights),
+          std::move(identity)};
 }
 
 LaunchOptions launch_options(const Job& job, std::vector<std::string> arguments) {

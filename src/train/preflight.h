@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "compile/program.h"
 #include "io/pretrained.h"
+#include "train/compiled_job.h"
 #include "train/data/dataset.h"
 #include "train/identity.h"
 #include "train/job.h"
@@ -19,11 +19,9 @@ struct Inputs {
   Dataset data;
 };
 
-struct PreparedRun {
+struct PreparedRun : CompiledJob {
   Job job;  // with every setting resolved
   Inputs inputs;
-  Strategy strategy;
-  Program program;
   std::optional<PretrainedWeights> weights;  // none with --from-scratch
   Identity identity;
 };

@@ -7,6 +7,7 @@
 
 #include "io/checkpoint.h"
 #include "io/json.h"
+#include "train/disk.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -14,20 +15,9 @@ namespace {
 
 constexpr std::int64_t record_version = 1;
 
-// Also true for a link that leads nowhere.
-bool is_there(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
-}
-
 bool holds_anything(const Path& path) {
   std::error_code ignored;
   return is_there(path) && !std::filesystem::is_empty(path, ignored);
-}
-
-Path nearest_existing(Path path) {
-  while (!is_there(path)) path = path.parent_path();
-  return path;
 }
 
 }  // namespace
@@ -98,16 +88,11 @@ void RunFolder::require_same_job(const Identity& identity) const {
 }
 
 void RunFolder::require_space(Bytes needed) const {
-  std::error_code error;
-  const auto space = std::filesystem::space(nearest_existing(paths_.root), error);
-
-  // Some network file systems report no capacity at all.
-  if (!error && space.capacity > 0 && space.available < static_cast<std::uintmax_t>(needed)) {
+  if (const std::optional<Bytes> room = free_space(paths_.root); room && room < needed) {
     refuse(
         "the checkpoints and the model need {} of disk space in {}, which has {} free; free "
         "some, choose another --out, lower --keep, or pass --no-save",
-        readable_size(needed), paths_.root.string(),
-        readable_size(static_cast<Bytes>(space.available)));
+        readable_size(needed), paths_.root.string(), readable_size(*room));
   }
 }
 

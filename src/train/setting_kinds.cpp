@@ -1,6 +1,7 @@
 #include "train/setting_kinds.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <optional>
@@ -62,6 +63,32 @@ double Number::parse(const std::string& word) const {
 std::string Number::print(double number) {
   const std::string word = text("{}", number);
   return word.find_first_of(".e") == std::string::npos ? word + ".0" : word;
+}
+
+std::int64_t ByteCount::parse(const std::string& word) {
+  double number = 0;
+  const char* const end = word.data() + word.size();
+  std::string unit(std::from_chars(word.data(), end, number).ptr, end);
+  std::erase(unit, ' ');
+  for (char& letter : unit)
+    letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+
+  const std::size_t prefix = std::string_view("KMGT").find(unit.empty() ? ' ' : unit.front());
+  if (prefix != std::string_view::npos) {
+    unit.erase(0, 1);
+    number *= std::pow(unit == "B" ? 1000 : 1024, prefix + 1);
+    if (unit == "IB" || unit == "I") unit.clear();
+  }
+  const bool in_range = number >= 0x1p20 && number < 0x1p60;  // not NaN
+  if (!in_range || !(unit.empty() || unit == "B")) {
+    refuse("must be a size of 1MiB or more with its unit, such as 22GiB or 800MB, not '{}'", word);
+  }
+  return static_cast<std::int64_t>(number);
+}
+
+std::string ByteCount::print(std::int64_t bytes) {
+  if (bytes % (1 << 30) == 0) return text("{}GiB", bytes >> 30);
+  return bytes % (1 << 20) == 0 ? text("{}MiB", bytes >> 20) : text("{}B", bytes);
 }
 
 std::string Names::placeholder() const { return join(names, "|"); }

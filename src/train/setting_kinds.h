@@ -50,6 +50,15 @@ struct Number {
   [[nodiscard]] static std::string print(double number);
 };
 
+// Such as 22GiB, 1.5GB or 512M. A bare prefix is a power of 1,024.
+struct ByteCount {
+  static constexpr bool quoted = true;
+
+  [[nodiscard]] static std::string placeholder() { return "SIZE"; }
+  [[nodiscard]] static std::int64_t parse(const std::string& word);
+  [[nodiscard]] static std::string print(std::int64_t bytes);
+};
+
 // Choices by their place in a list.
 struct Names {
   static constexpr bool quoted = true;

@@ -136,6 +136,8 @@ std::vector<Setting> make_table() {
     defining(row("clip", &Job::clip, Number{}, "the largest gradient norm; 0 for no limit")),
     defining(row("precision", &Job::precision, dtype,
                  "of the computation (default: bf16 on GPUs that have it, else fp32)")),
+    defining(row("moments", &Job::moments, Choice<DType>{{.names = {"fp32", "bf16"}}},
+                 "AdamW's; bf16 saves 4 bytes a parameter, and rounds stochastically")),
     defining(row("dropout", &Job::dropout, fraction, "overrides every dropout rate of the model")),
   });
 
@@ -179,19 +181,28 @@ std::vector<Setting> make_table() {
   });
 
   group("Memory, which never changes the result", {
+    row("memory", &Job::memory, ByteCount{}, "the most that a rank may hold, such as 22GiB"),
     row("zero", &Job::zero, WholeNumber{.least = 0, .most = 3},
         "split over dp: 1 the optimizer's state, 2 gradients too, 3 weights too"),
     row("shard-group", &Job::shard_group, ranks,
         "with --zero, split within groups of N replicas (default: all)"),
+    row("gather", &Job::gather, Choice<Gather>{{.names = {"step", "micro-batch"}}},
+        "how often ZeRO 2 and 3 communicate (default: step in a pipeline that has the memory)"),
     row("recompute", &Job::recompute, Choice<Recompute>{{.names = {"none", "selective", "full"}}},
         "make activations again instead of keeping them (default: none)"),
     row("recompute-layers", &Job::recompute_layers, ranks, "fully recompute only N layers"),
+    row("tile", &Job::tile, WholeNumber{.most = 4096},
+        "run large layers in N tiles (default: as many as the memory requires)"),
+    row("offload", &Job::offload, Choice<OffloadTo>{{.names = {"none", "cpu", "nvme"}}},
+        "keep state in host memory, or on disk"),
+    row("offload-depth", &Job::offload_depth,
+        Choice<OffloadDepth>{{.names = {"optimizer", "gradients", "weights", "activations"}}},
+        "the last of these to offload (default: as the memory requires)"),
+    row("offload-dir", &Job::offload_dir, Text{"DIR"}, "for --offload nvme (default: --out)"),
   });
 
   group("Not available in this version", {
-    reserved("eval-data"), reserved("lora-rank"), reserved("tile"),
-    reserved("offload", "none"), reserved("offload-dir"), reserved("memory"),
-    reserved("sync", "step"), reserved("sync-every"),
+    reserved("eval-data"), reserved("lora-rank"), reserved("sync", "step"), reserved("sync-every"),
   });
   // clang-format on
 
@@ -256,6 +267,11 @@ Job with_flags(Job job, const Flags& flags) {
     job.threads = job.micro_batch = std::nullopt;
     if (job.devices == 1) job.devices.reset();
   }
+  if (is_resolved && given("devices", "dp", "tp", "cp", "pp", "zero", "memory", "offload")) {
+    job.tile.reset();
+    job.gather.reset();
+    job.offload_depth.reset();
+  }
   if (is_resolved && given("schedule") && job.stage_layers.empty()) job.virtual_stages.reset();
   if (is_resolved && given("device")) job.transport.reset();
 
@@ -265,6 +281,7 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("zero") && flags.at("zero") == Words{"0"}) job.shard_group.reset();
   if (given("recompute")) job.recompute_layers.reset();
   if (given("recompute-layers")) job.recompute.reset();
+  if (given("offload") && flags.at("offload") != Words{"nvme"}) job.offload_dir.reset();
   if (given("model")) job.revision.reset();
 
   for (const auto& [name, words] : flags) {

@@ -1,6 +1,10 @@
 #include "train/summary.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/error.h"
+#include "train/budget.h"
 #include "train/settings.h"
 #include "train/wording.h"
 
@@ -39,11 +43,31 @@ std::string describe_layout(const PreparedRun& run) {
     line += text(" over {}, {}", word_for(job, "transport"), join(axes, " x "));
   }
   if (job.pp > 1) line += text(" ({})", word_for(job, "schedule"));
-  if (job.sequence_parallel && job.tp > 1) line += ", sequence parallel";
-  if (job.zero > 0) line += text(", ZeRO {}", job.zero);
+  if (*job.sequence_parallel && job.tp > 1) line += ", sequence parallel";
+  if (job.zero > 0) line += text(", ZeRO {}", *job.zero);
+  if (job.zero > 1 && job.gather == Gather::step) line += " (gathering once a step)";
   if (job.recompute != Recompute::none) line += text(", {} recompute", word_for(job, "recompute"));
+  if (job.tile > 1) line += text(", {} tiles", *job.tile);
   return line + text(", {}, micro-batches of up to {}", word_for(job, "precision"),
                      counted(*job.micro_batch, "row"));
+}
+
+std::string describe_memory(const PreparedRun& run) {
+  const Job& job = run.job;
+  std::string line = text("{} a rank", readable_size(std::ranges::max(run.peaks)));
+  if (job.memory) line += text(" of --memory {}", readable_size(*job.memory));
+  if (job.offload == OffloadTo::none) return line;
+
+  constexpr std::array what = {"optimizer state", "optimizer state and gradients",
+                               "optimizer state, gradients and weights",
+                               "optimizer state, gradients, weights and activations"};
+  const std::optional<Path> folder = offload_folder(job);
+  line += text("; {} of {} in {}",
+               readable_size(std::ranges::max(run.footprints, {}, &Footprint::offloaded).offloaded),
+               what.at(static_cast<std::size_t>(*job.offload_depth)),
+               folder ? folder->string() : "host memory");
+  if (!folder && job.device == DeviceKind::cpu) line += ", which saves nothing on a CPU";
+  return line;
 }
 
 std::string describe_steps(const PreparedRun& run, const Start& start) {
@@ -72,9 +96,9 @@ std::string describe_data(const Dataset& data, std::int64_t seq) {
 }
 
 std::string describe_run(const PreparedRun& run, const Start& start) {
-  return text("model   {}\ndata    {}\nlayout  {}\nsteps   {}\n", describe_model(run),
+  return text("model   {}\ndata    {}\nlayout  {}\nmemory  {}\nsteps   {}\n", describe_model(run),
               describe_data(run.inputs.data, *run.job.seq), describe_layout(run),
-              describe_steps(run, start));
+              describe_memory(run), describe_steps(run, start));
 }
 
 }  // namespace plait

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "train/budget.h"
 #include "train/export_model.h"
 #include "train/job_file.h"
 #include "train/loop.h"
@@ -36,6 +37,7 @@ void require_resumable(const PreparedRun& run, const Start& start) {
 }
 
 Bytes space_needed(const PreparedRun& run, const Start& start) {
+  const Bytes offloaded = require_offload_space(run.job, run.footprints);
   if (run.job.no_save) return 0;
 
   std::int64_t elements = 0;
@@ -43,7 +45,7 @@ Bytes space_needed(const PreparedRun& run, const Start& start) {
   const Bytes checkpoint =
       elements * size_of(DType::fp32) * std::ssize(slots_of(run.job.optimizer));
   const std::int64_t existing = std::ssize(list_folder(RunPaths{run.job.out}.checkpoints()));
-  return (checkpoint * most_new_checkpoints(run.job, start.manifest.step, existing)) +
+  return offloaded + (checkpoint * most_new_checkpoints(run.job, start.manifest.step, existing)) +
          (elements * size_of(*run.job.export_dtype));
 }
 

@@ -58,7 +58,7 @@ def test_help_and_version(home):
         ("train --stpes 3", "did you mean --steps?"),
         ("train --steps", "--steps"),
         ("train --lr -1", "--lr must be"),
-        ("train --offload=cpu", "--offload cpu is not available"),
+        ("train --sync=diloco", "--sync diloco is not available"),
         ("train --zero 4", "--zero must be"),
         ("train --model m --data d --shard-group 2", "add --zero"),
         ("train --model m --data d --recompute selective --recompute-layers 2", "--recompute full"),

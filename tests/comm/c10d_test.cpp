@@ -126,7 +126,7 @@ class PretendGpu final : public Device {
  public:
   [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cuda; }
   [[nodiscard]] int index() const override { return 0; }
-  [[nodiscard]] bool prefers_bf16() const override { return true; }
+  Memory allocate_pinned(Bytes bytes) override { return allocate(bytes); }
   [[nodiscard]] Bytes peak_bytes() const override { return cpu_->peak_bytes(); }
   Memory allocate(Bytes bytes) override { return cpu_->allocate(bytes); }
   void run(std::string_view op, const Call& call) override { cpu_->run(op, call); }

@@ -155,11 +155,14 @@ Outcome run(const Experiment& experiment) {
     labels += std::ssize(row.target) - std::ranges::count(row.target, no_label, &Token::label);
   }
 
+  ExecutorOptions options{.lazy = experiment.lazy};
+  if (strategy.offload_target == OffloadTarget::disk) options.offload_folder = testing::TempDir();
+
   Outcome outcome;
   std::mutex mutex;
   run_on_threads(
       rank_count(strategy.mesh), test_device(), [&](Device& device, Transport& transport) {
-        Executor executor(program, device, transport, {.lazy = experiment.lazy});
+        Executor executor(program, device, transport, options);
         load_state(executor, experiment);
 
         const auto batches =

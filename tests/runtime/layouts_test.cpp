@@ -58,6 +58,9 @@ class Draw {
     drawn.shard_group = drawn.mesh.dp == 4 && coin() ? 2 : 0;
     drawn.recompute = static_cast<Recompute>(from(0, 2));
     drawn.recompute_layers = from(0, 2);
+    drawn.tiles = coin() ? from(2, 9) : 1;
+    drawn.offload = static_cast<Offload>(coin() ? from(1, 4) : 0);
+    drawn.offload_target = from(0, 3) == 0 ? OffloadTarget::disk : OffloadTarget::host;
     return drawn;
   }
 
@@ -147,13 +150,18 @@ TEST(Layouts, ReplicasStayBitIdentical) {
 }
 
 TEST(Layouts, NoStageOfZeroDropsAMicroBatch) {
-  for (const int zero : {1, 2, 3}) {
-    Experiment experiment =
-        experiment_on("gpt2", {}, {.mesh = {.dp = 3}, .micro_batches = 4, .zero = zero});
-    experiment.rows = 11;
-    experiment.steps.assign(3, {.rate = 0.1});
-    experiment.optimizer.eps = 1;  // or Adam would blow up the noise in the keys' bias
-    expect_as_on_one_device(experiment);
+  Experiment experiment = experiment_on("gpt2", {}, {});
+  experiment.rows = 11;
+  experiment.steps.assign(3, {.rate = 0.1});
+  experiment.optimizer.eps = 1;  // or Adam would blow up the noise in the keys' bias
+  const Outcome expected = run(experiment);
+
+  for (const int zero : {0, 1, 2, 3}) {
+    for (const Offload offload : {Offload::none, Offload::optimizer, Offload::activations}) {
+      experiment.strategy = {
+          .mesh = {.dp = 3}, .micro_batches = 4, .zero = zero, .offload = offload};
+      expect_same(run(experiment), expected);
+    }
   }
 }
 

@@ -9,6 +9,7 @@ namespace {
 
 Job resolved(Job job, std::optional<int> launched = std::nullopt) {
   resolve_mesh(job, launched);
+  resolve_memory_settings(job);
   return job;
 }
 

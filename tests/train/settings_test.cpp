@@ -58,9 +58,11 @@ TEST(Settings, UnknownNamesSuggestTheNearest) {
 }
 
 TEST(Settings, FeaturesThatAreNotBuiltAreRefused) {
-  const Flags unbuilt = {{"eval-data", {"a"}},  {"tile", {"2"}},        {"offload", {"cpu"}},
-                         {"memory", {"1GiB"}},  {"offload-dir", {"a"}}, {"sync", {"diloco"}},
-                         {"sync-every", {"2"}}, {"lora-rank", {"8"}},   {"schedule", {"auto"}}};
+  const Flags unbuilt = {{"eval-data", {"a"}},
+                         {"sync", {"diloco"}},
+                         {"sync-every", {"2"}},
+                         {"lora-rank", {"8"}},
+                         {"schedule", {"auto"}}};
   for (const auto& flag : unbuilt) {
     EXPECT_PRED2(contains, refusal_of({flag}), "not available in this version");
   }

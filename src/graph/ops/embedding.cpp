@@ -32,6 +32,7 @@ const Op embedding_op{
       return {std::nullopt, b.builder().emit(embedding_grad_op, b.attributes,
                                              {b.inputs[0], b.gradient()}, {b.gradient_type(1)})[0]};
     },
+    .takes_tiles = true,
 };
 
 const Op rope_op{

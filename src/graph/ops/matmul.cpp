@@ -80,6 +80,7 @@ const Op op::matmul{
     .signature = signature,
     .gradient = gradient,
     .flops = flops,
+    .takes_tiles = true,
     .first_summable = 0,
 };
 

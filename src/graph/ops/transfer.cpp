@@ -7,6 +7,10 @@ namespace plait {
 // Copies, within a rank, the elements that two layouts have in common, and zeroes the others.
 const Op op::reshard{.name = "reshard"};
 
+// One value to all its tiles, and back.
+const Op op::to_tiles{.name = "to_tiles"};
+const Op op::from_tiles{.name = "from_tiles", .linear = true};
+
 // Partial to replicated, in place, for any number of values at once.
 const Op op::all_reduce{.name = "all_reduce", .transfer = true};
 
@@ -23,8 +27,8 @@ const Op op::send{.name = "send", .transfer = true};
 const Op op::receive{.name = "receive", .transfer = true};
 
 Ops transfer_ops() {
-  return {&op::reshard, &op::all_reduce, &op::all_gather, &op::reduce_scatter,
-          &op::shift,   &op::send,       &op::receive};
+  return {&op::reshard,        &op::to_tiles, &op::from_tiles, &op::all_reduce, &op::all_gather,
+          &op::reduce_scatter, &op::shift,    &op::send,       &op::receive};
 }
 
 }  // namespace plait

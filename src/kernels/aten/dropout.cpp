@@ -36,16 +36,19 @@ at::Tensor row_keys(const at::Tensor& noise, std::int64_t salt) {
   return random_words(noise, noise.new_full({1}, salt));
 }
 
-at::Tensor dropout_factors(const at::Tensor& keys, const at::Tensor& indices, double rate) {
+at::Tensor dropout_draws(const at::Tensor& keys, const at::Tensor& indices) {
   const at::Tensor low = keys.to(at::kInt);
   const at::Tensor high = keys.bitwise_right_shift(32).to(at::kInt);
 
   at::Tensor x = (indices.to(at::kInt) * as_signed(dropout_step) + low).bitwise_xor_(high);
   x = xor_shift(x, 16).mul_(as_signed(dropout_first_multiplier));
   x = xor_shift(x, 15).mul_(as_signed(dropout_second_multiplier));
+  return shift_right(x, 32 - dropout_bits);
+}
 
+at::Tensor dropout_factors(const at::Tensor& keys, const at::Tensor& indices, double rate) {
   const Dropout dropout(rate);
-  return wide(shift_right(x, 32 - dropout_bits) >= as_signed(dropout.threshold)).mul_(dropout.gain);
+  return wide(dropout_draws(keys, indices) >= as_signed(dropout.threshold)).mul_(dropout.gain);
 }
 
 void dropout(Operands& op) {

@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "kernels/aten/dropout.h"
 #include "kernels/aten/kernels.h"
 
 namespace plait::plain {
@@ -12,6 +13,19 @@ namespace {
 
 void commit(at::Tensor& state, const at::Tensor& next, const at::Tensor& factor) {
   at::where_out(state, factor.isnan(), state, next);
+}
+
+// docs/ops.md defines the noise, under `adamw`.
+at::Tensor rounding_noise(const at::Tensor& first, const at::Tensor& second,
+                          const at::Tensor& update) {
+  const at::Tensor number = update.to(at::kLong).view({1});
+  const at::Tensor both =
+      wide(first).view(at::kInt) | wide(second).view(at::kInt).bitwise_right_shift(16);
+  return dropout_draws(random_words(number.new_zeros({1}), number), both).bitwise_and_(0xFFFF);
+}
+
+at::Tensor round_to_bf16(const at::Tensor& x, const at::Tensor& noise) {
+  return (x.view(at::kInt) + noise).bitwise_and_(-0x10000).view(at::kFloat).to(at::kBFloat16);
 }
 
 }  // namespace
@@ -39,8 +53,12 @@ void adamw(Operands& op) {
   const double beta1 = op.attributes.number("beta1");
   const double beta2 = op.attributes.number("beta2");
 
-  commit(exp_avg, exp_avg.lerp(grad, 1 - beta1), factor);
-  commit(exp_avg_sq, (exp_avg_sq * beta2).addcmul_(grad, grad, 1 - beta2), factor);
+  const at::Tensor first = wide(exp_avg).lerp(grad, 1 - beta1);
+  const at::Tensor second = (wide(exp_avg_sq) * beta2).addcmul_(grad, grad, 1 - beta2);
+  const bool rounds = exp_avg.scalar_type() == at::kBFloat16;
+  const at::Tensor noise = rounds ? rounding_noise(exp_avg, exp_avg_sq, op.in[3]) : at::Tensor();
+  commit(exp_avg, rounds ? round_to_bf16(first, noise) : first, factor);
+  commit(exp_avg_sq, rounds ? round_to_bf16(second, noise) : second, factor);
 
   // PyTorch works these out in double, and 1 - 0.999 would lose four digits in fp32.
   const at::Tensor rate = op.in[2].to(at::kDouble);
@@ -49,8 +67,8 @@ void adamw(Operands& op) {
   const at::Tensor step_size = wide(rate / (1 - at::pow(beta1, update)));
   const at::Tensor correction = wide((1 - at::pow(beta2, update)).sqrt());
 
-  const at::Tensor spread = exp_avg_sq.sqrt().div_(correction).add_(op.attributes.number("eps"));
-  commit(weight, (weight * decay).addcdiv_(exp_avg * step_size, spread, -1), factor);
+  const at::Tensor spread = second.sqrt().div_(correction).add_(op.attributes.number("eps"));
+  commit(weight, (weight * decay).addcdiv_(first * step_size, spread, -1), factor);
 }
 
 void sgd(Operands& op) {

@@ -28,6 +28,17 @@ void keep_sums_in_fp32() {
   context.setAllowBF16ReductionCuBLAS(false);
 }
 
+void require_gpu(int index) {
+  const int count = cuda_device_count();
+  if (count == 0) refuse("no GPU is visible; check nvidia-smi, or use --device cpu");
+  if (index < 0 || index >= count) {
+    refuse(
+        "there is no GPU {}, as only {} are visible; lower --devices, or check "
+        "CUDA_VISIBLE_DEVICES",
+        index, count);
+  }
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const DeviceOptions& options)
@@ -44,7 +55,6 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cuda; }
   [[nodiscard]] int index() const override { return options_.index; }
-  [[nodiscard]] bool prefers_bf16() const override { return is_ampere_or_newer(); }
 
   Memory allocate(Bytes bytes) override {
     const c10::cuda::CUDAStreamGuard guard(stream_);
@@ -55,6 +65,13 @@ class CudaDevice final : public Device {
       fail("GPU {} has no room for another {} MiB; lower --micro-batch or --seq", index(),
            bytes >> 20);
     }
+  }
+
+  Memory allocate_pinned(Bytes bytes) override {
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    void* data = nullptr;
+    check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault), "pin host memory");
+    return {static_cast<std::byte*>(data), cudaFreeHost};
   }
 
   [[nodiscard]] Bytes peak_bytes() const override {
@@ -156,16 +173,17 @@ c10::Stream cuda_stream_of(const Device& device) {
   return dynamic_cast<const CudaDevice&>(device).stream();
 }
 
-std::unique_ptr<Device> open_cuda_device(const DeviceOptions& options) {
-  const int count = cuda_device_count();
-  if (count == 0) refuse("no GPU is visible; check nvidia-smi, or use --device cpu");
-  if (options.index < 0 || options.index >= count) {
-    refuse(
-        "there is no GPU {}, as only {} are visible; lower --devices, or check "
-        "CUDA_VISIBLE_DEVICES",
-        options.index, count);
-  }
+GpuFacts gpu_facts(int index) {
+  require_gpu(index);
+  const cudaDeviceProp* const gpu =
+      at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(index));
+  return {.name = gpu->name,
+          .memory = static_cast<Bytes>(gpu->totalGlobalMem),
+          .has_bf16 = gpu->major >= 8};
+}
 
+std::unique_ptr<Device> open_cuda_device(const DeviceOptions& options) {
+  require_gpu(options.index);
   at::globalContext().lazyInitDevice(at::kCUDA);
   static std::once_flag configured;
   std::call_once(configured, keep_sums_in_fp32);

@@ -139,6 +139,7 @@ void attention_grad(Operands& op) {
 }
 
 void adamw(Operands& op) {
+  if (op.out[1].scalar_type() != at::kFloat) return plain::adamw(op);
   const auto& [factor, rate, update] = std::tie(op.in[1], op.in[2], op.in[3]);
 
   // ATen's `grad_scale` would spare this copy, but it overwrites the gradient.

@@ -46,8 +46,8 @@ HWY_INLINE Vector exponential(Vector x) {
 
 HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exponential(hn::Neg(x))); }
 
-// `Dropout::factor` for the elements with these indices.
-HWY_INLINE Vector dropout_factors(const Dropout& dropout, std::uint64_t key, WordVector indices) {
+// `dropout_draw` for each of these indices.
+HWY_INLINE WordVector dropout_draws(std::uint64_t key, WordVector indices) {
   const auto word = [](std::uint64_t low) {
     return hn::Set(Words(), static_cast<std::uint32_t>(low));
   };
@@ -55,7 +55,12 @@ HWY_INLINE Vector dropout_factors(const Dropout& dropout, std::uint64_t key, Wor
   WordVector x = hn::Xor((indices * word(dropout_step)) + word(key), word(key >> 32U));
   x = hn::Xor(x, hn::ShiftRight<16>(x)) * word(dropout_first_multiplier);
   x = hn::Xor(x, hn::ShiftRight<15>(x)) * word(dropout_second_multiplier);
-  const auto dropped = hn::ShiftRight<32 - dropout_bits>(x) < word(dropout.threshold);
+  return hn::ShiftRight<32 - dropout_bits>(x);
+}
+
+// `Dropout::factor` for the elements with these indices.
+HWY_INLINE Vector dropout_factors(const Dropout& dropout, std::uint64_t key, WordVector indices) {
+  const auto dropped = dropout_draws(key, indices) < hn::Set(Words(), dropout.threshold);
   return hn::IfThenZeroElse(hn::RebindMask(Floats(), dropped), splat(dropout.gain));
 }
 

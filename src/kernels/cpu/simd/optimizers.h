@@ -2,10 +2,22 @@
 
 #include <cmath>
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/functions.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
+
+// docs/ops.md defines the noise, under `adamw`.
+HWY_INLINE WordVector rounding_noise(Vector first, Vector second, std::uint64_t key) {
+  const WordVector both =
+      hn::Or(hn::BitCast(Words(), first), hn::ShiftRight<16>(hn::BitCast(Words(), second)));
+  return hn::And(dropout_draws(key, both), hn::Set(Words(), 0xFFFFU));
+}
+
+HWY_INLINE Vector round_to_bf16(Vector x, WordVector noise) {
+  return hn::BitCast(Floats(),
+                     hn::And(hn::BitCast(Words(), x) + noise, hn::Set(Words(), 0xFFFF0000U)));
+}
 
 inline void adamw(Context& context, const Call& call) {
   const float factor = *call.inputs[1].as<float>();
@@ -13,8 +25,8 @@ inline void adamw(Context& context, const Call& call) {
 
   auto* grad = call.inputs[0].as<float>();
   auto* weight = call.outputs[0].as<float>();
-  auto* exp_avg = call.outputs[1].as<float>();
-  auto* exp_avg_sq = call.outputs[2].as<float>();
+  const Elements exp_avg = call.outputs[1];
+  const Elements exp_avg_sq = call.outputs[2];
 
   // As in PyTorch, the coefficients are worked out in fp64 and then rounded.
   const double rate = *call.inputs[2].as<float>();
@@ -28,15 +40,24 @@ inline void adamw(Context& context, const Call& call) {
   const Vector second_kept = splat(beta2);
   const Vector step = splat(rate / (1 - std::pow(beta1, update)));
   const Vector correction = splat(1 / std::sqrt(1 - std::pow(beta2, update)));
+  const std::uint64_t key = random_word(0, static_cast<std::uint64_t>(update));
 
   for_lanes(context.team, call.inputs[0].count(), [&](Lanes at) {
     const Vector g = at.load(grad) * splat(factor);
-    const Vector first = hn::MulAdd(g - at.load(exp_avg), first_share, at.load(exp_avg));
-    const Vector second = hn::MulAdd(second_share * g, g, second_kept * at.load(exp_avg_sq));
+    const Vector old_first = at.load(exp_avg);
+    const Vector old_second = at.load(exp_avg_sq);
+    Vector first = hn::MulAdd(g - old_first, first_share, old_first);
+    Vector second = hn::MulAdd(second_share * g, g, second_kept * old_second);
     const Vector direction = first / hn::MulAdd(hn::Sqrt(second), correction, eps);
+    at.store(weight, hn::NegMulAdd(step, direction, at.load(weight) * kept));
+
+    if (exp_avg.dtype == DType::bf16) {
+      const WordVector noise = rounding_noise(old_first, old_second, key);
+      first = round_to_bf16(first, noise);
+      second = round_to_bf16(second, noise);
+    }
     at.store(exp_avg, first);
     at.store(exp_avg_sq, second);
-    at.store(weight, hn::NegMulAdd(step, direction, at.load(weight) * kept));
   });
 }
 

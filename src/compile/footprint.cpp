@@ -1,0 +1,132 @@
+#include "compile/footprint.h"
+
+#include <algorithm>
+
+#include "compile/memory.h"
+#include "compile/placement.h"
+#include "graph/op.h"
+#include "graph/share.h"
+
+namespace plait {
+namespace {
+
+constexpr Bytes mebibyte = Bytes{1} << 20;
+constexpr Bytes wide = size_of(DType::fp32);
+
+// Measured with conda-forge's CPU build of LibTorch.
+constexpr Bytes cpu_process = 170 * mebibyte;
+constexpr Bytes cpu_transport = 24 * mebibyte;
+constexpr Bytes bytes_per_node = 2048;
+constexpr Bytes bytes_per_instruction = 128;
+
+// Typical sizes of CUDA's context with cuBLAS's workspace, and of NCCL's buffers.
+constexpr Bytes gpu_process = 600 * mebibyte;
+constexpr Bytes gpu_transport = 400 * mebibyte;
+
+// One rank's sizes of a node's operands: the inputs, and then the outputs.
+class OperandSizes {
+ public:
+  OperandSizes(const Program& program, const Place& place, const Node& node) {
+    for (const auto* side : {&node.inputs, &node.outputs}) {
+      for (const ValueId id : *side) {
+        const ValueInfo& value = program.graph.values[id];
+        shares_.push_back(share_of(value.type.shape, value.layout, program.mesh, place));
+        counts_.push_back(held_elements(shares_.back(), value.layout, place).size());
+      }
+    }
+  }
+
+  [[nodiscard]] std::int64_t count(std::size_t operand) const { return counts_[operand]; }
+  [[nodiscard]] std::int64_t size(std::size_t operand, std::size_t dim) const {
+    return index_count(shares_[operand][dim]);
+  }
+
+ private:
+  std::vector<Share> shares_;
+  std::vector<std::int64_t> counts_;
+};
+
+// What the kernels in kernels/cpu borrow. 16-bit factors may be widened, a tile at a time.
+Bytes cpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype, int threads) {
+  if (node.op == &op::matmul && dtype != DType::fp32) {
+    constexpr std::int64_t tile = std::int64_t{4096} * 4096;
+    return wide * (std::min(sizes.count(0), tile) + std::min(sizes.count(1), tile / 4) +
+                   std::min(sizes.count(node.inputs.size()), tile));
+  }
+  if (node.op == &op::head_loss) {
+    constexpr std::int64_t block_words = 2048;
+    const std::int64_t words = sizes.size(1, 0);
+    const std::int64_t chunk =
+        std::clamp<Bytes>(64 * mebibyte / (words * size_of(dtype)), 64, 1024);
+    const std::int64_t tokens = std::min(chunk, sizes.count(2)) + 32;  // rows are padded
+    const std::int64_t block = std::min(words, block_words);
+    const Bytes widened = dtype == DType::fp32 ? 0 : block * (tokens + sizes.size(1, 1));
+    return (tokens * words * size_of(dtype)) +
+           (wide * ((tokens * (block + (2 * sizes.size(1, 1)))) + widened));
+  }
+  if (node.op == &op::attention_grad) {
+    const std::int64_t for_each_key = (6 * sizes.size(4, 3)) + 256;
+    return wide * ((2 * sizes.count(4)) + (threads * sizes.size(4, 1) * for_each_key));
+  }
+  return 0;
+}
+
+// ATen's kernels compute in fp32 temporaries, of which a few exist at once.
+Bytes gpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype) {
+  if (node.op == &op::matmul || node.op == &op::copy || node.op == &op::reshard) return 0;
+  if (node.op == &op::head_loss) {
+    return 3 * wide * std::min<std::int64_t>(512, sizes.count(2)) * sizes.size(1, 0);
+  }
+  if (node.op == &op::attention_grad && dtype == DType::fp32) {
+    const std::int64_t scores = sizes.size(3, 0) * sizes.size(3, 2) * 128 * sizes.size(4, 1);
+    return 6 * wide * (scores + sizes.count(3));
+  }
+  return (is_per_step(node.phase) ? 1 : 3) * wide * sizes.count(0);
+}
+
+Bytes scratch_of(const Program& program, const Place& place, const FootprintOptions& options) {
+  Bytes most = 0;
+  for (const Node& node : program.graph.nodes) {
+    if (node.op->transfer || !runs_on(node, place.pp, program.mesh.pp)) continue;
+    if (runs_on_host(program.graph, node) || (!options.on_gpu && node.op->flops == nullptr))
+      continue;
+
+    const OperandSizes sizes(program, place, node);
+    const DType dtype = program.graph.values[node.inputs[0]].type.dtype;
+    most = std::max(most, options.on_gpu ? gpu_scratch(node, sizes, dtype)
+                                         : cpu_scratch(node, sizes, dtype, options.threads));
+  }
+  return most;
+}
+
+}  // namespace
+
+Footprint footprint_of(const Program& program, const Place& place,
+                       const FootprintOptions& options) {
+  const MemoryPlan plan = plan_memory(program, place);
+  const auto held = [&](Content content) {
+    return plan.fullest.at(static_cast<std::size_t>(content));
+  };
+  Footprint footprint{.weights = held(Content::weights),
+                      .gradients = held(Content::gradients),
+                      .optimizer = held(Content::optimizer),
+                      .activations = held(Content::activations),
+                      .scratch = scratch_of(program, place, options),
+                      .offloaded = plan.offloaded};
+  footprint.gaps = plan.total - footprint.block();
+
+  if (rank_count(program.mesh) > 1)
+    footprint.buffers = options.on_gpu ? gpu_transport : cpu_transport;
+  if (options.on_gpu) {
+    footprint.process = gpu_process;
+    return footprint;
+  }
+
+  if (plan.offloaded > 0) footprint.buffers += offload_staging_bytes;
+  if (options.offload_target == OffloadTarget::host) footprint.buffers += plan.offloaded;
+  footprint.process = cpu_process + (bytes_per_node * std::ssize(program.graph.nodes)) +
+                      (bytes_per_instruction * std::ssize(program.ranks[place.pp]));
+  return footprint;
+}
+
+}  // namespace plait

@@ -1,0 +1,37 @@
+// All that a rank holds on its device at its peak: its planned block, what kernels borrow beside
+// it, and the process itself. Loading, saving and export need less than a step.
+#pragma once
+
+#include "compile/program.h"
+#include "compile/settings.h"
+
+namespace plait {
+
+struct Footprint {
+  // The planned block, when it is fullest. These are exact.
+  Bytes weights = 0;
+  Bytes gradients = 0;
+  Bytes optimizer = 0;
+  Bytes activations = 0;
+  Bytes gaps = 0;  // between buffers
+
+  // Estimates.
+  Bytes scratch = 0;  // the kernels' temporaries
+  Bytes buffers = 0;  // of transports and offload; on a CPU also what is offloaded to the host
+  Bytes process = 0;  // code and libraries, or a GPU's context
+
+  Bytes offloaded = 0;  // in host memory or on disk, and so no part of the total
+
+  [[nodiscard]] Bytes block() const { return weights + gradients + optimizer + activations + gaps; }
+  [[nodiscard]] Bytes total() const { return block() + scratch + buffers + process; }
+};
+
+struct FootprintOptions {
+  bool on_gpu = false;
+  int threads = 1;
+  OffloadTarget offload_target = OffloadTarget::host;
+};
+
+Footprint footprint_of(const Program& program, const Place& place, const FootprintOptions& options);
+
+}  // namespace plait

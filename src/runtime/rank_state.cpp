@@ -1,0 +1,99 @@
+#include "runtime/rank_state.h"
+
+#include "compile/placement.h"
+
+namespace plait {
+namespace {
+
+constexpr std::int64_t chunk_elements = 1 << 20;
+
+}  // namespace
+
+RankState::RankState(const Program& program, Arena& arena, Device& device, OffloadLane* lane)
+    : program_(program),
+      graph_(program.graph),
+      arena_(arena),
+      device_(device),
+      lane_(lane),
+      holders_(holders_of_parameters(graph_, program.mesh.pp)) {}
+
+Range RankState::owned(ValueId value) const {
+  const ValueInfo& info = graph_.values[value];
+  return owned_elements(info.type.shape, info.layout, program_.mesh, arena_.place(),
+                        holders_[info.parameter]);
+}
+
+std::vector<RankState::Chunk> RankState::chunks_of(std::string_view slot) const {
+  std::vector<Chunk> chunks;
+  for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
+    const ValueInfo& value = graph_.values[id];
+    if (value.lifetime != Lifetime::run || value.name != slot || !arena_.holds(id)) continue;
+
+    const Range held = arena_.held(id);
+    for (std::int64_t begin = held.begin; begin < held.end; begin += chunk_elements) {
+      chunks.push_back({id, intersect(held, {.begin = begin, .end = begin + chunk_elements})});
+    }
+  }
+  return chunks;
+}
+
+Bytes RankState::offset_of(const Chunk& chunk) const {
+  return (chunk.elements.begin - arena_.held(chunk.value).begin) *
+         size_of(graph_.values[chunk.value].type.dtype);
+}
+
+void RankState::visit(const Chunk& chunk, Range some, std::span<float> values,
+                      const std::function<void(const Slice&)>& visitor) const {
+  const ValueInfo& value = graph_.values[chunk.value];
+  const Share share = share_of(value.type.shape, value.layout, program_.mesh, arena_.place());
+  for (const auto& [local, global] : stretches_of(value.type.shape, share, some)) {
+    visitor({.parameter = graph_.parameters[value.parameter],
+             .slot = value.name,
+             .begin = global.begin,
+             .values = values.subspan(local - chunk.elements.begin, global.size())});
+  }
+}
+
+void RankState::load(std::string_view slot, const std::function<void(const Slice&)>& fill) {
+  std::vector<float> values;
+  std::vector<std::byte> stored;
+  for (const Chunk& chunk : chunks_of(slot)) {
+    const ValueInfo& value = graph_.values[chunk.value];
+    values.resize(chunk.elements.size());
+    stored.resize(values.size() * size_of(value.type.dtype));
+    visit(chunk, chunk.elements, values, fill);
+    narrow(values, value.type.dtype, stored.data());
+
+    if (value.offloaded) {
+      const Bytes home = arena_.home({.value = chunk.value}) + offset_of(chunk);
+      lane_->stash(home, stored.data(), std::ssize(stored))();
+    } else {
+      std::byte* const data = arena_.peek(chunk.value, whole_step).data + offset_of(chunk);
+      device_.upload(data, stored.data(), std::ssize(stored));
+    }
+  }
+}
+
+void RankState::store(std::string_view slot, const std::function<void(const Slice&)>& take) {
+  std::vector<float> values;
+  std::vector<std::byte> stored;
+  for (const Chunk& chunk : chunks_of(slot)) {
+    const Range own = intersect(chunk.elements, owned(chunk.value));
+    if (own.empty()) continue;
+    const ValueInfo& value = graph_.values[chunk.value];
+    values.resize(chunk.elements.size());
+    stored.resize(values.size() * size_of(value.type.dtype));
+
+    if (value.offloaded) {
+      const Bytes home = arena_.home({.value = chunk.value}) + offset_of(chunk);
+      lane_->fetch(home, stored.data(), std::ssize(stored))();
+    } else {
+      const std::byte* const data = arena_.peek(chunk.value, whole_step).data + offset_of(chunk);
+      device_.download(stored.data(), data, std::ssize(stored));
+    }
+    widen(stored.data(), value.type.dtype, values);
+    visit(chunk, own, values, take);
+  }
+}
+
+}  // namespace plait

@@ -1,0 +1,46 @@
+// One rank's share of the weights and the optimizer's state, as loading and saving see it: fp32
+// elements on the host, a few MiB at a time, wherever they are kept and in whatever type.
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "runtime/arena.h"
+#include "runtime/offload_lane.h"
+#include "runtime/slice.h"
+
+namespace plait {
+
+class RankState {
+ public:
+  // `lane` may be null if nothing is offloaded.
+  RankState(const Program& program, Arena& arena, Device& device, OffloadLane* lane);
+
+  // The elements of a parameter's value that this rank answers for.
+  [[nodiscard]] Range owned(ValueId value) const;
+
+  void load(std::string_view slot, const std::function<void(const Slice&)>& fill);
+  void store(std::string_view slot, const std::function<void(const Slice&)>& take);
+
+ private:
+  // Consecutive elements of a value's share.
+  struct Chunk {
+    ValueId value = 0;
+    Range elements;
+  };
+
+  [[nodiscard]] std::vector<Chunk> chunks_of(std::string_view slot) const;
+  [[nodiscard]] Bytes offset_of(const Chunk& chunk) const;
+  void visit(const Chunk& chunk, Range some, std::span<float> values,
+             const std::function<void(const Slice&)>& visitor) const;
+
+  const Program& program_;
+  const Graph& graph_;
+  Arena& arena_;
+  Device& device_;
+  OffloadLane* lane_;
+  std::vector<std::vector<int>> holders_;
+};
+
+}  // namespace plait

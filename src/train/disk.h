@@ -1,0 +1,31 @@
+// Questions about places on a disk that may not exist yet.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "io/file.h"
+
+namespace plait {
+
+// Also true for a link that leads nowhere.
+inline bool is_there(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+// For an absolute path.
+inline Path nearest_existing(Path path) {
+  while (!is_there(path)) path = path.parent_path();
+  return path;
+}
+
+// Some network file systems report no capacity at all.
+inline std::optional<Bytes> free_space(const Path& path) {
+  std::error_code error;
+  const auto space = std::filesystem::space(nearest_existing(path), error);
+  if (error || space.capacity == 0) return std::nullopt;
+  return static_cast<Bytes>(space.available);
+}
+
+}  // namespace plait
