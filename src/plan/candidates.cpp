@@ -1,0 +1,205 @@
+#include "plan/candidates.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "base/range.h"
+#include "plan/choices.h"
+#include "plan/estimate.h"
+
+namespace plait {
+namespace {
+
+// Below this fullness an estimate is trusted, so no further way to save memory is listed.
+constexpr double comfortable = 0.7;
+
+// A candidate is dropped if it is this much slower than one on its mesh that surely fits.
+constexpr double outrun = 1.25;
+
+// Between a layer that is recomputed and one that is not.
+BlockProfile blend(BlockProfile repeating, const BlockProfile& keeping, double share) {
+  repeating.backward = std::lerp(keeping.backward, repeating.backward, share);
+  repeating.kernels = std::lerp(keeping.kernels, repeating.kernels, share);
+  repeating.kept = std::lerp(keeping.kept, repeating.kept, share);
+  return repeating;
+}
+
+// Varies one field of `now_` in each function, from the outermost choice to the innermost.
+class Enumerator {
+ public:
+  Enumerator(const PlanRequest& request, const Graph& model)
+      : request_(request),
+        fixed_(request.fixed),
+        meshes_(mesh_choices(request, model)),
+        berths_(berths_of(request.cluster)),
+        profiler_(model, fastest_of(berths_, request.job.precision)),
+        depths_(offload_choices(request)),
+        tile_counts_(tile_choices(fixed_)) {}
+
+  Candidates run() {
+    for (const Mesh& mesh : meshes_) {
+      now_ = {.seating = &found_.seatings.emplace_back(seat(mesh, request_, berths_)),
+              .strategy = {.mesh = mesh}};
+      strategy().offload_target = fixed_.offload_target.value_or(OffloadTarget::host);
+      fixed_bytes_ = bytes_without_model(mesh);
+      zeros_ = zero_choices(fixed_, *now_.seating);
+      roomy_seconds_ = INFINITY;
+      found_.smallest.push_back({.fullness = INFINITY});
+      vary_micro_batch();
+    }
+    std::ranges::stable_sort(found_.likely, {}, &Candidate::seconds);
+    std::ranges::stable_sort(found_.smallest, {}, &Candidate::fullness);
+    return std::move(found_);
+  }
+
+ private:
+  Strategy& strategy() { return now_.strategy; }
+
+  [[nodiscard]] double bytes_without_model(const Mesh& mesh) const {
+    const Program empty{.mesh = mesh, .ranks = {{}}};
+    const FootprintOptions options{.on_gpu = !berths_[0].processor->is_cpu};
+    return static_cast<double>(footprint_of(empty, {}, options).total());
+  }
+
+  Sketch sketch() {
+    return {.request = request_,
+            .seating = *now_.seating,
+            .strategy = strategy(),
+            .profile = profile_,
+            .stage_layers = stage_layers_,
+            .fixed_bytes = fixed_bytes_};
+  }
+
+  void vary_micro_batch() {
+    const std::int64_t rows = std::ranges::max(now_.seating->replica_rows);
+    for (const std::int64_t size : micro_batch_choices(request_, strategy().mesh, rows)) {
+      now_.micro_batch = size;
+      strategy().micro_batches = static_cast<int>(divide_up(rows, size));
+      for (const bool on : sequence_parallel_choices(request_, strategy().mesh)) {
+        strategy().sequence_parallel = on;
+        vary_recompute(static_cast<double>(std::min(size, rows)));
+      }
+    }
+  }
+
+  void vary_recompute(double rows) {
+    const int layers = profiler_.layers();
+    strategy().recompute = Recompute::none;
+    const BlockProfile keeping = profiler_.profile(strategy(), rows).layer;
+
+    for (const Recompute kind : recompute_choices(fixed_)) {
+      strategy().recompute = kind;
+      const ModelProfile& whole = profiler_.profile(strategy(), rows);
+
+      // Only the first layers are repeated, which would unbalance a pipeline.
+      std::vector<int> counts = {fixed_.recompute_layers.value_or(0)};
+      const bool is_open = !fixed_.recompute && !fixed_.recompute_layers;
+      if (kind == Recompute::full && is_open && strategy().mesh.pp == 1 && layers >= 4) {
+        counts = {layers / 4, layers / 2, 3 * layers / 4, 0};
+      }
+      for (const int count : counts) {
+        strategy().recompute_layers = count;
+        profile_ = whole;
+        if (count > 0) profile_.layer = blend(whole.layer, keeping, 1.0 * count / layers);
+        vary_schedule();
+      }
+    }
+  }
+
+  void vary_schedule() {
+    const int layers = profiler_.layers();
+    for (const auto [kind, chunks] : schedule_choices(fixed_, strategy().mesh, layers)) {
+      strategy().schedule = kind;
+      strategy().virtual_stages = chunks;
+      const std::vector<int> balanced =
+          fixed_.stage_layers
+              ? *fixed_.stage_layers
+              : balance_layers(*now_.seating, profile_, layers, strategy().stages());
+      for (const auto [stage, group] : zeros_) {
+        strategy().zero = stage;
+        strategy().shard_group = group;
+        vary_savings(balanced);
+      }
+    }
+  }
+
+  // Tiles and offload only cost time, so they go as far as the budget may require and no further.
+  void vary_savings(const std::vector<int>& balanced) {
+    for (const Offload depth : depths_) {
+      strategy().offload = depth;
+      double before = INFINITY;
+      for (const int tiles : tile_counts_) {
+        strategy().tiles = tiles;
+        const bool is_enough = !consider(balanced);
+        if (is_enough && tiles == tile_counts_[0]) return;
+        if (is_enough || now_.fullness > 0.97 * before) break;
+        before = now_.fullness;
+      }
+    }
+  }
+
+  // Moves layers from the fullest stage to the one with the most room, while that helps.
+  void relieve_fullest_stage() {
+    const auto ranks = std::views::iota(0, strategy().mesh.pp);
+    const auto fullness = [&](int rank) { return estimate_fullness(sketch(), rank); };
+    while (true) {
+      const auto [roomiest, fullest] = std::ranges::minmax(ranks, {}, fullness);
+      const double before = fullness(fullest);
+      if (before < 0.95 || stage_layers_[fullest] < 2) return;
+
+      --stage_layers_[fullest];
+      ++stage_layers_[roomiest];
+      if (fullness(roomiest) < before && fullness(fullest) < before) continue;
+      ++stage_layers_[fullest];
+      --stage_layers_[roomiest];
+      return;
+    }
+  }
+
+  // Says whether it may pay to save more memory than this candidate does.
+  bool consider(const std::vector<int>& balanced) {
+    // On like devices the compiler's own cuts are as good, and need no flag.
+    stage_layers_ = balanced;
+    const bool is_unequal = !now_.seating->is_uniform && strategy().mesh.pp > 1;
+    if (is_unequal && !fixed_.stage_layers) relieve_fullest_stage();
+    if (is_unequal || fixed_.stage_layers) strategy().stage_layers = stage_layers_;
+
+    ++found_.count;
+    now_.seconds = estimate_seconds(sketch());
+    if (now_.seconds > outrun * roomy_seconds_) return false;
+
+    now_.fullness = estimate_fullness(sketch());
+    Candidate& smallest = found_.smallest.back();
+    if (now_.fullness < 0.99 * smallest.fullness) smallest = now_;
+    if (now_.fullness <= fullness_doubt) found_.likely.push_back(now_);
+    if (now_.fullness > comfortable) return true;
+
+    roomy_seconds_ = std::min(roomy_seconds_, now_.seconds);
+    return false;
+  }
+
+  const PlanRequest& request_;
+  const FixedFlags& fixed_;
+  std::vector<Mesh> meshes_;
+  std::vector<Berth> berths_;
+  Profiler profiler_;
+  std::vector<Offload> depths_;
+  std::vector<int> tile_counts_;
+
+  Candidate now_;
+  std::vector<ZeroChoice> zeros_;
+  ModelProfile profile_;
+  std::vector<int> stage_layers_;
+  double fixed_bytes_ = 0;
+  double roomy_seconds_ = 0;  // of the mesh's fastest candidate that surely fits
+  Candidates found_;
+};
+
+}  // namespace
+
+Candidates rank_candidates(const PlanRequest& request, const Graph& model) {
+  return Enumerator(request, model).run();
+}
+
+}  // namespace plait

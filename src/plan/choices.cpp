@@ -1,0 +1,213 @@
+#include "plan/choices.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/range.h"
+#include "base/strings.h"
+#include "compile/compile.h"
+#include "compile/feasible.h"
+#include "compile/placement.h"
+
+namespace plait {
+namespace {
+
+// On a rank, in a micro-batch. More would only cost memory.
+constexpr std::int64_t most_cpu_tokens = 2048;
+constexpr std::int64_t most_gpu_tokens = 65536;
+
+bool is_on_cpu(const PlanRequest& request) { return request.cluster.machines[0].devices[0].is_cpu; }
+
+std::vector<int> degrees(std::optional<int> fixed, int devices) {
+  std::vector<int> divisors;
+  for (int degree = 1; degree <= devices; ++degree) {
+    if (devices % degree == 0 && fixed.value_or(degree) == degree) divisors.push_back(degree);
+  }
+  return divisors;
+}
+
+std::string fixed_degrees(const FixedFlags& fixed) {
+  std::vector<std::string> flags;
+  for (const auto& [name, degree] :
+       {std::pair("dp", fixed.dp), std::pair("tp", fixed.tp), std::pair("cp", fixed.cp),
+        std::pair("pp", fixed.pp), std::pair("shard-group", fixed.shard_group)}) {
+    if (degree) flags.push_back(text("--{} {}", name, *degree));
+  }
+  return flags.empty() ? "this batch and length" : join(flags, " ");
+}
+
+void require_consistent(const FixedFlags& fixed) {
+  for (const std::optional<int> count :
+       {fixed.dp, fixed.tp, fixed.cp, fixed.pp, fixed.virtual_stages, fixed.tiles}) {
+    if (count.value_or(1) < 1 || count > most_devices) {
+      refuse("a degree of {} is not from 1 to {}; use one that is", *count, most_devices);
+    }
+  }
+  if (fixed.micro_batch.value_or(1) < 1) refuse("--micro-batch must be at least 1");
+  if (fixed.shard_group && fixed.zero == 0) {
+    refuse("--shard-group says how ZeRO splits, but --zero is 0; use --zero 1, 2 or 3");
+  }
+  if (fixed.recompute_layers && fixed.recompute.value_or(Recompute::full) != Recompute::full) {
+    refuse("--recompute-layers counts fully recomputed layers; use it with --recompute full");
+  }
+}
+
+// Has the compiler refuse, in its own words, what no choice of the other flags can mend.
+void require_possible(const PlanRequest& request, const Graph& model) {
+  const FixedFlags& fixed = request.fixed;
+  const int devices = device_count(request.cluster);
+  Strategy least{.mesh = {.pp = fixed.pp.value_or(1),
+                          .dp = fixed.dp.value_or(1),
+                          .cp = fixed.cp.value_or(1),
+                          .tp = fixed.tp.value_or(1)},
+                 .sequence_parallel = fixed.sequence_parallel.value_or(false),
+                 .virtual_stages = fixed.virtual_stages.value_or(1),
+                 .recompute_layers = fixed.recompute_layers.value_or(0)};
+  Mesh& mesh = least.mesh;
+  const double ranks = 1.0 * mesh.pp * mesh.dp * mesh.cp * mesh.tp;
+  if (ranks > devices) {
+    refuse("{} needs {:.0f} devices, but {} has {}; lower the degrees, or leave some out",
+           fixed_degrees(fixed), ranks, request.cluster.name, devices);
+  }
+
+  if (!fixed.dp) mesh.dp = devices / rank_count(mesh);
+  require_feasible(model, least);
+  if (fixed.stage_layers) {
+    least.stage_layers = *fixed.stage_layers;
+    const int stages = std::max<int>(std::ssize(least.stage_layers), 1);
+    if (!fixed.pp) mesh.pp = std::max(stages / least.virtual_stages, 1);
+    if (!fixed.virtual_stages) least.virtual_stages = std::max(stages / mesh.pp, 1);
+    require_feasible(model, least);
+  }
+  if (request.job.seq % length_multiple(least) != 0) {
+    refuse("--seq {} must be a multiple of {} for these --cp and --sequence-parallel; use --seq {}",
+           request.job.seq, length_multiple(least),
+           round_up(request.job.seq, length_multiple(least)));
+  }
+}
+
+bool takes_tensor_ranks(const Graph& model, int ranks) {
+  try {
+    require_feasible(model, {.mesh = {.tp = ranks}});
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
+  const FixedFlags& fixed = request.fixed;
+  require_consistent(fixed);
+  require_possible(request, model);
+  const int devices = fixed.dp && fixed.tp && fixed.cp && fixed.pp
+                          ? *fixed.dp * *fixed.tp * *fixed.cp * *fixed.pp
+                          : device_count(request.cluster);
+
+  std::vector<Mesh> meshes;
+  for (const int tp : degrees(fixed.tp, devices)) {
+    if (tp > 1 && !takes_tensor_ranks(model, tp)) break;
+    for (const int cp : degrees(fixed.cp, devices / tp)) {
+      for (const int pp : degrees(fixed.pp, devices / tp / cp)) {
+        const Mesh mesh{.pp = pp, .dp = devices / tp / cp / pp, .cp = cp, .tp = tp};
+        if (fixed.dp.value_or(mesh.dp) != mesh.dp) continue;
+        if (mesh.dp % std::max(fixed.shard_group.value_or(1), 1) != 0) continue;
+        if (sequence_parallel_choices(request, mesh).empty()) continue;
+        if (!schedule_choices(fixed, mesh, block_count(model) - 2).empty()) meshes.push_back(mesh);
+      }
+    }
+  }
+  if (meshes.empty()) {
+    refuse("no layout of this model on the {} devices of {} has {}; change a flag, or leave it out",
+           devices, request.cluster.name, fixed_degrees(fixed));
+  }
+  return meshes;
+}
+
+std::vector<bool> sequence_parallel_choices(const PlanRequest& request, const Mesh& mesh) {
+  std::vector<bool> choices;
+  for (const bool on : {false, true}) {
+    const bool is_wanted = request.fixed.sequence_parallel.value_or(on && mesh.tp > 1) == on;
+    const std::int64_t multiple = length_multiple({.mesh = mesh, .sequence_parallel = on});
+    if (is_wanted && request.job.seq % multiple == 0) choices.push_back(on);
+  }
+  return choices;
+}
+
+std::vector<std::int64_t> micro_batch_choices(const PlanRequest& request, const Mesh& mesh,
+                                              std::int64_t rows) {
+  if (request.fixed.micro_batch) return {*request.fixed.micro_batch};
+
+  const std::int64_t tokens = is_on_cpu(request) ? most_cpu_tokens : most_gpu_tokens;
+  const std::int64_t most = std::clamp<std::int64_t>(tokens * mesh.cp / request.job.seq, 1, rows);
+  std::vector<std::int64_t> sizes;
+  for (std::int64_t limit = 1; limit < 2 * most; limit *= 2) {
+    const std::int64_t evened = divide_up(rows, divide_up(rows, std::min(limit, most)));
+    if (sizes.empty() || evened > sizes.back()) sizes.push_back(evened);
+  }
+  return sizes;
+}
+
+std::vector<Recompute> recompute_choices(const FixedFlags& fixed) {
+  if (fixed.recompute || fixed.recompute_layers) return {fixed.recompute.value_or(Recompute::full)};
+  return {Recompute::none, Recompute::selective, Recompute::full};
+}
+
+std::vector<ScheduleChoice> schedule_choices(const FixedFlags& fixed, const Mesh& mesh,
+                                             int layers) {
+  using enum ScheduleKind;
+  std::optional<int> chunks = fixed.virtual_stages;
+  if (fixed.stage_layers) {
+    const int stages = std::ssize(*fixed.stage_layers);
+    if (stages % mesh.pp != 0 || chunks.value_or(stages / mesh.pp) * mesh.pp != stages) return {};
+    chunks = stages / mesh.pp;
+  }
+
+  std::vector<ScheduleChoice> choices;
+  if (fixed.schedule == interleaved && !chunks) {
+    choices = {{interleaved, 2}, {interleaved, 3}, {interleaved, 4}};
+  } else if (fixed.schedule || chunks > 1 || mesh.pp == 1) {
+    choices = {
+        {fixed.schedule.value_or(chunks > 1 ? interleaved : one_f_one_b), chunks.value_or(1)}};
+  } else {
+    choices = {{one_f_one_b, 1}, {zero_bubble, 1}, {naive, 1}, {interleaved, 2}, {interleaved, 3}};
+  }
+  std::erase_if(choices, [&](ScheduleChoice choice) {
+    const int count = choice.virtual_stages;
+    return chunks.value_or(count) != count || count * mesh.pp > layers + 2;
+  });
+  return choices;
+}
+
+std::vector<ZeroChoice> zero_choices(const FixedFlags& fixed, const Seating& seating) {
+  const int replicas = seating.mesh.dp;
+  if (replicas == 1) {
+    return {{fixed.zero.value_or(fixed.shard_group ? 1 : 0), fixed.shard_group.value_or(0)}};
+  }
+
+  std::vector<ZeroChoice> choices;
+  for (int stage = fixed.shard_group ? 1 : 0; stage <= 3; ++stage) {
+    if (fixed.zero.value_or(stage) != stage) continue;
+    choices.push_back({stage, fixed.shard_group.value_or(0)});
+    if (stage == 0 || fixed.shard_group) continue;
+    for (const auto& [size, routes] : seating.zero) {
+      if (size > 1 && size < replicas) choices.push_back({stage, size});
+    }
+  }
+  return choices;
+}
+
+std::vector<Offload> offload_choices(const PlanRequest& request) {
+  using enum Offload;
+  if (request.fixed.offload) return {*request.fixed.offload};
+  if (is_on_cpu(request) && request.fixed.offload_target != OffloadTarget::disk) return {none};
+  return {none, optimizer, gradients, weights, activations};
+}
+
+std::vector<int> tile_choices(const FixedFlags& fixed) {
+  if (fixed.tiles) return {*fixed.tiles};
+  return {1, 4, 16};
+}
+
+}  // namespace plait

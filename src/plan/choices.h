@@ -1,0 +1,43 @@
+// The values that each part of a strategy may take, given the flags that the user has fixed.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "graph/graph.h"
+#include "plan/planner.h"
+#include "plan/seating.h"
+
+namespace plait {
+
+// Every way to use all the devices, or the one mesh that the flags spell out. Refuses flags that
+// leave none.
+std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model);
+
+std::vector<bool> sequence_parallel_choices(const PlanRequest& request, const Mesh& mesh);
+
+// `rows` are those of the busiest replica in a step.
+std::vector<std::int64_t> micro_batch_choices(const PlanRequest& request, const Mesh& mesh,
+                                              std::int64_t rows);
+
+std::vector<Recompute> recompute_choices(const FixedFlags& fixed);
+
+struct ScheduleChoice {
+  ScheduleKind kind = ScheduleKind::one_f_one_b;
+  int virtual_stages = 1;
+};
+
+std::vector<ScheduleChoice> schedule_choices(const FixedFlags& fixed, const Mesh& mesh, int layers);
+
+struct ZeroChoice {
+  int stage = 0;
+  int shard_group = 0;
+};
+
+std::vector<ZeroChoice> zero_choices(const FixedFlags& fixed, const Seating& seating);
+
+// Both from the least to the most.
+std::vector<Offload> offload_choices(const PlanRequest& request);
+std::vector<int> tile_choices(const FixedFlags& fixed);
+
+}  // namespace plait

@@ -1,0 +1,170 @@
+#include "plan/evaluate.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "base/range.h"
+#include "compile/compile.h"
+#include "models/model.h"
+#include "plan/flags.h"
+#include "plan/order.h"
+#include "plan/profile.h"
+#include "plan/rehearsal.h"
+
+namespace plait {
+namespace {
+
+constexpr double seconds_per_hour = 3600;
+
+Graph model_of(const JobFacts& job, const RunPlan& plan) {
+  return build_model(job.config, {.dtype = job.precision,
+                                  .batch = plan.micro_batch * plan.strategy.mesh.dp,
+                                  .seq = job.seq,
+                                  .dropout = job.dropout});
+}
+
+std::string limit_of(const RunPlan& plan) {
+  const std::map<Cause, std::string_view> overheads = {
+      {Cause::memory, "memory bandwidth"},  {Cause::launch, "kernel launches"},
+      {Cause::tp, "tensor-parallel sums"},  {Cause::cp, "the context ring"},
+      {Cause::dp, "data-parallel traffic"}, {Cause::pp, "pipeline bubbles"},
+      {Cause::offload, "offload"}};
+  const auto share = [&](Cause cause) { return plan.step.spent_on(cause) / plan.step.seconds; };
+
+  // Every plan has kernels that are bound by memory, so those must weigh more to be the story.
+  const auto weight = [&](const auto& entry) {
+    return share(entry.first) / (entry.first == Cause::memory ? 3 : 1);
+  };
+  const auto& worst = *std::ranges::max_element(overheads, {}, weight);
+  if (weight(worst) > 0.1) return text("{} ({:.0f}%)", worst.second, 100 * share(worst.first));
+  const bool repeats = plan.strategy.recompute == Recompute::full;
+  return text("arithmetic{} ({:.0f}%)", repeats ? ", some repeated" : "",
+              100 * share(Cause::arithmetic));
+}
+
+// Fills in the plan's memory, and returns its fullness.
+double measure_memory(RunPlan& plan, const PlanRequest& request, const Rehearsal& rehearsal) {
+  const Mesh& mesh = plan.strategy.mesh;
+  const OffloadTarget target = plan.strategy.offload_target;
+  const std::vector<Berth> berths = berths_of(request.cluster);
+  const FootprintOptions options{
+      .on_gpu = !berths[0].processor->is_cpu, .threads = request.threads, .offload_target = target};
+
+  double most = 0;
+  double most_stored = 0;
+  std::map<int, Bytes> stored;  // by node
+  Footprint footprint;
+  plan.peak_bytes.clear();
+  for (int rank = 0; rank < rank_count(mesh); ++rank) {
+    // A stage's first rank has the largest shares.
+    const Place place = place_of(mesh, rank);
+    if (place == Place{.pp = place.pp}) footprint = footprint_of(rehearsal, place, options);
+    plan.peak_bytes.push_back(footprint.total());
+
+    const Berth& berth = berths[rank];
+    const Bytes budget = budget_of(berth, request);
+    const double fullness = static_cast<double>(footprint.total()) / static_cast<double>(budget);
+    if (fullness > most) {
+      most = fullness;
+      plan.fullest = footprint;
+      plan.budget = budget;
+    }
+
+    const Bytes room = target == OffloadTarget::host ? berth.machine->memory : berth.machine->disk;
+    const auto on_node = static_cast<double>(stored[berth.node] += footprint.offloaded);
+    if (room > 0) most_stored = std::max(most_stored, on_node / static_cast<double>(room));
+  }
+  plan.fits = most <= 1 && most_stored <= 1;
+  return std::max(most, most_stored);
+}
+
+// `flops` are the model's, for one row.
+void measure_time(RunPlan& plan, const PlanRequest& request, const Rehearsal& rehearsal,
+                  double flops) {
+  const JobFacts& job = request.job;
+  plan.step = simulate(rehearsal, price(rehearsal.program, request, plan));
+  plan.limit = limit_of(plan);
+
+  std::vector<Berth> berths = berths_of(request.cluster);
+  berths.resize(rank_count(plan.strategy.mesh));
+  double peak = 0;
+  std::map<int, std::optional<double>> prices;  // by node
+  for (const Berth& berth : berths) {
+    peak += berth.processor->matmul_rate(job.precision);
+    prices[berth.node] = berth.machine->price_per_hour;
+  }
+
+  const double rows_per_second = static_cast<double>(job.batch) / plan.step.seconds;
+  plan.tokens_per_second = rows_per_second * static_cast<double>(job.seq);
+  plan.share_of_peak = rows_per_second * flops / peak;
+  if (!job.steps) return;
+
+  plan.total_seconds = static_cast<double>(*job.steps) * plan.step.seconds;
+  double per_hour = 0;
+  for (const auto& [node, price] : prices) {
+    if (!price) return;
+    per_hour += *price;
+  }
+  plan.cost = per_hour * *plan.total_seconds / seconds_per_hour;
+}
+
+double flops_per_row(const Graph& model, const RunPlan& plan) {
+  return model_flops(model) / static_cast<double>(plan.micro_batch * plan.strategy.mesh.dp);
+}
+
+}  // namespace
+
+Evaluation evaluate(const PlanRequest& request, const Candidate& candidate) {
+  const Strategy& strategy = candidate.strategy;
+  RunPlan plan{.strategy = strategy, .micro_batch = candidate.micro_batch};
+  const std::vector<std::int64_t>& rows = candidate.seating->replica_rows;
+  if (!candidate.seating->is_uniform && rows.size() > 1) plan.replica_rows = rows;
+  plan.flags = flags_of(plan, request.memory);
+
+  const Graph model = model_of(request.job, plan);
+  const Rehearsal rehearsal = rehearse(lower(model, request.job.optimizer, strategy), strategy);
+  const double fullness = measure_memory(plan, request, rehearsal);
+  measure_time(plan, request, rehearsal, flops_per_row(model, plan));
+
+  const double per_node =
+      15 + (strategy.mesh.pp * 0.5) +
+      (rehearsed_micro_batches(strategy) * (strategy.offload == Offload::none ? 0.6 : 3));
+  const double effort = per_node * static_cast<double>(rehearsal.program.graph.nodes.size());
+  return {.plan = std::move(plan), .fullness = fullness, .effort = effort};
+}
+
+RunPlan with_searched_order(const PlanRequest& request, RunPlan plan) {
+  const Strategy strategy = plan.strategy;
+  const Graph model = model_of(request.job, plan);
+  const Graph lowered = lower(model, request.job.optimizer, strategy);
+  const Prices prices = price({.mesh = strategy.mesh, .graph = lowered}, request, plan);
+
+  for (const Schedule& order : search_orders(lowered, prices, strategy)) {
+    RunPlan tried = plan;
+    const Rehearsal whole{.program = schedule_program(lowered, strategy, order)};
+    measure_time(tried, request, whole, flops_per_row(model, plan));
+    if (tried.step.seconds >= plan.step.seconds) continue;
+
+    measure_memory(tried, request, whole);
+    if (!tried.fits) continue;
+    tried.order = order;
+    tried.flags = flags_of(tried, request.memory);
+    plan = std::move(tried);
+  }
+  return plan;
+}
+
+Prices price(const Program& program, const PlanRequest& request, const RunPlan& plan) {
+  const int replicas = plan.strategy.mesh.dp;
+  std::vector<double> rows;
+  for (int replica = 0; replica < replicas; ++replica) {
+    const std::int64_t own = plan.replica_rows.empty() ? divide_up(request.job.batch, replicas)
+                                                       : plan.replica_rows[replica];
+    rows.push_back(static_cast<double>(std::max<std::int64_t>(own, 1)) /
+                   plan.strategy.micro_batches);
+  }
+  return price(program, request.cluster, rows, plan.strategy.offload_target);
+}
+
+}  // namespace plait

@@ -1,0 +1,78 @@
+#include "plan/flags.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace plait {
+namespace {
+
+constexpr std::array schedule_names = {"naive", "gpipe", "1f1b", "interleaved", "zero-bubble"};
+constexpr std::array recompute_names = {"none", "selective", "full"};
+
+std::string exact_size(Bytes bytes) {
+  for (const char* unit : {"", "KiB", "MiB"}) {
+    if (bytes % 1024 != 0) return text("{}{}", bytes, unit);
+    bytes /= 1024;
+  }
+  return text("{}GiB", bytes);
+}
+
+}  // namespace
+
+std::vector<std::string> flags_of(const RunPlan& plan, std::optional<Bytes> memory) {
+  const Strategy& strategy = plan.strategy;
+  std::vector<std::string> flags;
+  const auto add = [&](std::string_view name, const auto& value) {
+    flags.insert(flags.end(), {text("--{}", name), text("{}", value)});
+  };
+
+  for (const Axis axis : {Axis::dp, Axis::tp, Axis::cp, Axis::pp}) {
+    add(name_of(axis), strategy.mesh[axis]);
+  }
+  if (strategy.sequence_parallel) flags.emplace_back("--sequence-parallel");
+  add("micro-batch", plan.micro_batch);
+
+  if (strategy.stages() > 1 || strategy.schedule != ScheduleKind::one_f_one_b) {
+    const char* const named = schedule_names.at(static_cast<std::size_t>(strategy.schedule));
+    add("schedule", plan.order.empty() ? named : "auto");
+  }
+  if (strategy.virtual_stages > 1 || !plan.order.empty()) {
+    add("virtual-stages", strategy.virtual_stages);
+  }
+  if (!strategy.stage_layers.empty()) flags.emplace_back("--stage-layers");
+  for (const int layers : strategy.stage_layers) flags.push_back(std::to_string(layers));
+
+  add("zero", strategy.zero);
+  if (strategy.shard_group > 0) add("shard-group", strategy.shard_group);
+  add("recompute", recompute_names.at(static_cast<std::size_t>(strategy.recompute)));
+  if (strategy.recompute_layers > 0) add("recompute-layers", strategy.recompute_layers);
+  if (strategy.tiles > 1) add("tile", strategy.tiles);
+  if (strategy.offload != Offload::none) {
+    add("offload", strategy.offload_target == OffloadTarget::host ? "cpu" : "nvme");
+  }
+  if (memory) add("memory", exact_size(*memory));
+  return flags;
+}
+
+std::string short_flags(const RunPlan& plan) {
+  constexpr auto defaults =
+      std::to_array<std::string_view>({"--dp 1", "--tp 1", "--cp 1", "--pp 1", "--zero 0",
+                                       "--recompute none", "--virtual-stages 1"});
+
+  std::vector<std::string> flags;  // each with its values
+  for (const std::string& word : flags_of(plan, std::nullopt)) {
+    if (word.starts_with("--")) {
+      flags.push_back(word);
+    } else {
+      flags.back() += " " + word;
+    }
+  }
+  std::erase_if(flags,
+                [&](const std::string& flag) { return std::ranges::count(defaults, flag) > 0; });
+  return join(flags, " ");
+}
+
+}  // namespace plait

@@ -1,0 +1,93 @@
+#include "plan/link_time.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace plait {
+namespace {
+
+// In ascending order.
+std::vector<int> group_of(const Party& party, const Mesh& mesh, Place own) {
+  const int size = party.shard_group;
+  std::vector<int> ranks;
+  for (const int stage : party.stages) {
+    own.pp = stage;
+    for (const Place& place : places_along(mesh, own, party.over - Axes{Axis::pp})) {
+      const bool takes_part =
+          party.across_groups ? place.dp % size == own.dp % size : place.dp / size == own.dp / size;
+      if (size == 1 || takes_part) ranks.push_back(rank_at(mesh, place));
+    }
+  }
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
+// Lowers `route` to what `ranks` get. A node's network is shared by those of its ranks that run the
+// same instruction, and a group has the parts of its members there.
+void include_group(Route& route, const std::vector<int>& ranks, std::span<const Berth> berths,
+                   const Link& network, int ranks_in_step) {
+  const bool crosses_nodes = berths[ranks.front()].node != berths[ranks.back()].node;
+  int nodes = 0;
+  for (auto first = ranks.begin(); first != ranks.end(); ++nodes) {
+    const Berth& berth = berths[*first];
+    const auto end =
+        std::find_if(first, ranks.end(), [&](int rank) { return berths[rank].node != berth.node; });
+    const auto members = static_cast<double>(end - first);
+    first = end;
+
+    if (const Link& link = berth.machine->link; members > 1) {
+      route.rate = std::min(route.rate, link.rate * link.share);
+      route.inner_latency = std::max(route.inner_latency, link.latency);
+    }
+    if (crosses_nodes) {
+      const double users = std::min<int>(std::ssize(berth.machine->devices), ranks_in_step);
+      double each = network.rate / std::max(users, members);
+      if (!berth.processor->is_cpu) each = std::min(each, berth.processor->host_rate);
+      route.rate = std::min(route.rate, members * each * network.share);
+      route.outer_latency = network.latency;
+    }
+  }
+  route.ranks = static_cast<int>(ranks.size());
+  route.nodes = std::max(route.nodes, nodes);
+}
+
+}  // namespace
+
+Route route_of(const Party& party, const Mesh& mesh, std::span<const Berth> berths,
+               const Link& network) {
+  const int stage_ranks = rank_count(mesh) / mesh.pp;
+  Route route{.rate = std::numeric_limits<double>::infinity()};
+
+  std::vector<bool> is_seen(stage_ranks);
+  for (int rank = 0; rank < stage_ranks; ++rank) {
+    if (is_seen[rank]) continue;
+    const std::vector<int> ranks = group_of(party, mesh, place_of(mesh, rank));
+    for (const int member : ranks) is_seen[member % stage_ranks] = true;
+    include_group(route, ranks, berths, network, stage_ranks);
+  }
+  return route;
+}
+
+double send_seconds(const Route& route, double bytes) {
+  return std::max(route.inner_latency, route.outer_latency) + (bytes / route.rate);
+}
+
+double ring_seconds(const Route& route, double bytes) {
+  const double latency = ((route.ranks - route.nodes) * route.inner_latency) +
+                         ((route.nodes - 1) * route.outer_latency);
+  return latency + (bytes / route.rate * (route.ranks - 1) / route.ranks);
+}
+
+double all_reduce_seconds(const Route& route, double bytes) {
+  const double ring = 2 * ring_seconds(route, bytes);
+  if (route.nodes == 1) return ring;
+
+  // A chain within each node, and a pair of binary trees between them, as in NCCL.
+  const double chain = (static_cast<double>(route.ranks) / route.nodes) - 1;
+  const double latency =
+      (chain * route.inner_latency) + (std::ceil(std::log2(route.nodes)) * route.outer_latency);
+  return std::min(ring, 2 * (latency + (bytes / route.rate)));
+}
+
+}  // namespace plait

@@ -1,0 +1,104 @@
+// The planner's front door: from a job and a cluster to the ways of running it, best first. The
+// same request always gets the same answer.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compile/footprint.h"
+#include "compile/schedule.h"
+#include "compile/settings.h"
+#include "plan/cluster.h"
+#include "plan/simulate.h"
+
+namespace plait {
+
+// What decides the result of training. The planner changes none of it.
+struct JobFacts {
+  std::string config;  // the text of the model's config.json
+  std::int64_t batch = 8;
+  std::int64_t seq = 1024;
+  DType precision = DType::fp32;
+  std::optional<double> dropout;
+  Optimizer optimizer;
+  std::optional<std::int64_t> steps;
+};
+
+// The flags that the user has given. The planner chooses the others.
+struct FixedFlags {
+  std::optional<int> dp;
+  std::optional<int> tp;
+  std::optional<int> cp;
+  std::optional<int> pp;
+  std::optional<bool> sequence_parallel;
+  std::optional<std::int64_t> micro_batch;
+
+  std::optional<ScheduleKind> schedule;
+  bool search_order = false;  // `--schedule auto`: try orders that have no name, too
+  std::optional<int> virtual_stages;
+  std::optional<std::vector<int>> stage_layers;
+
+  std::optional<int> zero;
+  std::optional<int> shard_group;
+  std::optional<Recompute> recompute;
+  std::optional<int> recompute_layers;
+  std::optional<int> tiles;
+
+  // `--offload none` fixes the depth, and `cpu` or `nvme` the target. With neither, a GPU may
+  // offload to its host, and nothing goes to a disk.
+  std::optional<Offload> offload;
+  std::optional<OffloadTarget> offload_target;
+};
+
+struct PlanRequest {
+  JobFacts job;
+  Cluster cluster;
+  std::optional<Bytes> memory;  // the budget of each rank, if it is not to use its whole device
+  FixedFlags fixed;
+  int threads = 1;    // of each CPU rank
+  int finalists = 8;  // the most candidates that fit to compile and simulate
+};
+
+struct RunPlan {
+  Strategy strategy;
+  std::int64_t micro_batch = 1;
+  Schedule order;  // if not empty, it replaces `make_schedule(strategy)`
+
+  // Each replica's rows of a whole batch, which are its weight. Empty if the replicas are alike.
+  // `strategy.micro_batches` suffices for the most.
+  std::vector<std::int64_t> replica_rows;
+
+  std::vector<std::string> flags;  // for `plait train`, a word each
+
+  Simulation step;
+  double tokens_per_second = 0;
+  double share_of_peak = 0;  // the model's FLOPs, without recomputation, over the matmul rates
+  std::optional<double> total_seconds;
+  std::optional<double> cost;
+  std::string limit;  // what holds it back, in a few words
+
+  std::vector<Bytes> peak_bytes;  // by rank
+  Footprint fullest;              // of the rank with the least room
+  Bytes budget = 0;               // of that rank
+  bool fits = false;              // on every device, and in the hosts' memory and disks
+};
+
+struct PlanAnswer {
+  std::string cluster;
+
+  // Those that fit, from the fastest. If none does, there is just the one that comes nearest.
+  std::vector<RunPlan> plans;
+  std::int64_t candidates = 0;  // that were ranked
+  std::string advice;           // if none fits, the smallest change with which one does
+};
+
+// Refuses flags that contradict each other, the model or the cluster.
+PlanAnswer find_plans(const PlanRequest& request);
+
+// The forecast of each pipeline rank's step. `program` is the plan's, compiled in full.
+ForecastTimeline forecast_timeline(const PlanRequest& request, const RunPlan& plan,
+                                   const Program& program);
+
+}  // namespace plait

@@ -1,0 +1,178 @@
+#include "plan/prices.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compile/placement.h"
+#include "graph/op.h"
+#include "plan/kernel_time.h"
+#include "plan/link_time.h"
+
+namespace plait {
+namespace {
+
+constexpr double host_link_share = 0.8;  // of PCIe's rate, for a copy from pinned memory
+
+double ranks_on_node(const Berth& berth) {
+  return static_cast<double>(berth.machine->devices.size());
+}
+
+Cause cause_of(const Node& transfer) {
+  if (transfer.over.empty() || transfer.over.has(Axis::pp)) return Cause::pp;
+  if (transfer.over.has(Axis::dp)) return Cause::dp;
+  return transfer.over.has(Axis::cp) ? Cause::cp : Cause::tp;
+}
+
+class Pricer {
+ public:
+  Pricer(const Program& program, const Cluster& cluster, std::span<const double> rows,
+         OffloadTarget target)
+      : graph_(program.graph),
+        mesh_(program.mesh),
+        cluster_(cluster),
+        target_(target),
+        berths_(berths_of(cluster)),
+        largest_{.mesh = mesh_, .rows = std::ranges::max(rows)},
+        crews_(mesh_.pp) {
+    for (int rank = 0; rank < rank_count(mesh_); ++rank) {
+      const Place place = place_of(mesh_, rank);
+      enlist(crews_[place.pp], berths_.at(rank), rows[place.dp]);
+    }
+  }
+
+  Prices run() {
+    Prices prices;
+    for (const Node& node : graph_.nodes) {
+      prices.nodes.push_back(node.op->transfer ? transfer_price(node) : kernel_price(node));
+    }
+    for (const ValueInfo& value : graph_.values) {
+      prices.value_bytes.push_back(value.offloaded ? bytes_in(largest_, value) : 0);
+    }
+    for (const Crew& crew : crews_) {
+      const auto rate = [&](const Worker& worker) {
+        return store_price(worker.berth, target_).rate;
+      };
+      prices.stores.push_back(store_price(std::ranges::min(crew, {}, rate).berth, target_));
+    }
+    return prices;
+  }
+
+ private:
+  // Of the ranks that run one list of instructions, the busiest on each kind of device.
+  struct Worker {
+    Berth berth;
+    double rows = 0;
+  };
+  using Crew = std::vector<Worker>;
+
+  static void enlist(Crew& crew, const Berth& berth, double rows) {
+    const auto like = std::ranges::find_if(crew, [&](const Worker& worker) {
+      return worker.berth.machine == berth.machine && *worker.berth.processor == *berth.processor;
+    });
+    if (like == crew.end()) {
+      crew.push_back({.berth = berth, .rows = rows});
+    } else {
+      like->rows = std::max(like->rows, rows);
+    }
+  }
+
+  [[nodiscard]] int rank_of(int stage) const { return rank_of_stage(stage, mesh_.pp); }
+
+  [[nodiscard]] NodePrice kernel_price(const Node& node) const {
+    const bool is_on_host = runs_on_host(graph_, node);
+    NodePrice price{.cause = node.op->flops != nullptr ? Cause::arithmetic : Cause::memory};
+    if (is_on_host) price = {.cause = Cause::offload, .holds_host = true};
+
+    for (const int stage : node.stages) {
+      for (const auto& [berth, rows] : crews_[rank_of(stage)]) {
+        const KernelWork work = work_of(graph_, node, {.mesh = mesh_, .rows = rows});
+        const double seconds = is_on_host ? host_update_seconds(berth, target_, work.bytes)
+                                          : kernel_seconds(work, *berth.processor);
+        price.busy = std::max(price.busy, seconds);
+        price.launch = std::max(price.launch, berth.processor->tuning.launch_seconds);
+      }
+    }
+    return price;
+  }
+
+  [[nodiscard]] Party party_of(const Node& node) const {
+    Party party{.over = node.over, .stages = {rank_of(node.stages[0])}};
+    if (node.over.empty()) {
+      party.stages.push_back(static_cast<int>(node.attributes.integer("peer")));
+      return party;
+    }
+    if (node.over.has(Axis::pp)) party.stages = node.stages;
+    party.shard_group = std::max(graph_.values[node.inputs[0]].layout.flat,
+                                 graph_.values[node.outputs[0]].layout.flat);
+    party.across_groups = node.op == &op::all_reduce;
+    return party;
+  }
+
+  [[nodiscard]] double link_seconds(const Node& node, const Route& route) const {
+    const bool grows = node.op == &op::all_gather || node.op == &op::receive;
+    double bytes = 0;
+    for (const ValueId value : grows ? node.outputs : node.inputs) {
+      bytes += bytes_in(largest_, graph_.values[value]);
+    }
+
+    if (node.op == &op::all_reduce) return all_reduce_seconds(route, bytes);
+    if (node.op == &op::all_gather || node.op == &op::reduce_scatter) {
+      return ring_seconds(route, bytes);
+    }
+    return send_seconds(route, bytes);
+  }
+
+  NodePrice transfer_price(const Node& node) {
+    const auto [known, is_new] = routes_.try_emplace(party_of(node));
+    if (is_new) known->second = route_of(known->first, mesh_, berths_, cluster_.network);
+    const Route& route = known->second;
+
+    // A message between stages occupies too few of a GPU's cores to matter.
+    const Processor& processor = *crews_[rank_of(node.stages[0])][0].berth.processor;
+    const bool interferes = processor.is_cpu ? route.nodes == 1 : !node.over.empty();
+    const double seconds = link_seconds(node, route);
+    return {.cause = cause_of(node),
+            .launch = processor.tuning.launch_seconds,
+            .busy = interferes ? processor.tuning.interference * seconds : 0,
+            .link = seconds,
+            .crosses_nodes = route.nodes > 1};
+  }
+
+  const Graph& graph_;
+  Mesh mesh_;
+  const Cluster& cluster_;
+  OffloadTarget target_;
+  std::vector<Berth> berths_;
+  Portion largest_;
+  std::vector<Crew> crews_;  // by pipeline rank
+  std::map<Party, Route> routes_;
+};
+
+}  // namespace
+
+Prices price(const Program& program, const Cluster& cluster, std::span<const double> rows,
+             OffloadTarget target) {
+  return Pricer(program, cluster, rows, target).run();
+}
+
+StorePrice store_price(const Berth& berth, OffloadTarget target) {
+  const Processor& processor = *berth.processor;
+  StorePrice store{.rate = std::min(processor.host_rate * host_link_share,
+                                    berth.machine->memory_rate / ranks_on_node(berth))};
+  if (processor.is_cpu) store = {.rate = processor.memory_rate / 2, .interference = 1};
+  if (target == OffloadTarget::host) return store;
+
+  const double rate = std::min(store.rate, berth.machine->disk_rate / ranks_on_node(berth));
+  return {.rate = rate, .interference = store.interference * rate / store.rate};
+}
+
+double host_update_seconds(const Berth& berth, OffloadTarget target, double bytes) {
+  const Machine& machine = *berth.machine;
+  const double in_memory = berth.processor->is_cpu
+                               ? bytes / berth.processor->memory_rate
+                               : bytes * ranks_on_node(berth) / machine.memory_rate;
+  if (target == OffloadTarget::host) return in_memory;
+  return std::max(in_memory, bytes * ranks_on_node(berth) / machine.disk_rate);
+}
+
+}  // namespace plait

@@ -1,0 +1,148 @@
+#include "plan/search.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "models/model.h"
+#include "plan/candidates.h"
+#include "plan/evaluate.h"
+
+namespace plait {
+namespace {
+
+// Counted work, and not a clock, ends the search, so that every rank finds the same plans.
+constexpr double effort_on_one_node = 0.4e6;
+constexpr double effort_on_many_nodes = 3e6;
+constexpr int most_misfits = 12;
+
+// Later finalists would be listed only for variety if they are estimated to be this much slower.
+constexpr double rival_slack = 1.08;
+constexpr int most_variants = 3;
+
+class Finals {
+ public:
+  Finals(const PlanRequest& request, const Candidates& candidates)
+      : request_(request),
+        candidates_(candidates),
+        effort_left_(device_count(request.cluster) > 8 ? effort_on_many_nodes
+                                                       : effort_on_one_node) {}
+
+  std::vector<RunPlan> run() {
+    for (const Candidate& candidate : candidates_.likely) {
+      if (std::ssize(plans_) >= request_.finalists || misfits_ >= most_misfits) break;
+      if (!plans_.empty() && effort_left_ < 0) break;
+      if (may_fit(candidate) && is_worth_trying(candidate)) attempt(candidate);
+    }
+    for (const Candidate& candidate : candidates_.smallest) {
+      const bool is_hopeless = nearest_ && candidate.fullness > 2 * fullness_doubt;
+      if (!plans_.empty() || is_hopeless || misfits_ >= most_misfits + 3) break;
+      attempt(candidate);
+    }
+    if (plans_.empty()) return {nearest_->plan};
+
+    sort_plans();
+    if (request_.fixed.search_order) search_order();
+    return std::move(plans_);
+  }
+
+ private:
+  // Estimates of memory err alike for strategies that agree in these.
+  using Family = std::tuple<Offload, int, int, Recompute, ScheduleKind>;
+
+  static Family family_of(const Strategy& strategy) {
+    return {strategy.offload, strategy.tiles, strategy.zero, strategy.recompute, strategy.schedule};
+  }
+
+  [[nodiscard]] bool may_fit(const Candidate& candidate) const {
+    const auto known = errors_.find(family_of(candidate.strategy));
+    const double unknown = misfits_ < 3 ? 0.95 : 0.9 + (0.03 * misfits_);
+    return candidate.fullness * (known == errors_.end() ? unknown : known->second) <= 1;
+  }
+
+  // Each mesh gets its best candidate. Those near the lead also get variants, but none that only
+  // saves more memory than one that is known to fit.
+  [[nodiscard]] bool is_worth_trying(const Candidate& candidate) const {
+    const Strategy& own = candidate.strategy;
+    int variants = 0;
+    for (const RunPlan& plan : plans_) {
+      const Strategy& other = plan.strategy;
+      if (other.mesh != own.mesh) continue;
+      ++variants;
+      const bool is_alike = plan.micro_batch == candidate.micro_batch &&
+                            other.schedule == own.schedule && other.zero <= own.zero &&
+                            other.virtual_stages == own.virtual_stages &&
+                            other.sequence_parallel == own.sequence_parallel;
+      if (is_alike || own.offload > other.offload || own.tiles > other.tiles ||
+          own.recompute > other.recompute) {
+        return false;
+      }
+    }
+    if (variants == 0) return true;
+    return candidate.seconds < rival_slack * best_estimate_ &&
+           variants < (own.mesh == plans_[0].strategy.mesh ? most_variants : 1);
+  }
+
+  void attempt(const Candidate& candidate) {
+    Evaluation result = evaluate(request_, candidate);
+    effort_left_ -= result.effort;
+    double& error = errors_[family_of(candidate.strategy)];
+    error = std::max(error, result.fullness / candidate.fullness);
+
+    if (result.plan.fits) {
+      if (plans_.empty()) best_estimate_ = candidate.seconds;
+      plans_.push_back(std::move(result.plan));
+      return;
+    }
+    ++misfits_;
+    if (!nearest_ || result.fullness < nearest_->fullness) nearest_ = std::move(result);
+  }
+
+  void sort_plans() {
+    std::ranges::stable_sort(plans_, {}, [](const RunPlan& plan) { return plan.step.seconds; });
+  }
+
+  // For the best pipeline with one stage on each rank.
+  void search_order() {
+    const auto pipeline = std::ranges::find_if(plans_, [](const RunPlan& plan) {
+      return plan.strategy.mesh.pp > 1 && plan.strategy.virtual_stages == 1;
+    });
+    if (pipeline == plans_.end()) return;
+    *pipeline = with_searched_order(request_, *pipeline);
+    sort_plans();
+  }
+
+  const PlanRequest& request_;
+  const Candidates& candidates_;
+  double effort_left_;
+
+  std::vector<RunPlan> plans_;  // that fit
+  double best_estimate_ = 0;
+  std::map<Family, double> errors_;  // the most that memory has been, over its estimate
+  int misfits_ = 0;
+  std::optional<Evaluation> nearest_;
+};
+
+Candidates candidates_for(const PlanRequest& request) {
+  const JobFacts& job = request.job;
+  const ModelOptions one_row{.dtype = job.precision, .seq = job.seq, .dropout = job.dropout};
+  return rank_candidates(request, build_model(job.config, one_row));
+}
+
+}  // namespace
+
+PlanAnswer search(const PlanRequest& request) {
+  const Candidates candidates = candidates_for(request);
+  return {.cluster = request.cluster.name,
+          .plans = Finals(request, candidates).run(),
+          .candidates = candidates.count};
+}
+
+std::optional<RunPlan> first_fit(const PlanRequest& request) {
+  const Candidates candidates = candidates_for(request);
+  if (candidates.likely.empty()) return std::nullopt;
+  const RunPlan best = Finals(request, candidates).run().front();
+  return best.fits ? std::optional(best) : std::nullopt;
+}
+
+}  // namespace plait
