@@ -1,4 +1,4 @@
-"""Trains GPT-2 124M with Plait and with PyTorch, and sets both against the matmul rate."""
+"""Trains GPT-2 with Plait and with its peers, and in far less memory than its state takes."""
 
 import argparse
 import dataclasses
@@ -10,18 +10,21 @@ from pathlib import Path
 import torch
 
 from matmul import matmul_rates
-from rows import ENGINES, STRATEGIES, measure
+from offload import offload_table
+from rows import ENGINES, STRATEGIES, can_run, measure
 from table import Results, print_ratios, print_results, ratios
 from workload import WARM_UP_STEPS, Workload
 
+TABLES = ["speed", "offload"]
 TINY = {"layers": 2, "embed": 32, "heads": 2, "vocab": 257, "seq": 16}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     add = parser.add_argument
+    add("--table", nargs="+", choices=TABLES, default=TABLES, help="default: all")
     add("--strategy", nargs="+", choices=STRATEGIES, default=STRATEGIES, help="default: all")
-    add("--engine", nargs="+", choices=ENGINES, default=ENGINES, help="the last two are PyTorch")
+    add("--engine", nargs="+", choices=ENGINES, default=ENGINES, help="default: all that are here")
     add("--device", nargs="+", choices=["cpu", "cuda"], help="default: all that are here")
     add("--precision", nargs="+", choices=["fp32", "bf16"], help="default: the native ones")
     add("--steps", type=int, help="steps timed after the warm-up; default: 5, and 30 on a GPU")
@@ -93,7 +96,7 @@ def compare(work: Workload, arguments: argparse.Namespace) -> Results:
         if strategy != "dp" and work.ranks == 1:
             print(f"The {strategy} rows need two GPUs.")
             continue
-        for engine in arguments.engine:
+        for engine in (engine for engine in arguments.engine if can_run(strategy, engine)):
             print(f"bench: running {strategy}, {engine}", file=sys.stderr)
             results[strategy, engine] = measure(strategy, engine, work)
 
@@ -105,8 +108,12 @@ def compare(work: Workload, arguments: argparse.Namespace) -> Results:
 
 def main() -> int:
     arguments = parse_arguments()
-    tables = [compare(work, arguments) for work in workloads(arguments)]
-    return 1 if any(None in table.values() for table in tables) else 0
+    complete = []
+    if "speed" in arguments.table:
+        complete += [None not in compare(work, arguments).values() for work in workloads(arguments)]
+    if "offload" in arguments.table:
+        complete.append(offload_table(TINY if arguments.tiny else {}))
+    return 0 if all(complete) else 1
 
 
 if __name__ == "__main__":

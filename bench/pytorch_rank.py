@@ -8,13 +8,17 @@ import os
 import re
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import distributed
 
-from pytorch_strategies import BY_NAME, Strategy
-from workload import LEARNING_RATE, Workload
+from pytorch_strategies import BY_NAME, Strategy, own_rows, transformers_gpt2
+from workload import CLIP, LEARNING_RATE, Workload
+
+# Trains on the tokens of all ranks, and gives this rank's part of the loss.
+Step = Callable[[torch.Tensor], torch.Tensor]
 
 
 def peak_bytes(device: str) -> int:
@@ -24,18 +28,49 @@ def peak_bytes(device: str) -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def train(strategy: Strategy, work: Workload) -> list[dict[str, object]]:
-    lines = Path("tokens.jsonl").read_text().splitlines()
-    data = torch.tensor([json.loads(line)["input_ids"] for line in lines], device=work.device)
+def pytorch_step(strategy: Strategy) -> Step:
     groups = [{"params": group} for group in strategy.parameter_groups]
     optimizer = torch.optim.AdamW(groups, lr=LEARNING_RATE, weight_decay=0, fused=True)
+
+    def step(tokens: torch.Tensor) -> torch.Tensor:
+        loss = strategy.gradients(tokens)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return step
+
+
+def deepspeed_step(work: Workload) -> Step:
+    import deepspeed
+
+    model = transformers_gpt2(work)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, weight_decay=0, fused=True)
+    config = {
+        "train_batch_size": work.batch,
+        "gradient_clipping": CLIP,
+        "bf16": {"enabled": work.precision == "bf16"},
+        "zero_optimization": {"stage": 3},
+    }
+    engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+
+    def step(tokens: torch.Tensor) -> torch.Tensor:
+        loss = engine(**own_rows(work, tokens)).loss
+        engine.backward(loss)
+        engine.step()
+        return loss.detach() / work.ranks
+
+    return step
+
+
+def train(step: Step, work: Workload) -> list[dict[str, object]]:
+    lines = Path("tokens.jsonl").read_text().splitlines()
+    data = torch.tensor([json.loads(line)["input_ids"] for line in lines], device=work.device)
 
     rows = []
     for tokens in data.split(work.batch):
         start = time.perf_counter()
-        loss = strategy.gradients(tokens)
-        optimizer.step()
-        optimizer.zero_grad()
+        loss = step(tokens)
         distributed.all_reduce(loss)
         total = loss.item()  # waits for the device
         seconds = time.perf_counter() - start
@@ -53,7 +88,10 @@ def main(strategy: str, engine: str, workload: str) -> None:
     distributed.init_process_group("nccl" if work.device == "cuda" else "gloo")
     torch.manual_seed(0)
 
-    rows = train(BY_NAME[strategy](work, engine == "compiled"), work)
+    if engine == "deepspeed":
+        rows = train(deepspeed_step(work), work)
+    else:
+        rows = train(pytorch_step(BY_NAME[strategy](work, engine == "compiled")), work)
     if distributed.get_rank() == 0:
         Path("run").mkdir()
         Path("run/metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

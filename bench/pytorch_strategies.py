@@ -1,4 +1,4 @@
-"""PyTorch's own data, tensor and pipeline parallelism, each as a step of training."""
+"""PyTorch's own data, sharded, tensor and pipeline parallelism, each as a step of training."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import DTensor, Replicate, parallel
 
@@ -41,27 +42,51 @@ def clip(weights: Iterable[nn.Parameter], is_copy: Callable[[nn.Parameter], bool
     torch._foreach_mul_([local(weight.grad) for weight in weights], scale)
 
 
-def data_parallel(work: Workload, compiled: bool) -> Strategy:
+def transformers_gpt2(work: Workload) -> nn.Module:
     import transformers  # only here, so that it adds nothing to the other rows' memory
 
     # The same activation as GPT-2's gelu_new, in one kernel where that takes eight.
     config = transformers.GPT2Config.from_pretrained(
         ".", activation_function="gelu_pytorch_tanh", use_cache=False, attn_implementation="sdpa"
     )
-    model = nn.parallel.DistributedDataParallel(
-        transformers.GPT2LMHeadModel(config).to(work.device), gradient_as_bucket_view=True
-    )
-    forward = torch.compile(model) if compiled else model
+    return transformers.GPT2LMHeadModel(config).to(work.device)
 
+
+def own_rows(work: Workload, tokens: torch.Tensor) -> dict[str, torch.Tensor]:
+    own = tokens.chunk(work.ranks)[distributed.get_rank()]
+    return {"input_ids": own, "labels": own}
+
+
+def replicas(work: Workload, model: nn.Module) -> Strategy:
     def gradients(tokens: torch.Tensor) -> torch.Tensor:
-        own = tokens.chunk(work.ranks)[distributed.get_rank()]
         with autocast(work):
-            loss = forward(input_ids=own, labels=own).loss
+            loss = model(**own_rows(work, tokens)).loss
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), CLIP, foreach=True)
         return loss.detach() / work.ranks
 
     return Strategy([list(model.parameters())], gradients)
+
+
+def data_parallel(work: Workload, compiled: bool) -> Strategy:
+    model = nn.parallel.DistributedDataParallel(
+        transformers_gpt2(work), gradient_as_bucket_view=True
+    )
+    return replicas(work, torch.compile(model) if compiled else model)
+
+
+def fully_sharded(work: Workload, compiled: bool) -> Strategy:
+    model = transformers_gpt2(work)
+    dtype = torch.bfloat16 if work.precision == "bf16" else None
+    options = {
+        "mesh": init_device_mesh(work.device, (work.ranks,)),
+        "mp_policy": MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32),
+    }
+    for block in model.transformer.h:
+        if compiled:
+            block.compile()
+        fully_shard(block, **options)
+    return replicas(work, fully_shard(model, **options))
 
 
 def tensor_parallel(work: Workload, compiled: bool) -> Strategy:
@@ -133,4 +158,9 @@ def pipeline_parallel(work: Workload, compiled: bool) -> Strategy:
     return Strategy([list(model.parameters())], gradients)
 
 
-BY_NAME = {"dp": data_parallel, "tp": tensor_parallel, "pp": pipeline_parallel}
+BY_NAME = {
+    "dp": data_parallel,
+    "tp": tensor_parallel,
+    "pp": pipeline_parallel,
+    "zero": fully_sharded,
+}

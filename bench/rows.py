@@ -6,12 +6,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
-from workload import CLIP, LEARNING_RATE, Result, Workload, read_result
+from workload import CLIP, LEARNING_RATE, Metrics, Result, Workload, summarize
 
-STRATEGIES = ["dp", "tp", "pp"]
-ENGINES = ["plait", "eager", "compiled"]
+STRATEGIES = ["dp", "tp", "pp", "zero"]
+ENGINES = ["plait", "eager", "compiled", "deepspeed"]
 
 PYTORCH_VARIABLES = {
     "OMP_NUM_THREADS": "1",
@@ -21,19 +22,24 @@ PYTORCH_VARIABLES = {
 }
 
 
-def plait_command(strategy: str, work: Workload) -> list[str]:
-    micro_batch = {
-        "dp": work.batch // work.ranks,
-        "tp": work.batch,
-        "pp": work.pipeline_micro_batch,
+def layout_flags(strategy: str, work: Workload) -> str:
+    """All of them, so that the planner has nothing to choose."""
+    replicas = f"--dp {work.ranks} --micro-batch {work.batch // work.ranks}"
+    return {
+        "dp": f"{replicas} --zero 0",
+        "zero": f"{replicas} --zero 3",
+        "tp": f"--tp {work.ranks} --micro-batch {work.batch}",
+        "pp": f"--pp {work.ranks} --micro-batch {work.pipeline_micro_batch} --schedule zero-bubble",
     }[strategy]
+
+
+def plait_command(work: Workload, flags: str) -> list[str]:
     command = f"""
         plait train --model . --from-scratch --data tokens.jsonl --no-shuffle --no-pack
-        --steps {work.steps} --batch {work.batch} --micro-batch {micro_batch} --seq {work.seq}
+        --steps {work.steps} --batch {work.batch} --seq {work.seq}
         --lr {LEARNING_RATE} --lr-schedule constant --clip {CLIP} --precision {work.precision}
-        --device {work.device} --devices {work.ranks} --threads 1 --{strategy} {work.ranks}
-        --out run --no-save"""
-    return command.split() + (["--schedule", "zero-bubble"] if strategy == "pp" else [])
+        --device {work.device} --devices {work.ranks} --threads 1 --out run --no-save"""
+    return [*command.split(), *flags.split()]
 
 
 def pytorch_command(strategy: str, engine: str, work: Workload) -> list[str]:
@@ -43,18 +49,29 @@ def pytorch_command(strategy: str, engine: str, work: Workload) -> list[str]:
     return [sys.executable, *torchrun.split(), "--local-addr", "127.0.0.1", script, *arguments]
 
 
-def measure(strategy: str, engine: str, work: Workload) -> Result | None:
-    """Runs one row. If it fails, shows its output and returns nothing."""
-    if engine == "plait":
-        command, variables = plait_command(strategy, work), os.environ
-    else:
-        command, variables = pytorch_command(strategy, engine, work), os.environ | PYTORCH_VARIABLES
+def can_run(strategy: str, engine: str) -> bool:
+    return engine != "deepspeed" or (strategy == "zero" and find_spec("deepspeed") is not None)
 
+
+def run_row(command: list[str], work: Workload, variables: dict[str, str]) -> list[Metrics] | None:
+    """Runs one row. If it fails, shows its output and returns nothing."""
     with tempfile.TemporaryDirectory(prefix="plait-bench-") as name:
         folder = Path(name)
         work.write_inputs(folder)
-        run = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+        run = subprocess.run(
+            command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
+        )
         if run.returncode != 0:
             print(f"{run.stdout}{run.stderr}bench: exit status {run.returncode}", file=sys.stderr)
             return None
-        return read_result(folder / "run/metrics.jsonl")
+        return [
+            json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()
+        ]
+
+
+def measure(strategy: str, engine: str, work: Workload) -> Result | None:
+    if engine == "plait":
+        metrics = run_row(plait_command(work, layout_flags(strategy, work)), work, {})
+    else:
+        metrics = run_row(pytorch_command(strategy, engine, work), work, PYTORCH_VARIABLES)
+    return summarize(metrics) if metrics else None

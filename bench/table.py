@@ -7,7 +7,7 @@ from workload import Result, Workload
 
 Results = dict[tuple[str, str], Result | None]  # by strategy and engine; None if the row failed
 
-PYTORCH_NAMES = {"dp": "DDP", "tp": "tensor parallel", "pp": "pipelining"}
+PYTORCH_NAMES = {"dp": "DDP", "tp": "tensor parallel", "pp": "pipelining", "zero": "FSDP2"}
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,32 @@ def ratios(
         if not (plait := done.get((strategy, "plait"))):
             continue
 
-        others = [done[row] for row in done if row[0] == strategy and row[1] != "plait"]
+        others = [
+            done[row] for row in done if row[0] == strategy and row[1] in ("eager", "compiled")
+        ]
         if others:
             speed = min(other.step_seconds for other in others) / plait.step_seconds
-            yield Ratio(f"{strategy}: speed over the faster PyTorch {name}", speed, 1.25)
+            yield Ratio(
+                f"{strategy}: speed over the faster PyTorch {name}",
+                speed,
+                1.5 if strategy == "zero" else 1.25,
+            )
             memory = min(other.peak_bytes for other in others) / plait.peak_bytes
-            least = 1.0 if strategy == "dp" else None
+            least = 1.0 if strategy in ("dp", "zero") else None
             yield Ratio(f"{strategy}: the leaner PyTorch's memory over Plait's", memory, least)
+
+        if deepspeed := done.get((strategy, "deepspeed")):
+            speed = deepspeed.step_seconds / plait.step_seconds
+            yield Ratio(f"{strategy}: speed over DeepSpeed", speed, None)
 
         if strategy == "dp":
             share = matmul_share(work, plait, rate)
             yield Ratio("dp: share of the matmul rate", share, matmul_target)
         elif dp := done.get(("dp", "plait")):
             speed = dp.step_seconds / plait.step_seconds
-            yield Ratio(f"{strategy}: speed over Plait's dp", speed, 0.8)
+            yield Ratio(
+                f"{strategy}: speed over Plait's dp", speed, 0.85 if strategy == "zero" else 0.8
+            )
 
 
 def matmul_share(work: Workload, result: Result, rate: float) -> float:
@@ -57,7 +69,9 @@ def print_results(work: Workload, results: Results, rate: float) -> None:
     for (strategy, engine), result in results.items():
         name = f"PyTorch {PYTORCH_NAMES[strategy]}, {engine}"
         if engine == "plait":
-            name = f"Plait {strategy} {work.ranks}"
+            name = "Plait ZeRO-3" if strategy == "zero" else f"Plait {strategy} {work.ranks}"
+        elif engine == "deepspeed":
+            name = "DeepSpeed ZeRO-3"
         if result is None:
             rows.append([name, "failed", "", "", "", ""])
             continue

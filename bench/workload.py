@@ -5,6 +5,9 @@ import random
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+Metrics = dict[str, Any]  # a row of metrics.jsonl
 
 LEARNING_RATE = 1e-4
 CLIP = 1.0
@@ -67,9 +70,8 @@ class Result:
     loss: float  # of the last step
 
 
-def read_result(metrics: Path) -> Result:
+def summarize(rows: list[Metrics]) -> Result:
     """PyTorch's ranks write the same rows as Plait, so one reader judges both."""
-    rows = [json.loads(line) for line in metrics.read_text().splitlines()]
     return Result(
         step_seconds=statistics.median(row["step_seconds"] for row in rows[WARM_UP_STEPS:]),
         peak_bytes=max(max(row["peak_bytes"]) for row in rows),

@@ -1,6 +1,7 @@
 #include "compile/footprint.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "compile/memory.h"
 #include "compile/placement.h"
@@ -14,8 +15,8 @@ constexpr Bytes mebibyte = Bytes{1} << 20;
 constexpr Bytes wide = size_of(DType::fp32);
 
 // Measured with conda-forge's CPU build of LibTorch.
-constexpr Bytes cpu_process = 170 * mebibyte;
-constexpr Bytes cpu_transport = 24 * mebibyte;
+constexpr Bytes cpu_process = 151 * mebibyte;
+constexpr Bytes cpu_transport = 8 * mebibyte;
 constexpr Bytes bytes_per_node = 2048;
 constexpr Bytes bytes_per_instruction = 128;
 
@@ -45,6 +46,26 @@ class OperandSizes {
   std::vector<Share> shares_;
   std::vector<std::int64_t> counts_;
 };
+
+// sgemm packs a slice of each factor into memory from malloc, whose heap settles at up to three
+// times the largest such request.
+Bytes packing_heap(double rows, double depth, double columns) {
+  return std::llround(3 * wide * std::min(depth, 256.0) *
+                      (std::min(rows, 4096.0) + std::min(columns, 4096.0)));
+}
+
+Bytes packing_heap(const Node& node, const OperandSizes& sizes) {
+  const auto count = [&](std::size_t operand) { return std::max<double>(1, sizes.count(operand)); };
+  if (node.op == &op::head_loss) {
+    const double embed = count(0) / count(2);
+    const double words = std::min(count(1) / embed, 2048.0);
+    return std::max(packing_heap(words, embed, count(2)), packing_heap(words, count(2), embed));
+  }
+  if (node.op != &op::matmul) return 0;
+
+  const double depth = std::sqrt(count(0) * count(1) / count(node.inputs.size()));
+  return packing_heap(count(0) / depth, depth, count(1) / depth);
+}
 
 // What the kernels in kernels/cpu borrow. 16-bit factors may be widened, a tile at a time.
 Bytes cpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype, int threads) {
@@ -86,6 +107,7 @@ Bytes gpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype) {
 
 Bytes scratch_of(const Program& program, const Place& place, const FootprintOptions& options) {
   Bytes most = 0;
+  Bytes heap = 0;
   for (const Node& node : program.graph.nodes) {
     if (node.op->transfer || !runs_on(node, place.pp, program.mesh.pp)) continue;
     if (runs_on_host(program.graph, node) || (!options.on_gpu && node.op->flops == nullptr))
@@ -95,8 +117,9 @@ Bytes scratch_of(const Program& program, const Place& place, const FootprintOpti
     const DType dtype = program.graph.values[node.inputs[0]].type.dtype;
     most = std::max(most, options.on_gpu ? gpu_scratch(node, sizes, dtype)
                                          : cpu_scratch(node, sizes, dtype, options.threads));
+    if (!options.on_gpu) heap = std::max(heap, packing_heap(node, sizes));
   }
-  return most;
+  return most + heap;
 }
 
 }  // namespace
@@ -115,16 +138,16 @@ Footprint footprint_of(const Program& program, const Place& place,
                       .offloaded = plan.offloaded};
   footprint.gaps = plan.total - footprint.block();
 
-  if (rank_count(program.mesh) > 1)
-    footprint.buffers = options.on_gpu ? gpu_transport : cpu_transport;
+  const bool has_peers = rank_count(program.mesh) > 1;
   if (options.on_gpu) {
-    footprint.process = gpu_process;
+    footprint.process = gpu_process + (has_peers ? gpu_transport : 0);
     return footprint;
   }
 
-  if (plan.offloaded > 0) footprint.buffers += offload_staging_bytes;
+  footprint.buffers = std::min(offload_staging_bytes, 4 * plan.offloaded);
   if (options.offload_target == OffloadTarget::host) footprint.buffers += plan.offloaded;
-  footprint.process = cpu_process + (bytes_per_node * std::ssize(program.graph.nodes)) +
+  footprint.process = cpu_process + (has_peers ? cpu_transport : 0) +
+                      (bytes_per_node * std::ssize(program.graph.nodes)) +
                       (bytes_per_instruction * std::ssize(program.ranks[place.pp]));
   return footprint;
 }

@@ -17,8 +17,8 @@ struct Footprint {
 
   // Estimates.
   Bytes scratch = 0;  // the kernels' temporaries
-  Bytes buffers = 0;  // of transports and offload; on a CPU also what is offloaded to the host
-  Bytes process = 0;  // code and libraries, or a GPU's context
+  Bytes buffers = 0;  // on a CPU, offload's staging memory and what is offloaded to the host
+  Bytes process = 0;  // code, libraries and the transport, or a GPU's context
 
   Bytes offloaded = 0;  // in host memory or on disk, and so no part of the total
 

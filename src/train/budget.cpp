@@ -103,7 +103,7 @@ std::string describe_footprint(const Attempt& attempt) {
        {"activations", most.activations},
        {"gaps between them", most.gaps},
        {"kernels' scratch", most.scratch},
-       {"transfers and offload", most.buffers},
+       {"offload", most.buffers},
        {"code and libraries", most.process},
        {"the process's other ranks", attempt.peak() - most.total()}});
 

@@ -122,11 +122,11 @@ Bytes peak_live_bytes(ScheduleKind kind, int micro_batches) {
   Bytes peak = 0;
   for (const Instruction& instruction : program.ranks[0]) {
     if (instruction.opcode == Opcode::free) {
-      live -= plan.slots.at({instruction.subject, instruction.micro_batch}).size;
+      live -= plan.slots.at({instruction.subject, instruction.micro_batch}).front().size;
       continue;
     }
     for (const BufferId buffer : buffers_of(program.graph, instruction)) {
-      if (const auto slot = unused.slots.extract(buffer)) live += slot.mapped().size;
+      if (const auto slot = unused.slots.extract(buffer)) live += slot.mapped().front().size;
     }
     peak = std::max(peak, live);
   }

@@ -1,7 +1,8 @@
-// What ZeRO and recomputation save, and what they pay.
+// What ZeRO, recomputation, tiling and offload save, and what they pay.
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <map>
 
 #include "compile/memory.h"
 #include "compile/placement.h"
@@ -117,6 +118,82 @@ TEST(Recompute, TradesWorkForActivations) {
   EXPECT_EQ(matmul_flops(selective), matmul_flops(none));
   EXPECT_DOUBLE_EQ(matmul_flops(full), 1.25 * matmul_flops(none));
   EXPECT_DOUBLE_EQ(matmul_flops(half), 1.125 * matmul_flops(none));
+}
+
+constexpr Sizes wordy{
+    .layers = 2, .heads = 2, .kv_heads = 2, .head_dim = 32, .mlp = 4000, .vocab = 8001};
+constexpr Bytes table_bytes = Bytes{8001} * 64 * 4;
+
+// The most bytes of whole weights that are on the device at once.
+Bytes resident_weights(const Strategy& strategy) {
+  const Program program = program_of("llama", wordy, strategy);
+  std::map<BufferId, Bytes> present;
+  Bytes most = 0;
+  for (const Instruction& instruction : program.ranks[0]) {
+    for (const BufferId buffer : buffers_of(program.graph, instruction)) {
+      const ValueInfo& value = program.graph.values[buffer.value];
+      if (value.parameter < 0 || value.layout.flat > 1 || value.lifetime == Lifetime::sum) continue;
+      const bool stays = instruction.opcode != Opcode::free;
+      present[buffer] = stays ? buffer_bytes(value.type, value.layout, program.mesh, {}) : 0;
+    }
+    Bytes now = 0;
+    for (const auto& [buffer, bytes] : present) now += bytes;
+    most = std::max(most, now);
+  }
+  return most;
+}
+
+// One tile is in use, and the next is on its way. Both may come with a few small weights.
+TEST(Tiles, AreResidentTwoAtATime) {
+  for (Strategy strategy :
+       {Strategy{.mesh = {.dp = 4}, .zero = 3}, Strategy{.offload = Offload::weights}}) {
+    EXPECT_GT(resident_weights(strategy), table_bytes);
+    strategy.tiles = 13;
+    EXPECT_LT(resident_weights(strategy), 2.5 * table_bytes / 13);
+  }
+}
+
+TEST(Tiles, HoldOneTileOfLogits) {
+  const auto largest_activation = [](int tiles) {
+    const Program program =
+        program_of("llama", {.vocab = 8001}, {.mesh = {.tp = 2}, .tiles = tiles});
+    return plan_memory(program, {}).fullest.at(static_cast<std::size_t>(Content::activations));
+  };
+  constexpr Bytes logits = test_rows * test_seq * 4001 * 4;
+  EXPECT_GT(largest_activation(1), logits);
+  EXPECT_LT(largest_activation(10), largest_activation(1) - (0.8 * logits));
+}
+
+TEST(Offload, EachDepthLowersThePeak) {
+  Bytes before = peak({.micro_batches = 2});
+  for (const Offload depth :
+       {Offload::optimizer, Offload::gradients, Offload::weights, Offload::activations}) {
+    const Bytes now = peak({.micro_batches = 2, .offload = depth});
+    EXPECT_LT(now, 0.75 * before);
+    before = now;
+  }
+}
+
+TEST(Offload, ComputesWhileItFetches) {
+  const Program program = program_of("llama", deep, {.offload = Offload::activations});
+  const Instructions& code = program.ranks[0];
+  int fetches = 0;
+  int hidden = 0;
+  for (auto fetch = code.begin(); fetch != code.end(); ++fetch) {
+    if (fetch->opcode != Opcode::fetch) continue;
+    const auto settle = std::find(fetch, code.end(),
+                                  Instruction{Opcode::settle, fetch->subject, fetch->micro_batch});
+    fetches += 1;
+    hidden += std::ranges::count(fetch, settle, Opcode::compute, &Instruction::opcode) > 0 ? 1 : 0;
+  }
+  EXPECT_GT(fetches, 200);
+  EXPECT_GE(hidden, fetches - 2);  // nothing runs before the first
+}
+
+TEST(Offload, SurvivesTheTextForm) {
+  const Program program =
+      program_of("gpt2", {}, {.mesh = {.tp = 2}, .tiles = 3, .offload = Offload::activations});
+  EXPECT_TRUE(parse_program(to_text(program)) == program);
 }
 
 }  // namespace

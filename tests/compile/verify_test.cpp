@@ -39,6 +39,50 @@ class Broken : public testing::Test {
   Instructions& code = program.ranks[0];
 };
 
+class BrokenOffload : public testing::Test {
+ protected:
+  // The first instruction that does this to a value of this lifetime.
+  Instructions::iterator find(Opcode opcode, Lifetime lifetime) {
+    return std::ranges::find_if(code, [&](const Instruction& i) {
+      return i.opcode == opcode && program.graph.values[i.subject].lifetime == lifetime;
+    });
+  }
+
+  // Removes an instruction, and the `settle` that goes with it.
+  std::string verdict_without(Instructions::iterator move, bool keep_start = false) {
+    code.erase(
+        std::find(move, code.end(), Instruction{Opcode::settle, move->subject, move->micro_batch}));
+    if (!keep_start) code.erase(move);
+    return message_of<RunError>([&] { verify(program); });
+  }
+
+  Program program = program_of("gpt2", {}, {.offload = Offload::activations});
+  Instructions& code = program.ranks[0];
+};
+
+TEST_F(BrokenOffload, ByAMissingFetch) {
+  EXPECT_TRUE(mentions(verdict_without(find(Opcode::fetch, Lifetime::run)), "after it is freed"));
+}
+
+TEST_F(BrokenOffload, ByAFetchThatIsNotWaitedFor) {
+  EXPECT_TRUE(
+      mentions(verdict_without(find(Opcode::fetch, Lifetime::run), true), "before its wait"));
+}
+
+TEST_F(BrokenOffload, ByAStashThatIsNotWaitedFor) {
+  EXPECT_TRUE(
+      mentions(verdict_without(find(Opcode::stash, Lifetime::micro_batch), true), "in flight"));
+}
+
+TEST_F(BrokenOffload, ByALostActivation) {
+  EXPECT_TRUE(
+      mentions(verdict_without(find(Opcode::stash, Lifetime::micro_batch)), "was not stashed"));
+}
+
+TEST_F(BrokenOffload, ByALostGradient) {
+  EXPECT_TRUE(mentions(verdict_without(find(Opcode::stash, Lifetime::sum)), "was not stashed"));
+}
+
 TEST_F(Broken, NotAtAll) { EXPECT_EQ(verdict(), "(nothing was thrown)"); }
 
 TEST_F(Broken, BySwappingTwoSends) {

@@ -31,7 +31,8 @@ std::vector<Token> random_tokens(const Experiment& experiment, std::mt19937_64& 
   const auto below = [&](std::int64_t limit) {
     return static_cast<std::int64_t>(random() % limit);
   };
-  const std::int64_t length = 1 + below(experiment.longest_row);
+  const std::int64_t length =
+      experiment.shortest_row + below(experiment.longest_row - experiment.shortest_row + 1);
   const std::int64_t cut = below(length);
   const std::int64_t label_chance = below(4);  // in thirds, so some rows have none
 
@@ -142,13 +143,17 @@ ModelMaker model_from(const std::string& config, double dropout, DType dtype) {
   };
 }
 
-Outcome run(const Experiment& experiment) {
+Program program_for(const Experiment& experiment) {
   const Strategy& strategy = experiment.strategy;
   const int dp = strategy.mesh.dp;
   const Graph model = experiment.model(dp * divide_up(experiment.rows, dp * strategy.micro_batches),
                                        round_up(experiment.longest_row, length_multiple(strategy)));
-  const Program program = compile(model, experiment.optimizer, strategy);
+  return compile(model, experiment.optimizer, strategy);
+}
 
+Outcome run(const Experiment& experiment) {
+  const Strategy& strategy = experiment.strategy;
+  const Program program = program_for(experiment);
   const std::vector<Row> rows = random_rows(experiment);
   std::int64_t labels = 0;
   for (const Row& row : rows) {
@@ -162,7 +167,9 @@ Outcome run(const Experiment& experiment) {
   std::mutex mutex;
   run_on_threads(
       rank_count(strategy.mesh), test_device(), [&](Device& device, Transport& transport) {
-        Executor executor(program, device, transport, options);
+        Executor executor(program,
+                          experiment.device_of ? experiment.device_of(transport.rank()) : device,
+                          transport, options);
         load_state(executor, experiment);
 
         const auto batches =

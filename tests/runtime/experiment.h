@@ -30,11 +30,14 @@ struct Experiment {
   std::uint64_t seed = 0;
   int rows = 3;  // each packs a few documents, and has its own length and share of labels
   int longest_row = 13;
+  int shortest_row = 1;
 
   Strategy strategy;
   bool lazy = false;
   Optimizer optimizer = showing_gradients;
   std::vector<StepSettings> steps = {{}};  // `labels` is filled in
+
+  std::function<Device&(int rank)> device_of;  // in place of the test device
 
   std::map<std::string, Tensors> state;  // by slot; the weights are random if they are not here
 };
@@ -46,6 +49,7 @@ struct Outcome {
   [[nodiscard]] const Tensors& gradients() const { return state.at("exp_avg"); }
 };
 
+Program program_for(const Experiment& experiment);
 Outcome run(const Experiment& experiment);
 
 // The same experiment on one device, in one micro-batch.

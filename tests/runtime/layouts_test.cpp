@@ -165,6 +165,26 @@ TEST(Layouts, NoStageOfZeroDropsAMicroBatch) {
   }
 }
 
+// The table has several chunks of the staging memory, and its size is no multiple of a page.
+TEST(Layouts, OffloadChangesNoBit) {
+  if (test_device().kind != DeviceKind::cpu) GTEST_SKIP() << "the host rounds differently";
+  for (const auto& [dtype, moments] :
+       {std::pair(DType::fp32, DType::fp32), std::pair(DType::bf16, DType::bf16)}) {
+    Experiment experiment =
+        experiment_on("gpt2", {.vocab = 400'003}, {.micro_batches = 2}, 0, dtype);
+    experiment.optimizer = {.clip = 0, .moments = moments};
+    experiment.steps = {{.rate = 0.01}, {.rate = 0.01, .update = 2}};
+    const Outcome expected = run(experiment);
+
+    for (const auto& [depth, target] : {std::pair(Offload::optimizer, OffloadTarget::host),
+                                        std::pair(Offload::activations, OffloadTarget::disk)}) {
+      experiment.strategy.offload = depth;
+      experiment.strategy.offload_target = target;
+      EXPECT_TRUE(run(experiment).state == expected.state);
+    }
+  }
+}
+
 TEST(Layouts, RecomputingRepeatsDropoutExactly) {
   const Strategy keeping{.mesh = {.pp = 2}, .micro_batches = 3, .schedule = ScheduleKind::gpipe};
   Experiment experiment = experiment_on("gpt2", {}, keeping, 0.5);
@@ -178,7 +198,8 @@ TEST(Layouts, RecomputingRepeatsDropoutExactly) {
 }
 
 TEST(Layouts, AnOverflowSkipsTheStepOnEveryRank) {
-  const Strategy strategy{.mesh = {.pp = 2, .dp = 2, .tp = 2}, .micro_batches = 2};
+  const Strategy strategy{
+      .mesh = {.pp = 2, .dp = 2, .tp = 2}, .micro_batches = 2, .offload = Offload::gradients};
   Experiment experiment = experiment_on("gpt2", {}, strategy, 0, DType::fp16);
   const StepSettings good{.rate = 0.01, .loss_scale = 64};
 
@@ -194,13 +215,17 @@ TEST(Layouts, AnOverflowSkipsTheStepOnEveryRank) {
 
 TEST(Layouts, LowPrecisionStaysNearFp32InEveryLayout) {
   const Strategy all{.mesh = {.pp = 2, .dp = 2, .cp = 2, .tp = 2}, .sequence_parallel = true};
+  const Strategy lean{
+      .mesh = {.dp = 2, .tp = 2}, .zero = 3, .tiles = 3, .offload = Offload::activations};
   const StepResult exact = run(experiment_on("llama", {}, {})).steps[0];
   for (const auto& [dtype, tolerance] :
        {std::pair(DType::bf16, 0.05), std::pair(DType::fp16, 0.005)}) {
-    const StepResult result = run(experiment_on("llama", {}, all, 0, dtype)).steps[0];
-    EXPECT_NE(result.loss, exact.loss);
-    EXPECT_NEAR(result.loss, exact.loss, tolerance * exact.loss);
-    EXPECT_NEAR(result.grad_norm, exact.grad_norm, tolerance * exact.grad_norm);
+    for (const Strategy& strategy : {all, lean}) {
+      const StepResult result = run(experiment_on("llama", {}, strategy, 0, dtype)).steps[0];
+      EXPECT_NE(result.loss, exact.loss);
+      EXPECT_NEAR(result.loss, exact.loss, tolerance * exact.loss);
+      EXPECT_NEAR(result.grad_norm, exact.grad_norm, tolerance * exact.grad_norm);
+    }
   }
 }
 

@@ -60,6 +60,18 @@ Memory::desc bias_layout(const Product& product) {
 void keep_freed_buffers() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  mallopt(M_MXFAST, 0);
+}
+
+// That buffer is aligned, so glibc cuts a scrap off each end. If it keeps those in its caches of
+// small blocks, the buffer's hole is too short for the next call, and the heap grows by tens of
+// MiB, which no forecast of memory could follow. Full caches take no scraps.
+void fill_small_block_caches() {
+  for (std::size_t size = 24; size <= 1032; size += 16) {
+    std::array<void* volatile, 7> blocks{};
+    for (auto& block : blocks) block = ::operator new(size);
+    for (auto& block : blocks) ::operator delete(block);
+  }
 }
 
 // With a transposed `a`, as in every weight's gradient, this is up to half again as fast as the
@@ -74,6 +86,7 @@ void sgemm(const Product& product) {
       std::copy_n(bias, y.columns, sums);
     }
   }
+  if (y.columns * a.columns() > 1 << 15) fill_small_block_caches();
   const dnnl::status status =
       dnnl::sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', y.rows, y.columns,
                   a.columns(), 1, a.stored.first.floats(), a.stored.pitch, b.stored.first.floats(),

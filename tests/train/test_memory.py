@@ -1,0 +1,179 @@
+"""--memory is a promise, the forecast holds, and offload changes no result."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness import (
+    DEVICE,
+    assert_same_steps,
+    read_metrics,
+    refusal,
+    tiny_config,
+    train,
+    train_command,
+    try_train,
+    write_config,
+    write_rows,
+)
+from runs import rewind, tiny_job
+
+on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="compares with resident memory")
+MIB = 2**20
+
+
+def wordy_job(folder, vocab=40_001):
+    """Its state takes 130 MiB, nearly all for the table of words, and its logits 39 MiB."""
+    config = tiny_config(vocab_size=vocab, n_embd=192, n_head=3, n_layer=2)
+    rows = [{"input_ids": [(7919 * i * row) % vocab for i in range(64)]} for row in range(8)]
+    return {
+        "model": write_config(folder / "config", config),
+        "from_scratch": True,
+        "data": write_rows(folder / "rows.jsonl", rows),
+        "no_pack": True,
+        "batch": 4,
+        "seq": 64,
+        "steps": 2,
+        "transport": "mpi",
+    }
+
+
+def peak(metrics):
+    return max(max(row["peak_bytes"]) for row in metrics)
+
+
+@on_a_cpu
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"precision": "bf16", "moments": "bf16"},
+        {"dp": 2, "zero": 3, "tile": 5},
+        {"dp": 2, "zero": 1, "transport": "threads"},
+        {"tp": 2},
+        {"pp": 2, "recompute": "full"},
+        {"offload": "cpu", "offload_depth": "gradients"},
+        {"offload": "nvme", "offload_depth": "activations", "tile": 4},
+    ],
+    ids=str,
+)
+def test_the_forecast_is_within_a_tenth_of_resident_memory(tmp_path, layout):
+    result = try_train(tmp_path / "run", **wordy_job(tmp_path) | layout, no_save=True)
+    forecast = int(re.search(r"memory +(\d+) MiB a rank", result.stderr)[1]) * MIB
+    assert forecast == pytest.approx(peak(read_metrics(tmp_path / "run")), rel=0.1)
+
+
+def resident_peak(command):
+    """Of the whole command, with its saving and export, as the kernel counts it."""
+    measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
+    measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    return 1024 * int(subprocess.check_output(["python", "-c", measure, *command]))
+
+
+@on_a_cpu
+def test_loading_saving_export_and_resume_stay_within_a_budget_below_the_model(tmp_path):
+    """Beside the process itself, the budget is less than the 124 MiB of weights alone."""
+    job = wordy_job(tmp_path, vocab=160_001) | {"seq": 16, "lr_schedule": "constant"}
+    lean = {"memory": "260MiB", "offload": "nvme"}
+    expected = train(tmp_path / "plain", **job)
+    assert peak(expected) > 600 * MIB
+
+    assert resident_peak(train_command(tmp_path / "run", **job | lean | {"steps": 1})) <= 260 * MIB
+    assert resident_peak(train_command(tmp_path / "run", **job | lean)) <= 260 * MIB
+    assert_same_steps(read_metrics(tmp_path / "run"), expected)
+
+    pretrained = {"model": tmp_path / "run/model", "from_scratch": False, "no_save": True}
+    assert resident_peak(train_command(tmp_path / "again", **job | lean | pretrained)) <= 260 * MIB
+
+
+@on_a_cpu
+def test_a_budget_that_cannot_hold_is_refused_with_flags_that_fit(tmp_path):
+    job = wordy_job(tmp_path) | {"memory": "240MiB", "no_save": True}
+    message = refusal(tmp_path / "run", **job)
+    assert not (tmp_path / "run").exists()
+    for kind in ["weights", "gradients", "optimizer state", "activations"]:
+        assert re.search(rf"^  {kind} +[\d.]+ [KM]iB$", message, re.MULTILINE)
+
+    ways = message.split("It would fit with ")[1].strip().split(", or with ")
+    assert "--offload nvme" in ways[0]
+    for number, way in enumerate(ways):
+        out = tmp_path / f"run{number}"
+        settings = job | ({"memory": None} if "--memory" in way else {})
+        subprocess.run([*train_command(out, **settings), *way.split()], check=True)
+        budget = re.search(r"--memory (\d+)MiB", f"{way} --memory 240MiB")[1]
+        assert peak(read_metrics(out)) <= int(budget) * MIB
+
+
+def test_a_run_resumes_after_its_shared_offload_folder_is_deleted(tmp_path):
+    job = tiny_job(tmp_path) | {"steps": 5, "save_every": 2}
+    expected = train(tmp_path / "plain", **job)
+
+    folder = tmp_path / "disk"
+    lean = {"dp": 2, "zero": 2, "tile": 3, "offload": "nvme", "offload_dir": folder}
+    metrics = train(tmp_path / "run", **job | lean, offload_depth="activations")
+    assert_same_steps(metrics, expected)
+    assert all(row["offload_seconds"] > 0 for row in metrics)
+    assert list(folder.iterdir()) == []
+
+    shutil.rmtree(folder)
+    assert_same_steps(train(rewind(tmp_path / "run", 2, tmp_path / "a"), **job | lean), expected)
+    assert_same_steps(train(rewind(tmp_path / "run", 2, tmp_path / "b"), **job), expected)
+
+
+def test_bf16_moments_resume_exactly_and_make_another_job(tmp_path):
+    job = tiny_job(tmp_path) | {"steps": 6, "save_every": 3}
+    rounded = train(tmp_path / "run", **job, moments="bf16")
+    exact = train(tmp_path / "plain", **job)
+    assert rounded[-1]["loss"] != exact[-1]["loss"]
+    assert_same_steps(rounded, exact)
+
+    resumed = train(rewind(tmp_path / "run", 3, tmp_path / "resumed"), **job, moments="bf16")
+    assert_same_steps(resumed, rounded, loss=0 if DEVICE == "cpu" else 1e-4)
+    assert "--moments was bf16" in refusal(tmp_path / "run", **job)
+
+
+@on_a_cpu
+def test_offload_to_the_host_says_that_it_saves_nothing_on_a_cpu(tmp_path):
+    result = try_train(tmp_path / "run", **tiny_job(tmp_path), offload="cpu")
+    assert "saves nothing" in result.stderr
+    assert read_metrics(tmp_path / "run")[0]["offload_seconds"] > 0
+
+
+@on_a_cpu
+def test_a_pipeline_keeps_zeros_gathers_where_memory_allows(tmp_path):
+    job = wordy_job(tmp_path) | {"dp": 2, "pp": 2, "zero": 3, "no_save": True, "steps": 1}
+    job |= {"transport": "threads", "tile": 4, "micro_batch": 1, "recompute": "none"}
+
+    def gathers(name, **settings):
+        result = try_train(tmp_path / name, **job | settings)
+        assert result.returncode == 0, result.stderr
+        forecast = int(re.search(r"memory +(\d+) MiB", result.stderr)[1])
+        return (tmp_path / name / "trace.json").read_text().count("all_gather F"), forecast
+
+    for_micro_batches, forecast = gathers("roomy")
+    assert for_micro_batches == 0
+    assert gathers("tight", memory=f"{forecast - 10}MiB")[0] > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"memory": "22"}, "with its unit"),
+        ({"memory": "lots"}, "such as 22GiB"),
+        ({"offload_dir": "disk"}, "add --offload nvme"),
+        ({"offload_depth": "weights"}, "add --offload cpu or nvme"),
+        ({"offload": "nvme", "offload_dir": "/dev/null/disk"}, "choose another --offload-dir"),
+        ({"moments": "bf16", "optimizer": "sgd"}, "SGD has none"),
+        ({"gather": "micro-batch", "zero": 1}, "ZeRO 2 and 3"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused(tmp_path, settings, words):
+    assert words in refusal(tmp_path / "run", **tiny_job(tmp_path) | settings)
+
+
+def test_offload_checks_the_disk_first(tmp_path):
+    job = tiny_job(tmp_path, n_embd=2**16, n_head=4, n_layer=400)
+    settings = {"offload": "nvme", "offload_depth": "optimizer", "tile": 1, "micro_batch": 4}
+    assert "TiB of disk space" in refusal(tmp_path / "run", **job | settings, no_save=True)
