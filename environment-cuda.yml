@@ -33,6 +33,10 @@ dependencies:
   - liburing
   # Hugging Face glue
   - transformers
+  - jinja2
+  - pyarrow-core
+  - libparquet
+  - libarrow-dataset  # for the optional datasets library
   # Tests
   - gtest
   - pytest

@@ -21,6 +21,10 @@ dependencies:
   - liburing
   # Hugging Face glue
   - transformers
+  - jinja2
+  - pyarrow-core
+  - libparquet
+  - libarrow-dataset  # for the optional datasets library
   # Tests and linters
   - gtest
   - pytest

@@ -9,7 +9,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from plait.errors import InputError
@@ -18,44 +18,100 @@ from plait.errors import InputError
 
 
 def run_download(arguments: argparse.Namespace) -> Iterator[str]:
+    """Print the folder of a model from the Hub."""
     from plait.hub import download
 
     yield str(download(arguments.name, arguments.revision, arguments.files, arguments.weights))
 
 
+def run_fetch_data(arguments: argparse.Namespace) -> Iterator[str]:
+    """Write a data set from the Hub as Parquet."""
+    from plait.hub_data import fetch_data
+
+    fetch_data(arguments.name, arguments.out)
+    yield "done"
+
+
+def run_convert(arguments: argparse.Namespace) -> Iterator[str]:
+    """Write a model's pytorch_model.bin as safetensors."""
+    from plait.old_weights import convert_weights
+
+    convert_weights(arguments.model, arguments.out)
+    yield "done"
+
+
+def run_give_template(arguments: argparse.Namespace) -> Iterator[str]:
+    """Write a model's tokenizer with a new chat template, and print its number of words."""
+    from plait.new_template import give_template
+
+    yield str(give_template(arguments.model, arguments.template, arguments.out))
+
+
+def run_labels(arguments: argparse.Namespace) -> Iterator[str]:
+    """Print each file's labels as a line of JSON."""
+    from plait.labels import find_labels
+
+    for path in arguments.files:
+        yield json.dumps(find_labels(path, dict(arguments.column))._asdict())
+
+
 def run_tokenize(arguments: argparse.Namespace) -> Iterator[str]:
-    from plait.documents import Task, row_records, text_records
+    """Print each file's documents as JSON Lines, an empty line, and a line of notes."""
+    from plait.documents import Encoder
+    from plait.examples import Chats
+    from plait.forms import Recognizer, Task
+    from plait.prepare import Notes, prepare_file
+
+    encoder = Encoder(arguments.model, Task(arguments.task), arguments.seq)
+    recognizer = Recognizer(encoder.task, dict(arguments.column))
+    for path in arguments.files:
+        notes = Notes()
+        yield from prepare_file(path, encoder, recognizer, Chats(arguments.chats), notes)
+        yield "\n" + notes.to_json()
+
+
+def run_spell(arguments: argparse.Namespace) -> Iterator[str]:
+    """Print the text of each list of ids as a JSON string."""
     from plait.tokenizer import load_tokenizer
 
     tokenizer = load_tokenizer(arguments.model)
-    for is_text, path in arguments.sources:
-        read = text_records if is_text else row_records
-        for record in read(path, tokenizer, Task(arguments.task)):
-            yield json.dumps(record, separators=(",", ":"))
-        yield ""
+    for ids in arguments.ids:
+        yield json.dumps(tokenizer.backend.decode(ids, skip_special_tokens=False))
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m plait", description=__doc__)
     commands = parser.add_subparsers(required=True)
 
-    download = commands.add_parser("download", help="print the folder of a model from the Hub")
-    download.set_defaults(run=run_download)
+    def command(
+        name: str, run: Callable[[argparse.Namespace], Iterator[str]], *paths: str
+    ) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=run.__doc__)
+        added.set_defaults(run=run)
+        for flag in paths:
+            added.add_argument(flag, type=Path, required=True)
+        return added
+
+    download = command("download", run_download)
     download.add_argument("name")
     download.add_argument("--revision")
     download.add_argument("--weights", action="store_true")
     download.add_argument("--files", nargs="*", default=[], help="globs to fetch beside the config")
 
-    tokenize = commands.add_parser(
-        "tokenize", help="print each file's documents as JSON Lines, then an empty line"
-    )
-    tokenize.set_defaults(run=run_tokenize, sources=[])
-    tokenize.add_argument("--model", type=Path, required=True)
+    command("fetch-data", run_fetch_data, "--out").add_argument("name")
+    command("convert", run_convert, "--model", "--out")
+    command("give-template", run_give_template, "--model", "--out").add_argument("--template")
+    command("spell", run_spell, "--model").add_argument("ids", nargs="*", type=json.loads)
+
+    tokenize = command("tokenize", run_tokenize, "--model")
     tokenize.add_argument("--task", required=True)
-    tokenize.add_argument("--text", dest="sources", action="append", type=lambda p: (True, Path(p)))
-    tokenize.add_argument(
-        "--rows", dest="sources", action="append", type=lambda p: (False, Path(p))
-    )
+    tokenize.add_argument("--chats", default="questions")
+    tokenize.add_argument("--seq", type=int)
+    for reader in (tokenize, command("labels", run_labels)):
+        reader.add_argument("files", nargs="+", type=Path)
+        reader.add_argument(
+            "--column", action="append", default=[], type=lambda pair: pair.split("=", 1)
+        )
     return parser
 
 
@@ -66,13 +122,16 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     # None in `sys.modules` marks a package as absent. Importing torch would take seconds.
-    sys.modules["torch"] = None  # type: ignore[assignment]
+    if arguments.run is not run_convert:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"  # or it remarks that torch is absent
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")  # unset, it warns at every fork
 
     results = sys.stdout
     try:
         with contextlib.redirect_stdout(sys.stderr):
             for line in arguments.run(arguments):
-                print(line, file=results, flush=not line)
+                print(line, file=results, flush=True)
     except BrokenPipeError:  # the engine is gone
         os._exit(1)
     except InputError as error:
@@ -81,7 +140,7 @@ def main() -> int:
         refusal = f"{sys.executable} lacks {error.name}; install it, or set PLAIT_PYTHON to another"
     else:
         return 0
-    print("refused:", *refusal.splitlines(), file=results)
+    print("refused:", *refusal.encode(errors="replace").decode().splitlines(), file=results)
     return 2
 
 

@@ -1,178 +1,155 @@
-"""Turns plain text and JSON Lines of text into records: rows of "input_ids", as a user may write.
+"""Turns examples and plain text into records: rows of "input_ids", as a user may write them.
 
-A record may also have "line", for messages; "divisible", for running text that may go on in another
-row; and "continues", when its ids lengthen the record before it.
+A record may also have "divisible", for running text that may go on in another row; "continues",
+when its ids lengthen the record before it; and "cut", the number of tokens that it has lost.
 """
 
-import enum
+import functools
+import io
 import itertools
-import json
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tokenizers  # type: ignore[import-untyped]
-
-from plait.errors import InputError
-from plait.stream import encode_stream
-from plait.tokenizer import Tokenizer
+from plait.chat import ChatTemplate, read_templates
+from plait.errors import InputError, RowError
+from plait.examples import Chat, Completion, Example, Labelled, Text, Tokens
+from plait.formats.data_file import SURROGATE
+from plait.forms import Task
+from plait.stream import WINDOW, Readable, encode_stream
+from plait.tokenizer import Tokenizer, load_tokenizer
 
 Record = dict[str, Any]
 
 NO_LABEL = -100
-ROWS_AT_ONCE = 256  # the tokenizer works on them in parallel
 
 
-class Task(enum.Enum):
-    CAUSAL_LM = "causal_lm"
-    SEQ2SEQ = "seq2seq"
-    MASKED_LM = "masked_lm"
-    CLASSIFICATION = "classification"
+class Encoder:
+    """Opens the tokenizer only when it meets text, so a model without one can read token ids."""
 
+    def __init__(self, folder: Path, task: Task, seq: int | None = None) -> None:
+        """A classifier's pairs of texts are cut to `seq` tokens."""
+        self.folder = folder
+        self.task = task
+        self.seq = seq
 
-FIELDS_FOR = {
-    Task.CAUSAL_LM: '"text", or "prompt" and "completion"',
-    Task.SEQ2SEQ: '"prompt" and "completion"',
-    Task.MASKED_LM: '"text"',
-    Task.CLASSIFICATION: '"text" and "label"',
-}
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.folder)
 
+    @functools.cached_property
+    def template(self) -> ChatTemplate | None:
+        templates = read_templates(self.folder)
+        return ChatTemplate(templates, self.tokenizer) if "default" in templates else None
 
-def text_records(path: Path, tokenizer: Tokenizer, task: Task) -> Iterator[Record]:
-    """The whole file as one document, in pieces."""
-    if task not in (Task.CAUSAL_LM, Task.MASKED_LM):
-        raise InputError(
-            f"{path} is plain text, but this model needs JSON Lines with {FIELDS_FOR[task]}"
-        )
+    def record(self, example: Example) -> Record:
+        match example:
+            case Tokens(fields):
+                return fields
+            case Text(text):
+                return {"input_ids": self._document(text), "divisible": True}
+            case Labelled():
+                return self._labelled(example)
+            case Completion(prompt, completion) if self.task is Task.SEQ2SEQ:
+                return {"input_ids": self._document(prompt), "labels": self._document(completion)}
+            case Completion():
+                return self._completion(example)
+            case Chat():
+                return self._chat(example)
 
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as text:
-            if all(line.isspace() for line in iter(lambda: text.read(4096), "")):
-                return
-            text.seek(0)
+    def text_records(self, text: Readable) -> Iterator[Record]:
+        """A whole file as one document, in pieces."""
+        ids: list[int] = []
+        for number, ids in enumerate(filter(None, encode_stream(self.tokenizer.backend, text))):
+            if number == 0:
+                yield {"input_ids": self._opened(ids), "divisible": True}
+            else:
+                yield {"input_ids": ids, "continues": True}
+        if ids:
+            yield {"input_ids": self._ending(ids), "continues": True}
 
-            ids: list[int] = []
-            for number, ids in enumerate(filter(None, encode_stream(tokenizer.backend, text))):
-                if number == 0:
-                    yield {"input_ids": _opened(ids, tokenizer), "divisible": True}
-                else:
-                    yield {"input_ids": ids, "continues": True}
-            if ids:
-                yield {"input_ids": _ending(ids, tokenizer, task), "continues": True}
-    except UnicodeDecodeError:
-        for _ in _lines(path):  # finds the line at fault, and refuses it
-            pass
-        raise
-
-
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    texts: list[str]  # to tokenize, each on its own
-    label: object = None
-
-
-def row_records(path: Path, tokenizer: Tokenizer, task: Task) -> Iterator[Record]:
-    """A document for each row that has text."""
-    rows = (row for row in _rows(path, task) if row.texts)
-    while batch := list(itertools.islice(rows, ROWS_AT_ONCE)):
-        texts = [text for row in batch for text in row.texts]
-        encodings = iter(tokenizer.backend.encode_batch_fast(texts, add_special_tokens=False))
-        for row in batch:
-            own = [next(encodings) for _ in row.texts]
-            yield {"line": row.line, **_record(row, own, tokenizer, task)}
-
-
-def _record(
-    row: _Row, encodings: list[tokenizers.Encoding], tokenizer: Tokenizer, task: Task
-) -> Record:
-    if task is Task.CLASSIFICATION:
-        whole = tokenizer.backend.post_process(*encodings)
-        return {"input_ids": whole.ids, "token_type_ids": whole.type_ids, "label": row.label}
-
-    first, last = (_opened(encodings[which].ids, tokenizer) for which in (0, -1))
-    last = last + _ending(last, tokenizer, task)
-    if len(encodings) == 1:
-        # The engine refuses a class that a masked LM would leave unused.
-        label = {"label": row.label} if task is Task.MASKED_LM and row.label is not None else {}
-        return {"input_ids": last, "divisible": True, **label}
-    if task is Task.SEQ2SEQ:
-        return {"input_ids": first + _ending(first, tokenizer, task), "labels": last}
-
-    # A token that spans the end of the prompt and the start of the completion is labelled.
-    pairs = zip(first, last[:-1], strict=False)
-    prompt = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
-    return {"input_ids": last, "labels": [NO_LABEL] * prompt + last[prompt:]}
-
-
-def _opened(ids: list[int], tokenizer: Tokenizer) -> list[int]:
-    """A text that spells out its own BOS does not get a second one."""
-    return ids if ids[: len(tokenizer.opening)] == tokenizer.opening else tokenizer.opening + ids
-
-
-def _ending(ids: list[int], tokenizer: Tokenizer, task: Task) -> list[int]:
-    """What must follow `ids` to end a document."""
-    if task is Task.MASKED_LM:
-        ending = tokenizer.closing
-    elif tokenizer.eos is not None:
-        ending = [tokenizer.eos]
-    else:
-        raise InputError(
-            'the model has no EOS with which to end a document; set "eos_token" in its '
-            'tokenizer_config.json, or "eos_token_id" in its config.json'
-        )
-    return [] if ids[-len(ending) :] == ending else ending
-
-
-def _rows(path: Path, task: Task) -> Iterator[_Row]:
-    for number, line in _lines(path):
-        if not line.strip():
-            continue
-        try:
-            fields = json.loads(line)
-            yield _Row(number, _texts(fields, task), fields.get("label", fields.get("labels")))
-        except (ValueError, RecursionError) as error:
-            cause = str(error)
-            if isinstance(error, json.JSONDecodeError):
-                cause = f"the JSON is invalid or truncated (column {error.colno}: {error.msg})"
-            raise InputError(f"{path}, line {number}: {cause}; mend or remove the line") from error
-
-
-def _texts(fields: object, task: Task) -> list[str]:
-    if not isinstance(fields, dict):
-        raise ValueError("this is not a JSON object")
-
-    def has(key: str) -> bool:
-        return fields.get(key) is not None
-
-    def string(key: str) -> str:
-        value = fields.get(key)
-        if not isinstance(value, str):
-            raise ValueError(f'the row needs a string "{key}"')
-        value.encode()  # refuses half a surrogate pair, which JSON can spell
-        return value
-
-    if has("input_ids"):
-        raise ValueError('a row of "input_ids" cannot follow rows of text in one file')
-    if has("prompt") and has("completion") and task in (Task.CAUSAL_LM, Task.SEQ2SEQ):
-        prompt, completion = string("prompt"), string("completion")
+    def _completion(self, example: Completion) -> Record:
         # A decoder meets the two as one text, whose tokens may differ from those of its parts.
-        return [prompt, completion if task is Task.SEQ2SEQ else prompt + completion]
-    if not has("text") or task is Task.SEQ2SEQ:
-        raise ValueError(f"this model needs rows with {FIELDS_FOR[task]}")
-    if task is Task.CLASSIFICATION:
-        return [string("text"), *([string("text_pair")] if has("text_pair") else [])]
-    return [string("text")] if string("text").strip() else []
+        ids = self._document(example.prompt + example.completion)
+
+        # A token that spans the end of the prompt and the start of the completion is labelled.
+        pairs = zip(self._opened(self._ids(example.prompt)), ids[:-1], strict=False)
+        prompt = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+        return {"input_ids": ids, "labels": [NO_LABEL] * prompt + ids[prompt:]}
+
+    def _chat(self, chat: Chat) -> Record:
+        if self.template is None:
+            raise RowError(
+                "the row is a chat, but the model has no chat template; add --chat-template chatml"
+            )
+        text, answers = self.template.render_with_answers(chat.messages, **chat.variables)
+
+        # The template writes BOS itself if the model wants one.
+        encoding = self.tokenizer.backend.encode(_checked(text), add_special_tokens=False)
+        ids, offsets = encoding.ids, encoding.offsets
+        labels = [NO_LABEL] * len(ids)
+        for begin, end in answers:
+            first = bisect_right(offsets, begin, key=lambda offset: offset[1])
+            last = bisect_left(offsets, end, key=lambda offset: offset[0])
+            labels[first:last] = ids[first:last]
+
+        # Under a template with no stop token, the model would never learn to stop.
+        _, stop = self.template.closing
+        ending = self._ending(ids) if stop is None and answers[-1][1] == len(text) else []
+        return {"input_ids": ids + ending, "labels": labels + ending}
+
+    def _labelled(self, example: Labelled) -> Record:
+        backend, texts = self.tokenizer.backend, [_checked(text) for text in example.texts]
+        whole = kept = backend.encode(*texts)
+
+        # The engine cuts at the end, where a long first text would leave nothing of the second.
+        if (
+            len(texts) == 2
+            and self.seq
+            and backend.num_special_tokens_to_add(True) < self.seq < len(whole)
+        ):
+            backend.enable_truncation(self.seq)
+            kept = backend.encode(*texts)
+            backend.no_truncation()
+        return {
+            "input_ids": kept.ids,
+            "token_type_ids": kept.type_ids,
+            "label": example.label,
+            "cut": len(whole) - len(kept),
+        }
+
+    def _document(self, text: str) -> list[int]:
+        ids = self._opened(self._ids(text))
+        return ids + self._ending(ids)
+
+    def _ids(self, text: str) -> list[int]:
+        backend = self.tokenizer.backend
+        if len(_checked(text)) > WINDOW:  # at once, each character would take hundreds of bytes
+            return list(itertools.chain(*encode_stream(backend, io.StringIO(text, newline=""))))
+        ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return ids
+
+    def _opened(self, ids: list[int]) -> list[int]:
+        """A text that spells out its own BOS does not get a second one."""
+        opening = self.tokenizer.opening
+        return ids if ids[: len(opening)] == opening else opening + ids
+
+    def _ending(self, ids: list[int]) -> list[int]:
+        """What must follow `ids` to end a document."""
+        if self.task is Task.MASKED_LM:
+            ending = self.tokenizer.closing
+        elif self.tokenizer.eos is not None:
+            ending = [self.tokenizer.eos]
+        else:
+            raise InputError(
+                'the model has no EOS with which to end a document; set "eos_token" in its '
+                'tokenizer_config.json, or "eos_token_id" in its config.json'
+            )
+        return [] if ids[-len(ending) :] == ending else ending
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    with path.open("rb") as file:
-        for number, line in enumerate(file, start=1):
-            try:
-                yield number, line.decode("utf-8-sig")
-            except UnicodeDecodeError as error:
-                raise InputError(
-                    f"{path}, line {number}: byte {error.start + 1} is not valid UTF-8; "
-                    "convert the file to UTF-8, as with iconv"
-                ) from error
+def _checked(text: str) -> str:
+    if not text.isascii() and SURROGATE.search(text):
+        raise RowError("the text has half a pair of surrogates, such as \\ud83d; mend the row")
+    return text

@@ -6,14 +6,22 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import httpx
 from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from plait.errors import InputError
 
 CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
-INDEX = "model.safetensors.index.json"
+SAFE_WEIGHTS, SAFE_INDEX = "model.safetensors", "model.safetensors.index.json"
+OLD_WEIGHTS, OLD_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
+
+UNREACHABLE = (
+    errors.LocalEntryNotFoundError,
+    errors.OfflineModeIsEnabled,
+    errors.HfHubHTTPError,
+    httpx.TransportError,
+)
 
 
 def download(name: str, revision: str | None, files: Sequence[str], weights: bool) -> Path:
@@ -21,23 +29,28 @@ def download(name: str, revision: str | None, files: Sequence[str], weights: boo
     if not weights or not sys.stderr.isatty():
         disable_progress_bars()
 
-    folder = _fetch(name, revision, [CONFIG, *files, *([WEIGHTS, INDEX] if weights else [])])
+    safe = [SAFE_WEIGHTS, SAFE_INDEX] if weights else []
+    folder = _fetch(name, revision, [CONFIG, *files, *safe])
     if not (folder / CONFIG).exists():
         raise InputError(f"{name} has no {CONFIG}, so it is not a model that transformers saved")
-    if not weights or (folder / WEIGHTS).exists():
+    if not weights:
         return folder
 
-    if not (folder / INDEX).exists():
-        raise InputError(
-            f"found no safetensors for {name}, on the Hub or in its cache; check the connection, "
-            "or open the model in transformers and give --model the folder that save_pretrained "
-            "writes"
-        )
-    # The folder is named after its commit, which keeps the shards and their index together.
-    return _fetch(name, folder.name, [glob.escape(shard) for shard in _shards(folder / INDEX)])
+    # The folder is named after its commit, which keeps all the files together.
+    if not any((folder / file).exists() for file in safe):
+        _fetch(name, folder.name, [OLD_WEIGHTS, OLD_INDEX])
+    for whole, index in ((SAFE_WEIGHTS, SAFE_INDEX), (OLD_WEIGHTS, OLD_INDEX)):
+        if (folder / whole).exists():
+            return folder
+        if (folder / index).exists():
+            return _fetch(name, folder.name, list(map(glob.escape, shards_in(folder / index))))
+    raise InputError(
+        f"found no safetensors and no {OLD_WEIGHTS} for {name}, on the Hub or in its cache; check "
+        "the connection, or give --model a folder that transformers' save_pretrained wrote"
+    )
 
 
-def _shards(index: Path) -> list[str]:
+def shards_in(index: Path) -> list[str]:
     try:
         return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -60,7 +73,7 @@ def _fetch(name: str, revision: str | None, patterns: list[str]) -> Path:
         raise InputError(
             f"{unknown}, nor a model on the Hub; check its spelling, or HF_TOKEN if it is private"
         ) from error
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+    except UNREACHABLE as error:
         # An earlier download may have left enough, though not all that the patterns match.
         cached = try_to_load_from_cache(name, CONFIG, revision=revision)
         if isinstance(cached, str):

@@ -5,19 +5,24 @@ across lines. So the windows overlap, and two are joined only where both give th
 """
 
 import itertools
+import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TextIO
+from typing import Protocol
 
 import tokenizers  # type: ignore[import-untyped]
 from tokenizers.models import Unigram  # type: ignore[import-untyped]
 
 WINDOW = 1 << 16  # characters
 OVERLAP = 1 << 10
-WINDOWS_AT_ONCE = 16  # the tokenizer works on them in parallel
+WINDOWS_AT_ONCE = max(16, len(os.sched_getaffinity(0)))  # the tokenizer works on them in parallel
 WORD_END = re.compile(r"\S(?=\s)")
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class _Window:
 
 
 def encode_stream(
-    backend: tokenizers.Tokenizer, text: TextIO, window: int = WINDOW, overlap: int = OVERLAP
+    backend: tokenizers.Tokenizer, text: Readable, window: int = WINDOW, overlap: int = OVERLAP
 ) -> Iterator[list[int]]:
     """Yield the text's ids in pieces, without special tokens."""
     windows = _encode(backend, _overlapping(text, window, overlap))
@@ -74,7 +79,7 @@ def _find_seam(left: _Window, right: _Window, overlap: int, whole_words: bool) -
     return None if whole_words else right.start + overlap // 2
 
 
-def _overlapping(text: TextIO, window: int, overlap: int) -> Iterator[tuple[int, str]]:
+def _overlapping(text: Readable, window: int, overlap: int) -> Iterator[tuple[int, str]]:
     start, kept = 0, ""
     while fresh := text.read(window - len(kept)):
         whole = kept + fresh

@@ -1,7 +1,7 @@
 """Opens a model's tokenizer so that it gives the ids that transformers' AutoTokenizer gives."""
 
+import contextlib
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ import tokenizers  # type: ignore[import-untyped]
 from plait.errors import InputError
 
 Json = dict[str, Any]
+Opened = tuple[tokenizers.Tokenizer, dict[str, str]]  # with its named tokens
 
 GPT2_EOS = "<|endoftext|>"
 
@@ -22,18 +23,12 @@ class Tokenizer:
     eos: int | None
     opening: list[int]  # what the tokenizer itself puts before a text, such as BOS or [CLS]
     closing: list[int]  # and after it
+    named_tokens: dict[str, str]  # such as "bos_token", for chat templates
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    try:
-        backend, eos = open_directly(folder) or open_with_transformers(folder)
-    except ModuleNotFoundError:
-        raise
-    except Exception as error:  # tokenizers raises nothing more specific
-        raise InputError(
-            f"the tokenizer in {folder} cannot be opened ({error}); "
-            "write it again with save_pretrained"
-        ) from error
+    with _opening(folder):
+        backend, named_tokens = open_directly(folder) or open_with_transformers(folder)
 
     backend.no_truncation()
     backend.no_padding()
@@ -41,37 +36,43 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     own = [place for place, text in enumerate(sample.sequence_ids) if text is not None]
     first, last = (own[0], own[-1]) if own else (len(sample), len(sample))
 
+    eos = backend.token_to_id(named_tokens.get("eos_token", ""))
     if eos is None:
         eos = _configured_eos(folder)
-    return Tokenizer(backend, eos, opening=sample.ids[:first], closing=sample.ids[last + 1 :])
+    return Tokenizer(backend, eos, sample.ids[:first], sample.ids[last + 1 :], named_tokens)
 
 
-def open_with_transformers(folder: Path) -> tuple[tokenizers.Tokenizer, int | None]:
-    os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"  # or it remarks that torch is absent
-    from transformers import AutoTokenizer
+def auto_tokenizer(folder: Path) -> Any:
+    with _opening(folder):
+        from transformers import AutoTokenizer
 
-    tokenizer: Any = AutoTokenizer.from_pretrained(
-        folder, trust_remote_code=False, local_files_only=True
-    )
-    # Given no vocabulary, transformers makes a tokenizer of special tokens alone.
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
-        raise ValueError("it has no vocabulary")
-    return tokenizer.backend_tokenizer, tokenizer.eos_token_id
+        tokenizer: Any = AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, local_files_only=True
+        )
+        # Given no vocabulary, transformers makes a tokenizer of special tokens alone.
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
+            raise ValueError("it has no vocabulary")
+    return tokenizer
 
 
-def open_directly(folder: Path) -> tuple[tokenizers.Tokenizer, int | None] | None:
+def open_with_transformers(folder: Path) -> Opened:
+    tokenizer = auto_tokenizer(folder)
+    return tokenizer.backend_tokenizer, tokenizer.special_tokens_map
+
+
+def open_directly(folder: Path) -> Opened | None:
     """Skip the seconds that importing transformers takes, where it would change nothing.
 
     Most of its tokenizer classes rebuild parts of tokenizer.json, so this knows only two cases.
     """
-    stored = _read(folder / "tokenizer.json")
+    stored = read_settings(folder / "tokenizer.json")
     if not stored or (folder / "added_tokens.json").exists():
         return None
 
-    config = _read(folder / "config.json")
-    settings = _read(folder / "tokenizer_config.json")
+    config = read_settings(folder / "config.json")
+    settings = read_settings(folder / "tokenizer_config.json")
     if "added_tokens_decoder" not in settings:
-        settings |= _read(folder / "special_tokens_map.json")
+        settings |= read_settings(folder / "special_tokens_map.json")
     kind = settings.get("tokenizer_class") or config.get("tokenizer_class")
     family = config.get("model_type")
 
@@ -87,12 +88,34 @@ def open_directly(folder: Path) -> tuple[tokenizers.Tokenizer, int | None] | Non
         return None
 
     backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    eos = next(_names(settings.get("eos_token")), None)
-    return backend, None if eos is None else backend.token_to_id(eos)
+    named = ((key, value) for key, value in settings.items() if key.endswith("_token"))
+    return backend, {key: name for key, value in named for name in _names(value)}
+
+
+def read_settings(path: Path) -> Json:
+    """A JSON file of the model's, or nothing if it is absent."""
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+@contextlib.contextmanager
+def _opening(folder: Path) -> Iterator[None]:
+    if not any(any(folder.glob(pattern)) for pattern in ("tokenizer*", "vocab.*", "*.model")):
+        raise InputError(
+            f'the data is text, but {folder} has no tokenizer; add its files, or give "input_ids"'
+        )
+    try:
+        yield
+    except (ModuleNotFoundError, InputError):
+        raise
+    except Exception as error:  # tokenizers raises nothing more specific
+        raise InputError(
+            f"the tokenizer in {folder} cannot be opened ({error}); "
+            "write it again with save_pretrained"
+        ) from error
 
 
 def _configured_eos(folder: Path) -> int | None:
-    eos = _read(folder / "config.json").get("eos_token_id")
+    eos = read_settings(folder / "config.json").get("eos_token_id")
     first = eos[0] if isinstance(eos, list) and eos else eos
     return first if isinstance(first, int) else None
 
@@ -133,7 +156,3 @@ def _names(value: object) -> Iterator[str]:
     elif isinstance(value, list):
         for element in value:
             yield from _names(element)
-
-
-def _read(path: Path) -> Json:
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "base/error.h"
+#include "io/json.h"
 
 namespace plait {
 namespace {
@@ -13,15 +13,6 @@ using StoredNames = std::multimap<std::string, std::string>;  // by their plain 
 
 TensorSetReader open_weights(const Path& folder) {
   if (has_tensor_set(folder, "model")) return {folder, "model"};
-
-  for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
-    if (std::filesystem::exists(folder / pickle)) {
-      refuse(
-          "{} has its weights only as pytorch_model.bin, and Plait reads safetensors; open the "
-          "model in transformers and write it again with save_pretrained",
-          folder.string());
-    }
-  }
   refuse("{} has no model.safetensors; add the weights, or train with --from-scratch",
          folder.string());
 }
@@ -55,6 +46,36 @@ std::vector<std::string> copies_of(const Parameter& parameter, const StoredNames
     for (auto copy = first; copy != last; ++copy) copies.push_back(copy->second);
   }
   return copies;
+}
+
+StoredChanges read_stored_changes(const Path& folder) {
+  if (!std::filesystem::exists(folder / stored_changes_name)) return {};
+  return read_json(folder / stored_changes_name, [](const Json& changes) {
+    return StoredChanges{changes.at("stored_vocab"), changes.at("other_classes")};
+  });
+}
+
+// The parameter as it is stored, which is with fewer rows if the vocabulary has grown.
+Parameter as_stored(Parameter parameter, const StoredTensor& tensor, const StoredChanges& changes) {
+  const bool has_a_row_for_each_word =
+      !tensor.shape.empty() && tensor.shape[0] == changes.stored_vocab;
+  if (has_a_row_for_each_word && parameter.stored_shape[0] > changes.stored_vocab) {
+    parameter.stored_shape[0] = changes.stored_vocab;
+  }
+  return parameter;
+}
+
+std::vector<float> mean_row(const TensorSetReader& stored, const std::string& name,
+                            const Parameter& parameter) {
+  const std::int64_t rows = parameter.stored_shape[0];
+  std::vector<float> row(parameter.count() / rows);
+  std::vector<double> sum(row.size());
+  for (std::int64_t index = 0; index < rows; ++index) {
+    stored.read(name, index * std::ssize(row), row);
+    std::ranges::transform(sum, row, sum.begin(), std::plus());
+  }
+  std::ranges::transform(sum, row.begin(), [&](double total) { return total / rows; });
+  return row;
 }
 
 void require_fit(const Path& folder, const std::string& name, const StoredTensor& tensor,
@@ -95,10 +116,17 @@ std::string read_model_config(const Path& folder) {
   return read_text(config);
 }
 
+void write_stored_changes(const Path& folder, const StoredChanges& changes) {
+  write_text(folder / stored_changes_name,
+             json_file_text({{"stored_vocab", changes.stored_vocab},
+                             {"other_classes", changes.other_classes}}));
+}
+
 PretrainedWeights::PretrainedWeights(const Path& folder, std::span<const Parameter> parameters,
                                      std::string_view base_prefix)
     : stored_(open_weights(folder)) {
   const StoredTensors& tensors = stored_.tensors();
+  const StoredChanges changes = read_stored_changes(folder);
   StoredNames stored_names;
   for (const auto& [name, tensor] : tensors) {
     stored_names.emplace(plain_name(name, base_prefix), name);
@@ -114,9 +142,14 @@ PretrainedWeights::PretrainedWeights(const Path& folder, std::span<const Paramet
     }
 
     const std::string& first = copies.front();
+    const bool is_other_head = changes.other_classes && parameter.may_be_new &&
+                               tensors.at(first).shape != parameter.stored_shape;
+    if (is_other_head) continue;
+
+    const Parameter stored = as_stored(parameter, tensors.at(first), changes);
     for (const std::string& copy : copies) {
-      require_fit(folder, copy, tensors.at(copy), parameter);
-      if (copy != first && !same_values(stored_, first, copy, parameter.count())) {
+      require_fit(folder, copy, tensors.at(copy), stored);
+      if (copy != first && !same_values(stored_, first, copy, stored.count())) {
         refuse(
             "{} stores different values for '{}' and '{}', which its config.json makes one weight; "
             "set \"tie_word_embeddings\" to false there to train both, or remove one of them",
@@ -124,6 +157,7 @@ PretrainedWeights::PretrainedWeights(const Path& folder, std::span<const Paramet
       }
     }
     stored_name_of_[parameter.name] = first;
+    if (stored != parameter) new_row_of_[parameter.name] = mean_row(stored_, first, stored);
     elements_in[*tensors.at(first).dtype()] += parameter.count();
   }
 
@@ -143,7 +177,18 @@ bool PretrainedWeights::has(const Parameter& parameter) const {
 
 void PretrainedWeights::read(const Parameter& parameter, std::int64_t begin,
                              std::span<float> values) const {
-  stored_.read(stored_name_of_.at(parameter.name), begin, values);
+  const std::string& name = stored_name_of_.at(parameter.name);
+  const auto grown = new_row_of_.find(parameter.name);
+  if (grown == new_row_of_.end()) {
+    stored_.read(name, begin, values);
+    return;
+  }
+
+  const std::vector<float>& row = grown->second;
+  const std::int64_t stored_end = stored_.tensors().at(name).shape[0] * std::ssize(row);
+  const auto old = std::clamp<std::int64_t>(stored_end - begin, 0, std::ssize(values));
+  if (old > 0) stored_.read(name, begin, values.first(old));
+  for (std::int64_t i = old; i < std::ssize(values); ++i) values[i] = row[(begin + i) % row.size()];
 }
 
 }  // namespace plait

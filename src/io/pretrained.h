@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "graph/parameter.h"
 #include "io/tensor_set.h"
@@ -14,6 +15,16 @@ namespace plait {
 
 // The text of the folder's config.json.
 std::string read_model_config(const Path& folder);
+
+// How a folder's config.json has been changed on purpose, so that its weights no longer fit.
+struct StoredChanges {
+  std::int64_t stored_vocab = 0;  // if it has grown; each new word starts as the mean of the old
+  bool other_classes = false;     // a head of another shape starts afresh
+};
+
+constexpr std::string_view stored_changes_name = "plait_changes.json";
+
+void write_stored_changes(const Path& folder, const StoredChanges& changes);
 
 class PretrainedWeights {
  public:
@@ -33,6 +44,7 @@ class PretrainedWeights {
  private:
   TensorSetReader stored_;
   std::map<std::string, std::string, std::less<>> stored_name_of_;
+  std::map<std::string, std::vector<float>, std::less<>> new_row_of_;  // of grown parameters
   DType dtype_ = DType::fp32;
 };
 

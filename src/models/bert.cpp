@@ -10,6 +10,8 @@
 namespace plait {
 namespace {
 
+constexpr std::int64_t most_classes = 1 << 20;
+
 struct Bert {
   Dim vocab, positions, token_types, embed, heads, head_dim, mlp;
   std::int64_t layers = 0;
@@ -48,7 +50,7 @@ Bert read(const Config& config, std::int64_t default_vocab, std::int64_t default
   };
 }
 
-std::int64_t read_classes(const Config& config) {
+std::vector<std::string> read_classes(const Config& config) {
   constexpr std::string_view single = "single_label_classification";
   if (const Config problem = config["problem_type"]; problem.word(single) != single) {
     problem.reject(text("Plait has only \"{}\"", single));
@@ -56,11 +58,17 @@ std::int64_t read_classes(const Config& config) {
 
   const Config names = config["id2label"];
   const Config count = config["num_labels"];
-  const std::int64_t classes = count.size(names.given() ? std::ssize(names.keys()) : 2);
+  const std::int64_t classes =
+      count.integer(names.given() ? std::ssize(names.keys()) : 2, 1, most_classes);
   if (classes < 2) {
     (count.given() ? count : names).reject("Plait lacks regression; give two classes or more");
   }
-  return classes;
+
+  std::vector<std::string> class_names(classes);
+  for (std::int64_t index = 0; index < classes; ++index) {
+    class_names[index] = names[std::to_string(index)].word(text("LABEL_{}", index));
+  }
+  return class_names;
 }
 
 // `name` is "Bert" or "Roberta", and `base` the encoder's scope.
@@ -70,12 +78,14 @@ ModelFacts read_facts(const Config& config, const Bert& c, std::string_view name
   const std::string architecture =
       read_architecture(config, text("{}Model", name), {text("{}ForMaskedLM", name), classifier});
   const bool classifies = architecture == classifier;
+  const auto class_names = classifies ? read_classes(config) : std::vector<std::string>();
   return {
       .architecture = architecture,
       .base_prefix = base.name() + ".",
       .task = classifies ? Task::classification : Task::masked_lm,
       .vocab = c.vocab.size,
-      .classes = classifies ? read_classes(config) : 0,
+      .classes = std::ssize(class_names),
+      .class_names = class_names,
       .token_types = c.token_types.size,
       .max_length = c.positions.size - (c.padding_position + 1),
       .first_position = c.padding_position + 1,

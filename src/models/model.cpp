@@ -12,17 +12,18 @@ namespace {
 struct Architecture {
   std::string_view model_type;
   Model (*write)(const Scope& root, const Config& config);
+  std::string_view classifier;
 };
 
 constexpr auto architectures = std::to_array<Architecture>({
-    {"bert", bert},
+    {"bert", bert, "BertForSequenceClassification"},
     {"gpt2", gpt2},
     {"gpt_neo", gpt_neo},
     {"llama", llama},
     {"mistral", mistral},
     {"qwen2", qwen2},
     {"qwen3", qwen3},
-    {"roberta", roberta},
+    {"roberta", roberta, "RobertaForSequenceClassification"},
     {"t5", t5},
 });
 
@@ -69,6 +70,11 @@ Model write_model(Builder& builder, std::string_view config_json, const ModelOpt
 ModelFacts model_facts(std::string_view config_json) {
   Builder builder;
   return write_model(builder, config_json, {}).facts;
+}
+
+std::optional<std::string> classifier_for(std::string_view config_json) {
+  const std::string name(find_architecture(Config::parse(config_json)["model_type"]).classifier);
+  return name.empty() ? std::nullopt : std::optional(name);
 }
 
 Graph build_model(std::string_view config_json, const ModelOptions& options) {

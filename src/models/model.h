@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "graph/graph.h"
 
@@ -18,10 +19,11 @@ struct ModelFacts {
   std::string base_prefix;   // what a bare model's weights lack, such as "transformer."
   Task task = Task::causal_lm;
   std::int64_t vocab = 0;
-  std::int64_t classes = 0;         // for classification
-  std::int64_t token_types = 0;     // 0 if the model has no segment embeddings
-  std::int64_t max_length = 0;      // 0 for no limit
-  std::int64_t first_position = 0;  // of a document's first token; RoBERTa's is not 0
+  std::int64_t classes = 0;              // for classification
+  std::vector<std::string> class_names;  // one for each class
+  std::int64_t token_types = 0;          // 0 if the model has no segment embeddings
+  std::int64_t max_length = 0;           // 0 for no limit
+  std::int64_t first_position = 0;       // of a document's first token; RoBERTa's is not 0
   std::int64_t pad_token = 0;
   std::int64_t decoder_start_token = 0;  // for seq2seq
 };
@@ -36,6 +38,9 @@ struct ModelOptions {
 // Both refuse an architecture, or an option that changes its mathematics, that Plait lacks. The
 // config's "architectures" chooses the task where a model has several.
 ModelFacts model_facts(std::string_view config_json);
+
+// The transformers class with which this kind of model classifies a text, if Plait has one.
+std::optional<std::string> classifier_for(std::string_view config_json);
 
 // The graph reads the inputs in base/batch.h, and has one result, "loss".
 Graph build_model(std::string_view config_json, const ModelOptions& options);

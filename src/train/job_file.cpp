@@ -2,11 +2,14 @@
 
 #include <toml++/toml.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <set>
 #include <sstream>
 
 #include "base/error.h"
+#include "train/data/sources.h"
 #include "train/settings.h"
 #include "train/wording.h"
 
@@ -31,11 +34,27 @@ Words words_of(const toml::node& node, std::string_view key) {
   return words;
 }
 
-toml::table parse_toml(const Path& path) {
-  const std::string contents = read_text(path);
-  if (contents.starts_with("\xFF\xFE") || contents.starts_with("\xFE\xFF")) {
-    refuse("{} is in UTF-16; save it as UTF-8", path.string());
+// Windows editors and PowerShell's > write UTF-16, with a byte order mark.
+std::string as_utf8(const std::string& bytes, const Path& path) {
+  const bool is_big_endian = bytes.starts_with("\xFE\xFF");
+  if (!is_big_endian && !bytes.starts_with("\xFF\xFE")) return bytes;
+
+  std::u16string units;
+  for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    const auto first = static_cast<unsigned char>(bytes[at]);
+    const auto second = static_cast<unsigned char>(bytes[at + 1]);
+    units += static_cast<char16_t>(is_big_endian ? (first << 8) | second : (second << 8) | first);
   }
+  try {
+    return Path(units).string();  // the one conversion that the standard library still offers
+  } catch (const std::filesystem::filesystem_error&) {
+    refuse("{} is not valid UTF-16; save it as UTF-8", path.string());
+  }
+}
+
+toml::table parse_toml(const Path& path) {
+  std::string contents = as_utf8(read_text(path), path);
+  if (contents.find('\n') == std::string::npos) std::ranges::replace(contents, '\r', '\n');
 
   try {
     return toml::parse(contents);
@@ -52,13 +71,16 @@ std::string read_entry(Job& job, std::string_view key, const toml::node& node) {
   if (node.is_table()) {
     refuse("a job file has no sections such as [{}]; put every key at the top level", key);
   }
-  const Setting& setting = find_setting(key, "key", "");
+  std::string name(key);
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  const Setting& setting = find_setting(name, "key", "");
   assign(job, setting, words_of(node, key), key);
   return setting.name;
 }
 
 // No shell has seen this path, so a leading ~ is still there.
 std::string anchored(const std::string& path, const Path& folder) {
+  if (is_hub_data(path)) return path;
   const char* home = std::getenv("HOME");
   if (path.starts_with("~/") && home != nullptr) return Path(home) / path.substr(2);
   return folder / path;

@@ -93,11 +93,32 @@ TEST_F(PretrainedTest, RefusesWeightsThatDoNotFit) {
   EXPECT_TRUE(refused({"as I32"}));
 }
 
+TEST_F(PretrainedTest, NewWordsStartAsTheMeanOfTheOld) {
+  parameters.resize(1);
+  const std::vector<Parameter> two_words = {{.name = "wte.weight", .stored_shape = {2, 3}}};
+  TensorSetWriter writer(folder, "model", two_words, DType::fp32);
+  writer.create();
+  writer.write("wte.weight", 0, std::vector<float>{1, 2, 3, 3, 6, 9});
+  writer.finish();
+  EXPECT_TRUE(refused({"[2, 3]", "[5, 3]"}));
+
+  write_stored_changes(folder, {.stored_vocab = 2});
+  std::vector<float> values(7);
+  open().read(parameters[0], 4, values);
+  EXPECT_EQ(values, (std::vector<float>{6, 9, 2, 4, 6, 2, 4}));
+  EXPECT_EQ(loaded()[0], 6);
+}
+
+TEST_F(PretrainedTest, AHeadForOtherClassesStartsAfresh) {
+  store({{"wte.weight", 1}, {"h.0.LayerNorm.weight", 2}, {"score.LayerNorm.bias", 3, {2, 3}}});
+  EXPECT_TRUE(refused({"score.LayerNorm.bias"}));
+  write_stored_changes(folder, {.other_classes = true});
+  EXPECT_EQ(loaded(), (std::vector<float>{1, 2, -1}));
+}
+
 TEST_F(PretrainedTest, SaysWhatAFolderLacks) {
   EXPECT_TRUE(says({"no config.json"}, [&] { read_model_config(folder); }));
   EXPECT_TRUE(refused({"--from-scratch"}));
-  put("pytorch_model.bin", "");
-  EXPECT_TRUE(refused({"pytorch_model.bin", "save_pretrained"}));
 }
 
 TEST_F(PretrainedTest, AnExportReplacesTheOlderOneOnlyAtItsCommit) {

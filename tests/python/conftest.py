@@ -1,10 +1,18 @@
-"""Small tokenizers of each common design, trained on the spot."""
+"""Small tokenizers of each common design, trained on the spot, and models that have them."""
 
+import json
 import random
+import types
 
 import pytest
 import tokenizers
-from tokenizers import models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from harness import write_config, write_rows
+from plait.documents import Encoder
+from plait.examples import Chats
+from plait.forms import Recognizer, Task
+from plait.prepare import Notes, prepare_file
 
 WORDS = ["the", "cat", "sat", "it's", "naïve", "日本語", "🙂", "12345", "==", "<s>", "e\u0301"]
 GAPS = [" ", " ", " ", "", "  ", "\n", "\n\n", " \n ", "\r\n", "\t"]
@@ -31,6 +39,8 @@ def backends(awkward_text):
             [awkward_text[:3000]],
             trainer(vocab_size=330, special_tokens=special, show_progress=False, **options),
         )
+        if isinstance(splitter, pre_tokenizers.ByteLevel):
+            backend.decoder = decoders.ByteLevel()
         if single:
             backend.post_processor = processors.TemplateProcessing(
                 single=single, pair=pair, special_tokens=[("<s>", 0), ("</s>", 1)]
@@ -70,3 +80,37 @@ def backends(awkward_text):
             pair="<s> $A </s> $B:1 </s>:1",
         ),
     }
+
+
+@pytest.fixture
+def model(backends, tmp_path_factory):
+    """`model(design)` is a folder with a config and a tokenizer, but no weights."""
+
+    def model(design, eos="</s>", template=None, special=(), config=None):
+        folder = write_config(tmp_path_factory.mktemp(design), config or {"model_type": "llama"})
+        backend = tokenizers.Tokenizer.from_str(backends[design].to_str())
+        backend.add_special_tokens(list(special))
+        backend.save(str(folder / "tokenizer.json"))
+        settings = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template}
+        settings |= {"bos_token": "<s>", "eos_token": eos}
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+        return folder
+
+    return model
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    """Does in this process what `python -m plait tokenize` does, to a file or a list of rows."""
+
+    def prepare(folder, data, task="causal_lm", chats="questions", seq=None, **columns):
+        path = write_rows(tmp_path / "a.jsonl", data) if isinstance(data, list) else data
+        encoder, notes = Encoder(folder, Task(task), seq), Notes()
+        output = prepare_file(path, encoder, Recognizer(Task(task), columns), Chats(chats), notes)
+        records = [json.loads(line) for lines in output for line in lines.splitlines()]
+        places = [record.pop("place", None) for record in records]
+        return types.SimpleNamespace(
+            records=records, places=places, forms=notes.forms, skipped=+notes.skipped
+        )
+
+    return prepare

@@ -1,122 +1,170 @@
-import json
+"""Each form of row must give the tokens and labels that transformers' tokenizer gives."""
 
 import pytest
+from transformers import AutoTokenizer
 
-from harness import NO_LABEL, write_config, write_rows
-from plait.documents import Task, row_records, text_records
+from harness import NO_LABEL
 from plait.errors import InputError
 from plait.tokenizer import load_tokenizer
 
 BOS, EOS = 0, 1
 
 
-@pytest.fixture
-def load(backends, tmp_path):
-    def load(design, eos="</s>", **config):
-        folder = write_config(tmp_path / design, {"model_type": "llama"} | config)
-        backends[design].save(str(folder / "tokenizer.json"))
-        settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": eos}
-        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-        return load_tokenizer(folder)
-
-    return load
-
-
-@pytest.fixture
-def records(tmp_path):
-    def records(tokenizer, task, *rows):
-        return list(row_records(write_rows(tmp_path / "a.jsonl", rows), tokenizer, task))
-
-    return records
-
-
-def bare(tokenizer, text):
-    return tokenizer.backend.encode(text, add_special_tokens=False).ids
+def bare(folder, text):
+    return AutoTokenizer.from_pretrained(folder)(text, add_special_tokens=False).input_ids
 
 
 @pytest.mark.parametrize(
     ("design", "task", "opening"),
     [
-        ("gpt2", Task.CAUSAL_LM, []),
-        ("llama", Task.CAUSAL_LM, [BOS]),
-        ("t5", Task.CAUSAL_LM, []),
-        ("bert", Task.MASKED_LM, [BOS]),
+        ("gpt2", "causal_lm", []),
+        ("llama", "causal_lm", [BOS]),
+        ("t5", "causal_lm", []),
+        ("bert", "masked_lm", [BOS]),
     ],
 )
-def test_a_text_file_is_one_document(load, tmp_path, awkward_text, design, task, opening):
-    tokenizer, text, path = load(design), "cat " + awkward_text * 8, tmp_path / "a.txt"
-    path.write_bytes(text.encode("utf-8-sig"))
-    first, *rest = text_records(path, tokenizer, task)
+def test_a_long_text_is_one_document(model, prepare, tmp_path, awkward_text, design, task, opening):
+    folder, text = model(design), "cat " + awkward_text.replace("\r", "") * 8
+    (tmp_path / "a.txt").write_text(text)
+    first, *rest = prepare(folder, tmp_path / "a.txt", task).records
 
     assert first["divisible"] and len(rest) > 1 and all(piece["continues"] for piece in rest)
     ids = [token for piece in (first, *rest) for token in piece["input_ids"]]
-    assert ids == [*opening, *bare(tokenizer, text), EOS]
+    assert ids == [*opening, *bare(folder, text), EOS]
+    assert prepare(folder, [{"text": text}], task).records[0]["input_ids"] == ids
 
 
-def test_text_rows_get_one_bos_and_one_eos(load, records):
-    tokenizer = load("llama")
-    rows = [{"text": "the cat"}, {"text": " \n"}, {"text": "<s>the cat</s>"}]
-    ids = [BOS, *bare(tokenizer, "the cat"), EOS]
-    assert records(tokenizer, Task.CAUSAL_LM, *rows) == [
-        {"line": line, "input_ids": ids, "divisible": True} for line in (1, 3)
+def test_text_rows_get_one_bos_and_one_eos(model, prepare):
+    folder = model("llama")
+    result = prepare(folder, [{"text": "the cat"}, {"text": " \n"}, {"text": "<s>the cat</s>"}])
+    ids = [*AutoTokenizer.from_pretrained(folder)("the cat").input_ids, EOS]
+    assert result.records == [{"input_ids": ids, "divisible": True}] * 2
+    assert (result.places, result.skipped) == (["line 1", "line 3"], {"with no text": 1})
+
+
+ALPACA = (
+    "Below is an instruction that describes a task{}. Write a response that appropriately "
+    "completes the request.\n\n### Instruction:\nthe cat\n\n{}### Response:\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "unlabelled", "labelled"),
+    [
+        ({"prompt": "the cat", "completion": " sat"}, {}, "the cat", " sat"),
+        ({"prompt": "the cat ", "completion": "sat"}, {}, "the cat", " sat"),
+        ({"prompt": "the", "completion": ""}, {}, "the", ""),
+        ({"A": "the", "b": " cat", "text": "x"}, {"prompt": "a", "completion": "B"}, "the", " cat"),
+        ({"question": "the cat", "answer": 12345}, {}, "the cat\n", "12345"),
+        (
+            {"instruction": "the cat", "input": "", "output": "sat"},
+            {},
+            ALPACA.format("", ""),
+            "sat",
+        ),
+        (
+            {"instruction": "the cat", "input": "==", "output": "sat"},
+            {},
+            ALPACA.format(
+                ", paired with an input that provides further context", "### Input:\n==\n\n"
+            ),
+            "sat",
+        ),
+    ],
+)
+def test_only_an_answer_and_its_eos_are_labelled(
+    model, prepare, row, columns, unlabelled, labelled
+):
+    folder = model("gpt2")
+    ids, count = [*bare(folder, unlabelled + labelled), EOS], len(bare(folder, unlabelled))
+    assert prepare(folder, [row], **columns).records == [
+        {"input_ids": ids, "labels": [NO_LABEL] * count + ids[count:]}
     ]
 
 
 @pytest.mark.parametrize(
-    ("prompt", "completion", "unlabelled"),
-    [("the cat", " sat", "the cat"), ("the cat ", "sat", "the cat"), ("the", "", "the")],
+    ("row", "source"),
+    [
+        ({"prompt": "the cat", "completion": "sat"}, "the cat"),
+        ({"question": "the cat", "answer": "sat"}, "the cat"),
+        ({"instruction": "the", "input": "cat", "output": "sat"}, "the\n\ncat"),
+    ],
 )
-def test_only_a_completion_and_its_eos_are_labelled(load, records, prompt, completion, unlabelled):
-    tokenizer = load("gpt2")
-    (record,) = records(tokenizer, Task.CAUSAL_LM, {"prompt": prompt, "completion": completion})
-    ids, count = [*bare(tokenizer, prompt + completion), EOS], len(bare(tokenizer, unlabelled))
-    assert record == {"line": 1, "input_ids": ids, "labels": [NO_LABEL] * count + ids[count:]}
+def test_a_prompt_is_the_source_of_seq2seq(model, prepare, row, source):
+    folder = model("t5")
+    expected = AutoTokenizer.from_pretrained(folder)(source, text_target="sat")
+    assert prepare(folder, [row], "seq2seq").records == [
+        {"input_ids": expected.input_ids, "labels": expected.labels}
+    ]
 
 
-def test_a_prompt_is_the_source_of_seq2seq(load, records):
-    tokenizer = load("t5")
-    (record,) = records(tokenizer, Task.SEQ2SEQ, {"prompt": "the cat", "completion": "sat"})
-    assert record["input_ids"] == tokenizer.backend.encode("the cat").ids
-    assert record["labels"] == tokenizer.backend.encode("sat").ids
+def test_classification_takes_a_text_or_a_pair_and_cuts_the_longer_text(model, prepare):
+    folder = model("bert")
+    encode = AutoTokenizer.from_pretrained(folder)
+    cases = [
+        ({"text": "cat", "label": 2.0}, ["cat"], "2"),
+        ({"text": "cat", "text_pair": "sat", "label": " yes"}, ["cat", "sat"], "yes"),
+        (
+            {"premise": "the " * 30, "hypothesis": "cat", "Label": True},
+            ["the " * 30, "cat"],
+            "true",
+        ),
+    ]
+    records = prepare(folder, [row for row, _, _ in cases], "classification", seq=11).records
+    for record, (_, texts, label) in zip(records, cases, strict=True):
+        expected = encode(*texts, truncation=True, max_length=11, return_token_type_ids=True)
+        assert record == {
+            "input_ids": expected.input_ids,
+            "token_type_ids": expected.token_type_ids,
+            "label": label,
+            "cut": len(encode(*texts).input_ids) - len(expected.input_ids),
+        }
 
 
-def test_classification_takes_a_text_or_a_pair(load, records):
-    tokenizer = load("bert")
-    rows = [{"text": "cat", "label": 2}, {"text": "cat", "text_pair": "sat", "label": 0}]
-    for row, record in zip(rows, records(tokenizer, Task.CLASSIFICATION, *rows), strict=True):
-        expected = tokenizer.backend.encode(row["text"], row.get("text_pair"))
-        assert record["input_ids"] == expected.ids
-        assert record["token_type_ids"] == expected.type_ids
-        assert record["label"] == row["label"]
+def test_every_row_is_used_or_counted(model, prepare):
+    rows = [
+        {"question": "the", "answer": "cat", "text": None},
+        {"question": None, "answer": None, "text": "cat"},
+        {"question": "the", "answer": None},
+        {"question": None, "answer": "cat"},
+        {"question": "", "answer": ""},
+        {"messages": [{"role": "user", "content": "the"}]},
+        {},
+    ]
+    result = prepare(model("gpt2"), rows)
+    assert result.places == ["line 1", "line 2"]
+    assert result.forms == ['"question" and "answer"', '"text"']
+    assert result.skipped == {"with no answer": 2, "with no prompt": 1, "with no text": 2}
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"),
+    ("row", "options", "cause"),
     [
-        (b'{"text": "the', "truncated"),
-        (b'"text"', "not a JSON object"),
-        (b'{"text": 3}', 'a string "text"'),
-        (b'{"prompt": "a"}', '"completion"'),
-        (b'{"prompt": [{"role": "user"}], "completion": "a"}', 'a string "prompt"'),
-        (b'{"input_ids": [1]}', "cannot follow"),
-        (b'{"text": "\\ud83d"}', "surrogates"),
-        (b'{"text": "\xe9"}', "UTF-8"),
+        ({"text": 3}, {}, 'a string "text"'),
+        ({"text": "\ud83d"}, {}, "surrogates"),
+        ({"text": "a", "Text": "b"}, {}, '"text" and "Text" could both'),
+        ({"q": "a", "a": "b"}, {}, 'the columns are "q", "a"; .*--prompt-column'),
+        ({"text": "a"}, {"text": "body"}, 'no column "body" for --text-column'),
+        ({"text": "a", "y": 1}, {"label": "y"}, "--label-column does not suit"),
+        ({"text": "a"}, {"task": "seq2seq"}, '"prompt" and "completion"'),
+        ({"text": "a", "label": 0.5}, {"task": "classification"}, "regression"),
+        ({"text": "a", "labels": [0, 1]}, {"task": "classification"}, "multi-label"),
     ],
 )
-def test_a_bad_row_is_named_by_its_line(load, tmp_path, line, cause):
-    path = tmp_path / "a.jsonl"
-    path.write_bytes(b'\xef\xbb\xbf{"text": "cat"}\r\n\r\n' + line)
-    with pytest.raises(InputError, match=rf"a\.jsonl, line 3: .*{cause}"):
-        list(row_records(path, load("gpt2"), Task.CAUSAL_LM))
+def test_a_row_that_does_not_fit_is_named(model, prepare, row, options, cause):
+    with pytest.raises(InputError, match=rf"a\.jsonl, line 1: .*{cause}"):
+        prepare(model("gpt2"), [row], **options)
 
 
-def test_the_config_supplies_an_eos_that_the_tokenizer_lacks(load):
-    assert load("gpt2", eos=None, eos_token_id=[7, 8]).eos == 7
-    assert load("gpt2", eos_token_id=7).eos == EOS
+def test_the_config_supplies_an_eos_that_the_tokenizer_lacks(model):
+    config = {"model_type": "llama", "eos_token_id": [7, 8]}
+    assert load_tokenizer(model("gpt2", eos=None, config=config)).eos == 7
+    assert load_tokenizer(model("gpt2", config=config)).eos == EOS
 
 
-def test_data_must_suit_the_model(load, records, tmp_path):
+def test_data_must_suit_the_model(model, prepare, tmp_path):
+    (tmp_path / "a.txt").write_text("cat")
     with pytest.raises(InputError, match='"prompt" and "completion"'):
-        list(text_records(tmp_path / "a.txt", load("t5"), Task.SEQ2SEQ))
+        prepare(model("t5"), tmp_path / "a.txt", "seq2seq")
     with pytest.raises(InputError, match="no EOS"):
-        records(load("gpt2", eos=None), Task.CAUSAL_LM, {"text": "cat"})
+        prepare(model("gpt2", eos=None), [{"text": "cat"}])

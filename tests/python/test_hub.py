@@ -98,8 +98,19 @@ def test_fetches_only_what_training_needs_and_then_works_offline(download):
     assert "no safetensors" in download("owner/name", "--weights", HF_HUB_OFFLINE="1")
 
     assert download("owner/name", "--weights") == folder
-    assert set(os.listdir(folder)) == set(list(FILES)[:4])
+    assert set(os.listdir(folder)) == {
+        "config.json",
+        "tokenizer.json",
+        "model.safetensors.index.json",
+        "model-1.safetensors",
+    }
     assert download("owner/name", "--weights", HF_HUB_OFFLINE="1") == folder
+
+
+def test_fetches_old_weights_only_where_there_are_no_safetensors(download, monkeypatch):
+    monkeypatch.delitem(FILES, "model.safetensors.index.json")
+    folder = download("owner/name", "--weights")
+    assert sorted(os.listdir(folder)) == ["config.json", "pytorch_model.bin"]
 
 
 @pytest.mark.parametrize(

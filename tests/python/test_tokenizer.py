@@ -54,14 +54,16 @@ def test_ids_are_those_of_transformers(
 
 def test_the_real_gpt2_takes_the_short_cut(hub_model, awkward_text):
     folder = Path(hub_model("distilbert/distilgpt2"))
-    backend, eos = open_directly(folder)
+    backend, named_tokens = open_directly(folder)
     reference = AutoTokenizer.from_pretrained(folder)
     assert backend.encode(awkward_text).ids == reference(awkward_text).input_ids
-    assert eos == reference.eos_token_id
+    assert named_tokens == reference.special_tokens_map
 
 
 def test_a_broken_tokenizer_is_refused(tmp_path):
     write_config(tmp_path, {"model_type": "gpt2"})
+    with pytest.raises(InputError, match="has no tokenizer"):
+        load_tokenizer(tmp_path)
     (tmp_path / "tokenizer_config.json").write_text("{}")
     with pytest.raises(InputError, match="no vocabulary"):
         load_tokenizer(tmp_path)
@@ -78,7 +80,7 @@ def test_imports_neither_torch_nor_the_models_own_code(backends, tmp_path):
 
     command = [sys.executable, "-X", "importtime", "-m", "plait", "tokenize", "--task=causal_lm"]
     result = subprocess.run(
-        [*command, f"--model={folder}", f"--text={folder / 'a.txt'}"],
+        [*command, f"--model={folder}", folder / "a.txt"],
         cwd=Path(plait.__file__).parents[1],
         capture_output=True,
         text=True,

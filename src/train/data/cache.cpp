@@ -5,17 +5,19 @@
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
+#include <optional>
 #include <random>
 
 #include "base/error.h"
 #include "base/random.h"
+#include "io/checksum.h"
 #include "io/export.h"
 
 namespace plait {
 namespace {
 
-// Raise it whenever the same input would give other tokens.
-constexpr int cache_version = 1;
+// Raise it whenever the same input would give another result.
+constexpr int cache_version = 2;
 
 std::optional<Path> path_from(const char* variable) {
   const char* value = std::getenv(variable);
@@ -26,12 +28,61 @@ Path cache_root() {
   if (const auto chosen = path_from("PLAIT_CACHE")) return *chosen;
   if (const auto caches = path_from("XDG_CACHE_HOME")) return *caches / "plait";
   if (const auto home = path_from("HOME")) return *home / ".cache" / "plait";
-  refuse("there is no HOME in which to cache tokens; set PLAIT_CACHE to a folder");
+  refuse("there is no HOME in which to keep a cache; set PLAIT_CACHE to a folder");
 }
 
 std::string contents_key(const Path& path) {
   const File file(path, File::Mode::read);
   return text("{:016x}", checksum_of(file, file.size()));
+}
+
+// What killed writers left. A younger file may belong to a host that does not see this one's locks.
+void clear_abandoned(const Path& folder) {
+  const auto day_ago = std::filesystem::file_time_type::clock::now() - std::chrono::hours(24);
+  for (const Path& path : list_folder(folder)) {
+    std::error_code error;
+    if (path.extension() == ".partial" && std::filesystem::last_write_time(path, error) < day_ago) {
+      std::filesystem::remove_all(path, error);
+    }
+  }
+}
+
+}  // namespace
+
+CacheShelf::CacheShelf(std::string_view kind, std::string_view settings)
+    : folder_(std::filesystem::absolute(cache_root()) / kind /
+              text("{:016x}", hash_text(text("{} {}", cache_version, settings)))) {}
+
+Path CacheShelf::entry_for(const Path& source, std::string_view extension) const {
+  // The source's extension takes part in telling its format.
+  const Path name = source.filename();
+  const bool is_packed =
+      name.extension() == ".gz" || name.extension() == ".xz" || name.extension() == ".bz2";
+  return folder_ / text("{}{:.9}.{}", contents_key(source),
+                        (is_packed ? name.stem() : name).extension().string(), extension);
+}
+
+File CacheShelf::lock() const {
+  try {
+    make_folder(folder_);
+    File file(folder_ / "lock", File::Mode::create);
+    while (::flock(file.descriptor(), LOCK_EX) < 0 && errno == EINTR) {
+    }
+    clear_abandoned(folder_);
+    return file;
+  } catch (const RunError& error) {
+    refuse("{}; set PLAIT_CACHE to a folder in which Plait may keep its cache", error.what());
+  }
+}
+
+Path CacheShelf::find_or_make(const Path& name,
+                              const std::function<void(const Path&)>& make) const {
+  Path entry = folder_ / name;
+  if (std::filesystem::exists(entry)) return entry;
+
+  const File held = lock();
+  if (!std::filesystem::exists(entry)) write_entry(entry, make);
+  return entry;
 }
 
 std::string tokenizer_key(const Path& model_folder) {
@@ -43,62 +94,14 @@ std::string tokenizer_key(const Path& model_folder) {
   return key;
 }
 
-// What killed writers left. A younger file may belong to a host that does not see this one's locks.
-void clear_abandoned(const Path& folder) {
-  const auto day_ago = std::filesystem::file_time_type::clock::now() - std::chrono::hours(24);
-  for (const Path& path : list_folder(folder)) {
-    std::error_code error;
-    if (path.extension() == ".partial" && std::filesystem::last_write_time(path, error) < day_ago) {
-      std::filesystem::remove(path, error);
-    }
-  }
-}
-
-}  // namespace
-
-TokenCache::TokenCache(const ModelFacts& facts, const std::optional<Path>& model_folder) {
-  const std::string settings =
-      text("{} {} {} {} {} {}", cache_version, static_cast<int>(facts.task), facts.vocab,
-           facts.classes, facts.token_types, model_folder ? tokenizer_key(*model_folder) : "");
-  folder_ = cache_root() / "tokens" / text("{:016x}", hash_text(settings));
-}
-
-Path TokenCache::entry_for(const Path& source, SourceKind kind) const {
-  return folder_ / text("{}-{}.tokens", kind == SourceKind::plain_text ? "text" : "rows",
-                        contents_key(source));
-}
-
-File TokenCache::lock() const {
-  try {
-    make_folder(folder_);
-    File file(folder_ / "lock", File::Mode::create);
-    while (::flock(file.descriptor(), LOCK_EX) < 0 && errno == EINTR) {
-    }
-    clear_abandoned(folder_);
-    return file;
-  } catch (const RunError& error) {
-    refuse("{}; set PLAIT_CACHE to a folder in which Plait may cache tokens", error.what());
-  }
-}
-
-std::optional<TokenFile> open_entry(const Path& entry) {
-  try {
-    return TokenFile(entry);
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
-void write_entry(const Path& entry, Task task, const std::function<void(TokenFileWriter&)>& fill) {
+void write_entry(const Path& entry, const std::function<void(const Path&)>& make) {
   const Path staging = hidden_beside(entry, text("{:08x}.partial", std::random_device()()));
   try {
-    TokenFileWriter writer(staging, task);
-    fill(writer);
-    writer.finish();
+    make(staging);
     move_into_place(staging, entry);
   } catch (...) {
     std::error_code ignored;
-    std::filesystem::remove(staging, ignored);
+    std::filesystem::remove_all(staging, ignored);
     throw;
   }
 }

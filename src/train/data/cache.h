@@ -1,35 +1,39 @@
-// Where token files wait between runs: PLAIT_CACHE, or else plait/ in the user's cache folder.
+// Where tokens and converted models wait between runs: PLAIT_CACHE, or else plait/ in the user's
+// cache folder. An entry appears whole or not at all.
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <string>
+#include <string_view>
 
-#include "io/token_file.h"
-#include "train/data/sources.h"
+#include "io/file.h"
 
 namespace plait {
 
-// The part of the cache for one way of making tokens: one task, vocabulary and tokenizer.
-class TokenCache {
+// The part of the cache for one kind of work, such as "tokens", done in one way.
+class CacheShelf {
  public:
-  // Without a model's folder, it is for rows that need no tokenizer.
-  TokenCache(const ModelFacts& facts, const std::optional<Path>& model_folder);
+  // `settings` hold all that decides the result, apart from an entry's own source.
+  CacheShelf(std::string_view kind, std::string_view settings);
 
-  // Depends on the contents of `source` and not on its name.
-  [[nodiscard]] Path entry_for(const Path& source, SourceKind kind) const;
+  // Depends on the contents and the extension of `source`, and not on where it is.
+  [[nodiscard]] Path entry_for(const Path& source, std::string_view extension) const;
 
   // Waits for other writers, and keeps them out while the result lives. It only saves work: where
   // the file system has no locks, all writers store the same bytes.
   [[nodiscard]] File lock() const;
 
+  // The entry of this name. If it is missing, `make` writes a file or folder at the given path.
+  Path find_or_make(const Path& name, const std::function<void(const Path&)>& make) const;
+
  private:
   Path folder_;
 };
 
-// Nothing if the entry is missing or damaged.
-std::optional<TokenFile> open_entry(const Path& entry);
+// Changes with the model's config and its tokenizer.
+std::string tokenizer_key(const Path& model_folder);
 
-// The entry appears whole or not at all.
-void write_entry(const Path& entry, Task task, const std::function<void(TokenFileWriter&)>& fill);
+// `make` writes a file or folder at the given path, which then becomes the entry.
+void write_entry(const Path& entry, const std::function<void(const Path&)>& make);
 
 }  // namespace plait

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "io/export.h"
+#include "base/strings.h"
 #include "train/data/cache.h"
 #include "train/data/json_lines.h"
 #include "train/data/python.h"
@@ -15,28 +15,35 @@
 namespace plait {
 namespace {
 
-// One Python serves this many files. More might not fit on its command line.
-constexpr std::size_t files_per_python = 500;
-
 std::string_view name_of(Task task) {
   constexpr std::array names = {"causal_lm", "seq2seq", "masked_lm", "classification"};
   return names.at(static_cast<std::size_t>(task));
 }
 
+std::string_view name_of(ChatUse chats) {
+  constexpr std::array names = {"none", "questions", "all"};
+  return names.at(static_cast<std::size_t>(chats));
+}
+
 // One source on its way to a token file.
 struct Work {
   Path source;
-  SourceKind kind{};
+  Path file;
   Path entry;
-  std::optional<TokenFile> file;
+  std::optional<TokenFile> tokens;
+  ReadingNotes notes;
 
-  [[nodiscard]] bool is_text() const {
-    return kind == SourceKind::plain_text || kind == SourceKind::text_rows;
-  }
+  [[nodiscard]] Path notes_entry() const { return Path(entry).replace_extension("notes"); }
 
+  // False if the entry is missing or damaged.
   bool find_in_cache() {
-    if (std::optional<TokenFile> found = open_entry(entry)) file.emplace(std::move(*found));
-    return file.has_value();
+    try {
+      notes = ReadingNotes::from_json(read_text(notes_entry()));
+      tokens.emplace(entry);
+      return true;
+    } catch (const InputError&) {
+      return false;
+    }
   }
 };
 
@@ -45,75 +52,101 @@ class Preparer {
   Preparer(const Corpus& corpus, const std::function<void(const Path&)>& on_tokenize)
       : corpus_(corpus), on_tokenize_(on_tokenize) {}
 
-  // Takes sources that are all text, or all rows of ids.
-  void prepare(std::vector<Work*> works) const {
+  void read_token_rows(std::vector<Work*> works) const {
     if (works.empty()) return;
-    const bool is_text = works.front()->is_text();
-    const TokenCache cache(corpus_.facts,
-                           is_text ? std::optional(corpus_.model_folder) : std::nullopt);
-    const auto cached = [](Work* work) { return work->find_in_cache(); };
-
-    for (Work* work : works) work->entry = cache.entry_for(work->source, work->kind);
-    std::erase_if(works, cached);
-    if (works.empty()) return;
-
-    const File lock = cache.lock();
-    std::erase_if(works, cached);  // whoever held the lock may have done them
-
-    if (is_text) {
-      for (std::size_t first = 0; first < works.size(); first += files_per_python) {
-        tokenize(cache,
-                 std::span(works).subspan(first, std::min(files_per_python, works.size() - first)));
-      }
-      return;
-    }
+    const CacheShelf shelf = shelf_for("");
+    const std::optional<File> lock = keep_missing(shelf, works);
     for (Work* work : works) {
-      store(cache, *work,
-            [&](TokenFileWriter& writer) { add_token_rows(writer, work->source, corpus_.facts); });
-    }
-  }
-
- private:
-  void tokenize(const TokenCache& cache, std::span<Work* const> works) const {
-    std::vector<std::string> arguments = {"tokenize", "--model=" + corpus_.model_folder.string(),
-                                          text("--task={}", name_of(corpus_.facts.task))};
-    for (const Work* work : works) {
-      arguments.push_back(text("--{}={}", work->kind == SourceKind::plain_text ? "text" : "rows",
-                               work->source.string()));
-    }
-
-    // An empty line ends each file's records.
-    PythonCall python(arguments);
-    for (Work* work : works) {
-      store(cache, *work, [&](TokenFileWriter& writer) {
-        for (auto record = python.next_line(); !record.empty(); record = python.next_line()) {
-          add_tokenized_text(writer, record, work->source, corpus_.facts);
-        }
+      store(shelf, *work, [&](TokenFileWriter& writer) {
+        add_token_rows(writer, work->file, corpus_.facts);
+        return ReadingNotes{};
       });
     }
   }
 
-  void store(const TokenCache& cache, Work& work,
-             const std::function<void(TokenFileWriter&)>& fill) const {
+  void tokenize(std::vector<Work*> works, const RowReading& reading) const {
+    if (works.empty()) return;
+    std::vector<std::string> arguments = reading.column_arguments();
+    arguments.push_back(text("--task={}", name_of(corpus_.facts.task)));
+    arguments.push_back(text("--chats={}", name_of(reading.chats)));
+    if (corpus_.facts.task == Task::classification) {
+      arguments.push_back(text("--seq={}", reading.seq));
+    }
+    const CacheShelf shelf = shelf_for(join(arguments, "\n") + tokenizer_key(corpus_.model_folder));
+    const std::optional<File> lock = keep_missing(shelf, works);
+
+    std::vector<Path> files;
+    files.reserve(works.size());
+    for (const Work* work : works) files.push_back(work->file);
+    arguments.insert(arguments.begin(), {"tokenize", "--model=" + corpus_.model_folder.string()});
+    call_on_files(arguments, files, [&](std::size_t index, PythonCall& python) {
+      Work& work = *works[index];
+      store(shelf, work, [&](TokenFileWriter& writer) { return receive(python, work, writer); });
+    });
+  }
+
+ private:
+  [[nodiscard]] CacheShelf shelf_for(std::string_view settings) const {
+    const ModelFacts& facts = corpus_.facts;
+    return {"tokens", text("{} {} {} {} {} {}", name_of(facts.task), facts.vocab, facts.classes,
+                           facts.token_types, join(facts.class_names, "\n"), settings)};
+  }
+
+  // Leaves the works that the cache lacks. If there are any, it returns the lock for making them.
+  static std::optional<File> keep_missing(const CacheShelf& shelf, std::vector<Work*>& works) {
+    const auto cached = [](Work* work) { return work->find_in_cache(); };
+    for (Work* work : works) work->entry = shelf.entry_for(work->file, "tokens");
+    std::erase_if(works, cached);
+    if (works.empty()) return std::nullopt;
+
+    File lock = shelf.lock();
+    std::erase_if(works, cached);  // whoever held the lock may have done them
+    return lock;
+  }
+
+  // A file's records are followed by an empty line and its notes.
+  ReadingNotes receive(PythonCall& python, const Work& work, TokenFileWriter& writer) const {
+    ReadingNotes notes;
+    for (auto record = python.next_line(); !record.empty(); record = python.next_line()) {
+      const std::int64_t cut = add_tokenized_text(writer, record, work.source, corpus_.facts);
+      notes.cut_documents += cut > 0 ? 1 : 0;
+      notes.cut_tokens += cut;
+    }
+    notes.add(ReadingNotes::from_json(std::string(python.next_line())));
+    return notes;
+  }
+
+  void store(const CacheShelf& shelf, Work& work,
+             const std::function<ReadingNotes(TokenFileWriter&)>& fill) const {
     if (on_tokenize_) on_tokenize_(work.source);
-    write_entry(work.entry, corpus_.facts.task, [&](TokenFileWriter& writer) {
-      fill(writer);
-      if (cache.entry_for(work.source, work.kind) != work.entry) {
+    write_entry(work.entry, [&](const Path& path) {
+      TokenFileWriter writer(path, corpus_.facts.task);
+      work.notes = fill(writer);
+      if (shelf.entry_for(work.file, "tokens") != work.entry) {
         refuse("{} changed while it was being read; start again once it is complete",
                work.source.string());
       }
+      writer.finish();
     });
-    work.file.emplace(work.entry);
+    write_entry(work.notes_entry(), [&](const Path& to) { write_text(to, work.notes.to_json()); });
+    work.tokens.emplace(work.entry);
   }
 
   const Corpus& corpus_;
   const std::function<void(const Path&)>& on_tokenize_;
 };
 
-void require_fit(const Path& source, const TokenFile& file, const ModelFacts& facts) {
-  if (file.documents() == 0) {
-    refuse("the data {} is empty; give text or JSON Lines", source.string());
+void require_documents(const Work& work) {
+  if (work.tokens->documents() > 0) return;
+  std::string skipped;
+  for (const auto& [reason, count] : work.notes.skipped) {
+    skipped +=
+        text("{} {} {}", skipped.empty() ? " but for rows that are skipped:" : ",", count, reason);
   }
+  refuse("the data {} is empty{}; give a file with text or rows", work.source.string(), skipped);
+}
+
+void require_fit(const Path& source, const TokenFile& file, const ModelFacts& facts) {
   if (file.task() != facts.task) {
     refuse("{} holds tokens for {}, but the model is for {}; make it again from its source",
            source.string(), name_of(file.task()), name_of(facts.task));
@@ -138,34 +171,32 @@ std::string Corpus::fingerprint() const {
 }
 
 Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_folder,
-                      const ModelFacts& facts,
-                      const std::function<void(const Path&)>& on_tokenize) {
+                      const ModelFacts& facts, const std::function<void(const Path&)>& on_tokenize,
+                      const RowReading& reading) {
   Corpus corpus{.model_folder = model_folder, .facts = facts, .sources = find_sources(paths)};
 
   std::vector<Work> works;
   works.reserve(corpus.sources.size());
-  std::vector<Work*> of_ids;
-  std::vector<Work*> of_text;
+  std::vector<Work*> token_rows;
+  std::vector<Work*> for_python;
   for (const Path& source : corpus.sources) {
-    Work& work = works.emplace_back(Work{.source = source, .kind = kind_of(source)});
-    if (work.kind == SourceKind::token_file) {
-      work.file.emplace(source);
-    } else {
-      (work.is_text() ? of_text : of_ids).push_back(&work);
+    Work& work = works.emplace_back(Work{.source = source, .file = file_of(source)});
+    switch (kind_of(work.file)) {
+      case SourceKind::token_file: work.tokens.emplace(work.file); break;
+      case SourceKind::token_rows: token_rows.push_back(&work); break;
+      case SourceKind::for_python: for_python.push_back(&work); break;
     }
   }
 
-  if (!of_text.empty() && tokenizer_files(model_folder).empty()) {
-    refuse("{} is text, but {} has no tokenizer; add its files, or give rows of \"input_ids\"",
-           of_text.front()->source.string(), model_folder.string());
-  }
   const Preparer preparer(corpus, on_tokenize);
-  preparer.prepare(of_ids);
-  preparer.prepare(of_text);
+  preparer.read_token_rows(token_rows);
+  preparer.tokenize(for_python, reading);
 
   for (Work& work : works) {
-    require_fit(work.source, *work.file, facts);
-    corpus.files.push_back(std::move(*work.file));
+    require_documents(work);
+    require_fit(work.source, *work.tokens, facts);
+    corpus.files.push_back(std::move(*work.tokens));
+    corpus.notes.add(work.notes);
   }
   return corpus;
 }

@@ -8,14 +8,16 @@
 
 #include "io/token_file.h"
 #include "models/model.h"
+#include "train/data/reading.h"
 
 namespace plait {
 
 struct Corpus {
   Path model_folder;
   ModelFacts facts;
-  std::vector<Path> sources;     // the user's files
+  std::vector<Path> sources;     // the user's files, and names on the Hub
   std::vector<TokenFile> files;  // one for each source
+  ReadingNotes notes;            // of all sources
 
   // Depends on the tokens and their order alone, not on where the files are or when they changed.
   [[nodiscard]] std::string fingerprint() const;
@@ -26,6 +28,7 @@ struct Corpus {
 // tokenizes, and the others wait.
 Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_folder,
                       const ModelFacts& facts,
-                      const std::function<void(const Path&)>& on_tokenize = {});
+                      const std::function<void(const Path&)>& on_tokenize = {},
+                      const RowReading& reading = {});
 
 }  // namespace plait

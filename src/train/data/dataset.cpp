@@ -1,6 +1,7 @@
 #include "train/data/dataset.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -42,6 +43,8 @@ Dataset::Dataset(Corpus corpus, const DataOptions& options)
       options_(options),
       rows_(make_rows(corpus_.files, options.seq, options.pack)),
       masking_(masking_for(corpus_)) {
+  rows_.summary.cut_documents += corpus_.notes.cut_documents;
+  rows_.summary.cut_tokens += corpus_.notes.cut_tokens;
   require_labels();
 }
 
@@ -92,20 +95,37 @@ std::vector<std::int64_t> Dataset::rows_of_step(std::int64_t step) const {
   return rows;
 }
 
+void Dataset::append_piece(RowInputs& inputs, const Piece& piece, std::uint64_t mask_key) const {
+  const std::size_t begin = inputs.tokens.size();
+  const Document whole = corpus_.files[piece.file].document(piece.document);
+  const Document document = slice(whole, piece);
+  append_document(inputs, document, corpus_.facts);
+  keep_closing_token(inputs, whole, corpus_.facts.task);
+  if (needs_masks(document, corpus_.facts.task)) {
+    draw_masks(*masking_, random_word(mask_key, begin), std::span(inputs.tokens).subspan(begin),
+               std::span(inputs.labels).subspan(begin));
+  }
+}
+
 RowInputs Dataset::inputs_of(std::int64_t row, std::int64_t epoch) const {
   const std::uint64_t mask_key = random_word(key_for("masks", options_.seed, epoch), row);
 
   RowInputs inputs;
-  for (const Piece& piece : rows_[row]) {
-    const std::size_t begin = inputs.tokens.size();
-    const Document document = document_of(piece);
-    append_document(inputs, document, corpus_.facts);
-    if (needs_masks(document, corpus_.facts.task)) {
-      draw_masks(*masking_, random_word(mask_key, begin), std::span(inputs.tokens).subspan(begin),
-                 std::span(inputs.labels).subspan(begin));
-    }
-  }
+  for (const Piece& piece : rows_[row]) append_piece(inputs, piece, mask_key);
   return inputs;
+}
+
+std::vector<RowInputs> Dataset::first_documents(std::int64_t count) const {
+  std::vector<Piece> first(std::min(count, std::ssize(rows_.pieces)));
+  std::ranges::partial_sort_copy(rows_.pieces, first, [](const Piece& a, const Piece& b) {
+    return std::tie(a.file, a.document, a.begin) < std::tie(b.file, b.document, b.begin);
+  });
+
+  std::vector<RowInputs> documents(first.size());
+  for (std::int64_t index = 0; index < std::ssize(first); ++index) {
+    append_piece(documents[index], first[index], key_for("masks", options_.seed, index));
+  }
+  return documents;
 }
 
 StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {

@@ -59,7 +59,11 @@ class Dataset {
   [[nodiscard]] std::vector<std::int64_t> rows_of_step(std::int64_t step) const;
   [[nodiscard]] StepData step(std::int64_t step, const ReplicaShare& share) const;
 
+  // In the order of the files, each as a row of its own: cut, and with masks drawn.
+  [[nodiscard]] std::vector<RowInputs> first_documents(std::int64_t count) const;
+
  private:
+  void append_piece(RowInputs& inputs, const Piece& piece, std::uint64_t mask_key) const;
   [[nodiscard]] Document document_of(const Piece& piece) const;
   [[nodiscard]] RowInputs inputs_of(std::int64_t row, std::int64_t epoch) const;
   [[nodiscard]] bool may_have_label(const Document& document) const;

@@ -27,7 +27,7 @@ std::optional<std::string_view> LineReader::next() {
     buffer_.erase(0, begin_);
     begin_ = 0;
     const std::size_t searched = buffer_.size();
-    end = read_more() ? buffer_.find('\n', searched) : searched;
+    end = searched <= limit_ && read_more() ? buffer_.find('\n', searched) : searched;
   }
   if (buffer_.empty()) return std::nullopt;
 

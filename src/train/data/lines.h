@@ -10,8 +10,10 @@ namespace plait {
 
 class LineReader {
  public:
-  // Borrows the descriptor. `name` is for errors.
-  LineReader(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
+  // Borrows the descriptor. `name` is for errors. A line of more than `limit` bytes comes back
+  // as soon as it has passed the limit, and then there is no telling where the next one begins.
+  LineReader(int descriptor, std::string name, std::size_t limit = std::string::npos)
+      : descriptor_(descriptor), name_(std::move(name)), limit_(limit) {}
 
   // Without its LF, which the last line may lack. Valid until the next call.
   std::optional<std::string_view> next();
@@ -24,6 +26,7 @@ class LineReader {
 
   int descriptor_;
   std::string name_;
+  std::size_t limit_;
   std::string buffer_;
   std::size_t begin_ = 0;  // of the next line in the buffer
   std::int64_t number_ = 0;

@@ -96,6 +96,14 @@ void append_document(RowInputs& row, const Document& document, const ModelFacts&
   }
 }
 
+void keep_closing_token(RowInputs& row, const Document& whole, Task task) {
+  if (task == Task::seq2seq && !whole.source.empty())
+    row.source_tokens.back() = whole.source.back();
+  if (task != Task::classification || whole.ids.empty()) return;
+  row.tokens.back() = whole.ids.back();
+  if (!whole.token_types.empty()) row.token_types.back() = whole.token_types.back();
+}
+
 MicroBatch stack_rows(std::span<const RowInputs> rows, const ModelFacts& facts, std::int64_t seq,
                       std::int64_t length_multiple) {
   const std::int64_t length = padded_length(rows, &RowInputs::tokens, seq, length_multiple);

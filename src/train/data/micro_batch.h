@@ -26,6 +26,10 @@ struct RowInputs {
 // Shifts the labels as the task demands, so that none points into another document.
 void append_document(RowInputs& row, const Document& document, const ModelFacts& facts);
 
+// For the document that was appended last, as a part of `whole`. If an encoder's input was cut, it
+// still ends in its closing token, such as [SEP], as when transformers truncates.
+void keep_closing_token(RowInputs& row, const Document& whole, Task task);
+
 // Pads the rows to the longest of them, rounded up as far as `seq` and `length_multiple` allow.
 MicroBatch stack_rows(std::span<const RowInputs> rows, const ModelFacts& facts, std::int64_t seq,
                       std::int64_t length_multiple);

@@ -8,15 +8,11 @@
 #include "train/data/python.h"
 
 namespace plait {
-namespace {
 
-// A name on the Hub is NAME or OWNER/NAME.
 bool could_be_hub_name(const std::string& model) {
   return !model.empty() && model.find_first_of("/.~-") != 0 && !model.ends_with('/') &&
          std::ranges::count(model, '/') <= 1;
 }
-
-}  // namespace
 
 Path resolve_model(const ModelSource& source) {
   std::error_code ignored;

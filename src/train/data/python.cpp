@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -81,7 +82,8 @@ PythonCall::PythonCall(const std::vector<std::string>& arguments)
   if (error != 0) {
     ::close(ends[0]);
     refuse(
-        "cannot run {}: {}; text data and Hub names need Python, so set PLAIT_PYTHON to one that "
+        "cannot run {}: {}; text, Hub names and old checkpoints need Python, so set PLAIT_PYTHON "
+        "to one that "
         "has transformers",
         interpreter_, std::generic_category().message(error));
   }
@@ -117,6 +119,20 @@ std::string_view PythonCall::next_line() {
   }
   if (line->starts_with(refusal_mark)) refuse("{}", line->substr(refusal_mark.size()));
   return *line;
+}
+
+void call_on_files(const std::vector<std::string>& arguments, std::span<const Path> files,
+                   const std::function<void(std::size_t, PythonCall&)>& read) {
+  constexpr std::size_t files_per_call = 500;
+  for (std::size_t first = 0; first < files.size(); first += files_per_call) {
+    const auto some = files.subspan(first, std::min(files_per_call, files.size() - first));
+    std::vector<std::string> command = arguments;
+    command.emplace_back("--");
+    command.insert(command.end(), some.begin(), some.end());
+
+    PythonCall python(command);
+    for (std::size_t index = first; index < first + some.size(); ++index) read(index, python);
+  }
 }
 
 }  // namespace plait

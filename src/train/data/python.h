@@ -3,11 +3,14 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "io/file.h"
 #include "train/data/lines.h"
 
 namespace plait {
@@ -32,5 +35,10 @@ class PythonCall {
   int output_ = -1;
   std::optional<LineReader> lines_;
 };
+
+// Gives the files to as few calls as their command lines allow. `read` takes the output for each
+// file in turn, and hears its index.
+void call_on_files(const std::vector<std::string>& arguments, std::span<const Path> files,
+                   const std::function<void(std::size_t, PythonCall&)>& read);
 
 }  // namespace plait

@@ -47,6 +47,11 @@ class Packer {
   std::deque<OpenRow> open_;
 };
 
+bool loses_every_label(const Document& document, std::int64_t kept) {
+  return !document.labels.empty() &&
+         std::ranges::count(document.labels.first(kept), no_label) == kept;
+}
+
 }  // namespace
 
 Rows make_rows(std::span<const TokenFile> files, std::int64_t seq, bool pack) {
@@ -76,6 +81,7 @@ Rows make_rows(std::span<const TokenFile> files, std::int64_t seq, bool pack) {
       summary.tokens += kept + source_kept;
       summary.cut_documents += lost > 0 ? 1 : 0;
       summary.cut_tokens += lost;
+      summary.cut_answers += lost > 0 && loses_every_label(document, kept) ? 1 : 0;
     }
     files[file].release_pages();
   }

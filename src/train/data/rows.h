@@ -15,6 +15,7 @@ struct DataSummary {
   std::int64_t tokens = 0;         // in the rows
   std::int64_t cut_documents = 0;  // longer than a row, and not running text
   std::int64_t cut_tokens = 0;     // what those lost
+  std::int64_t cut_answers = 0;    // those of them that lost every label
 };
 
 // The part of one document that lies in one row.

@@ -3,23 +3,27 @@
 #include <glob.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
+#include <iostream>
 #include <memory>
+#include <set>
 
 #include "base/error.h"
 #include "io/token_file.h"
+#include "train/data/cache.h"
 #include "train/data/json_lines.h"
+#include "train/data/model_source.h"
+#include "train/data/python.h"
 
 namespace plait {
 namespace {
 
-using namespace std::string_view_literals;
-
 // What a folder of data commonly holds beside the data.
 bool is_incidental(const Path& path) {
   const std::string name = path.filename().string();
-  return name.starts_with('.') || name.starts_with("README") || name.starts_with("LICENSE");
+  const bool of_datasets = name == "dataset_info.json" || name == "state.json";  // save_to_disk's
+  return name.starts_with('.') || name.starts_with("README") || name.starts_with("LICENSE") ||
+         of_datasets;
 }
 
 void add_files(const Path& path, std::vector<Path>& files) {
@@ -35,66 +39,50 @@ void add_files(const Path& path, std::vector<Path>& files) {
   }
 }
 
-std::vector<Path> matches_of(const std::string& pattern) {
-  std::error_code ignored;
-  if (std::filesystem::exists(pattern, ignored)) return {pattern};
+std::string escaped(const Path& path) {
+  std::string pattern;
+  for (const char letter : path.string()) {
+    if (std::string_view("*?[\\").find(letter) != std::string_view::npos) pattern += '\\';
+    pattern += letter;
+  }
+  return pattern;
+}
 
-  if (pattern.find("**") != std::string::npos) {
-    refuse("the data {} has **, which would match one level only; name the folder instead",
-           pattern);
+// ** stands for any number of folders.
+void add_matches(const std::string& pattern, std::vector<Path>& matches) {
+  if (const std::size_t stars = pattern.find("**/"); stars != std::string::npos) {
+    const std::string above = pattern.substr(0, stars);
+    add_matches(above + pattern.substr(stars + 3), matches);
+
+    std::vector<Path> entries;
+    add_matches(above + "*", entries);
+    for (const Path& entry : entries) {
+      if (!std::filesystem::is_directory(std::filesystem::symlink_status(entry))) continue;
+      add_matches(escaped(entry) + "/" + pattern.substr(stars), matches);
+    }
+    return;
   }
 
   glob_t found{};
   const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, ::globfree);
-  if (::glob(pattern.c_str(), GLOB_NOSORT | GLOB_TILDE, nullptr, &found) != 0) {
-    refuse("the data {} does not exist; give a file, a folder or a glob that matches some",
-           pattern);
+  if (::glob(pattern.c_str(), GLOB_NOSORT | GLOB_TILDE, nullptr, &found) == 0) {
+    matches.insert(matches.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
   }
-  std::vector<Path> matches(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  std::ranges::sort(matches);  // by bytes, where glob would go by the locale
-  return matches;
 }
 
-struct ForeignFormat {
-  std::string_view extension;
-  std::string_view signature;  // its first bytes, if they tell
-  std::string_view name;
-  std::string_view remedy;
-};
+std::vector<Path> matches_of(const std::string& pattern) {
+  std::error_code ignored;
+  if (std::filesystem::exists(pattern, ignored)) return {pattern};
 
-constexpr std::string_view convert = "convert it to JSON Lines";
-constexpr std::string_view unpack = "unpack it first";
-constexpr std::string_view recode = "convert it to UTF-8, as with `iconv -f UTF-16 -t UTF-8`";
-
-constexpr auto foreign_formats = std::to_array<ForeignFormat>({
-    {".gz", "\x1F\x8B", "gzip", unpack},
-    {".zst", "\x28\xB5\x2F\xFD", "Zstandard", unpack},
-    {".xz", "\xFD\x37\x7A\x58\x5A", "xz", unpack},
-    {".bz2", "", "bzip2", unpack},
-    {".zip", "PK\x03\x04", "zip", unpack},
-    {".parquet", "PAR1\x15", "Parquet", convert},
-    {".arrow", "ARROW1\0"sv, "Arrow", convert},
-    {".csv", "", "CSV", convert},
-    {".tsv", "", "TSV", convert},
-    {".pdf", "%PDF-", "PDF", "extract its text first"},
-    {"", "\xFF\xFE", "UTF-16", recode},
-    {"", "\xFE\xFF", "UTF-16", recode},
-    {"", "version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` in its folder"},
-});
-
-void refuse_foreign_formats(const Path& source, std::string_view extension,
-                            std::string_view start) {
-  for (const ForeignFormat& format : foreign_formats) {
-    if ((!format.signature.empty() && start.starts_with(format.signature)) ||
-        (!format.extension.empty() && extension == format.extension)) {
-      refuse("{} is {}, which Plait does not read; {}", source.string(), format.name,
-             format.remedy);
-    }
+  std::vector<Path> matches;
+  add_matches(pattern, matches);
+  if (matches.empty()) {
+    const bool may_be_on_hub = could_be_hub_name(pattern) && !Path(pattern).has_extension();
+    refuse("the data {} does not exist; give a file, a folder or a glob that matches some{}",
+           pattern, may_be_on_hub ? text(", or hf:{} for a data set on the Hub", pattern) : "");
   }
-  if (start.find('\0') != std::string_view::npos) {
-    refuse("{} is binary or UTF-16; give plain text or JSON Lines in UTF-8, or a token file",
-           source.string());
-  }
+  std::ranges::sort(matches);  // by bytes, where glob would go by the locale
+  return matches;
 }
 
 }  // namespace
@@ -102,27 +90,39 @@ void refuse_foreign_formats(const Path& source, std::string_view extension,
 std::vector<Path> find_sources(std::span<const std::string> paths) {
   if (paths.empty()) refuse("there is no data; give --data a file, a folder or a glob");
 
-  std::vector<Path> files;
+  std::vector<Path> sources;
   for (const std::string& path : paths) {
-    const std::size_t before = files.size();
+    if (is_hub_data(path)) {
+      sources.emplace_back(path);
+      continue;
+    }
+
+    // A glob may match both a folder and what is in it.
+    std::vector<Path> files;
     for (const Path& match : matches_of(path)) add_files(match, files);
-    if (files.size() == before) refuse("the data {} is empty; give text or JSON Lines", path);
+    if (files.empty()) refuse("the data {} is empty; give a file with text or rows", path);
+    std::set<Path> seen;
+    std::ranges::copy_if(files, std::back_inserter(sources),
+                         [&](const Path& file) { return seen.insert(file).second; });
   }
-  return files;
+  return sources;
 }
 
-SourceKind kind_of(const Path& source) {
-  const File file(source, File::Mode::read);
-  if (is_token_file(file)) return SourceKind::token_file;
+Path file_of(const Path& source) {
+  if (!is_hub_data(source.string())) return source;
 
-  std::string extension = source.extension().string();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  const std::string start = file.read_text(0, std::min<Bytes>(file.size(), 4096));
-  refuse_foreign_formats(source, extension, start);
+  std::string name = source.string();
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '-');
+  return CacheShelf("datasets", source.string())
+      .find_or_make(text("{:.100}.parquet", name), [&](const Path& file) {
+        std::cerr << text("fetching {}\n", source.string());
+        PythonCall({"fetch-data", source.string(), "--out=" + file.string()}).next_line();
+      });
+}
 
-  const bool named_json = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-  if (!named_json && !starts_like_json_lines(start)) return SourceKind::plain_text;
-  return holds_token_rows(source) ? SourceKind::token_rows : SourceKind::text_rows;
+SourceKind kind_of(const Path& file) {
+  if (is_token_file(File(file, File::Mode::read))) return SourceKind::token_file;
+  return holds_token_rows(file) ? SourceKind::token_rows : SourceKind::for_python;
 }
 
 }  // namespace plait

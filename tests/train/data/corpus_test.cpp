@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "train/data/data_test.h"
+#include "train/data/labels.h"
 #include "train/data/model_source.h"
 #include "train/data/sources.h"
 
@@ -39,7 +40,9 @@ class CorpusTest : public DataTest {
   [[nodiscard]] std::vector<Path> cached() const {
     std::vector<Path> files;
     for (const auto& entry : std::filesystem::recursive_directory_iterator(folder / "cache")) {
-      if (entry.is_regular_file() && entry.path().filename() != "lock") files.push_back(entry);
+      if (entry.is_regular_file() && entry.path().filename() != "lock" &&
+          entry.path().extension() != ".notes")
+        files.push_back(entry);
     }
     return files;
   }
@@ -56,25 +59,50 @@ TEST_F(CorpusTest, SortsFoldersAndGlobsButKeepsTheOrderOfPaths) {
                          folder / "d/b.txt", folder / "d/a/z.txt"}));
   EXPECT_TRUE(refused(folder / "d/*.jsonl", {"*.jsonl does not exist"}));
   EXPECT_TRUE(refused(folder / "d/empty.txt", {"empty.txt is empty"}));
-  EXPECT_TRUE(refused(put("blank.jsonl", "\n \r\n"), {"blank.jsonl is empty"}));
+  EXPECT_TRUE(refused("owner/name", {"hf:owner/name"}));
 }
 
-TEST_F(CorpusTest, TakesNoOtherFormatForPlainText) {
-  EXPECT_EQ(kind_of(put("a.txt", "{ a brace")), SourceKind::plain_text);
-  EXPECT_EQ(kind_of(put("a.txt", R"({"text": "a"})")), SourceKind::text_rows);
-  EXPECT_EQ(kind_of(put("a", good_row)), SourceKind::token_rows);
+TEST_F(CorpusTest, TwoStarsMatchAnyNumberOfFolders) {
+  for (const char* name : {"d/a.txt", "d/a.csv", "d/[x]/b.txt", "d/[x]/y/c.txt"}) put(name, "text");
+  EXPECT_EQ(find_sources(Names{folder / "d/**/*.txt"}),
+            (std::vector{folder / "d/[x]/b.txt", folder / "d/[x]/y/c.txt", folder / "d/a.txt"}));
+  EXPECT_EQ(find_sources(Names{folder / "d/**/*"}).size(), 4);
+}
 
-  EXPECT_TRUE(refused(put("a.CSV", "a,b"), {"a.CSV is CSV"}));
-  EXPECT_TRUE(refused(put("a.parquet", "PAR1"), {"Parquet"}));
-  for (const auto& [contents, cause] : Cases{{"\x1F\x8B\x08", "gzip"},
-                                             {"\xFF\xFEz", "UTF-16"},
-                                             {std::string("a\0b\0", 4), "binary"},
-                                             {R"([{"text": "a"}])", "one object on each line"},
-                                             {R"({"messages": []})", "chats"},
-                                             {R"({"question": "a"})", R"(needs "text")"},
-                                             {"words", "no tokenizer"}}) {
-    EXPECT_TRUE(refused(put("a.txt", contents), {"a.txt", cause}));
+TEST_F(CorpusTest, LeavesAllButJsonLinesOfIdsToPython) {
+  EXPECT_EQ(kind_of(put("a", good_row)), SourceKind::token_rows);
+  for (const char* contents :
+       {"{ a brace", R"({"text": "input_ids"})", R"([{"input_ids": [1]}])"}) {
+    EXPECT_EQ(kind_of(put("a.jsonl", contents)), SourceKind::for_python);
   }
+}
+
+TEST_F(CorpusTest, ReadsIdsInOtherFormatsWithoutATokenizer) {
+  const std::string fingerprint = prepare(put("a.jsonl", good_row)).fingerprint();
+  allow_python();
+  EXPECT_EQ(prepare(put("a.json", text("[{}]", good_row))).fingerprint(), fingerprint);
+}
+
+TEST_F(CorpusTest, FindsLabelsAndTheirClasses) {
+  const auto row = [](std::string_view label) {
+    return text(R"({{"input_ids": [1], "label": {}}}{})", label, "\n");
+  };
+  const auto labels = [&](const std::string& first, const std::string& second) {
+    return find_labels(Names{put("a.jsonl", first), put("b.jsonl", second)}, {});
+  };
+  EXPECT_EQ(labels(row("2"), row("0") + row("-100")), (Names{"0", "1", "2"}));
+  EXPECT_EQ(labels(row(R"("10")"), row(R"("9")")), (Names{"9", "10"}));
+  EXPECT_EQ(labels(row(R"("yes")"), row(R"("no")") + row(R"("yes")")), (Names{"no", "yes"}));
+  EXPECT_EQ(labels(std::string(good_row), std::string(good_row)), Names{});
+
+  EXPECT_EQ(class_named("Yes", Names{"no", "yes"}), 1);
+  EXPECT_EQ(class_named("1", Names{"no", "yes"}), 1);
+  EXPECT_EQ(class_named("1", Names{"1", "2"}), 0);
+  EXPECT_EQ(class_named("0", Names{"1", "2"}), std::nullopt);
+
+  facts = {.task = Task::classification, .vocab = 257, .classes = 2, .class_names = {"no", "yes"}};
+  EXPECT_EQ(prepare(put("a.jsonl", row(R"("yes")"))).files.at(0).document(0).class_label, 1);
+  EXPECT_TRUE(refused(put("a.jsonl", row(R"("maybe")")), {"line 1", "(no, yes)", "--labels"}));
 }
 
 TEST_F(CorpusTest, ReadsRowsAsOtherProgramsWriteThem) {
@@ -108,6 +136,8 @@ TEST_F(CorpusTest, NamesTheFileLineAndCauseOfABadRow) {
              {R"({"input_ids": [1], "attention_mask": []})", "lengths"},
              {R"({"input_ids": [1], "token_type_ids": [1]})", "token types"},
              {R"({"input_ids": [1, 2], "position_ids": [0, 0]})", "position_ids"},
+             {R"({"input_ids": )" + std::string(99, '['), "limit of 64 levels"},
+             {std::string(17 << 20, ' '), "limit of 16 MiB"},
              {R"({"input_ids": [1], "completion_mask": [1]})", "completion_mask"}}) {
     EXPECT_TRUE(
         refused(put("a.jsonl", text("{}\n\n{}", good_row, row)), {"a.jsonl, line 3", cause}));
@@ -178,7 +208,7 @@ TEST_F(CorpusTest, TokenizesTextOnceForEachTokenizer) {
   }
   expected.push_back(1);
   put("data/-long; $text.txt", words);
-  put("data/rows.jsonl", R"({"prompt": "a a ", "completion": "b"})");
+  put("data/rows.jsonl", R"({"prompt": "a a ", "completion": "b"} {"text": ""})");
 
   for (int run = 0; run < 2; ++run) {
     const Corpus corpus = prepare(folder / "data");
@@ -186,6 +216,7 @@ TEST_F(CorpusTest, TokenizesTextOnceForEachTokenizer) {
     EXPECT_EQ(listed(corpus.files[0].document(0).ids), expected);
     EXPECT_TRUE(corpus.files[0].document(0).divisible);
     EXPECT_EQ(listed(corpus.files.at(1).document(0).labels), (List{-100, -100, -100, 4, 1}));
+    EXPECT_EQ(corpus.notes.skipped.at("with no text"), 1);
     forbid_python();
   }
 
@@ -197,6 +228,7 @@ TEST_F(CorpusTest, PassesOnWhatGoesWrongInPython) {
   add_tokenizer();
   EXPECT_TRUE(refused(put("a.txt", "a\nb \xE9"), {"a.txt, line 2", "UTF-8"}));
   EXPECT_TRUE(refused(put("a.txt", " \n"), {"a.txt is empty"}));
+  EXPECT_TRUE(refused(put("a.csv", "question,answer\na,"), {"a.csv is empty", "1 with no answer"}));
   facts.vocab = 4;
   EXPECT_TRUE(refused(put("a.jsonl", "\n{\"text\": \"b\"}"), {"line 2", "vocabulary"}));
 

@@ -6,6 +6,7 @@
 
 #include "base/range.h"
 #include "train/data/data_test.h"
+#include "train/data/show.h"
 #include "train/data/shuffle.h"
 
 namespace plait {
@@ -77,6 +78,39 @@ TEST_F(DatasetTest, CutsALongRowAndKeepsItsFirstLabels) {
     const Dataset shorter(prepare(folder / "a.jsonl"), {.batch = 1, .seq = 2});
   }));
   EXPECT_TRUE(says({"no labelled token"}, [&] { load(R"({"input_ids": [1]})", {.seq = 9}); }));
+}
+
+TEST_F(DatasetTest, CountsTheAnswersThatAreCutAwayWhole) {
+  const Dataset data = load(R"({"input_ids": [1, 2, 3], "labels": [-100, 2, 3]}
+                               {"input_ids": [1, 2, 3], "labels": [-100, -100, 3]})",
+                            {.seq = 2});
+  EXPECT_EQ(data.summary().cut_documents, 2);
+  EXPECT_EQ(data.summary().cut_answers, 1);
+}
+
+TEST_F(DatasetTest, AnEncodersCutInputKeepsItsClosingToken) {
+  facts.task = Task::seq2seq;
+  const Dataset pairs = load(R"({"input_ids": [5, 6, 7, 8, 1], "labels": [4]})", {.seq = 3});
+  EXPECT_EQ(whole_step(pairs, 1).at("source_tokens").values, (Values{5, 6, 1}));
+  EXPECT_EQ(pairs.summary().cut_tokens, 2);
+
+  facts = {.task = Task::classification, .vocab = 257, .classes = 2, .token_types = 2};
+  const MicroBatch batch =
+      whole_step(load(R"({"input_ids": [5, 6, 7, 1], "token_type_ids": [0, 0, 0, 1], "label": 1})",
+                      {.seq = 3}),
+                 1);
+  EXPECT_EQ(batch.at("tokens").values, (Values{5, 6, 1}));
+  EXPECT_EQ(batch.at("token_types").values, (Values{0, 0, 1}));
+}
+
+TEST_F(DatasetTest, ShowsWhichTokensAreTrained) {
+  const Dataset data = load(R"({"input_ids": [1, 2, 3, 4, 5], "labels": [1, -100, 3, 4, -100]}
+                               {"input_ids": [6, 7, 8]}
+                               {"input_ids": [9, 9]})",
+                            {.seq = 7});
+  EXPECT_EQ(show_documents(data, 2),
+            "--- 1: 5 tokens, 2 of them ⟦trained⟧\n[1,2]⟦[3,4]⟧[5]\n"
+            "--- 2: 3 tokens, 2 of them ⟦trained⟧\n[6]⟦[7,8]⟧\n");
 }
 
 TEST_F(DatasetTest, DividesRunningTextAndLosesNoToken) {

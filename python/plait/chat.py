@@ -1,0 +1,128 @@
+"""Renders a chat with the model's template, and finds its answers in the text."""
+
+import functools
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from plait.errors import InputError, RowError
+from plait.messages import Message, is_answer
+from plait.tokenizer import Tokenizer
+
+Span = tuple[int, int]  # of characters
+
+GENERATION_MARKER = re.compile(r"\{%-?\s*generation\s*-?%\}")
+STAND_IN = "\ue000answer\ue001"  # within characters for private use, which no template writes
+
+
+def read_templates(folder: Path) -> dict[str, str]:
+    """A model's templates by name. Most have only "default", and a base model may have none."""
+    files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
+    if (folder / "chat_template.jinja").exists():
+        files["default"] = folder / "chat_template.jinja"
+    if files:
+        return {name: path.read_text(encoding="utf-8") for name, path in files.items()}
+
+    settings = folder / "tokenizer_config.json"
+    try:
+        stored = json.loads(settings.read_bytes()).get("chat_template") or []
+        if isinstance(stored, str):
+            return {"default": stored}
+        return {entry["name"]: entry["template"] for entry in stored}
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise InputError(f"{settings} is damaged ({error}); download it again") from error
+
+
+class ChatTemplate:
+    def __init__(self, templates: dict[str, str], tokenizer: Tokenizer) -> None:
+        self._templates = templates
+        self._tokenizer = tokenizer
+
+    def render(self, messages: list[Message], **variables: Any) -> str:
+        return self._render(messages, variables)[0]
+
+    def render_with_answers(
+        self, messages: list[Message], **variables: Any
+    ) -> tuple[str, list[Span]]:
+        """Each span reaches to the end of the answer's stop token."""
+        text, marked = self._render(messages, variables, with_markers=True)
+        turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+        answers = [index for index in turns if is_answer(messages[index])]
+
+        if len(marked) == len(turns):
+            spans = [span for index, span in zip(turns, marked, strict=True) if index in answers]
+        elif marked and answers == turns:
+            spans = marked
+        else:
+            spans = [self._find_answer(text, messages, index, variables) for index in answers]
+
+        closing, _ = self.closing
+        return text, [
+            (begin, end + len(closing) if text.startswith(closing, end) else end)
+            for begin, end in spans
+        ]
+
+    @functools.cached_property
+    def closing(self) -> tuple[str, int | None]:
+        """What follows an answer, as far as its stop token, and that token if there is one."""
+        probe = [{"role": "user", "content": "?"}, {"role": "assistant", "content": STAND_IN}]
+        _, found, rest = self.render(probe).partition(STAND_IN)
+        if not found:
+            raise RowError("the chat template leaves answers out; give another --chat-template")
+
+        added = self._tokenizer.backend.get_added_tokens_decoder()
+        for token in self._tokenizer.backend.encode(rest, add_special_tokens=False).ids:
+            if token in added and (name := added[token].content).strip() and name in rest:
+                return rest[: rest.index(name) + len(name)], token
+        return rest, None
+
+    def _find_answer(
+        self, text: str, messages: list[Message], index: int, variables: dict[str, Any]
+    ) -> Span:
+        """An answer is the part of the text that changes when another takes its place.
+
+        Rendering only the chat so far would not do, because many templates treat the last turn
+        differently.
+        """
+        other = [*messages[:index], {"role": "assistant", "content": STAND_IN}]
+        before, found, after = self.render(other + messages[index + 1 :], **variables).partition(
+            STAND_IN
+        )
+        if not found:
+            raise RowError(f"the chat template leaves out message {index + 1}; remove the row")
+        begin = len(before if text.startswith(before) else os.path.commonprefix([before, text]))
+        kept = after if text.endswith(after) else os.path.commonprefix([after[::-1], text[::-1]])
+
+        # The model also has to write what the template puts between its prompt and the answer.
+        if index > 0:
+            prompt = self.render(messages[:index], **variables, add_generation_prompt=True)
+            if text.startswith(prompt):
+                begin = min(begin, len(prompt))
+        return begin, max(begin, len(text) - len(kept))
+
+    def _render(
+        self, messages: list[Message], variables: dict[str, Any], with_markers: bool = False
+    ) -> tuple[str, list[Span]]:
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        for_tools = variables.get("tools") and self._templates.get("tool_use")
+        template = for_tools or self._templates["default"]
+        with_markers = with_markers and GENERATION_MARKER.search(template) is not None
+        arguments: dict[str, Any] = self._tokenizer.named_tokens | variables
+        try:
+            rendered: Any = render_jinja_template(
+                [messages],
+                chat_template=template,
+                return_assistant_tokens_mask=with_markers,
+                **arguments,
+            )
+        except Exception as error:  # a template can raise whatever an expression can
+            raise RowError(
+                f"the chat template fails ({error}); mend the chat, or give another --chat-template"
+            ) from error
+        (text,), marked = rendered
+        return text, marked[0] if with_markers else []

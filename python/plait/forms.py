@@ -1,0 +1,163 @@
+"""Recognizes the form of a row by the names of its columns."""
+
+import enum
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from plait.errors import RowError
+
+
+class Task(enum.Enum):
+    CAUSAL_LM = "causal_lm"
+    SEQ2SEQ = "seq2seq"
+    MASKED_LM = "masked_lm"
+    CLASSIFICATION = "classification"
+
+
+class Form(enum.Enum):
+    TOKENS = enum.auto()
+    TEXT = enum.auto()
+    CLASS = enum.auto()
+    CHAT = enum.auto()
+    COMPLETION = enum.auto()  # a text and its continuation
+    QUESTION = enum.auto()
+    ALPACA = enum.auto()
+
+
+# For each role in a form, the columns that may fill it. The first form that fits a row wins.
+Roles = dict[str, tuple[str, ...]]
+
+TOKENS: list[tuple[Form, Roles]] = [(Form.TOKENS, {"input_ids": ("input_ids",)})]
+TEXTS: list[tuple[Form, Roles]] = [(Form.TEXT, {"text": ("text",)})]
+CHATS: list[tuple[Form, Roles]] = [
+    (Form.CHAT, {"messages": ("messages", "conversations", "conversation")})
+]
+PAIRS: list[tuple[Form, Roles]] = [
+    (Form.COMPLETION, {"prompt": ("prompt",), "completion": ("completion",)}),
+    (Form.ALPACA, {"prompt": ("instruction",), "completion": ("output", "response")}),
+    (
+        Form.QUESTION,
+        {
+            "prompt": ("question", "prompt", "query", "problem", "input"),
+            "completion": ("response", "solution", "answer", "output"),
+        },
+    ),
+]
+LABEL = ("label", "labels")
+CLASSES: list[tuple[Form, Roles]] = [
+    (Form.CLASS, {"text": ("text",), "text_pair": ("text_pair",), "label": LABEL}),
+    (Form.CLASS, {"text": ("sentence1",), "text_pair": ("sentence2",), "label": LABEL}),
+    (Form.CLASS, {"text": ("premise",), "text_pair": ("hypothesis",), "label": LABEL}),
+    (Form.CLASS, {"text": ("text", "sentence"), "label": LABEL}),
+]
+FORMS_FOR = {
+    Task.CAUSAL_LM: CHATS + PAIRS + TEXTS,
+    Task.SEQ2SEQ: PAIRS,
+    Task.MASKED_LM: TEXTS,
+    Task.CLASSIFICATION: CLASSES,
+}
+
+_OF_CHATS: Roles = {
+    "system": ("system", "system_prompt"),
+    "tools": ("tools",),
+    "variables": ("chat_template_kwargs",),
+}
+_OF_QUESTIONS: Roles = _OF_CHATS | {"context": ("input", "context"), "history": ("history",)}
+OPTIONAL_ROLES = {
+    Form.CHAT: _OF_CHATS,
+    Form.COMPLETION: _OF_CHATS,
+    Form.QUESTION: _OF_QUESTIONS,
+    Form.ALPACA: _OF_QUESTIONS,
+}
+
+NEEDS = {
+    Task.CAUSAL_LM: '"text", "messages", or "prompt" and "completion"',
+    Task.SEQ2SEQ: '"prompt" and "completion"',
+    Task.MASKED_LM: '"text"',
+    Task.CLASSIFICATION: '"text" and "label"',
+}
+FLAGS = {
+    Task.CAUSAL_LM: "--text-column, --messages-column, or --prompt-column and --completion-column",
+    Task.SEQ2SEQ: "--prompt-column and --completion-column",
+    Task.MASKED_LM: "--text-column, and for a classifier --label-column",
+    Task.CLASSIFICATION: "--text-column and --label-column",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    form: Form
+    columns: dict[str, str]  # by role, as the file spells them
+
+
+def plain_name(column: str) -> str:
+    """The same for "Text Pair" and "text_pair"."""
+    return re.sub(r"[\s_-]+", "_", column.strip().casefold())
+
+
+class Recognizer:
+    def __init__(self, task: Task, named: Mapping[str, str]) -> None:
+        """`named` has the columns that the user's flags give to some roles."""
+        self.task = task
+        self.named = named
+        chosen = {role: (plain_name(column),) for role, column in named.items()}
+        self._forms = TOKENS + [
+            (form, roles | chosen) for form, roles in FORMS_FOR[task] if chosen.keys() <= set(roles)
+        ]
+        self._find = functools.lru_cache(maxsize=256)(self._first_that_fits)
+
+    def usefulness(self, columns: tuple[str, ...]) -> int:
+        layout = self._find(columns)
+        return len(layout.columns) if layout else 0
+
+    def layout_of(self, fields: Mapping[str, Any]) -> Layout:
+        # In a table of several forms, each row has every column, and nulls in the other forms'.
+        filled = tuple(column for column, value in fields.items() if value is not None)
+        layout = self._find(filled) or self._find(tuple(fields))
+        if layout is None:
+            raise RowError(self._explain(tuple(fields)))
+        return layout
+
+    def _first_that_fits(self, columns: tuple[str, ...]) -> Layout | None:
+        for form, roles in self._forms:
+            found = _fill(roles, columns)
+            if len(found) == len(roles):
+                others = tuple(column for column in columns if column not in found.values())
+                return Layout(form, found | _fill(OPTIONAL_ROLES.get(form, {}), others))
+        return None
+
+    def _explain(self, columns: tuple[str, ...]) -> str:
+        shown = ", ".join(f'"{column:.40}"' for column in columns[:12]) or "none"
+        present = [plain_name(column) for column in columns]
+        flags = {role: f"--{role.replace('_', '-')}-column" for role in self.named}
+
+        if len(self._forms) == len(TOKENS):
+            return (
+                f"{' with '.join(flags.values())} does not suit this model; use {FLAGS[self.task]}"
+            )
+        for role, column in self.named.items():
+            if plain_name(column) not in present:
+                return f'there is no column "{column}" for {flags[role]}; the columns are {shown}'
+        return (
+            f"this model needs rows with {NEEDS[self.task]}, but the columns are {shown}; "
+            f"name yours with {FLAGS[self.task]}"
+        )
+
+
+def _fill(roles: Roles, columns: tuple[str, ...]) -> dict[str, str]:
+    found = {}
+    for role, names in roles.items():
+        for name in names:
+            matches = [column for column in columns if plain_name(column) == name]
+            if len(matches) > 1:
+                raise RowError(
+                    f'the columns "{matches[0]}" and "{matches[1]}" could both be the {role}; '
+                    "rename one of them"
+                )
+            if matches:
+                found[role] = matches[0]
+                break
+    return found

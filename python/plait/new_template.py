@@ -1,0 +1,66 @@
+"""Gives a model a chat template, with the special tokens that the template needs."""
+
+import json
+import re
+from pathlib import Path
+
+from plait.chat import ChatTemplate, read_templates
+from plait.errors import InputError, RowError
+from plait.formats.data_file import DataFile
+from plait.formats.row import ROW_LIMIT
+from plait.tokenizer import auto_tokenizer, load_tokenizer, read_settings
+
+CHATML = (
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message['role'] + '\\n' + message['content'] + '<|im_end|>\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+LOOKS_SPECIAL = re.compile(r"<\|\w+\|>")
+
+
+def give_template(model: Path, source: str, out: Path) -> int:
+    """Writes the tokenizer and the generation config. Returns how many words the model needs.
+
+    `source` is "chatml", a Jinja file, or the folder of a model that has a template.
+    """
+    template, wanted = _read_template(source)
+    tokenizer = auto_tokenizer(model)
+    missing = [token for token in dict.fromkeys(wanted) if token not in tokenizer.get_added_vocab()]
+    tokenizer.add_tokens(missing, special_tokens=True)
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(out)
+
+    try:
+        _, stop = ChatTemplate({"default": template}, load_tokenizer(out)).closing
+    except RowError as error:
+        raise InputError(f"--chat-template {source}: {error}") from error
+
+    generation = read_settings(model / "generation_config.json")
+    generation.pop("_from_model_config", None)  # or transformers would make it again from config
+    ends = generation.get("eos_token_id", read_settings(model / "config.json").get("eos_token_id"))
+    stops = [stop, *(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]
+    generation["eos_token_id"] = [token for token in dict.fromkeys(stops) if token is not None]
+    (out / "generation_config.json").write_text(json.dumps(generation, indent=2) + "\n")
+    return int(max(tokenizer.get_vocab().values())) + 1
+
+
+def _read_template(source: str) -> tuple[str, list[str]]:
+    """The template, and the texts in it that should each be one token."""
+    if source == "chatml":
+        return CHATML, LOOKS_SPECIAL.findall(CHATML)
+
+    path = Path(source)
+    if path.is_file():
+        with DataFile(path) as file:
+            template = file.open_text().read(ROW_LIMIT)
+        return template, LOOKS_SPECIAL.findall(template)
+
+    template = read_templates(path).get("default", "")
+    if not template:
+        raise InputError(
+            f"--chat-template {source} has no template; name a chat model, a Jinja file or chatml"
+        )
+    lender = load_tokenizer(path)
+    added = sorted(lender.backend.get_added_tokens_decoder().items())
+    return template, [t.content for _, t in added if t.content.strip() and t.content in template]

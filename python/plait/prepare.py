@@ -1,0 +1,120 @@
+"""Streams one data file to the engine as records, and accounts for every row that it leaves out."""
+
+import functools
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from plait.chat import read_templates
+from plait.documents import Encoder, Record
+from plait.errors import InputError, located
+from plait.examples import Chat, Chats, Example, Skipped, example_of
+from plait.formats import read_rows
+from plait.formats.data_file import SAMPLE, DataFile
+from plait.formats.row import Row
+from plait.forms import NEEDS, Form, Layout, Recognizer, Task
+from plait.progress import with_progress
+from plait.workers import map_on_all_cores
+
+BATCH_SIZE = 1 << 17  # characters for a worker at a time
+MOST_FORMS_NOTED = 4
+
+Batch = list[tuple[str, Example]]  # each with its place
+
+
+@dataclass
+class Notes:
+    """What the run's summary says of a file."""
+
+    forms: list[str] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def to_json(self) -> str:
+        return json.dumps({"forms": self.forms, "skipped": +self.skipped})
+
+
+def prepare_file(
+    path: Path, encoder: Encoder, recognizer: Recognizer, chats: Chats, notes: Notes
+) -> Iterator[str]:
+    """Yields one or more lines of JSON at a time. `notes` is complete after the last."""
+    if "default" not in read_templates(encoder.folder):
+        chats = Chats.NONE
+
+    with DataFile(path) as file:
+        rows = read_rows(file, recognizer.usefulness, notes.skipped)
+        if rows is None:
+            lines: Iterator[str] = map(_as_line, _text_records(file, encoder))
+        else:
+            examples = _examples(path, rows, recognizer, chats, notes)
+            encode = functools.partial(_encode, path, encoder)
+            lines = map_on_all_cores(encode, _batches(examples))
+        yield from with_progress(lines, file.share_read)
+
+
+def _text_records(file: DataFile, encoder: Encoder) -> Iterator[Record]:
+    if encoder.task not in (Task.CAUSAL_LM, Task.MASKED_LM):
+        raise InputError(
+            f"{file.path} is plain text, but this model needs rows with {NEEDS[encoder.task]}"
+        )
+    text = file.open_text()
+    if not all(block.isspace() for block in iter(lambda: text.read(SAMPLE), "")):
+        yield from encoder.text_records(file.open_text())
+
+
+def _examples(
+    path: Path, rows: Iterable[Row], recognizer: Recognizer, chats: Chats, notes: Notes
+) -> Iterator[tuple[str, Example]]:
+    noted = None
+    for place, fields in rows:
+        if not fields:
+            notes.skipped["with no text"] += 1
+            continue
+        with located(path, place):
+            layout = recognizer.layout_of(fields)
+            example = example_of(fields, layout, recognizer.task, chats)
+        if isinstance(example, Skipped):
+            notes.skipped[example.reason] += 1
+            continue
+
+        if layout is not noted and len(notes.forms) < MOST_FORMS_NOTED:
+            noted, form = layout, _describe(layout, example)
+            notes.forms += [form] if form and form not in notes.forms else []
+        yield place, example
+
+
+def _describe(layout: Layout, example: Example) -> str:
+    if layout.form is Form.TOKENS:
+        return ""
+    form = " and ".join(f'"{column}"' for column in layout.columns.values())
+    if isinstance(example, Chat):
+        form += " as a chat"
+    elif layout.form is Form.ALPACA:
+        form += " in Alpaca's form"
+    return form
+
+
+def _batches(examples: Iterable[tuple[str, Example]]) -> Iterator[Batch]:
+    batch: Batch = []
+    size = 0
+    for placed in examples:
+        batch.append(placed)
+        size += len(repr(placed))
+        if size >= BATCH_SIZE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _encode(path: Path, encoder: Encoder, batch: Batch) -> str:
+    lines = []
+    for place, example in batch:
+        with located(path, place):
+            lines.append(_as_line({"place": place} | encoder.record(example)))
+    return "\n".join(lines)
+
+
+def _as_line(record: Record) -> str:
+    return json.dumps(record, separators=(",", ":"), default=str)

@@ -1,0 +1,160 @@
+#include "train/data/adapt_model.h"
+
+#include <iostream>
+#include <set>
+
+#include "base/strings.h"
+#include "io/export.h"
+#include "io/json.h"
+#include "io/pretrained.h"
+#include "models/config.h"
+#include "models/model.h"
+#include "train/data/cache.h"
+#include "train/data/model_source.h"
+#include "train/data/python.h"
+
+namespace plait {
+namespace {
+
+bool is_old_weights(const Path& name) { return name.string().starts_with("pytorch_model"); }
+
+// Relative to the folder, which may hold much else, such as data and runs.
+std::vector<Path> model_files(const Path& folder) {
+  std::vector<Path> names = tokenizer_files(folder);
+  for (const Path& file : list_folder(folder)) {
+    const std::string name = file.filename();
+    if (name == "config.json" || name == "generation_config.json" || name == stored_changes_name ||
+        name.find(".safetensors") != std::string::npos || is_old_weights(name)) {
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+// By sizes and times, because reading the weights on every start would take too long.
+std::string files_key(const Path& folder) {
+  std::string key = std::filesystem::absolute(folder);
+  for (const Path& name : model_files(folder)) {
+    std::error_code ignored;
+    key +=
+        text("\n{} {} {}", name.string(), std::filesystem::file_size(folder / name, ignored),
+             std::filesystem::last_write_time(folder / name, ignored).time_since_epoch().count());
+  }
+  return key;
+}
+
+// `write` fills the new folder with the files that `change` calls for.
+Path derive(const Path& folder, std::string_view change,
+            const std::function<void(const Path&)>& write) {
+  const CacheShelf shelf("models", text("{}\n{}", change, files_key(folder)));
+  return shelf.find_or_make("model", [&](const Path& derived) {
+    make_folder(derived);
+    write(derived);
+
+    // A new tokenizer replaces the old one whole.
+    const std::vector<Path> replaced =
+        tokenizer_files(derived).empty() ? std::vector<Path>() : tokenizer_files(folder);
+    for (const Path& name : model_files(folder)) {
+      if (std::filesystem::exists(derived / name) || std::ranges::count(replaced, name) > 0)
+        continue;
+      make_folder((derived / name).parent_path());
+      std::filesystem::create_symlink(std::filesystem::absolute(folder / name), derived / name);
+    }
+  });
+}
+
+std::string call_on_model(const char* command, const Path& folder, const Path& out,
+                          std::vector<std::string> arguments = {}) {
+  arguments.insert(arguments.begin(),
+                   {command, "--model=" + folder.string(), "--out=" + out.string()});
+  return std::string(PythonCall(arguments).next_line());
+}
+
+void write_config(const Path& folder, const Path& derived, const Json& changes) {
+  read_json(folder / "config.json", [&](Json config) {
+    for (const auto& [key, value] : changes.items()) {
+      config.erase(key);
+      if (!value.is_null()) config[key] = value;
+    }
+    write_text(derived / "config.json", json_file_text(config));
+  });
+}
+
+// As `python -m plait give-template` takes it.
+std::string find_template(const std::string& source) {
+  std::error_code ignored;
+  if (source == "chatml" || std::filesystem::exists(source, ignored)) return source;
+  if (!could_be_hub_name(source) || source.find('/') == std::string::npos ||
+      source.ends_with(".jinja")) {
+    refuse(
+        "--chat-template {}: there is no such file; give a Jinja file, a chat model's folder or "
+        "OWNER/NAME on the Hub, chatml, own or none",
+        source);
+  }
+  return resolve_model({.model = source, .weights = false});
+}
+
+}  // namespace
+
+Path with_safetensors(const Path& folder) {
+  const bool is_old = std::filesystem::exists(folder / "pytorch_model.bin") ||
+                      std::filesystem::exists(folder / "pytorch_model.bin.index.json");
+  if (!is_old || has_tensor_set(folder, "model")) return folder;
+
+  return derive(folder, "safetensors", [&](const Path& derived) {
+    std::cerr << text("converting the weights in {} to safetensors\n", folder.string());
+    call_on_model("convert", folder, derived);
+  });
+}
+
+Path with_chat_template(const Path& folder, const std::string& source) {
+  const ModelFacts facts = model_facts(read_model_config(folder));
+  if (facts.task != Task::causal_lm) {
+    refuse("--chat-template is for causal models, and {} is not one; leave it out",
+           facts.architecture);
+  }
+
+  const std::string found = find_template(source);
+  const std::string contents = found == "chatml"                      ? found
+                               : std::filesystem::is_directory(found) ? files_key(found)
+                                                                      : read_text(found);
+  return derive(folder, "template " + contents, [&](const Path& derived) {
+    const std::int64_t words =
+        std::stoll(call_on_model("give-template", folder, derived, {"--template=" + found}));
+
+    // Many embeddings have rows to spare, and then the new tokens take those.
+    if (words <= facts.vocab) return;
+    write_config(folder, derived, {{"vocab_size", words}});
+    write_stored_changes(derived, {.stored_vocab = facts.vocab});
+  });
+}
+
+bool lacks_classes(const Path& folder) {
+  const std::string config = read_model_config(folder);
+  const std::optional<std::string> classifier = classifier_for(config);
+  const std::vector<Config> named = Config::parse(config)["architectures"].items();
+  return classifier && (named.empty() || named.front().word("") != classifier);
+}
+
+Path with_classes(const Path& folder, std::span<const std::string> names) {
+  const std::optional<std::string> classifier = classifier_for(read_model_config(folder));
+  if (!classifier) refuse("--labels is for BERT and RoBERTa, which can classify; leave it out");
+  if (names.size() < 2 || std::set(names.begin(), names.end()).size() < names.size()) {
+    refuse("a classifier needs two or more different labels, not {:.80}; list them with --labels",
+           join(names, ", "));
+  }
+
+  Json changes = {{"architectures", Json::array({*classifier})},
+                  {"problem_type", "single_label_classification"},
+                  {"num_labels", nullptr}};
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    changes["id2label"][std::to_string(index)] = names[index];
+    changes["label2id"][names[index]] = index;
+  }
+  return derive(folder, json_file_text(changes), [&](const Path& derived) {
+    write_config(folder, derived, changes);
+    write_stored_changes(derived, {.other_classes = true});
+  });
+}
+
+}  // namespace plait

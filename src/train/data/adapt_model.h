@@ -1,0 +1,26 @@
+// Changes to a model before it is trained. Each makes a folder in the cache, with the files that
+// change and links to the others, so the user's folder stays as it is and all later steps, export
+// included, see an ordinary model.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "io/file.h"
+
+namespace plait {
+
+// Converts pytorch_model.bin. A folder that has safetensors, or no weights, is returned as it is.
+Path with_safetensors(const Path& folder);
+
+// `source` is "chatml", a Jinja file, or a chat model as a folder or a name on the Hub. The special
+// tokens that the template needs join the tokenizer and the vocabulary.
+Path with_chat_template(const Path& folder, const std::string& source);
+
+// Whether the model is an encoder that labelled data should turn into a classifier.
+bool lacks_classes(const Path& folder);
+
+// Makes a classifier with these classes out of an encoder.
+Path with_classes(const Path& folder, std::span<const std::string> names);
+
+}  // namespace plait

@@ -1,0 +1,105 @@
+#include "train/data/labels.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <set>
+
+#include "base/strings.h"
+#include "io/json.h"
+#include "train/data/cache.h"
+#include "train/data/json_lines.h"
+#include "train/data/python.h"
+#include "train/data/sources.h"
+
+namespace plait {
+namespace {
+
+std::optional<std::int64_t> as_number(std::string_view word) {
+  std::int64_t number = 0;
+  const auto [end, error] = std::from_chars(word.begin(), word.end(), number);
+  return error == std::errc() && end == word.end() ? std::optional(number) : std::nullopt;
+}
+
+bool is_number(const std::string& word) { return as_number(word).has_value(); }
+
+bool same_but_for_case(std::string_view a, std::string_view b) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(a, b, {}, lower, lower);
+}
+
+// What `python -m plait labels` prints for a file.
+Json labels_without_python(const Path& file) {
+  if (kind_of(file) == SourceKind::token_rows) return {{"labels", labels_of_token_rows(file)}};
+
+  std::vector<std::string> names(std::min(TokenFile(file).limits().classes, class_limit));
+  for (std::size_t index = 0; index < names.size(); ++index) names[index] = std::to_string(index);
+  return {{"labels", names}};
+}
+
+// Returns the cache's entry for each file.
+std::vector<Path> survey(std::span<const Path> sources, const RowReading& reading) {
+  std::vector<std::string> arguments = reading.column_arguments();
+  const CacheShelf shelf("labels", join(arguments, "\n"));
+  arguments.insert(arguments.begin(), "labels");
+
+  const File lock = shelf.lock();
+  std::vector<Path> entries;
+  std::vector<Path> for_python;
+  std::vector<Path> their_entries;
+  for (const Path& source : sources) {
+    const Path file = file_of(source);
+    const Path& entry = entries.emplace_back(shelf.entry_for(file, "json"));
+    if (std::filesystem::exists(entry)) continue;
+
+    if (kind_of(file) == SourceKind::for_python) {
+      for_python.push_back(file);
+      their_entries.push_back(entry);
+    } else {
+      const std::string found = json_file_text(labels_without_python(file));
+      write_entry(entry, [&](const Path& path) { write_text(path, found); });
+    }
+  }
+
+  call_on_files(arguments, for_python, [&](std::size_t index, PythonCall& python) {
+    write_entry(their_entries[index], [&](const Path& to) { write_text(to, python.next_line()); });
+  });
+  return entries;
+}
+
+}  // namespace
+
+std::vector<std::string> find_labels(std::span<const std::string> paths,
+                                     const RowReading& reading) {
+  std::vector<std::string> labels;
+  std::set<std::string> seen;
+  bool is_declared = false;
+  for (const Path& entry : survey(find_sources(paths), reading)) {
+    read_json(entry, [&](const Json& found) {
+      is_declared = is_declared || found.value("declared", false);
+      for (const std::string label : found.at("labels")) {
+        if (seen.insert(label).second) labels.push_back(label);
+      }
+    });
+  }
+
+  if (is_declared) return labels;
+  if (!std::ranges::all_of(labels, is_number)) return {seen.begin(), seen.end()};
+  std::ranges::sort(labels, {}, [](const std::string& label) { return *as_number(label); });
+  return labels;
+}
+
+std::optional<std::int64_t> class_named(std::string_view label,
+                                        std::span<const std::string> names) {
+  auto found = std::ranges::find(names, label);
+  if (found == names.end()) {
+    found = std::ranges::find_if(names, [&](auto& name) { return same_but_for_case(name, label); });
+  }
+  if (found != names.end()) return found - names.begin();
+
+  const std::optional<std::int64_t> number = as_number(label);
+  const bool is_class = number >= 0 && number < std::ssize(names);
+  return is_class && std::ranges::none_of(names, is_number) ? number : std::nullopt;
+}
+
+}  // namespace plait

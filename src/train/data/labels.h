@@ -1,0 +1,24 @@
+// The classes of a classifier: which ones the data has, and which one a label means.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "train/data/reading.h"
+
+namespace plait {
+
+constexpr std::int64_t class_limit = 10'000;  // as in python/plait/labels.py
+
+// The labels in the data, sorted as numbers if all are, and otherwise as text. Where the files
+// themselves declare an order, it is kept. Empty if the rows have no labels.
+std::vector<std::string> find_labels(std::span<const std::string> paths, const RowReading& reading);
+
+// The class of this name, in any case. Where no name is a number, a number is the class itself.
+std::optional<std::int64_t> class_named(std::string_view label, std::span<const std::string> names);
+
+}  // namespace plait

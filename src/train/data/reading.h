@@ -1,0 +1,39 @@
+// How rows of text are to be read, and what came of reading them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace plait {
+
+// Which prompts and completions go through the model's chat template, if it has one.
+enum class ChatUse : std::uint8_t {
+  none,
+  questions,  // all but those in columns named "prompt" and "completion"
+  all,
+};
+
+struct RowReading {
+  std::map<std::string, std::string> columns;  // by role, such as "prompt"; others are recognized
+  ChatUse chats = ChatUse::questions;
+  std::int64_t seq = 0;  // to which a classifier's pairs of texts are cut; 0 for no limit
+
+  // For `python -m plait`.
+  [[nodiscard]] std::vector<std::string> column_arguments() const;
+};
+
+struct ReadingNotes {
+  std::vector<std::string> forms;               // such as `"question" and "answer" as a chat`
+  std::map<std::string, std::int64_t> skipped;  // rows by their reason, such as "with no text"
+  std::int64_t cut_documents = 0;
+  std::int64_t cut_tokens = 0;
+
+  void add(const ReadingNotes& other);
+
+  [[nodiscard]] std::string to_json() const;
+  static ReadingNotes from_json(const std::string& json);  // refuses anything else
+};
+
+}  // namespace plait
