@@ -122,7 +122,7 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     # None in `sys.modules` marks a package as absent. Importing torch would take seconds.
-    if arguments.run is not run_convert:
+    if arguments.run not in (run_convert, run_fetch_data):
         sys.modules["torch"] = None  # type: ignore[assignment]
     os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"  # or it remarks that torch is absent
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")  # unset, it warns at every fork

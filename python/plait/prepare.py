@@ -40,6 +40,10 @@ def prepare_file(
 ) -> Iterator[str]:
     """Yields one or more lines of JSON at a time. `notes` is complete after the last."""
     if "default" not in read_templates(encoder.folder):
+        if chats is Chats.ALL:
+            raise InputError(
+                "the model has no chat template of its own; use --chat-template chatml"
+            )
         chats = Chats.NONE
 
     with DataFile(path) as file:

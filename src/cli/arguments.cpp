@@ -15,7 +15,10 @@ std::string checked_spelling(const Subcommand& command, const std::string& word)
   if (!word.starts_with("--") || word == "--" || word == "--help") return word;
 
   const std::size_t name_end = std::min(word.find('='), word.size());
-  const Setting& setting = find_setting(word.substr(2, name_end - 2), "flag", "--");
+  const std::string name = word.substr(2, name_end - 2);
+  if (std::ranges::count(command.own_flags, name, &OwnFlag::name) > 0) return word;
+
+  const Setting& setting = find_setting(name, "flag", "--");
   if (!command.flags.empty() && !command.flags.contains(setting.name)) {
     refuse("`plait {0}` takes no --{1}; see `plait {0} --help`", command.name, setting.name);
   }
@@ -48,12 +51,23 @@ CLI::Option* add_flag(CLI::App& app, const Setting& setting, const std::string& 
   return option->type_name(setting.placeholder)->trigger_on_parse();
 }
 
+void add_own_flag(CLI::App& app, const OwnFlag& flag, Arguments& arguments) {
+  const auto store = [&](const std::string& value) { arguments.own_flags[flag.name] = value; };
+  if (flag.placeholder.empty()) {
+    app.add_flag_callback("--" + flag.name, [=] { store("true"); }, flag.help);
+  } else {
+    app.add_option_function<std::string>("--" + flag.name, store, flag.help)
+        ->type_name(flag.placeholder);
+  }
+}
+
 }  // namespace
 
 std::optional<Arguments> parse_arguments(const Subcommand& command, Words words) {
   Arguments arguments;
   CLI::App app(command.summary, "plait " + command.name);
   app.add_option(command.path_name, arguments.path, command.path_help)->type_name("");
+  for (const OwnFlag& flag : command.own_flags) add_own_flag(app, flag, arguments);
 
   for (const Setting& setting : settings()) {
     if (command.flags.empty()) {

@@ -33,6 +33,10 @@ constexpr const char* prepare_examples = R"(Examples:
   It takes the arguments of `plait train`, which then finds the tokens in the cache.
     plait prepare --model openai-community/gpt2 --data 'books/*.txt'
     plait prepare job.toml
+
+  See what a chat model would learn from a table.
+    plait prepare --model HuggingFaceTB/SmolLM2-135M-Instruct --data faq.csv \
+      --prompt-column asked --completion-column told --show
 )";
 
 constexpr const char* export_examples = R"(Examples:
@@ -48,7 +52,9 @@ Job job_of(const Arguments& arguments) {
 int run_train(const Arguments& arguments) { return train(job_of(arguments)); }
 
 int run_prepare(const Arguments& arguments) {
-  std::cout << prepare(job_of(arguments)) << '\n';
+  constexpr std::int64_t shown_documents = 3;
+  const bool shows = arguments.own_flags.contains("show");
+  std::cout << prepare(job_of(arguments), shows ? shown_documents : 0) << '\n';
   return 0;
 }
 
@@ -76,6 +82,7 @@ std::vector<Subcommand> commands() {
        .summary = "Tokenize a job's data ahead of time.",
        .path_name = "JOB.toml",
        .path_help = job_help,
+       .own_flags = {{"show", "print the first documents, with the trained tokens marked"}},
        .examples = prepare_examples,
        .run = run_prepare},
       {.name = "export",
@@ -85,7 +92,9 @@ std::vector<Subcommand> commands() {
        .flags = {{"out", "the folder to create"},
                  {"export-dtype", "(default: the run's, else fp32)"},
                  {"model", "the source of the config and the tokenizer (default: the run's)"},
-                 {"revision", "its branch, tag or commit on the Hub"}},
+                 {"revision", "its branch, tag or commit on the Hub"},
+                 {"labels", "a classifier's classes (default: the run's)"},
+                 {"chat-template", "the template that it was given (default: the run's)"}},
        .examples = export_examples,
        .run = run_export},
   };

@@ -12,6 +12,14 @@ namespace plait {
 struct Arguments {
   std::string path;  // the one argument that is not a flag; empty if there is none
   Flags flags;
+  std::map<std::string, std::string> own_flags;  // "true" for a switch
+};
+
+// A flag that belongs to one command, and so is no setting of a job.
+struct OwnFlag {
+  std::string name;
+  std::string help;
+  std::string placeholder;  // empty for a switch
 };
 
 struct Subcommand {
@@ -22,6 +30,7 @@ struct Subcommand {
 
   // The settings that it takes, each with its help. Empty for all, with the table's help.
   std::map<std::string, std::string> flags;
+  std::vector<OwnFlag> own_flags;
 
   std::string examples;
   int (*run)(const Arguments&) = nullptr;  // returns the exit status

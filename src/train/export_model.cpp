@@ -85,6 +85,7 @@ Path export_command(const Path& source, const Path& destination, const Flags& fl
            checkpoint.string());
   }
 
+  job.data.clear();  // which may be gone; the job has what the model needs of it
   const Path model_folder = find_model(job, /*with_weights=*/false);
   export_model(checkpoint, model_folder, absolute_path(destination),
                job.export_dtype.value_or(DType::fp32));

@@ -27,6 +27,15 @@ struct Job {
   std::vector<std::string> data;
   std::string out = "run";
 
+  std::optional<std::string> text_column;
+  std::optional<std::string> text_pair_column;
+  std::optional<std::string> label_column;
+  std::optional<std::string> prompt_column;
+  std::optional<std::string> completion_column;
+  std::optional<std::string> messages_column;
+  std::vector<std::string> labels;
+  std::optional<std::string> chat_template;
+
   std::optional<std::int64_t> steps;
   std::optional<std::int64_t> epochs;
   std::int64_t batch = 8;

@@ -86,16 +86,20 @@ std::string anchored(const std::string& path, const Path& folder) {
   return folder / path;
 }
 
+// For a setting that takes either a path or a name, such as one on the Hub.
+void anchor_unless_a_name(std::string& setting, const Path& folder) {
+  const std::string path = anchored(setting, folder);
+  const bool may_be_a_name = !setting.starts_with('.') && !setting.starts_with('~');
+  std::error_code ignored;
+  if (!may_be_a_name || std::filesystem::exists(path, ignored)) setting = path;
+}
+
 void anchor_paths(Job& job, const Path& folder, bool has_out) {
   for (std::string& path : job.data) path = anchored(path, folder);
   if (has_out) job.out = anchored(job.out, folder);
 
-  if (job.model) {
-    const std::string path = anchored(*job.model, folder);
-    const bool may_be_on_hub = !job.model->starts_with('.') && !job.model->starts_with('~');
-    std::error_code ignored;
-    if (!may_be_on_hub || std::filesystem::exists(path, ignored)) job.model = path;
-  }
+  if (job.model) anchor_unless_a_name(*job.model, folder);
+  if (job.chat_template) anchor_unless_a_name(*job.chat_template, folder);
 }
 
 std::string quoted(const std::string& word) {

@@ -7,6 +7,8 @@
 #include "models/model.h"
 #include "train/budget.h"
 #include "train/data/model_source.h"
+#include "train/data/sources.h"
+#include "train/data_settings.h"
 #include "train/placement.h"
 #include "train/wording.h"
 
@@ -38,6 +40,12 @@ void require_out_beside_data(const Job& job) {
   }
 }
 
+// A link keeps its own name, whose extension may tell the file's format.
+Path pinned(const Path& source) {
+  if (is_hub_data(source.string())) return source;
+  return absolute_path(std::filesystem::absolute(source).parent_path()) / source.filename();
+}
+
 void resolve_steps(Job& job, std::int64_t steps_per_epoch) {
   if (!job.steps && !job.epochs) job.epochs = 1;
   if (!job.epochs) return;
@@ -61,7 +69,7 @@ Path absolute_path(const Path& path) {
 
 void require_inputs(const Job& job) {
   if (!job.model) refuse("there is no model; add --model with a folder or a name on the Hub");
-  if (job.data.empty()) refuse("there is no data; add --data with text or JSON Lines files");
+  if (job.data.empty()) refuse("there is no data; add --data with files of text or rows");
 }
 
 Path find_model(Job& job, bool with_weights) {
@@ -75,7 +83,7 @@ Path find_model(Job& job, bool with_weights) {
   } else if (folder.parent_path().filename() == "snapshots") {
     job.revision = folder.filename();
   }
-  return std::filesystem::absolute(folder);
+  return adapt_model(job, std::filesystem::absolute(folder), with_weights);
 }
 
 Inputs open_inputs(Job& job, const Path& model_folder) {
@@ -83,14 +91,12 @@ Inputs open_inputs(Job& job, const Path& model_folder) {
   const ModelFacts facts = model_facts(config);
   resolve_seq(job, facts);
 
-  Corpus corpus = prepare_corpus(job.data, model_folder, facts, [](const Path& file) {
+  const auto announce = [](const Path& file) {
     std::cerr << text("preparing {}\n", file.string());
-  });
+  };
+  Corpus corpus = prepare_corpus(job.data, model_folder, facts, reading_of(job), announce);
   job.data.clear();
-  for (const Path& file : corpus.sources) {
-    job.data.push_back(absolute_path(std::filesystem::absolute(file).parent_path()) /
-                       file.filename());
-  }
+  for (const Path& source : corpus.sources) job.data.push_back(pinned(source));
 
   // A classifier's batch counts examples: packed, an epoch would have only a few updates.
   const DataOptions options = {.batch = job.batch,

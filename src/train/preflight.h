@@ -33,7 +33,7 @@ Path absolute_path(const Path& path);
 void require_inputs(const Job& job);
 
 // Downloads the model if it is on the Hub. Makes a folder's path absolute, and pins a Hub model's
-// revision to the commit that was found.
+// revision to the commit that was found. Returns the folder that `adapt_model` makes of it.
 Path find_model(Job& job, bool with_weights);
 
 // Tokenizes what is not in the cache. Resolves `seq`, and `data` to absolute paths of files.

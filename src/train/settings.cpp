@@ -106,8 +106,23 @@ std::vector<Setting> make_table() {
     row("revision", &Job::revision, Text{"R"}, "a branch, tag or commit on the Hub"),
     defining(row("from-scratch", &Job::from_scratch, Switch{},
                  "start from random weights; config.json is enough")),
-    row("data", &Job::data, Text{"PATH"}, "text or JSON Lines: files, folders or globs"),
+    row("data", &Job::data, Text{"PATH"}, 
+        "text, JSON, CSV, TSV or Parquet: files, folders, globs or hf:NAME"),
     row("out", &Job::out, Text{"DIR"}, "the run's folder; the same command resumes it"),
+  });
+
+  const Text column{"NAME"};
+  group("Rows, whose usual columns are recognized without these", {
+    row("text-column", &Job::text_column, column, "a text to learn or to classify"),
+    row("text-pair-column", &Job::text_pair_column, column, "a classifier's second text"),
+    row("label-column", &Job::label_column, column, "its class; none keeps a masked LM one"),
+    row("prompt-column", &Job::prompt_column, column, "a prompt, which is read but not learned"),
+    row("completion-column", &Job::completion_column, column, "its answer"),
+    row("messages-column", &Job::messages_column, column, "a chat"),
+    row("labels", &Job::labels, Text{"NAME"},
+        "a classifier's classes, in order (default: the model's, or else the data's)"),
+    row("chat-template", &Job::chat_template, Text{"T"},
+        "chatml, a Jinja file or a chat model to take it from; or own or none"),
   });
 
   group("Steps", {

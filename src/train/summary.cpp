@@ -30,6 +30,22 @@ std::string describe_model(const PreparedRun& run) {
   return line;
 }
 
+std::string describe_reading(const Corpus& corpus) {
+  std::string line;
+  if (!corpus.notes.forms.empty()) line += text("; read {}", join(corpus.notes.forms, ", "));
+  if (const std::vector<std::string>& names = corpus.facts.class_names; !names.empty()) {
+    const std::size_t shown = std::min<std::size_t>(names.size(), 8);
+    line += text("; {} classes: {}{}", with_commas(std::ssize(names)),
+                 join(std::span(names).first(shown), ", "), shown < names.size() ? ", ..." : "");
+  }
+
+  std::vector<std::string> skipped;
+  for (const auto& [reason, count] : corpus.notes.skipped) {
+    skipped.push_back(text("{} {}", counted(count, "row"), reason));
+  }
+  return skipped.empty() ? line : text("{}; skipped {}", line, join(skipped, ", "));
+}
+
 std::string describe_layout(const PreparedRun& run) {
   const Job& job = run.job;
   std::string line = text("{} of {}", counted(*job.devices, word_for(job, "device") + " rank"),
@@ -92,7 +108,10 @@ std::string describe_data(const Dataset& data, std::int64_t seq) {
     line += text("; --seq cuts {} from {}", counted(summary.cut_tokens, "token"),
                  counted(summary.cut_documents, "document"));
   }
-  return line;
+  if (summary.cut_answers > 0) {
+    line += text(", which leaves {} with nothing to learn", with_commas(summary.cut_answers));
+  }
+  return line + describe_reading(data.corpus());
 }
 
 std::string describe_run(const PreparedRun& run, const Start& start) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "train/budget.h"
+#include "train/data/show.h"
 #include "train/export_model.h"
 #include "train/job_file.h"
 #include "train/loop.h"
@@ -157,11 +158,12 @@ int join_as_rank(const Path& job_file, const Path& model_folder) {
   return launch_ranks(prepare_run(read_job_file(job_file), model_folder));
 }
 
-std::string prepare(Job job) {
+std::string prepare(Job job, std::int64_t shown) {
   require_inputs(job);
   const Path model_folder = find_model(job, /*with_weights=*/false);
   const Inputs inputs = open_inputs(job, model_folder);
-  return describe_data(inputs.data, *job.seq);
+  return (shown > 0 ? show_documents(inputs.data, shown) : "") +
+         describe_data(inputs.data, *job.seq);
 }
 
 }  // namespace plait

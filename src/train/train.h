@@ -1,6 +1,7 @@
 // A whole run, from the checks to the exported model.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "io/file.h"
@@ -17,6 +18,7 @@ constexpr const char* rank_command = "rank";
 int join_as_rank(const Path& job_file, const Path& model_folder);
 
 // `plait prepare`. Returns a description of the data.
-std::string prepare(Job job);
+// The first `shown` documents come before that, with their trained tokens marked.
+std::string prepare(Job job, std::int64_t shown);
 
 }  // namespace plait

@@ -88,12 +88,14 @@ def test_bad_input_is_found_before_anything_starts(home, tmp_path):
     cut_row = tmp_path / "cut.jsonl"
     cut_row.write_text('{"input_ids": [1, 2]}\n{"input_ids": [3, ')
     classes = tmp_path / "classes.jsonl"
-    classes.write_text('{"input_ids": [5, 6], "label": 1}\n')
+    classes.write_text('{"input_ids": [5, 6], "label": 0}\n')
     encoder = write_config(tmp_path / "encoder", tiny_config("bert"))
 
     cases = [
-        ({"model": encoder, "from_scratch": True, "data": classes}, "masked LM"),
-        ({"data": tmp_path / "**/*.jsonl"}, "name the folder"),
+        ({"model": encoder, "from_scratch": True, "data": classes}, "two or more different labels"),
+        ({"model": encoder, "chat_template": "chatml"}, "for causal models"),
+        ({"chat_template": "absent.jinja"}, "no such file"),
+        ({"labels": ["no", "yes"]}, "for BERT and RoBERTa"),
         ({"model": tmp_path / "absent"}, "absent"),
         ({"model": home / "config"}, "--from-scratch"),
         (truncated, "model.safetensors"),
@@ -132,8 +134,14 @@ def test_the_resolved_job_repeats_the_run(home, tmp_path):
     assert losses(tmp_path / "again") == losses(home / "run")
 
 
-def test_a_job_file_from_windows_with_relative_paths_and_flags_that_win(home, tmp_path):
-    lines = ['model = "config"', "from_scratch = true", 'data = "rows.jsonl"', 'out = "windows"']
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_job_file_from_windows_with_relative_paths_and_flags_that_win(home, tmp_path, encoding):
+    lines = [
+        'Model = "config"',
+        "from_scratch = true",
+        'data = "rows.jsonl"',
+        f'out = "{encoding}-é"',
+    ]
     lines += [
         "seq = 29",
         "batch = 2",
@@ -142,11 +150,11 @@ def test_a_job_file_from_windows_with_relative_paths_and_flags_that_win(home, tm
         "no-pack = true",
         'precision = "fp32"',
     ]
-    (home / "job.toml").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    (home / "job.toml").write_bytes("\r\n".join(lines).encode(encoding))
 
     overrides = ["--lr", str(1e-3 / 3), "--epochs", "1", "--no-pack=false", "--threads", "1"]
     assert plait("train", home / "job.toml", *overrides, cwd=tmp_path).returncode == 0
-    assert losses(home / "windows") == losses(home / "run")
+    assert losses(home / f"{encoding}-é") == losses(home / "run")
 
 
 @pytest.mark.parametrize(
@@ -171,6 +179,7 @@ def test_prepare_fills_the_cache(home, tmp_path):
     data = write_rows(tmp_path / "rows.jsonl", [{"input_ids": [1, 2, 3]}] * 5)
     arguments = ["--model", home / "config", "--data", data, "--no-pack"]
     assert plait("prepare", *arguments).stdout.startswith("15 tokens in 5 rows")
+    assert plait("prepare", "--show", *arguments).stdout.count("[1]⟦[2,3]⟧") == 3
 
     result = plait("train", *arguments, "--from-scratch", "--no-save", cwd=tmp_path)
     assert result.returncode == 0 and "preparing" not in result.stderr

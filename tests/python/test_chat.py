@@ -135,6 +135,8 @@ def test_some_pairs_stay_out_of_the_template(chatml, model, prepare):
     completion, question = {"prompt": "a", "completion": "b"}, {"question": "a", "answer": "b"}
     for row, chats in ((completion, "questions"), (question, "none")):
         assert prepare(chatml, [row], chats=chats).records == prepare(model("gpt2"), [row]).records
+    with pytest.raises(InputError, match="no chat template of its own"):
+        prepare(model("gpt2"), [completion], chats="all")
 
 
 @pytest.mark.parametrize("template", [TEMPLATES["chatml"], without_markers(TEMPLATES["chatml"])])

@@ -171,8 +171,8 @@ std::string Corpus::fingerprint() const {
 }
 
 Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_folder,
-                      const ModelFacts& facts, const std::function<void(const Path&)>& on_tokenize,
-                      const RowReading& reading) {
+                      const ModelFacts& facts, const RowReading& reading,
+                      const std::function<void(const Path&)>& on_tokenize) {
   Corpus corpus{.model_folder = model_folder, .facts = facts, .sources = find_sources(paths)};
 
   std::vector<Work> works;

@@ -27,8 +27,7 @@ struct Corpus {
 // before the work on it starts. Several processes or threads may do this at once: one of them
 // tokenizes, and the others wait.
 Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_folder,
-                      const ModelFacts& facts,
-                      const std::function<void(const Path&)>& on_tokenize = {},
-                      const RowReading& reading = {});
+                      const ModelFacts& facts, const RowReading& reading = {},
+                      const std::function<void(const Path&)>& on_tokenize = {});
 
 }  // namespace plait

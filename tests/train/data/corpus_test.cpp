@@ -184,7 +184,8 @@ TEST_F(CorpusTest, RebuildsADamagedEntryOnceForAllWhoWait) {
   for (std::jthread& rank : ranks) {
     rank = std::jthread([&] {
       const auto count = [&](const Path&) { ++tokenized; };
-      EXPECT_EQ(prepare_corpus(paths, folder / "model", facts, count).fingerprint(), fingerprint);
+      EXPECT_EQ(prepare_corpus(paths, folder / "model", facts, {}, count).fingerprint(),
+                fingerprint);
     });
   }
   ranks.clear();
@@ -194,7 +195,8 @@ TEST_F(CorpusTest, RebuildsADamagedEntryOnceForAllWhoWait) {
 TEST_F(CorpusTest, CachesNothingOfAFileThatChangesUnderIt) {
   const Names paths = {put("a.jsonl", good_row)};
   const auto change = [&](const Path&) { put("a.jsonl", R"({"input_ids": [7, 7]})"); };
-  EXPECT_TRUE(says({"changed"}, [&] { prepare_corpus(paths, folder / "model", facts, change); }));
+  EXPECT_TRUE(
+      says({"changed"}, [&] { prepare_corpus(paths, folder / "model", facts, {}, change); }));
   EXPECT_TRUE(cached().empty());
 }
 

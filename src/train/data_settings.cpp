@@ -1,0 +1,53 @@
+#include "train/data_settings.h"
+
+#include "train/data/adapt_model.h"
+#include "train/data/labels.h"
+
+namespace plait {
+namespace {
+
+ChatUse chat_use_of(const Job& job) {
+  if (!job.chat_template) return ChatUse::questions;
+  return job.chat_template == "none" ? ChatUse::none : ChatUse::all;
+}
+
+Path with_template_of(Job& job, const Path& folder) {
+  if (chat_use_of(job) != ChatUse::all || job.chat_template == "own") return folder;
+
+  std::error_code ignored;
+  if (job.chat_template != "chatml" && std::filesystem::exists(*job.chat_template, ignored)) {
+    job.chat_template = std::filesystem::canonical(*job.chat_template);
+  }
+  return with_chat_template(folder, *job.chat_template);
+}
+
+Path with_classes_of(Job& job, const Path& folder) {
+  const bool may_have_labels = !job.data.empty() && job.label_column != "none";
+  if (job.labels.empty() && may_have_labels && lacks_classes(folder)) {
+    job.labels = find_labels(job.data, reading_of(job));
+  }
+  return job.labels.empty() ? folder : with_classes(folder, job.labels);
+}
+
+}  // namespace
+
+RowReading reading_of(const Job& job) {
+  RowReading reading{.chats = chat_use_of(job), .seq = job.seq.value_or(0)};
+  const auto name = [&](const char* role, const std::optional<std::string>& column) {
+    if (column) reading.columns[role] = *column;
+  };
+  name("text", job.text_column);
+  name("text_pair", job.text_pair_column);
+  name("prompt", job.prompt_column);
+  name("completion", job.completion_column);
+  name("messages", job.messages_column);
+  if (job.label_column != "none") name("label", job.label_column);
+  return reading;
+}
+
+Path adapt_model(Job& job, const Path& folder, bool with_weights) {
+  const Path readable = with_weights ? with_safetensors(folder) : folder;
+  return with_classes_of(job, with_template_of(job, readable));
+}
+
+}  // namespace plait

@@ -1,0 +1,143 @@
+"""From a user's file and a model that needs a change, to an export that transformers opens."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+import tokenizers
+import torch
+from transformers import AutoTokenizer, GenerationConfig
+
+from harness import (
+    NO_LABEL,
+    assert_same_steps,
+    flags,
+    random_rows,
+    refusal,
+    tiny_config,
+    train,
+    write_rows,
+)
+from reference import assert_same_training, open_model, train_reference, write_model
+from runs import snapshot
+
+EXACT = {"no_shuffle": True, "no_pack": True, "dropout": 0}
+TRAINING = {"steps": 2, "batch": 3, "optimizer": "sgd", "lr": 0.02}
+EOS = "</s>"
+
+
+def plait(*arguments, **settings):
+    command = ["plait", *arguments, *flags(**settings)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def with_tokenizer(folder, frames=False):
+    """It has a word for each byte, and EOS, which fill a tiny model's vocabulary."""
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocab = {word: number for number, word in enumerate([*letters, EOS])}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, []))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    backend.add_special_tokens([EOS])
+    if frames:
+        backend.post_processor = tokenizers.processors.BertProcessing((EOS, 256), (EOS, 256))
+    backend.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": EOS}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+def test_a_base_model_learns_to_chat_with_a_larger_vocabulary(tmp_path):
+    base = with_tokenizer(write_model(tmp_path / "base", tiny_config("llama")))
+    before = snapshot(base)
+    pairs = [("2 + 2?", "4"), ("Hello", "Hi there"), ("Why?", "So.")]
+    data = write_rows(tmp_path / "a.jsonl", [{"question": q, "answer": a} for q, a in pairs])
+    job = {"model": base, "data": data, "chat_template": "chatml"}
+
+    shown = plait("prepare", "--show", **job)
+    assert "<|im_start|>user\n2 + 2?<|im_end|>\n<|im_start|>assistant\n⟦4<|im_end|>⟧\n" in shown
+    assert 'read "question" and "answer" as a chat' in shown
+
+    metrics = train(tmp_path / "run", **job, **TRAINING, **EXACT, devices=2, tp=2)
+    exported = tmp_path / "run/model"
+    tokenizer, rows = AutoTokenizer.from_pretrained(exported), []
+    for question, answer in pairs:
+        chat = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+        ids = tokenizer.apply_chat_template(chat).input_ids
+        given = len(tokenizer.apply_chat_template(chat[:1], add_generation_prompt=True).input_ids)
+        rows.append({"input_ids": ids, "labels": [NO_LABEL] * given + ids[given:-1] + [NO_LABEL]})
+
+    def resized():
+        model = open_model(base)
+        model.resize_token_embeddings(259, mean_resizing=False)
+        for table in (model.get_input_embeddings(), model.get_output_embeddings()):
+            table.weight.data[257:] = table.weight.data[:257].mean(0)
+        return model
+
+    trained = resized()
+    assert_same_steps(metrics, train_reference(trained, rows, **TRAINING))
+    assert_same_training(open_model(exported), trained, resized())
+    stop = tokenizer.convert_tokens_to_ids("<|im_end|>")
+    assert stop in GenerationConfig.from_pretrained(exported).eos_token_id
+    assert snapshot(base) == before
+
+
+@pytest.mark.parametrize(
+    ("family", "labels", "classes"),
+    [("bert", ["spam", "ham", "spam"], ["ham", "spam"]), ("roberta", [10, 2, 5], ["2", "5", "10"])],
+)
+def test_labelled_text_makes_a_classifier_of_an_encoder(tmp_path, family, labels, classes):
+    encoder = with_tokenizer(
+        write_model(tmp_path / "encoder", tiny_config(family, mask_token_id=9)), frames=True
+    )
+    texts = ["Win a prize, now", "Lunch?", "Cheap " * 9]
+    data = tmp_path / "a.csv"
+    data.write_text("Text;Label\n" + "".join(map("{};{}\n".format, texts, labels)))
+    frozen = TRAINING | {"lr": 1e-30}
+    metrics = train(tmp_path / "run", model=encoder, data=data, seq=20, **frozen, **EXACT)
+
+    # The exported model is the one that the run started from, new head included.
+    classifier = open_model(tmp_path / "run/model")
+    assert classifier.config.id2label == dict(enumerate(classes))
+    encode = AutoTokenizer.from_pretrained(tmp_path / "run/model")
+    rows = [
+        {
+            "input_ids": encode(text, truncation=True, max_length=20).input_ids,
+            "label": classifier.config.label2id[str(label)],
+        }
+        for text, label in zip(texts, labels, strict=True)
+    ]
+    assert_same_steps(metrics, train_reference(classifier, rows, **frozen))
+
+    assert ", ".join(classes) in plait("prepare", model=tmp_path / "run/model", data=data)
+    assert "classes" not in plait("prepare", model=encoder, data=data, label_column="none")
+    data.unlink()
+    plait("export", tmp_path / "run", out=tmp_path / "again")
+    assert open_model(tmp_path / "again").config.id2label == dict(enumerate(classes))
+
+
+def test_labelled_ids_make_a_classifier_without_python(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_PYTHON", "false")
+    model = write_model(tmp_path / "model", tiny_config("bert_classifier"))
+    rows = [{"input_ids": [5, 6], "label": label} for label in (1, 0)]
+    job = {"model": model, "data": write_rows(tmp_path / "a.jsonl", rows)}
+
+    train(tmp_path / "run", **job, labels=["off", "on"])
+    assert open_model(tmp_path / "run/model").config.id2label == {0: "off", 1: "on"}
+    assert "two or more" in refusal(tmp_path / "one", **job, labels=["off"])
+
+
+def test_old_weights_train_as_safetensors_do_and_convert_once(tmp_path, monkeypatch):
+    new = write_model(tmp_path / "new", tiny_config())
+    old = shutil.copytree(new, tmp_path / "old", ignore=shutil.ignore_patterns("*.safetensors"))
+    torch.save(open_model(new).state_dict(), old / "pytorch_model.bin")
+    job = {"data": write_rows(tmp_path / "a.jsonl", random_rows(6)), **TRAINING}
+
+    train(tmp_path / "a", model=new, **job)
+    train(tmp_path / "b", model=old, **job)
+    monkeypatch.setenv("PLAIT_PYTHON", "false")
+    train(tmp_path / "c", model=old, **job)
+    assert len({(tmp_path / out / "model/model.safetensors").read_bytes() for out in "abc"}) == 1
