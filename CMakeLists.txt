@@ -9,7 +9,7 @@ include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
 
 # A folder uses only the folders before it.
-set(PLAIT_FOLDERS base graph models compile plan io kernels comm runtime train cli)
+set(PLAIT_FOLDERS base graph models compile plan io report kernels comm runtime train cli)
 foreach(folder IN LISTS PLAIT_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()

@@ -1,0 +1,48 @@
+// What each rank does in a step, in one form for the forecast and for trace.json.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compile/program.h"
+#include "io/file.h"
+#include "plan/simulate.h"
+
+namespace plait::report {
+
+// The first four are compute, and `update` is all of it that happens once a step. A transfer goes
+// on beside the others.
+enum class Work : std::uint8_t { forward, backward, weight, update, wait, transfer };
+
+struct Span {
+  Work work = Work::forward;
+  int micro_batch = whole_step;  // of compute
+  double begin = 0;              // in seconds from the start of the step
+  double end = 0;
+};
+
+struct Lane {
+  int rank = 0;  // in a forecast, the place along pp
+  std::vector<Span> spans;
+
+  [[nodiscard]] double compute_seconds() const;
+};
+
+using Lanes = std::vector<Lane>;
+
+double end_of(const Lanes& lanes);
+
+Lanes forecast_lanes(const Graph& graph, const ForecastTimeline& forecast);
+
+struct Trace {
+  Lanes lanes;  // in the order of the ranks
+  std::optional<double> step;
+  bool is_whole = false;
+};
+
+// Keeps the events before any damage, of the ranks that `mesh` has.
+Trace read_trace(const Path& path, const Mesh& mesh);
+
+}  // namespace plait::report
