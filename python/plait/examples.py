@@ -1,6 +1,7 @@
 """Makes an example to learn from out of a row of any form."""
 
 import enum
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -79,7 +80,7 @@ class _Cells:
 
     def __init__(self, fields: dict[str, Any], layout: Layout) -> None:
         self.columns = layout.columns
-        self.values = {role: fields[column] for role, column in layout.columns.items()}
+        self.values = {role: _or_none(fields[column]) for role, column in layout.columns.items()}
 
     def text(self, role: str) -> str:
         value = self.values.get(role)
@@ -122,7 +123,7 @@ def label_name(value: object) -> str:
     if not isinstance(value, str | int | float | None):
         raise RowError("a label must be one name or number; Plait lacks multi-label classification")
 
-    name = "" if value is None or value != value else str(value).strip()  # NaN is unequal to itself
+    name = "" if _or_none(value) is None else str(value).strip()
     if whole := WHOLE_NUMBER.fullmatch(name):
         return str(int(whole[1]))
     if FRACTION.fullmatch(name):
@@ -201,6 +202,11 @@ def _chat(cells: _Cells, messages: list[Message]) -> Chat | Skipped:
     if not isinstance(variables, dict):
         raise RowError('"chat_template_kwargs" must be an object; mend or remove the row')
     return Chat(messages, variables | {"tools": tools} if tools else variables)
+
+
+def _or_none(value: Any) -> Any:
+    """pandas writes a missing value as NaN."""
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _paragraphs(*texts: str) -> str:

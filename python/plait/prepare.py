@@ -9,7 +9,7 @@ from pathlib import Path
 
 from plait.chat import read_templates
 from plait.documents import Encoder, Record
-from plait.errors import InputError, located
+from plait.errors import InputError, RowError, located
 from plait.examples import Chat, Chats, Example, Skipped, example_of
 from plait.formats import read_rows
 from plait.formats.data_file import SAMPLE, DataFile
@@ -121,4 +121,7 @@ def _encode(path: Path, encoder: Encoder, batch: Batch) -> str:
 
 
 def _as_line(record: Record) -> str:
-    return json.dumps(record, separators=(",", ":"), default=str)
+    try:
+        return json.dumps(record, separators=(",", ":"), allow_nan=False)
+    except (ValueError, TypeError) as error:  # rows of token ids come here unchecked
+        raise RowError(f"a list holds more than integers ({error}); mend the row") from error

@@ -125,7 +125,7 @@ def test_every_row_is_used_or_counted(model, prepare):
     rows = [
         {"question": "the", "answer": "cat", "text": None},
         {"question": None, "answer": None, "text": "cat"},
-        {"question": "the", "answer": None},
+        {"question": "the", "answer": float("nan")},
         {"question": None, "answer": "cat"},
         {"question": "", "answer": ""},
         {"messages": [{"role": "user", "content": "the"}]},

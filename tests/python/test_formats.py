@@ -117,6 +117,13 @@ def test_cells(model, prepare, tmp_path, name, contents, rows):
     )
 
 
+def test_prose_is_not_a_table(model, prepare, tmp_path):
+    folder, text = model("gpt2"), "Pictures, text, and more\ntext,text\n"
+    first, last = prepare(folder, write(tmp_path / "a.txt", text)).records
+    (whole,) = prepare(folder, [{"text": text}]).records
+    assert first["input_ids"] + last["input_ids"] == whole["input_ids"]
+
+
 def test_a_table_counts_what_is_not_a_row(model, prepare, tmp_path):
     path = write(tmp_path / "a.csv", 'Cats\nquestion,answer\n"a\nb",c\n,\nquestion,answer\nd,\ne,f')
     result = prepare(model("gpt2"), path)
@@ -133,6 +140,7 @@ BROKEN = {
     "latin.jsonl": (GOOD.encode() + b'{"text": "\xe9"}', "line 3: .*UTF-8"),
     "deep.jsonl": (GOOD + '{"text": "a", "b": ' + "[" * 64 + "]" * 64 + "}", "line 3: .*64 levels"),
     "deeper.jsonl": (GOOD + '{"text": ' + "[" * 10**6, "line 3: .*64 levels"),
+    "nan.json": ('[{"input_ids": [NaN]}]', "line 1: .*more than integers"),
     "cut.json": ('[{"text": "a"},\n', "line 2: .*no closing"),
     "one-line.json": ('[{"text": "a"}, {"text": 1}]', "line 1, row 2: .*string"),
     "wide.csv": ("id,text\n1,a\n2,b, c\n", "line 3: the header has 2 cells and this row has 3"),

@@ -8,7 +8,7 @@ from plait.formats.columnar import is_columnar, read_columnar
 from plait.formats.data_file import DataFile
 from plait.formats.json_rows import read_json, starts_like_json
 from plait.formats.row import Row
-from plait.formats.tables import Usefulness, find_header, read_table
+from plait.formats.tables import Usefulness, find_header, header_in_text, read_table
 
 # None of these may be mistaken for plain text.
 FOREIGN = {
@@ -42,9 +42,5 @@ def read_rows(
             "give text, JSON, CSV, TSV or Parquet"
         )
 
-    header = find_header(file, usefulness)
-    if header is None:
-        return None
-    # Spreadsheets save tables as .txt too.
-    starts_with_header = header.line == 1 and len(header.names) > 1 and usefulness(header.names)
-    return read_table(file, header, skipped) if is_table or starts_with_header else None
+    header = find_header(file, usefulness) if is_table else header_in_text(file, usefulness)
+    return read_table(file, header, skipped) if header else None

@@ -26,24 +26,30 @@ class Header:
     spaced: bool  # a space follows each delimiter, and is not part of the cell
 
 
-def find_header(file: DataFile, usefulness: Usefulness) -> Header | None:
-    """The first line that names the most useful columns, or else the most columns."""
+def find_header(
+    file: DataFile, usefulness: Usefulness, within: int = HEADER_WITHIN
+) -> Header | None:
+    """The first line that names the most useful columns, or else the first that is not blank."""
     headers = [
         _as_header(number, line, delimiter)
-        for number, line in enumerate(file.sample().split("\n")[:HEADER_WITHIN], start=1)
+        for number, line in enumerate(file.sample().split("\n")[:within], start=1)
         for delimiter in DELIMITERS
         if line.strip()
     ]
 
-    def merit(header: Header) -> int:
+    def merit(header: Header) -> tuple[int, int, int]:
         with located(file.path, f"line {header.line}"):
-            return usefulness(header.names)
+            return usefulness(header.names), -header.line, len(header.names)
 
-    useful = max(headers, key=merit, default=None)
-    if useful is None or usefulness(useful.names):
-        return useful
-    first = (header for header in headers if header.line == headers[0].line)
-    return max(first, key=lambda header: len(header.names))
+    return max(headers, key=merit, default=None)
+
+
+def header_in_text(file: DataFile, usefulness: Usefulness) -> Header | None:
+    """Spreadsheets save tables as .txt too, but prose may also have "text" between two commas."""
+    header = find_header(file, usefulness, within=1)
+    if header and usefulness(header.names) >= (1 if header.delimiter == "\t" else 2):
+        return header
+    return None
 
 
 def read_table(file: DataFile, header: Header, skipped: Counter[str]) -> Iterator[Row]:

@@ -109,6 +109,7 @@ bool holds_token_rows(const Path& source) {
   if (!line || !line->starts_with('{') || line->find(R"("input_ids")") == std::string_view::npos) {
     return false;
   }
+  if (line->find("\r{") != std::string_view::npos) return false;  // its lines end in CR alone
   return reader.parse(*line).has("input_ids");
 }
 

@@ -1,6 +1,8 @@
 #include "train/data/json_row.h"
 
 #include <algorithm>
+#include <cctype>
+#include <cmath>
 
 namespace plait {
 namespace {
@@ -8,6 +10,19 @@ namespace {
 // As in python/plait/formats/row.py.
 constexpr std::size_t row_limit = 1 << 24;
 constexpr int nesting_limit = 64;
+
+// Otherwise "Labels" would pass for a field of no importance.
+void lower_keys(JsonRow& row) {
+  Json lowered = Json::object();
+  for (const auto& [key, value] : row.fields.items()) {
+    std::string name = key;
+    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+    if (!lowered.emplace(name, std::move(value)).second) {
+      row.reject(text("the row has \"{}\" in two letter cases; remove one of them", name));
+    }
+  }
+  row.fields = std::move(lowered);
+}
 
 }  // namespace
 
@@ -18,19 +33,20 @@ void JsonRow::reject(const std::string& cause) const {
 bool JsonRow::has(const char* key) const { return fields.contains(key) && !fields[key].is_null(); }
 
 Token JsonRow::number(const char* key, const Json& value, const FieldDomain& domain) const {
-  if (!value.is_number_integer()) {
-    reject(text("\"{}\" holds {} where an integer belongs", key,
+  // As a double, a number beyond int64 is out of range and does not wrap around. pandas writes 1.0.
+  const double number = value.is_number() ? value.get<double>() : 0;
+  if (!value.is_number() || number != std::floor(number)) {
+    reject(text("\"{}\" holds {} where an integer belongs; mend or remove the row", key,
                 value.is_number() ? value.dump() : text("a JSON {}", value.type_name())));
   }
-  const bool valid = value.is_number_unsigned()
-                         ? value.get<std::uint64_t>() < domain.size
-                         : domain.admits_no_label && value.get<std::int64_t>() == no_label;
+  const bool valid = (number >= 0 && number < static_cast<double>(domain.size)) ||
+                     (domain.admits_no_label && number == no_label);
   if (!valid) {
     reject(text(
         "\"{}\" holds {}, which is outside {} (0 to {}{}); was the data made for this model?", key,
         value.dump(), domain.name, domain.size - 1, domain.admits_no_label ? ", or -100" : ""));
   }
-  return value.get<Token>();
+  return static_cast<Token>(number);
 }
 
 TokenList JsonRow::list(const char* key, const FieldDomain& domain) const {
@@ -93,6 +109,7 @@ JsonRow JsonRowReader::parse(std::string_view line) const {
     row.reject(text("the JSON is invalid or truncated ({:.160}); mend or remove the line",
                     cause.substr(column == std::string::npos ? 0 : column)));
   }
+  lower_keys(row);
   return row;
 }
 

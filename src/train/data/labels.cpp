@@ -43,13 +43,14 @@ std::vector<Path> survey(std::span<const Path> sources, const RowReading& readin
   const CacheShelf shelf("labels", join(arguments, "\n"));
   arguments.insert(arguments.begin(), "labels");
 
-  const File lock = shelf.lock();
+  std::optional<File> lock;
   std::vector<Path> entries;
   std::vector<Path> for_python;
   std::vector<Path> their_entries;
   for (const Path& source : sources) {
     const Path file = file_of(source);
     const Path& entry = entries.emplace_back(shelf.entry_for(file, "json"));
+    if (!lock && !std::filesystem::exists(entry)) lock.emplace(shelf.lock());
     if (std::filesystem::exists(entry)) continue;
 
     if (kind_of(file) == SourceKind::for_python) {

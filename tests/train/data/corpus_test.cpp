@@ -81,6 +81,7 @@ TEST_F(CorpusTest, ReadsIdsInOtherFormatsWithoutATokenizer) {
   const std::string fingerprint = prepare(put("a.jsonl", good_row)).fingerprint();
   allow_python();
   EXPECT_EQ(prepare(put("a.json", text("[{}]", good_row))).fingerprint(), fingerprint);
+  EXPECT_EQ(prepare(put("a.jsonl", text("{0}\r{0}\r", good_row))).files.at(0).documents(), 2);
 }
 
 TEST_F(CorpusTest, FindsLabelsAndTheirClasses) {
@@ -111,7 +112,7 @@ TEST_F(CorpusTest, ReadsRowsAsOtherProgramsWriteThem) {
       "\xEF\xBB\xBF"
       R"({"input_ids": [1, 256], "labels": null, "id": "x", "position_ids": [0, 1]})"
       "\r\n\r\n \n"
-      R"({"input_ids": [9, 4, 9, 9], "labels": [9, -100, 9, 9], "attention_mask": [0, 1, 1, 0]})"));
+      R"({"input_ids": [9, 4.0, 9, 9], "Labels": [9, -100, 9, 9], "attention_mask": [0, 1, 1, 0]})"));
 
   const TokenFile& file = corpus.files.at(0);
   ASSERT_EQ(file.documents(), 2);
