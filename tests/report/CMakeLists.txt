@@ -1,0 +1,1 @@
+plait_test(report plait_report)
