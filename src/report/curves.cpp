@@ -13,10 +13,10 @@ namespace {
 constexpr int width = 473;
 constexpr double height = 190;
 constexpr std::size_t most_points = 200;
-constexpr std::size_t most_dots = 50;
+constexpr std::size_t most_dots = 40;
 
 struct Plot {
-  Scale x = {.quantity = Quantity::count, .from = 46, .to = width - 14};
+  Scale x = {.quantity = Quantity::count, .from = 52, .to = width - 14};
   Scale y = {.from = height - 24, .to = 8};
 };
 
@@ -85,7 +85,10 @@ Html line(const Plot& plot, const Series& series) {
               points({bins.rbegin(), bins.rend()}, &Bin::least), marks);
 }
 
-Html dots(const Plot& plot, const Series& series, std::string_view style, std::string_view name) {
+// They hold the tooltips. On a long curve they would hide the line, so they show only if pointed
+// at.
+Html dots(const Plot& plot, const Series& series, std::string_view name) {
+  const std::string_view style = series.size() > most_dots ? "hidden" : "dot";
   const auto value = [&](double number) { return readable(number, plot.y.quantity); };
   Html marks;
   for (const Bin& bin : bins_of(series, most_dots)) {
@@ -100,9 +103,8 @@ Html dots(const Plot& plot, const Series& series, std::string_view style, std::s
   return marks;
 }
 
-Html curve(const Plot& plot, const Series& series, std::string_view name) {
-  return html(R"(<g class="measured">{}{}</g>)", line(plot, series),
-              dots(plot, series, series.size() > most_dots ? "hidden" : "dot", name));
+Html curve(const Plot& plot, const Series& series, std::string_view style, std::string_view name) {
+  return html(R"(<g class="{}">{}{}</g>)", style, line(plot, series), dots(plot, series, name));
 }
 
 Html curve_key(const Series& series, std::string_view meaning) {
@@ -119,11 +121,10 @@ Html loss_chart(const History& history) {
 
   const Plot plot = plot_around(both);
   Html keys = curve_key(history.loss, "training");
-  Html marks = axes(plot) + curve(plot, history.loss, "loss");
+  Html marks = axes(plot) + curve(plot, history.loss, "measured", "loss");
   if (!history.eval_loss.empty()) {
     keys += key("held-out", "evaluation");
-    marks += html(R"(<g class="held-out">{}{}</g>)", line(plot, history.eval_loss),
-                  dots(plot, history.eval_loss, "ring", "evaluation loss"));
+    marks += curve(plot, history.eval_loss, "held-out", "evaluation loss");
   }
   return legend(keys) + svg(width, height, "Loss by step", marks);
 }
@@ -142,7 +143,7 @@ Html throughput_chart(const History& history, double forecast_tokens_per_second)
       text("forecast: {} tokens/s", readable(forecast_tokens_per_second, Quantity::count)));
   return legend(curve_key(measured, "measured") + key("expected", "forecast")) +
          svg(width, height, "Tokens a second, by step",
-             axes(plot) + forecast + curve(plot, measured, "tokens/s"));
+             axes(plot) + forecast + curve(plot, measured, "measured", "tokens/s"));
 }
 
 }  // namespace plait::report

@@ -68,7 +68,7 @@ std::optional<Span> span_of(const Json& event) {
 double Lane::compute_seconds() const {
   double seconds = 0;
   for (const Span& span : spans) {
-    if (span.work < Work::wait) seconds += span.end - span.begin;
+    if (is_compute(span.work)) seconds += span.end - span.begin;
   }
   return seconds;
 }

@@ -12,9 +12,10 @@
 
 namespace plait::report {
 
-// The first four are compute, and `update` is all of it that happens once a step. A transfer goes
-// on beside the others.
+// `update` is all the compute that happens once a step. A transfer goes on beside the others.
 enum class Work : std::uint8_t { forward, backward, weight, update, wait, transfer };
+
+constexpr bool is_compute(Work work) { return work < Work::wait; }
 
 struct Span {
   Work work = Work::forward;

@@ -13,7 +13,8 @@ constexpr std::string_view style_sheet = R"(
   --faint: #9aa4b4; --rule: #2c333f; --grey: #596374; --blue: #56b4e9; --red: #f0883e } }
 * { box-sizing: border-box; margin: 0 }
 body { max-width: 1082px; margin: auto; padding: 28px 20px; background: var(--page);
-  color: var(--ink); font: 14px/1.45 Inter, system-ui, sans-serif; overflow-wrap: anywhere }
+  color: var(--ink); font: 14px/1.45 Inter, system-ui, sans-serif; overflow-wrap: anywhere;
+  font-variant-ligatures: none; print-color-adjust: exact }
 h1 { font-size: 26px; line-height: 1.25; letter-spacing: -.01em }
 h2 { font-size: 15px; margin-bottom: 6px }
 dt, th, small, .kind, .note, .legend { color: var(--faint); font-size: 13px; font-weight: 400 }
@@ -37,6 +38,7 @@ td:last-child { width: 100%; min-width: 200px; padding-right: 0; white-space: no
 .number { text-align: right }
 .bar { height: 10px; background: var(--blue) }
 code { font: 12px ui-monospace, monospace }
+code span { display: inline-block }
 
 svg { display: block; width: 100%; fill: currentColor }
 svg.wide { min-width: 760px }
@@ -48,9 +50,10 @@ text.task { fill: #10141a; font-size: 11px; text-anchor: middle; pointer-events:
 .line, .level { fill: none; stroke: currentColor; stroke-width: 1.75; stroke-linejoin: round }
 .level { stroke-width: 1.25; stroke-dasharray: 6 4 }
 .level.peak { stroke-dasharray: 2 3 }
-.range { opacity: .22 }
+.range { opacity: .3 }
 .hidden:not(:hover) { opacity: 0 }
-.ring { fill: var(--card); stroke: currentColor; stroke-width: 2 }
+.held-out .line { stroke-dasharray: 5 3 }
+.held-out circle { fill: var(--card); stroke: currentColor; stroke-width: 2 }
 .lane { shape-rendering: crispEdges }
 .measured { color: var(--blue) }
 .held-out, .budget { color: var(--red) }
@@ -65,8 +68,8 @@ text.task { fill: #10141a; font-size: 11px; text-anchor: middle; pointer-events:
 .wait { opacity: .45 }
 .transfer { color: var(--faint) }
 .legend :is(.measured, .transfer) { height: 3px; vertical-align: middle }
-.legend .held-out { width: 9px; height: 9px; border: 2px solid; border-radius: 50%; background: none }
-.legend :is(.expected, .level) { height: 0; border-top: 2px dashed; background: none; vertical-align: middle }
+.legend :is(.expected, .held-out, .level) { height: 0; border-top: 2px dashed; background: none;
+  vertical-align: middle }
 .legend .peak { border-top-style: dotted }
 )";
 

@@ -55,18 +55,16 @@ Html measured_figures(const RunPlan& plan, const History& history) {
                   Quantity::bytes);
 }
 
-Html trace_remark(const Trace& trace) {
-  if (trace.lanes.empty()) return note("No step was traced.");
-  return trace.is_whole ? Html{} : note("The trace is cut short, so ranks may lack their ends.");
-}
-
-Html step_sections(const ReportSubject& subject, const Trace& trace, const Html& remark,
+Html step_sections(const ReportSubject& subject, const Trace& trace,
                    std::span<const double> measured_peaks) {
   const Lanes forecast = forecast_lanes(subject.program.graph, subject.forecast);
   const Scale time = step_scale(std::max(end_of(forecast), end_of(trace.lanes)));
+
+  // Memory lines up with the timeline, unless a far longer measured step would squeeze it.
+  const Scale memory_time = time.high > 2 * end_of(forecast) ? step_scale(end_of(forecast)) : time;
   return section("One step, rank by rank",
-                 timeline_chart(forecast, trace, subject.program.mesh, time) + remark) +
-         section("Memory over the step", memory_chart(subject, measured_peaks, time)) +
+                 timeline_chart(forecast, trace, subject.program.mesh, time)) +
+         section("Memory over the step", memory_chart(subject, measured_peaks, memory_time)) +
          section("Where the forecast's time goes", causes_table(subject.plan.step));
 }
 
@@ -75,7 +73,7 @@ Html step_sections(const ReportSubject& subject, const Trace& trace, const Html&
 
 std::string plan_report(const ReportSubject& best, std::span<const PlanAnswer> answers) {
   using namespace report;
-  Html sections = step_sections(best, {}, {}, {});
+  Html sections = step_sections(best, {}, {});
   for (const PlanAnswer& answer : answers) {
     sections += section(text("Plans for {}", answer.cluster), ranking_table(answer));
   }
@@ -91,7 +89,7 @@ std::string run_report(const ReportSubject& subject, const Path& metrics, const 
       html(R"(<div class="row">{}{}</div>)", section("Loss by step", loss_chart(history)),
            section("Tokens a second, by step",
                    throughput_chart(history, subject.plan.tokens_per_second))) +
-      step_sections(subject, traced, trace_remark(traced), history.peak_bytes);
+      step_sections(subject, traced, history.peak_bytes);
   return page("Run", subject, measured_figures(subject.plan, history), sections).source;
 }
 

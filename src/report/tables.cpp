@@ -28,6 +28,13 @@ Columns figures_of(const RunPlan& plan) {
           {"cost", plan.cost ? readable(*plan.cost, Quantity::count) : ""}};
 }
 
+// A line may break only between two flags.
+Html unbroken(std::string_view flags) {
+  const std::size_t end = flags.find(" --");
+  if (end == std::string_view::npos) return html("<span>{}</span>", flags);
+  return html("<span>{}</span> {}", flags.substr(0, end), unbroken(flags.substr(end + 1)));
+}
+
 }  // namespace
 
 Html ranking_table(const PlanAnswer& answer) {
@@ -49,7 +56,7 @@ Html ranking_table(const PlanAnswer& answer) {
       rows += html(R"(<td class="number">{}</td>)", figures[column].second);
     }
     rows += html("<td>{}</td><td><code title=\"{}\">{}</code></td></tr>\n", plan.limit,
-                 join(plan.flags, " "), short_flags(plan));
+                 join(plan.flags, " "), unbroken(short_flags(plan)));
   }
 
   const Html table = html("<table>{}</table>\n", rows);
@@ -71,7 +78,7 @@ Html causes_table(const Simulation& step) {
                  R"(<td><div class="bar" style="width: {2}"></div></td></tr>)",
                  name, readable(seconds, Quantity::seconds), percent(seconds / step.seconds));
   }
-  return html("<table>{}</table>\n", rows) + note("The mean over the pipeline's ranks.");
+  return html("<table>{}</table>\n", rows) + note("The mean over the ranks.");
 }
 
 }  // namespace plait::report

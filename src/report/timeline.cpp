@@ -56,14 +56,20 @@ std::string place_name(const Mesh& mesh, int rank) {
   return name;
 }
 
+// A blank pixel parts these. Anywhere else it would read as waiting.
+bool are_touching_tasks(const Bar& first, const Bar& second) {
+  return first.left + first.width == second.left && is_compute(first.span.work) &&
+         is_compute(second.span.work);
+}
+
 // A tooltip, and where there is room the task's name, so that colour is not the only sign.
-Html wide_bar(const Bar& bar, int top, int height) {
+Html wide_bar(const Bar& bar, int top, int height, int gap) {
   const auto& [work, micro_batch, begin, end] = bar.span;
   const Look look = look_of(work);
   const std::string number = micro_batch == whole_step ? "" : std::to_string(micro_batch);
   Html marks = html(
       R"(<rect class="{}" x="{}" y="{}" width="{}" height="{}"><title>{}{}{}: {} to {}</title></rect>)",
-      look.style, bar.left, top, bar.width - 1, height, look.meaning,
+      look.style, bar.left, top, bar.width - gap, height, look.meaning,
       number.empty() ? "" : ", micro-batch ", number, seconds(begin), seconds(end));
 
   const std::string label = text("{}{}", look.letter, number);
@@ -126,7 +132,7 @@ class TimelineChart {
   void add_lane(const Lane& lane, std::string_view style, std::string_view name,
                 std::string_view tooltip) {
     const double computes = lane.compute_seconds();
-    marks_ += html(R"(<g transform="translate({:.0f} {}) ">)"
+    marks_ += html(R"svg(<g transform="translate({:.0f} {})">)svg"
                    R"(<text class="{}" x="-8" y="14" text-anchor="end">{}<title>{}</title></text>)"
                    R"(<g class="lane">{}</g>)"
                    R"(<text x="{:.0f}" y="14" text-anchor="end">{}<title>{}</title></text></g>)"
@@ -139,13 +145,15 @@ class TimelineChart {
   Html bars(const Lane& lane) {
     Html marks;
     std::map<Work, std::string> slivers;  // one path for each kind takes far fewer bytes
-    for (const Bar& bar : bars_of(lane, time_.high, step_pixels)) {
+    const std::vector<Bar> all = bars_of(lane, time_.high, step_pixels);
+    for (const Bar& bar : all) {
       const Work work = bar.span.work;
       seen_.insert(work);
       const int top = work == Work::transfer ? bar_height + 2 : 0;
       const int height = work == Work::transfer ? transfer_height : bar_height;
       if (bar.width >= least_for_tooltip) {
-        marks += wide_bar(bar, top, height);
+        const bool is_parted = &bar != &all.back() && are_touching_tasks(bar, *std::next(&bar));
+        marks += wide_bar(bar, top, height, is_parted ? 1 : 0);
       } else {
         slivers[work] += text("M{} {}h{}v{}H{}", bar.left, top, bar.width, height, bar.left);
       }
@@ -166,6 +174,14 @@ class TimelineChart {
   double length_ = 0;  // of the step under the last heading
 };
 
+Html blame(const Straggler& straggler) {
+  const auto [rank, own, usual] = straggler;
+  return warning(
+      text("Rank {} is a straggler: it computes for {}, {} longer than is usual among "
+           "the ranks of its stage ({}).",
+           rank, seconds(own), percent((own / usual) - 1), seconds(usual)));
+}
+
 }  // namespace
 
 Html timeline_chart(const Lanes& forecast, const Trace& trace, const Mesh& mesh,
@@ -176,14 +192,11 @@ Html timeline_chart(const Lanes& forecast, const Trace& trace, const Mesh& mesh,
   if (!trace.lanes.empty()) {
     chart.add_trace(trace, straggler ? std::optional(straggler->rank) : std::nullopt);
   }
-  if (!straggler) return chart.finish();
 
-  return warning(text("Rank {} is a straggler: it computes for {}, {} longer than is usual among "
-                      "the ranks of its stage ({}).",
-                      straggler->rank, seconds(straggler->seconds),
-                      percent((straggler->seconds / straggler->peer_seconds) - 1),
-                      seconds(straggler->peer_seconds))) +
-         chart.finish();
+  Html body = straggler ? blame(*straggler) + chart.finish() : chart.finish();
+  if (trace.lanes.empty()) return body + note("No step has been measured.");
+  return trace.is_whole ? body
+                        : body + note("The trace is cut short, so ranks may lack their ends.");
 }
 
 }  // namespace plait::report

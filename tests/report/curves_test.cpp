@@ -102,7 +102,7 @@ TEST(Curves, AMillionStepsStaySmallAndKeepTheirSpike) {
   const std::string chart = report::loss_chart(history).source;
 
   EXPECT_LT(chart.size(), 40'000);
-  EXPECT_THAT(chart, HasSubstr("steps 640001 to 660000: mean loss 2.000, from 2.000 to 9.000"));
+  EXPECT_THAT(chart, HasSubstr("steps 650001 to 675000: mean loss 2.000, from 2.000 to 9.000"));
   double highest = tick_height(chart, "2");
   for (const std::string& height : pieces(pieces(chart, "<polygon", "/>").at(0), ",", " ")) {
     highest = std::min(highest, std::stod(height));

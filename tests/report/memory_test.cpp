@@ -60,6 +60,14 @@ TEST_F(MemoryTest, ChartsTheRankWithTheLeastRoomBesideItsMeasuredPeak) {
                              HasSubstr("measured peak: 200 MiB")));
 }
 
+TEST_F(MemoryTest, AFarLongerMeasuredStepDoesNotSqueezeIt) {
+  const std::string alone = chart();
+  put_trace({event(0, "compute", "matmul F0", 0, 1.5 * plan.step.seconds)});
+  EXPECT_NE(chart(), alone);
+  put_trace({event(0, "compute", "matmul F0", 0, 50 * plan.step.seconds)});
+  EXPECT_EQ(chart(), alone);
+}
+
 TEST_F(MemoryTest, DrawsTheBudgetOnlyIfItIsNear) {
   EXPECT_THAT(chart(), Not(HasSubstr("budget")));
   plan.budget = Bytes{100} << 20;

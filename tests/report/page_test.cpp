@@ -96,7 +96,7 @@ TEST_F(PageTest, SaysWhereTheTimeGoes) {
 TEST_F(PageTest, ReportsARunThatLeftNoFiles) {
   make_folder(folder / "trace.json");
   EXPECT_THAT(run_page(), AllOf(HasSubstr("No loss was recorded"), HasSubstr("No step was timed"),
-                                HasSubstr("No step was traced"), HasSubstr("Forecast: ")));
+                                HasSubstr("No step has been measured"), HasSubstr("Forecast: ")));
 }
 
 TEST_F(PageTest, ReportsWithoutAForecast) {

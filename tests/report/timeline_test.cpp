@@ -31,9 +31,8 @@ class TimelineTest : public ReportTest {
   }
 };
 
-// The end of a bar's element. The last of its pixels is left blank, to part it from the next.
 testing::Matcher<std::string> bar(int left, int width, std::string_view tooltip) {
-  return AllOf(HasSubstr(text(R"(x="{}")", left)), HasSubstr(text(R"(width="{}")", width - 1)),
+  return AllOf(HasSubstr(text(R"(x="{}")", left)), HasSubstr(text(R"(width="{}")", width)),
                HasSubstr(text("<title>{}</title>", tooltip)));
 }
 
@@ -43,11 +42,12 @@ TEST_F(TimelineTest, MeasuredSpansMergeIntoTasksAtTheirTimes) {
              event(1, "compute", "matmul F1", 2, 3), event(1, "compute", "matmul B12", 3, 5),
              event(1, "compute", "matmul W12", 5, 6), event(1, "compute", "adamw", 7, 8)});
 
+  // A task that touches the next leaves it a blank pixel.
   EXPECT_THAT(pieces(lanes().at(2), "<rect", "</rect>"),
               ElementsAre(bar(0, 100, "waiting: 0.00 ms to 1.00 s"),
-                          bar(100, 100, "forward, micro-batch 0: 1.00 s to 2.00 s"),
-                          bar(200, 100, "forward, micro-batch 1: 2.00 s to 3.00 s"),
-                          bar(300, 200, "backward, micro-batch 12: 3.00 s to 5.00 s"),
+                          bar(100, 99, "forward, micro-batch 0: 1.00 s to 2.00 s"),
+                          bar(200, 99, "forward, micro-batch 1: 2.00 s to 3.00 s"),
+                          bar(300, 199, "backward, micro-batch 12: 3.00 s to 5.00 s"),
                           bar(500, 100, "weight gradients, micro-batch 12: 5.00 s to 6.00 s"),
                           bar(700, 100, "prepare and update: 7.00 s to 8.00 s"),
                           bar(0, 100, "transfer in flight: 0.00 ms to 1.00 s")));
