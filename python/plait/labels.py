@@ -56,11 +56,16 @@ def _label_column(fields: dict[str, Any], recognizer: Recognizer) -> tuple[str |
 
 
 def _add(name: str, spellings: dict[str, str]) -> None:
-    earlier = spellings.setdefault(name.casefold(), name)
+    """Refuses what looks like a slip, which would otherwise become a class of its own."""
+    way_out = "mend it, or list the classes with --labels"
+    earlier = spellings.setdefault(name.casefold().rstrip("."), name)
     if earlier != name:
+        raise RowError(f'the label "{name:.40}" is nearly the same as "{earlier:.40}"; {way_out}')
+
+    first = next(iter(spellings.values()))
+    if bool(WHOLE_NUMBER.fullmatch(name)) != bool(WHOLE_NUMBER.fullmatch(first)):
         raise RowError(
-            f'the label "{name}" differs from "{earlier}" only in case; list the classes with '
-            "--labels, which takes the two as one unless it names both"
+            f'of the labels "{first:.40}" and "{name:.40}", only one is a number; {way_out}'
         )
     if len(spellings) > CLASS_LIMIT:
         raise RowError(f"there are over {CLASS_LIMIT:,} different labels; check --label-column")

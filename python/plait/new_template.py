@@ -1,5 +1,6 @@
 """Gives a model a chat template, with the special tokens that the template needs."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -24,7 +25,8 @@ def give_template(model: Path, source: str, out: Path) -> int:
 
     `source` is "chatml", a Jinja file, or the folder of a model that has a template.
     """
-    template, wanted = _read_template(source)
+    template = _read_template(source)
+    wanted = _special_tokens(template, source, model)
     tokenizer = auto_tokenizer(model)
     missing = [token for token in dict.fromkeys(wanted) if token not in tokenizer.get_added_vocab()]
     tokenizer.add_tokens(missing, special_tokens=True)
@@ -45,22 +47,30 @@ def give_template(model: Path, source: str, out: Path) -> int:
     return int(max(tokenizer.get_vocab().values())) + 1
 
 
-def _read_template(source: str) -> tuple[str, list[str]]:
-    """The template, and the texts in it that should each be one token."""
+def _read_template(source: str) -> str:
     if source == "chatml":
-        return CHATML, LOOKS_SPECIAL.findall(CHATML)
+        return CHATML
+    if Path(source).is_file():
+        with DataFile(Path(source)) as file:
+            return file.open_text().read(ROW_LIMIT)
+    if template := read_templates(Path(source)).get("default"):
+        return template
+    raise InputError(
+        f"--chat-template {source} has no template; name a chat model, a Jinja file or chatml"
+    )
 
-    path = Path(source)
-    if path.is_file():
-        with DataFile(path) as file:
-            template = file.open_text().read(ROW_LIMIT)
-        return template, LOOKS_SPECIAL.findall(template)
 
-    template = read_templates(path).get("default", "")
-    if not template:
-        raise InputError(
-            f"--chat-template {source} has no template; name a chat model, a Jinja file or chatml"
-        )
-    lender = load_tokenizer(path)
-    added = sorted(lender.backend.get_added_tokens_decoder().items())
-    return template, [t.content for _, t in added if t.content.strip() and t.content in template]
+def _special_tokens(template: str, source: str, model: Path) -> list[str]:
+    """The texts that should each be one token. Some exist only once a role's name is filled in."""
+    written = template
+    renderer = ChatTemplate({"default": template}, load_tokenizer(model))
+    for roles in (("user", "assistant"), ("system", "user")):
+        with contextlib.suppress(RowError):  # some templates take no system message
+            written += renderer.render([{"role": role, "content": ""} for role in roles])
+
+    if source == "chatml" or Path(source).is_file():
+        return LOOKS_SPECIAL.findall(written)
+    lent = sorted(load_tokenizer(Path(source)).backend.get_added_tokens_decoder().items())
+    return [
+        token.content for _, token in lent if token.content.strip() and token.content in written
+    ]

@@ -40,6 +40,7 @@ std::string describe_reading(const Corpus& corpus) {
   }
 
   std::vector<std::string> skipped;
+  skipped.reserve(corpus.notes.skipped.size());
   for (const auto& [reason, count] : corpus.notes.skipped) {
     skipped.push_back(text("{} {}", counted(count, "row"), reason));
   }

@@ -206,3 +206,11 @@ def test_a_base_model_takes_a_template_and_its_tokens(model, chatml, prepare, tm
     ]
     rows = [{"messages": THREE_TURNS}]
     assert prepare(out, rows).records == prepare(chatml, rows).records
+
+
+def test_tokens_that_a_template_puts_together_are_added(model, tmp_path):
+    file = tmp_path / "a.jinja"
+    file.write_text("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}")
+    give_template(model("gpt2"), str(file), tmp_path / "out")
+    added = AutoTokenizer.from_pretrained(tmp_path / "out").get_added_vocab()
+    assert {"<|system|>", "<|user|>", "<|assistant|>", "<|end|>"} <= added.keys()

@@ -181,7 +181,7 @@ def test_finds_labels(tmp_path):
     def labels(name, contents, **columns):
         return tuple(find_labels(write(tmp_path / name, contents), columns))
 
-    assert labels("a.csv", "text,label\na,1.0\nb,no\nc,\nd,1") == (["1", "no"], False)
+    assert labels("a.csv", "text,label\na,1.0\nb,-1\nc,\nd,1") == (["1", "-1"], False)
     assert labels("a.csv", "a,b\nx,y", text="a", label="b") == (["y"], False)
     assert labels("a.json", '[{"input_ids": [1], "label": 2}]') == (["0", "1", "2"], False)
     assert labels("a.csv", "text\na") == labels("a.txt", "cat") == ([], False)
@@ -191,5 +191,6 @@ def test_finds_labels(tmp_path):
     declared = columnar(pyarrow.parquet.ParquetWriter, rows, metadata)
     assert labels("a.parquet", declared) == (["pos", "neg"], True)
 
-    with pytest.raises(InputError, match=r'line 3: .*"No" differs from "no".*--labels'):
-        labels("a.csv", "text,label\na,no\nb,No")
+    for slip, cause in (("No", "nearly the same"), ("no.", "nearly the same"), ("3", "a number")):
+        with pytest.raises(InputError, match=f"line 3: .*{cause}.*--labels"):
+            labels("a.csv", f"text,label\na,no\nb,{slip}")
