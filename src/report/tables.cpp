@@ -59,7 +59,7 @@ Html ranking_table(const PlanAnswer& answer) {
                  join(plan.flags, " "), unbroken(short_flags(plan)));
   }
 
-  const Html table = html("<table>{}</table>\n", rows);
+  Html table = html("<table>{}</table>\n", rows);
   if (answer.plans[0].fits) return table;
   return warning(text("No plan fits, and this one comes nearest; {}", answer.advice)) + table;
 }

@@ -67,10 +67,10 @@ Html wide_bar(const Bar& bar, int top, int height, int gap) {
   const auto& [work, micro_batch, begin, end] = bar.span;
   const Look look = look_of(work);
   const std::string number = micro_batch == whole_step ? "" : std::to_string(micro_batch);
-  Html marks = html(
-      R"(<rect class="{}" x="{}" y="{}" width="{}" height="{}"><title>{}{}{}: {} to {}</title></rect>)",
-      look.style, bar.left, top, bar.width - gap, height, look.meaning,
-      number.empty() ? "" : ", micro-batch ", number, seconds(begin), seconds(end));
+  Html marks = html(R"(<rect class="{}" x="{}" y="{}" width="{}" height="{}">)"
+                    R"(<title>{}{}{}: {} to {}</title></rect>)",
+                    look.style, bar.left, top, bar.width - gap, height, look.meaning,
+                    number.empty() ? "" : ", micro-batch ", number, seconds(begin), seconds(end));
 
   const std::string label = text("{}{}", look.letter, number);
   if (!label.empty() && bar.width >= 4 + (7 * std::ssize(label))) {
