@@ -10,6 +10,6 @@ endif()
 
 # The helper of predict_runs.py, which its tests need too.
 add_executable(simulate_runs simulate_runs.cpp)
-set_target_properties(simulate_runs PROPERTIES EXCLUDE_FROM_ALL FALSE)
 target_compile_options(simulate_runs PRIVATE ${PLAIT_OPTIMIZATION} ${PLAIT_WARNINGS})
 target_link_libraries(simulate_runs PRIVATE plait_plan nlohmann_json::nlohmann_json)
+set_target_properties(simulate_runs PROPERTIES EXCLUDE_FROM_ALL FALSE)

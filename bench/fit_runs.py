@@ -1,8 +1,8 @@
 """Fits the simulator's constants to published runs, and cross-validates the fit.
 
 It writes frameworks.json, and prints the constants of GPUs and links, which belong in
-src/plan/tuning.h and src/plan/catalogue.cpp. A constant is for all GPUs, or one kind of chip, link or
-framework; none is for a run.
+src/plan/tuning.h and src/plan/catalogue.cpp. A constant is for all GPUs, or for one kind of chip,
+link or framework; none is for a run.
 """
 
 from __future__ import annotations
@@ -38,8 +38,9 @@ PRIORS = {
 
 PRIORS |= {"message_seconds": (1e-3, 4), "step_seconds": (5e-3, 3), "collective_share": (0.7, 2)}
 
-# This card is an H100 with less power, and too few runs tell its matmuls from its attention.
 OWN_PRIORS = {
+    ("deepspeed", "latency_share"): (1, 3),  # it sends each tensor by itself
+    # An H100 with less power, whose few runs cannot tell its matmuls from its attention.
     ("h100_500w", "matmul_share"): (0.62, 1.05),
     ("h100_500w", "attention_share"): (0.3, 1.1),
 }

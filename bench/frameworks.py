@@ -34,7 +34,7 @@ FRAMEWORKS = [
     Framework("megatron-lm", "passes score_bytes", **PIPELINED),
     Framework(
         "megatron-deepspeed",
-        "passes score_bytes collective_share launch_seconds transfer_launch_seconds step_seconds",
+        "passes score_bytes collective_share launch_seconds step_seconds message_seconds",
         **PIPELINED,
     ),
     Framework(
@@ -42,10 +42,10 @@ FRAMEWORKS = [
         "passes score_bytes logit_bytes collective_share message_seconds",
         **PIPELINED,
     ),
-    Framework("deepspeed", "score_bytes collective_share", **MEGATRON),
+    Framework("deepspeed", "latency_share collective_share", overlaps_dp=False, **MEGATRON),
     Framework(
         "torchtitan-fsdp2",
-        "passes compiled_passes repeated_products collective_share",
+        "passes compiled_passes repeated_products unstated_network",
         gradient_bytes=4,
         repeats_whole_layer=False,
     ),
@@ -66,12 +66,13 @@ USUAL = {
     "logit_bytes": 25.0,
     "launch_seconds": 30e-6,
     "compiled_passes": 1.0,  # under torch.compile
-    "transfer_launch_seconds": 60e-6,
     "message_seconds": 200e-6,  # for which a message between stages holds up both
     "step_seconds": 5e-3,  # to load the batch, log and check for overflow
     "attention_speed": 1.0,  # of its fused attention, over PyTorch's
     "score_bytes": 13.0,  # that unfused attention moves for each score in the forward pass
     "collective_share": 1.0,  # of the links' usual rate, which its data-parallel transfers reach
+    "latency_share": 1 / 12,  # of Plait's under ZeRO: FSDP sends a layer's dozen tensors as one
+    "unstated_network": 1.0,  # the rate of a network that is not given, over the GPU's usual one
     "repeated_products": 0.4,  # of a layer's matmuls, where "selective" repeats an unknown share
 }
 

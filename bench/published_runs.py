@@ -114,6 +114,7 @@ class Run:
             "precision": self.word("precision")
             if self.word("precision") in ("fp32", "fp16")
             else "bf16",
+            "overlaps_dp": self.framework.overlaps_dp,
             "dropout": self.framework.dropout,
             "seq": self.count("seq"),
             "micro_batch": micro_batch,

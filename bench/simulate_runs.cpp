@@ -39,6 +39,26 @@ Strategy strategy_of(const Json& run) {
           .recompute = kinds.at(run["recompute"])};
 }
 
+// Other frameworks do not keep all transfers in one order, so a message waits only for its sender.
+// Some reduce gradients only when the pipeline has drained. The frees go, since they take no time.
+void reorder(Program& program, bool overlaps_dp) {
+  const auto node = [&](const Instruction& each) -> const Node& {
+    return program.graph.nodes[each.subject];
+  };
+  for (Instructions& code : program.ranks) {
+    std::erase_if(code, [&](const Instruction& each) {
+      return each.opcode == Opcode::free ||
+             (each.opcode == Opcode::wait && node(each).op == &op::send);
+    });
+    std::ranges::stable_partition(code, [&](const Instruction& each) {
+      return each.opcode == Opcode::start && node(each).op == &op::receive;
+    });
+    if (overlaps_dp) continue;
+    std::ranges::stable_partition(
+        code, [&](const Instruction& each) { return node(each).phase != Phase::update; });
+  }
+}
+
 CompiledRun compile_run(const Json& run) {
   const Strategy strategy = strategy_of(run);
   const ModelOptions options{.dtype = parse_dtype(run["precision"].get<std::string>()).value(),
@@ -49,8 +69,8 @@ CompiledRun compile_run(const Json& run) {
   Rehearsal rehearsal = rehearse(lower(model, {}, strategy), strategy);
 
   const Footprint first = footprint_of(rehearsal, {}, {.on_gpu = true});
-  const auto is_free = [](const Instruction& each) { return each.opcode == Opcode::free; };
-  for (Instructions& code : rehearsal.program.ranks) std::erase_if(code, is_free);
+  reorder(rehearsal.program, run["overlaps_dp"]);
+  if (rehearsal.round_fewer) reorder(*rehearsal.round_fewer, run["overlaps_dp"]);
   return {.rehearsal = std::move(rehearsal),
           .portion = {.mesh = strategy.mesh, .rows = run["rows"]},
           .memory = {{"weights", first.weights},
@@ -90,11 +110,13 @@ Cluster cluster_of(const Json& request) {
   Tuning tuning = machine.devices[0].tuning;
   const auto constants = constants_in(tuning, machine.link, cluster.network);
   for (const auto& [name, value] : request["constants"].items()) *constants.at(name) = value;
-
-  // FSDP sends a layer's dozen tensors as one, and so pays a twelfth of Plait's latencies.
+  if (!request["constants"].contains("network_rate")) {
+    cluster.network.rate *= request["habits"]["unstated_network"].get<double>();
+  }
   if (request["run"]["zero"] > 0) {
-    machine.link.latency /= 12;
-    cluster.network.latency /= 12;
+    const double share = request["habits"]["latency_share"];
+    machine.link.latency *= share;
+    cluster.network.latency *= share;
   }
   for (Processor& device : machine.devices) device.tuning = tuning;
   return cluster;
@@ -146,9 +168,8 @@ class Imitator {
     if (is_message && price.crosses_nodes) scale /= number("message_parts");
 
     price.link = (scale * price.link) + (is_message ? number("message_seconds") : 0);
-    price.busy *= scale;
-    price.launch = is_per_step(node.phase) ? 0 : number("transfer_launch_seconds");
     price.holds_host = node.op == &op::receive;
+    if (is_per_step(node.phase) || price.holds_host) price.launch = 0;
     const bool overlaps = price.cause == Cause::cp || node.op == &op::receive ||
                           (price.cause == Cause::dp && has("overlaps_dp")) ||
                           (price.cause == Cause::tp && has("overlaps_tp"));

@@ -16,6 +16,8 @@ namespace {
 constexpr std::int64_t most_cpu_tokens = 2048;
 constexpr std::int64_t most_gpu_tokens = 65536;
 
+constexpr std::int64_t least_stretch = 128;  // of tokens, for a rank on the context ring
+
 bool is_on_cpu(const PlanRequest& request) { return request.cluster.machines[0].devices[0].is_cpu; }
 
 std::vector<int> degrees(std::optional<int> fixed, int devices) {
@@ -118,6 +120,12 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
       }
     }
   }
+
+  // A replica with no rows, or a sliver of a row, is a last resort.
+  const auto is_wasteful = [&](const Mesh& mesh) {
+    return mesh.dp > request.job.batch || (mesh.cp > 1 && request.job.seq < least_stretch * mesh.cp);
+  };
+  if (!std::ranges::all_of(meshes, is_wasteful)) std::erase_if(meshes, is_wasteful);
   if (meshes.empty()) {
     refuse("no layout of this model on the {} devices of {} has {}; change a flag, or leave it out",
            devices, request.cluster.name, fixed_degrees(fixed));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <ranges>
 
 #include "plan/prices.h"
@@ -232,7 +233,7 @@ bool is_like_previous(const Sketch& sketch, int rank) {
 
 std::vector<int> balance_layers(const Seating& seating, const ModelProfile& profile, int layers,
                                 int stages) {
-  std::vector<int> counts(stages, 1);
+  std::vector<int> counts(stages, seating.is_uniform ? std::max(layers / stages, 1) : 1);
   counts.front() = counts.back() = 0;
   const auto work_with_one_more = [&](int stage) {
     const double work = ((counts[stage] + 1) * profile.layer.seconds()) +
@@ -240,7 +241,7 @@ std::vector<int> balance_layers(const Seating& seating, const ModelProfile& prof
                         (stage + 1 == stages ? profile.head.seconds() : 0);
     return work * seating.stages[stage % seating.mesh.pp].slowness;
   };
-  for (int left = layers - std::max(stages - 2, 0); left > 0; --left) {
+  for (int left = layers - std::reduce(counts.begin(), counts.end()); left > 0; --left) {
     ++counts[std::ranges::min(std::views::iota(0, stages), {}, work_with_one_more)];
   }
   return counts;

@@ -7,16 +7,28 @@
 namespace plait {
 namespace {
 
-// In ascending order.
-std::vector<int> group_of(const Party& party, const Mesh& mesh, Place own) {
+std::vector<int> replicas_of(const Party& party, const Mesh& mesh, int own) {
+  if (!party.over.has(Axis::dp)) return {own};
   const int size = party.shard_group;
+  const bool is_spread = party.across_groups || size == 1;
+  const int first = is_spread ? own % size : own - (own % size);
+
+  std::vector<int> replicas(is_spread ? mesh.dp / size : size);
+  for (int i = 0; i < std::ssize(replicas); ++i) replicas[i] = first + (is_spread ? i * size : i);
+  return replicas;
+}
+
+// In ascending order.
+std::vector<int> group_of(const Party& party, const Mesh& mesh, const Place& own) {
+  const std::vector<int> replicas = replicas_of(party, mesh, own.dp);
   std::vector<int> ranks;
-  for (const int stage : party.stages) {
-    own.pp = stage;
-    for (const Place& place : places_along(mesh, own, party.over - Axes{Axis::pp})) {
-      const bool takes_part =
-          party.across_groups ? place.dp % size == own.dp % size : place.dp / size == own.dp / size;
-      if (size == 1 || takes_part) ranks.push_back(rank_at(mesh, place));
+  for (Place place : places_along(mesh, own, party.over & Axes{Axis::cp, Axis::tp})) {
+    for (const int stage : party.stages) {
+      for (const int replica : replicas) {
+        place.pp = stage;
+        place.dp = replica;
+        ranks.push_back(rank_at(mesh, place));
+      }
     }
   }
   std::ranges::sort(ranks);

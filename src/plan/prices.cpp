@@ -127,15 +127,18 @@ class Pricer {
     if (is_new) known->second = route_of(known->first, mesh_, berths_, cluster_.network);
     const Route& route = known->second;
 
-    // A message between stages occupies too few of a GPU's cores to matter.
     const Processor& processor = *crews_[rank_of(node.stages[0])][0].berth.processor;
-    const bool interferes = processor.is_cpu ? route.nodes == 1 : !node.over.empty();
-    const double seconds = link_seconds(node, route);
-    return {.cause = cause_of(node),
-            .launch = processor.tuning.launch_seconds,
-            .busy = interferes ? processor.tuning.interference * seconds : 0,
-            .link = seconds,
-            .crosses_nodes = route.nodes > 1};
+    NodePrice price{.cause = cause_of(node),
+                    .launch = processor.tuning.launch_seconds,
+                    .link = link_seconds(node, route),
+                    .crosses_nodes = route.nodes > 1};
+
+    // On one host, CPU ranks are their own link. A message between stages occupies too few of a
+    // GPU's cores to matter.
+    const double interference = processor.tuning.interference;
+    if (processor.is_cpu && !price.crosses_nodes) price.busy = interference * price.link;
+    if (!processor.is_cpu && !node.over.empty()) price.drag = interference;
+    return price;
   }
 
   const Graph& graph_;

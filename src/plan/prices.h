@@ -21,6 +21,7 @@ struct NodePrice {
   double launch = 0;  // seconds of the host thread
   double busy = 0;    // seconds in which the device can do nothing else
   double link = 0;    // seconds that a transfer takes
+  double drag = 0;    // the part of those by which it delays the kernels that run meanwhile
   bool crosses_nodes = false;
   bool holds_host = false;  // the host issues nothing more until the node has ended
 };

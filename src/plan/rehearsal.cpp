@@ -7,11 +7,13 @@
 namespace plait {
 namespace {
 
-// A round has a micro-batch for each pipeline rank. The pipeline is full after two.
+// A round has a micro-batch for each pipeline rank. One rank settles into its rhythm after two, and
+// a pipeline after three.
 int rounds_left_out(const Strategy& strategy) {
   const int rounds = strategy.micro_batches / strategy.mesh.pp;
+  const int kept = strategy.mesh.pp > 1 ? 4 : 3;
   const bool keeps_every_micro_batch = strategy.schedule == ScheduleKind::gpipe;
-  return rounds > 5 && !keeps_every_micro_batch ? rounds - 3 : 0;
+  return rounds >= 2 * kept && !keeps_every_micro_batch ? rounds - kept : 0;
 }
 
 Program without_rounds(Graph lowered, Strategy strategy, int rounds) {
@@ -51,9 +53,13 @@ Simulation simulate(const Rehearsal& rehearsal, const Prices& prices) {
 Footprint footprint_of(const Rehearsal& rehearsal, const Place& place,
                        const FootprintOptions& options) {
   Footprint whole = footprint_of(rehearsal.program, place, options);
+  if (!rehearsal.round_fewer) return whole;
+
+  // Later rounds may leave other gaps between the buffers.
+  whole.gaps += whole.block() / 100;
 
   // A CPU rank's memory holds its instructions too.
-  if (rehearsal.round_fewer && !options.on_gpu) {
+  if (!options.on_gpu) {
     const Footprint fewer = footprint_of(*rehearsal.round_fewer, place, options);
     whole.process += rehearsal.more_rounds * (whole.process - fewer.process);
   }

@@ -13,7 +13,7 @@ namespace {
 
 // Counted work, and not a clock, ends the search, so that every rank finds the same plans.
 constexpr double effort_on_one_node = 0.4e6;
-constexpr double effort_on_many_nodes = 3e6;
+constexpr double effort_on_many_nodes = 2.5e6;
 constexpr int most_misfits = 12;
 
 // Later finalists would be listed only for variety if they are estimated to be this much slower.

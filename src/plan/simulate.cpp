@@ -23,6 +23,7 @@ struct RankClocks {
   double network = 0;
   double outbox = 0;  // of messages to other stages, which never queue behind a collective
   double store = 0;
+  const NodePrice* collective = nullptr;  // the last that it started
   std::map<BufferId, double> moves;  // when each fetch or stash in flight ends
 };
 
@@ -111,10 +112,16 @@ class Simulator {
   void compute(const Instruction& instruction) {
     const NodePrice& price = prices_.nodes[instruction.subject];
     issue(price);
-    const double end = clocks().device + price.busy;
-    note(Kind::compute, instruction, clocks().device, end);
-    pass_time(price.cause, end);
-    if (price.holds_host) clocks().host = end;
+
+    RankClocks& own = clocks();
+    const double begin = own.device;
+    const double beside = std::clamp(std::max(own.inner_link, own.network) - begin, 0.0, price.busy);
+    pass_time(price.cause, begin + price.busy);
+    if (own.collective != nullptr) {
+      pass_time(own.collective->cause, own.device + (own.collective->drag * beside));
+    }
+    note(Kind::compute, instruction, begin, own.device);
+    if (price.holds_host) own.host = own.device;
   }
 
   // When one rank was ready for a transfer.
@@ -135,6 +142,7 @@ class Simulator {
       begin = std::max(begin, lane);
       lane = begin + price.link;
     }
+    if (partners_[instruction.subject] < 0) own.collective = &price;
     begin_of(instruction.subject, instruction.micro_batch, rank_) = begin;
     pass_time(price.cause, own.device + price.busy);
   }

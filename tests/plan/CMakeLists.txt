@@ -1,0 +1,1 @@
+plait_test(plan plait_plan nlohmann_json::nlohmann_json)

@@ -1,0 +1,203 @@
+#include "plan/planner.h"
+
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/strings.h"
+#include "compile/passes.h"
+#include "plan/candidates.h"
+#include "plan/evaluate.h"
+#include "plan/render.h"
+#include "plan/requests.h"
+#include "support/messages.h"
+
+namespace plait {
+namespace {
+
+PlanRequest small_request(std::string_view cluster = "4xA100") {
+  return request_for(wide_model(4, 8), find_cluster(cluster), 16);
+}
+
+std::string refusal_with(const FixedFlags& fixed, std::int64_t seq = 2048) {
+  PlanRequest request = small_request();
+  request.fixed = fixed;
+  request.job.seq = seq;
+  return message_of<InputError>([&] { find_plans(request); });
+}
+
+std::string json_of(const PlanAnswer& answer) { return plans_json({&answer, 1}); }
+
+TEST(Planner, EveryFamilyGetsPlansThatVerifyAndHoldTheBatch) {
+  for (const std::string_view family : families) {
+    const PlanRequest request = request_for(config_of(family), cpu_cluster(4), 7, 24);
+    for (const RunPlan& plan : find_plans(request).plans) {
+      const Strategy& strategy = plan.strategy;
+      const Program program = program_for(request, plan);
+      EXPECT_NO_THROW(verify(program)) << family;
+      EXPECT_GE(plan.micro_batch * strategy.micro_batches * strategy.mesh.dp, 7);
+      ASSERT_EQ(plan.peak_bytes.size(), 4);
+      EXPECT_EQ(plan.peak_bytes[0], footprint_of(program, {}, {}).total()) << family;
+      EXPECT_EQ(forecast_timeline(request, plan, program).size(), strategy.mesh.pp);
+    }
+  }
+}
+
+TEST(Planner, IsDeterministic) {
+  EXPECT_EQ(json_of(find_plans(small_request())), json_of(find_plans(small_request())));
+}
+
+TEST(Planner, FindsTheBestOfAllCandidates) {
+  PlanRequest request = request_for(wide_model(2, 16), find_cluster("2xRTX-4090"), 8);
+  request.fixed.offload = Offload::none;
+  const Candidates all = rank_candidates(
+      request, build_model(request.job.config, {.dtype = DType::bf16, .seq = request.job.seq}));
+  ASSERT_GT(all.likely.size(), 50);
+
+  const double chosen = best_of(request).step.seconds;
+  for (const Candidate& candidate : all.likely) {
+    const RunPlan plan = evaluate(request, candidate).plan;
+    if (plan.fits) {
+      EXPECT_LT(chosen, 1.02 * plan.step.seconds) << join(plan.flags, " ");
+    }
+  }
+}
+
+TEST(Planner, HonoursEveryFixedFlag) {
+  PlanRequest request = small_request("8xA100");
+  request.fixed = {.tp = 2,
+                   .pp = 2,
+                   .sequence_parallel = true,
+                   .micro_batch = 3,
+                   .schedule = ScheduleKind::gpipe,
+                   .stage_layers = {{1, 3}},
+                   .zero = 2,
+                   .shard_group = 2,
+                   .recompute_layers = 1,
+                   .tiles = 2,
+                   .offload = Offload::gradients,
+                   .offload_target = OffloadTarget::disk};
+  request.memory = 20 * gibibyte;
+  const PlanAnswer answer = find_plans(request);
+  ASSERT_EQ(answer.plans.size(), 1);
+  EXPECT_EQ(answer.plans[0].strategy.micro_batches, 3);
+  EXPECT_EQ(join(answer.plans[0].flags, " "),
+            "--dp 2 --tp 2 --cp 1 --pp 2 --sequence-parallel --micro-batch 3 --schedule gpipe "
+            "--stage-layers 1 3 --zero 2 --shard-group 2 --recompute full --recompute-layers 1 "
+            "--tile 2 --offload nvme --memory 20GiB");
+}
+
+TEST(Planner, AWholeMeshMayLeaveDevicesIdle) {
+  PlanRequest request = small_request();
+  request.fixed = {.dp = 3, .tp = 1, .cp = 1, .pp = 1};
+  EXPECT_EQ(best_of(request).peak_bytes.size(), 3);
+}
+
+TEST(Planner, RefusesWhatCannotWork) {
+  EXPECT_TRUE(mentions(refusal_with({.dp = 4, .tp = 2}), "--dp 4 --tp 2 needs 8 devices"));
+  EXPECT_TRUE(mentions(refusal_with({.tp = 3}), "on the 4 devices of 4xA100 has --tp 3"));
+  EXPECT_TRUE(mentions(refusal_with({.tp = 0}), "a degree of 0"));
+  EXPECT_TRUE(mentions(refusal_with({.cp = 2}, 2047), "use --seq 2048"));
+  EXPECT_TRUE(mentions(refusal_with({.pp = 4, .virtual_stages = 2}), "needs 8 stages"));
+  EXPECT_TRUE(mentions(refusal_with({.stage_layers = {{1, 1}}}), "adds up to 2"));
+  EXPECT_TRUE(mentions(refusal_with({.zero = 0, .shard_group = 2}), "--zero is 0"));
+
+  PlanRequest request = small_request("V100");
+  request.job.precision = DType::bf16;
+  EXPECT_TRUE(mentions(message_of<InputError>([&] { find_plans(request); }), "--precision fp16"));
+}
+
+TEST(Planner, SearchesForAQuickerOrder) {
+  PlanRequest request = request_for(wide_model(8, 32, 1024), find_cluster("4xA100"), 8);
+  request.fixed = {.pp = 4, .micro_batch = 1, .virtual_stages = 1};
+  const RunPlan named = best_of(request);
+  request.fixed.search_order = true;
+  const RunPlan searched = best_of(request);
+
+  ASSERT_FALSE(searched.order.empty());
+  EXPECT_LT(searched.step.seconds, named.step.seconds);
+  EXPECT_NO_THROW(verify(program_for(request, searched)));
+  EXPECT_TRUE(mentions(join(searched.flags, " "), "--schedule auto"));
+
+  request.memory = std::ranges::max(named.peak_bytes);
+  EXPECT_LE(std::ranges::max(best_of(request).peak_bytes), request.memory);
+}
+
+TEST(Planner, SaysTheSmallestChangeThatFits) {
+  const auto advice_for = [](const PlanRequest& request) {
+    const PlanAnswer answer = find_plans(request);
+    EXPECT_FALSE(answer.plans.at(0).fits);
+    EXPECT_TRUE(which_and_why(answer).starts_with("no plan fits"));
+    return answer.advice;
+  };
+
+  PlanRequest request = request_for(wide_model(8), find_cluster("2xRTX-4090"), 8);
+  request.fixed = {.dp = 2, .zero = 0, .offload = Offload::none};
+  EXPECT_TRUE(mentions(advice_for(request), "leave out --zero"));
+
+  request.fixed = {};
+  request.memory = gibibyte / 2;
+  EXPECT_TRUE(mentions(advice_for(request), "raise the budget to --memory"));
+
+  request = request_for(wide_model(4, 96), find_cluster("RTX-4090"), 8);
+  EXPECT_TRUE(mentions(advice_for(request), "use 2 such devices"));
+
+  request.job.config = wide_model(16, 96);
+  EXPECT_TRUE(mentions(advice_for(request), "--offload nvme"));
+}
+
+TEST(Render, JsonHasTheInterfacesKeysBestFirst) {
+  PlanRequest priced = small_request("2xA100@2");
+  priced.job.steps = 3600;
+  const std::vector answers = {find_plans(priced), find_plans(small_request("4xH100"))};
+  const nlohmann::json plans = nlohmann::json::parse(plans_json(answers))["plans"];
+
+  ASSERT_EQ(plans.size(), answers[0].plans.size() + answers[1].plans.size());
+  EXPECT_EQ(plans[0]["cluster"], "4xH100");
+  EXPECT_EQ(plans[0]["flags"][0], "--dp");
+  EXPECT_EQ(plans[0]["peak_bytes"].size(), 4);
+  EXPECT_EQ(plans[0]["fits"], true);
+  for (std::size_t i = 1; i < plans.size(); ++i) {
+    EXPECT_LE(plans[i - 1]["step_seconds"], plans[i]["step_seconds"]);
+  }
+  const RunPlan& plan = answers[0].plans[0];
+  EXPECT_DOUBLE_EQ(plan.cost.value(), 2 * 2 * plan.step.seconds);
+  EXPECT_DOUBLE_EQ(plan.tokens_per_second, 16 * 2048 / plan.step.seconds);
+}
+
+TEST(Render, TablesShowTheFiguresAndTheCommand) {
+  const RunPlan plan{.strategy = {.mesh = {.dp = 2}, .zero = 1},
+                     .micro_batch = 4,
+                     .flags = {"--dp", "2"},
+                     .step = {.seconds = 0.25},
+                     .tokens_per_second = 32768,
+                     .share_of_peak = 0.4,
+                     .total_seconds = 9000,
+                     .limit = "arithmetic (80%)",
+                     .fullest = {.weights = gibibyte, .activations = gibibyte / 2},
+                     .budget = 24 * gibibyte,
+                     .fits = true};
+  std::vector<PlanAnswer> answers = {{.cluster = "two", .plans = {plan}, .candidates = 9}};
+  EXPECT_EQ(plan_table(answers[0], "plait train"), R"(Plans for two, best first:
+
+step    tokens/s  of peak  memory    total   limited by        flags
+250 ms  32.8k     40%      1.50 GiB  2.50 h  arithmetic (80%)  --dp 2 --micro-batch 4 --zero 1
+
+The fullest rank holds 1.50 GiB of 24.0 GiB: weights 1.00 GiB, activations 512 MiB.
+
+plait train --dp 2
+)");
+  EXPECT_EQ(which_and_why(answers[0]),
+            "--dp 2 --micro-batch 4 --zero 1, the fastest that fits: about 250 ms a step in "
+            "1.50 GiB a rank, limited by arithmetic (80%)");
+
+  answers.push_back({.cluster = "one", .plans = {plan}, .advice = "use 2 such devices"});
+  answers[1].plans[0].fits = false;
+  answers[1].plans[0].budget = gibibyte;
+  const std::string both = cluster_table(answers);
+  EXPECT_TRUE(mentions(both, "step        250 ms            does not fit\n"));
+  EXPECT_TRUE(mentions(both, "needs 1.50 GiB on a rank that has 1.00 GiB; use 2 such devices"));
+}
+
+}  // namespace
+}  // namespace plait

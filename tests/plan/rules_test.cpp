@@ -1,0 +1,122 @@
+// The rules of thumb of distributed training are written nowhere in the planner. They must come out
+// of its search.
+#include <gtest/gtest.h>
+
+#include "plan/requests.h"
+
+namespace plait {
+namespace {
+
+double seconds_with(PlanRequest request, const FixedFlags& fixed) {
+  request.fixed = fixed;
+  request.finalists = 1;
+  return best_of(request).step.seconds;
+}
+
+TEST(Rules, AModelThatFitsGetsDataParallelism) {
+  const RunPlan plan = best_of(request_for(wide_model(4, 16), find_cluster("8xA100"), 64));
+  EXPECT_EQ(plan.strategy.mesh, Mesh{.dp = 8});
+  EXPECT_EQ(plan.strategy.recompute, Recompute::none);
+  EXPECT_EQ(plan.strategy.offload, Offload::none);
+  EXPECT_EQ(plan.strategy.tiles, 1);
+}
+
+TEST(Rules, TensorParallelismStaysInsideANode) {
+  // With so few rows, the model itself must be split.
+  PlanRequest request = request_for(wide_model(8, 96), find_cluster("4x4xA100"), 4);
+  request.fixed.cp = 1;
+  const RunPlan plan = best_of(request);
+  EXPECT_GT(plan.strategy.mesh.tp, 1);
+  EXPECT_LE(plan.strategy.mesh.tp, 4);
+
+  request.cluster = find_cluster("16xA100");
+  EXPECT_GT(best_of(request).strategy.mesh.tp, 4);
+}
+
+TEST(Rules, SlowNetworksFavourPipelinesAndZero1) {
+  PlanRequest request = request_for(wide_model(16), find_cluster("4x2xA100+ethernet"), 64);
+  const RunPlan slow = best_of(request);
+  EXPECT_GE(slow.strategy.mesh.pp, 4);
+
+  const FixedFlags zero_1{.dp = 8, .micro_batch = 2, .zero = 1, .shard_group = 8};
+  const FixedFlags zero_3{.dp = 8, .micro_batch = 2, .zero = 3, .shard_group = 8};
+  EXPECT_LT(3 * seconds_with(request, zero_1), seconds_with(request, zero_3));
+
+  request.cluster = find_cluster("8xA100");
+  EXPECT_EQ(best_of(request).strategy.mesh.pp, 1);
+  EXPECT_GT(1.2 * seconds_with(request, zero_1), seconds_with(request, zero_3));
+}
+
+TEST(Rules, ALayerThatDoesNotFitGetsTensorParallelismOrTiles) {
+  // One layer has 3.3 billion parameters, so its weights and gradients alone take 18 GiB.
+  PlanRequest request = request_for(wide_model(1, 128), find_cluster("8xA100"), 8, 512);
+  request.memory = 16 * gibibyte;
+  request.fixed.offload = Offload::none;
+  const RunPlan split = best_of(request);
+  EXPECT_TRUE(split.fits);
+  EXPECT_GT(split.strategy.mesh.tp, 1);
+
+  request.cluster = find_cluster("A100");
+  request.memory = 5 * gibibyte;
+  request.fixed = {};
+  const RunPlan tiled = best_of(request);
+  EXPECT_TRUE(tiled.fits);
+  EXPECT_GT(tiled.strategy.tiles, 1);
+}
+
+TEST(Rules, OneLongRowGetsTheContextRing) {
+  const RunPlan plan = best_of(request_for(wide_model(2, 2), find_cluster("8xA100"), 1, 131072));
+  EXPECT_GE(plan.strategy.mesh.cp, 4);
+}
+
+TEST(Rules, LessMemoryCostsTime) {
+  PlanRequest request = request_for(wide_model(4), find_cluster("A100"), 16);
+  double before = 0;
+  Offload depth = Offload::none;
+  for (const Bytes budget : {80, 22, 12, 6}) {
+    request.memory = budget * gibibyte;
+    const RunPlan plan = best_of(request);
+    EXPECT_TRUE(plan.fits) << budget;
+    EXPECT_LE(plan.peak_bytes[0], request.memory);
+    EXPECT_GT(plan.step.seconds, before) << budget;
+    EXPECT_GE(plan.strategy.offload, depth);
+    before = plan.step.seconds;
+    depth = plan.strategy.offload;
+  }
+  EXPECT_GE(depth, Offload::gradients);
+}
+
+TEST(Rules, AFasterDeviceGetsMoreRowsOrLayers) {
+  const Cluster pair = parse_cluster_file(
+      R"(nodes = [{ devices = [{ model = "RTX-3090" }, { model = "RTX-4090" }] }])", "pair.toml");
+  PlanRequest request = request_for(wide_model(12, 8, 1024), pair, 48);
+  request.fixed.dp = 2;
+  const RunPlan replicas = best_of(request);
+  ASSERT_EQ(replicas.replica_rows.size(), 2);
+  EXPECT_EQ(replicas.replica_rows[0] + replicas.replica_rows[1], 48);
+  EXPECT_GT(replicas.replica_rows[1], 1.5 * replicas.replica_rows[0]);
+  EXPECT_GE(replicas.micro_batch * replicas.strategy.micro_batches, replicas.replica_rows[1]);
+
+  request.fixed = {.pp = 2, .virtual_stages = 1};
+  const RunPlan stages = best_of(request);
+  EXPECT_GT(stages.strategy.stage_layers.at(1), stages.strategy.stage_layers.at(0));
+  EXPECT_LT(stages.step.seconds, 0.85 * seconds_with(request, {.pp = 2, .stage_layers = {{6, 6}}}));
+
+  request.cluster = find_cluster("2xRTX-3090");
+  EXPECT_LT(replicas.step.seconds, 0.8 * seconds_with(request, {.dp = 2}));
+}
+
+TEST(Rules, ASmallerDeviceGetsFewerLayers) {
+  const Cluster pair = parse_cluster_file(
+      R"(nodes = [{ devices = [{ model = "A100", memory_gib = 20 }, { model = "A100" }] }])",
+      "pair.toml");
+  PlanRequest request = request_for(wide_model(12), pair, 16);
+  request.fixed.offload = Offload::none;
+  const RunPlan plan = best_of(request);
+  EXPECT_TRUE(plan.fits);
+  EXPECT_LE(plan.peak_bytes[0], 20 * gibibyte);
+  EXPECT_GT(plan.peak_bytes[1], 30 * gibibyte);
+}
+
+}  // namespace
+}  // namespace plait
