@@ -14,6 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+
 from frameworks import FITTED_FILE, USUAL
 from published_runs import Run, Simulator, read_runs
 
@@ -39,6 +40,7 @@ PRIORS = {
 PRIORS |= {"message_seconds": (1e-3, 4), "step_seconds": (5e-3, 3), "collective_share": (0.7, 2)}
 
 OWN_PRIORS = {
+    ("pcie-no-p2p", "link_share"): (0.25, 1.7),  # each byte crosses twice, through the host
     ("deepspeed", "latency_share"): (1, 3),  # it sends each tensor by itself
     # An H100 with less power, whose few runs cannot tell its matmuls from its attention.
     ("h100_500w", "matmul_share"): (0.62, 1.05),
@@ -56,11 +58,8 @@ FOLDS = 10
 def keys_of(run: Run) -> list[Key]:
     gpu = run.word("gpu")
     chip = next((chip for name, chip in CHIPS.items() if name in gpu), gpu)
-    link = "nvlink" if chip in ("a100", "h100", "h100_500w") else "pcie"
-    if run.word("intra_link") == "nvlink":
-        link = "nvlink"
-    elif chip in ("geforce", "turing"):
-        link = "pcie-no-p2p"
+    usual = {"geforce": "pcie-no-p2p", "l40s": "pcie", "pro_6000": "pcie"}
+    link = run.link or usual.get(chip, "nvlink")
 
     shared = ["attention_keys", "idle_outputs", "exposure", "interference"]
     return (

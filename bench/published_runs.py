@@ -68,6 +68,11 @@ class Run:
         others = {"per_op_recompute", "some_layers_recomputed"}
         return self.recompute == "selective" and not others & set(self.flags)
 
+    @property
+    def link(self) -> str:
+        """Empty for the GPU's usual one. Plain copies go at PCIe's rate even with no P2P."""
+        return "pcie" if "memcpy" in self.word("notes") else LINKS.get(self.word("intra_link"), "")
+
     def config(self) -> dict[str, Any]:
         vocab, family = self.count("vocab"), self.word("family")
         if self.framework.pads_vocabulary:
@@ -172,7 +177,7 @@ class Run:
         return {
             "run": job,
             "cluster": f"{math.ceil(gpus / per_node)}x{per_node}x{self.word('gpu')}",
-            "link": LINKS.get(self.word("intra_link"), ""),
+            "link": self.link,
             "constants": {**constants, **overrides},
             "habits": habits,
         }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <ranges>
 
 #include "base/range.h"
@@ -16,6 +17,9 @@ constexpr double comfortable = 0.7;
 
 // A candidate is dropped if it is this much slower than one on its mesh that surely fits.
 constexpr double outrun = 1.25;
+
+// Offload takes up the host too, so it must promise more than a slight gain.
+constexpr double offload_handicap = 1.05;
 
 // Between a layer that is recomputed and one that is not.
 BlockProfile blend(BlockProfile repeating, const BlockProfile& keeping, double share) {
@@ -33,13 +37,14 @@ class Enumerator {
         fixed_(request.fixed),
         meshes_(mesh_choices(request, model)),
         berths_(berths_of(request.cluster)),
-        profiler_(model, fastest_of(berths_, request.job.precision)),
+        profiler_(model, *berths_[0].processor),
         depths_(offload_choices(request)),
         tile_counts_(tile_choices(fixed_)) {}
 
   Candidates run() {
+    const std::vector<double> speeds = device_speeds();
     for (const Mesh& mesh : meshes_) {
-      now_ = {.seating = &found_.seatings.emplace_back(seat(mesh, request_, berths_)),
+      now_ = {.seating = &found_.seatings.emplace_back(seat(mesh, request_, berths_, speeds)),
               .strategy = {.mesh = mesh}};
       strategy().offload_target = fixed_.offload_target.value_or(OffloadTarget::host);
       fixed_bytes_ = bytes_without_model(mesh);
@@ -55,6 +60,17 @@ class Enumerator {
 
  private:
   Strategy& strategy() { return now_.strategy; }
+
+  [[nodiscard]] std::vector<double> device_speeds() const {
+    std::map<const Processor*, double> known;
+    std::vector<double> speeds;
+    for (const Berth& berth : berths_) {
+      double& speed = known[berth.processor];
+      if (speed == 0) speed = profiler_.speed_of(*berth.processor);
+      speeds.push_back(speed);
+    }
+    return speeds;
+  }
 
   [[nodiscard]] double bytes_without_model(const Mesh& mesh) const {
     const Program empty{.mesh = mesh, .ranks = {{}}};
@@ -167,6 +183,7 @@ class Enumerator {
 
     ++found_.count;
     now_.seconds = estimate_seconds(sketch());
+    if (strategy().offload != Offload::none) now_.seconds *= offload_handicap;
     if (now_.seconds > outrun * roomy_seconds_) return false;
 
     now_.fullness = estimate_fullness(sketch());

@@ -20,13 +20,13 @@ struct Chip {
 };
 
 // Fitted by bench/fit_runs.py.
-constexpr Chip a100{.matmul = 0.85, .attention = 0.6};
-constexpr Chip h100{.matmul = 0.72, .attention = 0.35};
-constexpr Chip h100_500w{.matmul = 0.55, .attention = 0.3};
-constexpr Chip geforce{.matmul = 0.95, .attention = 0.8};
-constexpr Chip l40s{.matmul = 0.6, .attention = 0.45};
-constexpr Chip pro_6000{.matmul = 0.8, .attention = 0.6};
-constexpr Chip turing{.matmul = 0.75, .attention = 0.3};
+constexpr Chip a100{.matmul = 0.794, .attention = 0.614};
+constexpr Chip h100{.matmul = 0.695, .attention = 0.335};
+constexpr Chip h100_500w{.matmul = 0.617, .attention = 0.297};
+constexpr Chip geforce{.matmul = 1.03, .attention = 0.508};  // they clock above their datasheets
+constexpr Chip l40s{.matmul = 0.618, .attention = 0.482};
+constexpr Chip pro_6000{.matmul = 0.807, .attention = 0.492};
+constexpr Chip turing{.matmul = 0.777, .attention = 0.3};  // no run has fused attention
 
 struct GpuRow {
   std::string_view name;
@@ -71,10 +71,10 @@ struct LinkRow {
 // In the order of LinkKind. The shares of NVLink, PCIe and InfiniBand are fitted.
 constexpr auto link_rows = std::to_array<LinkRow>({
     {"shared-memory", {shared_memory, 4 * giga, 10e-6, 1}},
-    {"nvlink", {nvlink, 300 * giga, 2e-6, 0.7}},
-    {"pcie", {pcie, 31 * giga, 5e-6, 0.6}},
-    {"pcie-no-p2p", {pcie_no_p2p, 31 * giga, 10e-6, 0.25}},
-    {"infiniband", {infiniband, 25 * giga, 5e-6, 0.7}},
+    {"nvlink", {nvlink, 300 * giga, 2e-6, 0.8}},
+    {"pcie", {pcie, 31 * giga, 5e-6, 0.606}},
+    {"pcie-no-p2p", {pcie_no_p2p, 31 * giga, 10e-6, 0.221}},
+    {"infiniband", {infiniband, 25 * giga, 5.24e-6, 0.835}},
     {"ethernet", {ethernet, 1.25 * giga, 50e-6, 0.8}},
     {"wan", {wan, 0.125 * giga, 20e-3, 0.8}},
 });

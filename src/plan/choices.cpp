@@ -88,6 +88,12 @@ void require_possible(const PlanRequest& request, const Graph& model) {
   }
 }
 
+// Interleaved stages run in lockstep, so a layer more in one must not matter. The embedding and the
+// head may each take a layer's place.
+bool cuts_evenly(int layers, int stages) {
+  return layers >= 4 * stages || (layers + 2) % stages <= 2;
+}
+
 bool takes_tensor_ranks(const Graph& model, int ranks) {
   try {
     require_feasible(model, {.mesh = {.tp = ranks}});
@@ -123,7 +129,8 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
 
   // A replica with no rows, or a sliver of a row, is a last resort.
   const auto is_wasteful = [&](const Mesh& mesh) {
-    return mesh.dp > request.job.batch || (mesh.cp > 1 && request.job.seq < least_stretch * mesh.cp);
+    return mesh.dp > request.job.batch ||
+           (mesh.cp > 1 && request.job.seq < least_stretch * mesh.cp);
   };
   if (!std::ranges::all_of(meshes, is_wasteful)) std::erase_if(meshes, is_wasteful);
   if (meshes.empty()) {
@@ -179,7 +186,10 @@ std::vector<ScheduleChoice> schedule_choices(const FixedFlags& fixed, const Mesh
     choices = {
         {fixed.schedule.value_or(chunks > 1 ? interleaved : one_f_one_b), chunks.value_or(1)}};
   } else {
-    choices = {{one_f_one_b, 1}, {zero_bubble, 1}, {naive, 1}, {interleaved, 2}, {interleaved, 3}};
+    choices = {{one_f_one_b, 1}, {zero_bubble, 1}, {naive, 1}};
+    for (const int count : {2, 3}) {
+      if (cuts_evenly(layers, count * mesh.pp)) choices.push_back({interleaved, count});
+    }
   }
   std::erase_if(choices, [&](ScheduleChoice choice) {
     const int count = choice.virtual_stages;

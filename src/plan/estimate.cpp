@@ -67,8 +67,10 @@ class RankSketch {
 
     const bool is_cpu = devices_.berth.processor->is_cpu;
     if (is_cpu && strategy_.offload_target == OffloadTarget::host) held += away;
-    const double room = store_room(devices_.berth, strategy_.offload_target);
-    return std::max(held / static_cast<double>(devices_.budget), room > 0 ? away / room : 0);
+    const Machine& machine = *devices_.berth.machine;
+    const double room = static_cast<double>(store_size(machine, strategy_.offload_target)) /
+                        static_cast<double>(machine.devices.size());
+    return joint_fullness(held / static_cast<double>(devices_.budget), room > 0 ? away / room : 0);
   }
 
  private:
@@ -118,7 +120,7 @@ class RankSketch {
 
   // ZeRO gathers or scatters each tensor by itself.
   [[nodiscard]] double each_tensor(const Route& route, double element_bytes) const {
-    const double tensors = total(&BlockProfile::tensors);
+    const double tensors = total(&BlockProfile::tensors) * (1 + (0.5 * (strategy_.tiles - 1)));
     return tensors * ring_seconds(route, element_bytes * parameters_ / tensors);
   }
 
@@ -300,10 +302,12 @@ double estimate_fullness(const Sketch& sketch) {
   return most;
 }
 
-double store_room(const Berth& berth, OffloadTarget target) {
-  const Machine& machine = *berth.machine;
-  return static_cast<double>(target == OffloadTarget::host ? machine.memory : machine.disk) /
-         static_cast<double>(machine.devices.size());
+Bytes store_size(const Machine& machine, OffloadTarget target) {
+  return target == OffloadTarget::host ? machine.memory : machine.disk;
+}
+
+double joint_fullness(double device, double store) {
+  return std::max({device, store, device * store});
 }
 
 }  // namespace plait

@@ -31,7 +31,10 @@ double estimate_seconds(const Sketch& sketch);
 double estimate_fullness(const Sketch& sketch, int rank);
 double estimate_fullness(const Sketch& sketch);
 
-// What a rank may offload if all those on its node offload as much. 0 if that is unknown.
-double store_room(const Berth& berth, OffloadTarget target);
+// What a node's ranks may offload in all. 0 if that is unknown.
+Bytes store_size(const Machine& machine, OffloadTarget target);
+
+// The larger of the two, or their product if both overflow.
+double joint_fullness(double device, double store);
 
 }  // namespace plait

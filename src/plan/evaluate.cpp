@@ -7,6 +7,7 @@
 #include "base/range.h"
 #include "compile/compile.h"
 #include "models/model.h"
+#include "plan/estimate.h"
 #include "plan/flags.h"
 #include "plan/order.h"
 #include "plan/profile.h"
@@ -71,12 +72,12 @@ double measure_memory(RunPlan& plan, const PlanRequest& request, const Rehearsal
       plan.budget = budget;
     }
 
-    const Bytes room = target == OffloadTarget::host ? berth.machine->memory : berth.machine->disk;
+    const Bytes room = store_size(*berth.machine, target);
     const auto on_node = static_cast<double>(stored[berth.node] += footprint.offloaded);
     if (room > 0) most_stored = std::max(most_stored, on_node / static_cast<double>(room));
   }
   plan.fits = most <= 1 && most_stored <= 1;
-  return std::max(most, most_stored);
+  return joint_fullness(most, most_stored);
 }
 
 // `flops` are the model's, for one row.
@@ -127,9 +128,9 @@ Evaluation evaluate(const PlanRequest& request, const Candidate& candidate) {
   const double fullness = measure_memory(plan, request, rehearsal);
   measure_time(plan, request, rehearsal, flops_per_row(model, plan));
 
+  const double per_micro_batch = strategy.offload < Offload::gradients ? 1 : 2;
   const double per_node =
-      15 + (strategy.mesh.pp * 0.5) +
-      (rehearsed_micro_batches(strategy) * (strategy.offload == Offload::none ? 0.6 : 3));
+      20 + (0.5 * strategy.mesh.pp) + (per_micro_batch * rehearsed_micro_batches(strategy));
   const double effort = per_node * static_cast<double>(rehearsal.program.graph.nodes.size());
   return {.plan = std::move(plan), .fullness = fullness, .effort = effort};
 }

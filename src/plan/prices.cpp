@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
 #include "compile/placement.h"
 #include "graph/op.h"
 #include "plan/kernel_time.h"
@@ -23,6 +24,36 @@ Cause cause_of(const Node& transfer) {
   return transfer.over.has(Axis::cp) ? Cause::cp : Cause::tp;
 }
 
+// A rank, and the rows in its micro-batches.
+struct Worker {
+  Berth berth;
+  double rows = 0;
+};
+
+// Of the ranks that run one list of instructions, the one that takes longest for a micro-batch.
+Worker slowest_worker(const Program& program, int stage, std::span<const Berth> berths,
+                      std::span<const double> rows) {
+  const Mesh& mesh = program.mesh;
+  std::vector<Worker> kinds;
+  for (const Place& place : places_along(mesh, {.pp = stage}, {Axis::dp, Axis::cp, Axis::tp})) {
+    const Worker worker{.berth = berths[rank_at(mesh, place)], .rows = rows[place.dp]};
+    const auto is_alike = [&](const Worker& other) {
+      return other.rows == worker.rows && *other.berth.processor == *worker.berth.processor;
+    };
+    if (std::ranges::none_of(kinds, is_alike)) kinds.push_back(worker);
+  }
+
+  return *std::ranges::max_element(kinds, {}, [&](const Worker& worker) {
+    double seconds = 0;
+    for (const Node& node : program.graph.nodes) {
+      if (node.op->transfer || is_per_step(node.phase) || !runs_on(node, stage, mesh.pp)) continue;
+      const KernelWork work = work_of(program.graph, node, {.mesh = mesh, .rows = worker.rows});
+      seconds += kernel_seconds(work, *worker.berth.processor);
+    }
+    return seconds;
+  });
+}
+
 class Pricer {
  public:
   Pricer(const Program& program, const Cluster& cluster, std::span<const double> rows,
@@ -32,11 +63,12 @@ class Pricer {
         cluster_(cluster),
         target_(target),
         berths_(berths_of(cluster)),
-        largest_{.mesh = mesh_, .rows = std::ranges::max(rows)},
-        crews_(mesh_.pp) {
-    for (int rank = 0; rank < rank_count(mesh_); ++rank) {
-      const Place place = place_of(mesh_, rank);
-      enlist(crews_[place.pp], berths_.at(rank), rows[place.dp]);
+        largest_{.mesh = mesh_, .rows = std::ranges::max(rows)} {
+    if (rank_count(mesh_) > std::ssize(berths_) || std::ssize(rows) != mesh_.dp) {
+      fail("the program's mesh does not match the cluster {} or the replicas' rows", cluster.name);
+    }
+    for (int stage = 0; stage < mesh_.pp; ++stage) {
+      workers_.push_back(slowest_worker(program, stage, berths_, rows));
     }
   }
 
@@ -48,34 +80,12 @@ class Pricer {
     for (const ValueInfo& value : graph_.values) {
       prices.value_bytes.push_back(value.offloaded ? bytes_in(largest_, value) : 0);
     }
-    for (const Crew& crew : crews_) {
-      const auto rate = [&](const Worker& worker) {
-        return store_price(worker.berth, target_).rate;
-      };
-      prices.stores.push_back(store_price(std::ranges::min(crew, {}, rate).berth, target_));
-    }
+    for (const Worker& worker : workers_)
+      prices.stores.push_back(store_price(worker.berth, target_));
     return prices;
   }
 
  private:
-  // Of the ranks that run one list of instructions, the busiest on each kind of device.
-  struct Worker {
-    Berth berth;
-    double rows = 0;
-  };
-  using Crew = std::vector<Worker>;
-
-  static void enlist(Crew& crew, const Berth& berth, double rows) {
-    const auto like = std::ranges::find_if(crew, [&](const Worker& worker) {
-      return worker.berth.machine == berth.machine && *worker.berth.processor == *berth.processor;
-    });
-    if (like == crew.end()) {
-      crew.push_back({.berth = berth, .rows = rows});
-    } else {
-      like->rows = std::max(like->rows, rows);
-    }
-  }
-
   [[nodiscard]] int rank_of(int stage) const { return rank_of_stage(stage, mesh_.pp); }
 
   [[nodiscard]] NodePrice kernel_price(const Node& node) const {
@@ -84,13 +94,12 @@ class Pricer {
     if (is_on_host) price = {.cause = Cause::offload, .holds_host = true};
 
     for (const int stage : node.stages) {
-      for (const auto& [berth, rows] : crews_[rank_of(stage)]) {
-        const KernelWork work = work_of(graph_, node, {.mesh = mesh_, .rows = rows});
-        const double seconds = is_on_host ? host_update_seconds(berth, target_, work.bytes)
-                                          : kernel_seconds(work, *berth.processor);
-        price.busy = std::max(price.busy, seconds);
-        price.launch = std::max(price.launch, berth.processor->tuning.launch_seconds);
-      }
+      const auto& [berth, rows] = workers_[rank_of(stage)];
+      const KernelWork work = work_of(graph_, node, {.mesh = mesh_, .rows = rows});
+      const double seconds = is_on_host ? host_update_seconds(berth, target_, work.bytes)
+                                        : kernel_seconds(work, *berth.processor);
+      price.busy = std::max(price.busy, seconds);
+      price.launch = std::max(price.launch, berth.processor->tuning.launch_seconds);
     }
     return price;
   }
@@ -127,7 +136,7 @@ class Pricer {
     if (is_new) known->second = route_of(known->first, mesh_, berths_, cluster_.network);
     const Route& route = known->second;
 
-    const Processor& processor = *crews_[rank_of(node.stages[0])][0].berth.processor;
+    const Processor& processor = *workers_[rank_of(node.stages[0])].berth.processor;
     NodePrice price{.cause = cause_of(node),
                     .launch = processor.tuning.launch_seconds,
                     .link = link_seconds(node, route),
@@ -147,7 +156,7 @@ class Pricer {
   OffloadTarget target_;
   std::vector<Berth> berths_;
   Portion largest_;
-  std::vector<Crew> crews_;  // by pipeline rank
+  std::vector<Worker> workers_;  // by pipeline rank
   std::map<Party, Route> routes_;
 };
 

@@ -38,8 +38,8 @@ struct Prices {
   std::vector<StorePrice> stores;  // by pipeline rank
 };
 
-// `rows` has, for each replica, the mean number of rows in its micro-batches. Ranks that run the
-// same instructions keep in step, so a node costs what it does on the slowest of them.
+// `rows` has, for each replica, the mean number of rows in its micro-batches. Of the ranks that run
+// the same instructions, the slowest stands for all.
 Prices price(const Program& program, const Cluster& cluster, std::span<const double> rows,
              OffloadTarget target = OffloadTarget::host);
 

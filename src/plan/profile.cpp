@@ -165,6 +165,13 @@ const ModelProfile& Profiler::profile(const Strategy& strategy, double rows) {
   return profile;
 }
 
+double Profiler::speed_of(const Processor& processor) const {
+  constexpr double rows = 4;
+  BlockProfile layer;
+  BlockProfiler(samples_[0], {}, rows, processor).add(1, 1, layer);
+  return rows / layer.seconds();
+}
+
 double model_flops(const Graph& model) {
   double flops = 0;
   for (const Node& node : model.nodes) {

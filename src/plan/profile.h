@@ -51,6 +51,9 @@ class Profiler {
 
   const ModelProfile& profile(const Strategy& strategy, double rows);
 
+  // Rows a second through one layer, on any processor.
+  [[nodiscard]] double speed_of(const Processor& processor) const;
+
   [[nodiscard]] int layers() const { return layers_; }
 
  private:

@@ -7,11 +7,16 @@
 namespace plait {
 namespace {
 
-// A round has a micro-batch for each pipeline rank. One rank settles into its rhythm after two, and
-// a pipeline after three.
+// A round has a micro-batch for each pipeline rank. A pipeline is full after two. A lone rank's
+// host and device find their rhythm after three, and the messages of interleaved stages after five.
+int rounds_to_unroll(const Strategy& strategy) {
+  if (strategy.mesh.pp == 1) return 4;
+  return strategy.virtual_stages > 1 ? 6 : 3;
+}
+
 int rounds_left_out(const Strategy& strategy) {
   const int rounds = strategy.micro_batches / strategy.mesh.pp;
-  const int kept = strategy.mesh.pp > 1 ? 4 : 3;
+  const int kept = rounds_to_unroll(strategy);
   const bool keeps_every_micro_batch = strategy.schedule == ScheduleKind::gpipe;
   return rounds >= 2 * kept && !keeps_every_micro_batch ? rounds - kept : 0;
 }

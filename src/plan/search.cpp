@@ -25,17 +25,17 @@ class Finals {
   Finals(const PlanRequest& request, const Candidates& candidates)
       : request_(request),
         candidates_(candidates),
-        effort_left_(device_count(request.cluster) > 8 ? effort_on_many_nodes
+        most_effort_(device_count(request.cluster) > 8 ? effort_on_many_nodes
                                                        : effort_on_one_node) {}
 
   std::vector<RunPlan> run() {
     for (const Candidate& candidate : candidates_.likely) {
       if (std::ssize(plans_) >= request_.finalists || misfits_ >= most_misfits) break;
-      if (!plans_.empty() && effort_left_ < 0) break;
+      if (!plans_.empty() && effort_ > most_effort_) break;
       if (may_fit(candidate) && is_worth_trying(candidate)) attempt(candidate);
     }
     for (const Candidate& candidate : candidates_.smallest) {
-      const bool is_hopeless = nearest_ && candidate.fullness > 2 * fullness_doubt;
+      const bool is_hopeless = nearest_ && candidate.fullness > fullness_doubt;
       if (!plans_.empty() || is_hopeless || misfits_ >= most_misfits + 3) break;
       attempt(candidate);
     }
@@ -54,10 +54,15 @@ class Finals {
     return {strategy.offload, strategy.tiles, strategy.zero, strategy.recompute, strategy.schedule};
   }
 
+  // The benefit of the doubt shrinks as the effort runs out.
   [[nodiscard]] bool may_fit(const Candidate& candidate) const {
-    const auto known = errors_.find(family_of(candidate.strategy));
-    const double unknown = misfits_ < 3 ? 0.95 : 0.9 + (0.03 * misfits_);
-    return candidate.fullness * (known == errors_.end() ? unknown : known->second) <= 1;
+    const auto worst = [](const auto& errors, const auto& key) {
+      return errors.contains(key) ? errors.at(key) : 0;
+    };
+    const double known = std::max(worst(errors_by_family_, family_of(candidate.strategy)),
+                                  worst(errors_by_mesh_, candidate.seating));
+    const double unknown = 0.98 + (0.1 * std::min(effort_ / most_effort_, 1.0));
+    return candidate.fullness * (known > 0 ? known : unknown) <= 1;
   }
 
   // Each mesh gets its best candidate. Those near the lead also get variants, but none that only
@@ -67,6 +72,7 @@ class Finals {
     int variants = 0;
     for (const RunPlan& plan : plans_) {
       const Strategy& other = plan.strategy;
+      if (own.offload != Offload::none && other.offload == Offload::none) return false;
       if (other.mesh != own.mesh) continue;
       ++variants;
       const bool is_alike = plan.micro_batch == candidate.micro_batch &&
@@ -85,9 +91,11 @@ class Finals {
 
   void attempt(const Candidate& candidate) {
     Evaluation result = evaluate(request_, candidate);
-    effort_left_ -= result.effort;
-    double& error = errors_[family_of(candidate.strategy)];
-    error = std::max(error, result.fullness / candidate.fullness);
+    effort_ += result.effort;
+    for (double* error :
+         {&errors_by_family_[family_of(candidate.strategy)], &errors_by_mesh_[candidate.seating]}) {
+      *error = std::max(*error, result.fullness / candidate.fullness);
+    }
 
     if (result.plan.fits) {
       if (plans_.empty()) best_estimate_ = candidate.seconds;
@@ -114,11 +122,15 @@ class Finals {
 
   const PlanRequest& request_;
   const Candidates& candidates_;
-  double effort_left_;
+  double most_effort_;
+  double effort_ = 0;
 
   std::vector<RunPlan> plans_;  // that fit
   double best_estimate_ = 0;
-  std::map<Family, double> errors_;  // the most that memory has been, over its estimate
+
+  // The most that memory has been, over its estimate.
+  std::map<Family, double> errors_by_family_;
+  std::map<const Seating*, double> errors_by_mesh_;
   int misfits_ = 0;
   std::optional<Evaluation> nearest_;
 };

@@ -7,12 +7,6 @@
 namespace plait {
 namespace {
 
-// FLOPs a second on a transformer, which moves about a byte for every thousand of them.
-double speed_of(const Processor& processor, DType precision) {
-  const double rate = processor.matmul_rate(precision) * processor.tuning.matmul_share;
-  return 1 / ((1 / rate) + (1e-3 / processor.memory_rate));
-}
-
 // Gives each row in turn to the replica that would finish it first.
 std::vector<std::int64_t> apportion(std::int64_t batch, const std::vector<double>& speeds) {
   const double total = std::reduce(speeds.begin(), speeds.end());
@@ -32,11 +26,11 @@ std::vector<std::int64_t> apportion(std::int64_t batch, const std::vector<double
 }
 
 // A replica is as fast as its slowest device, once the stages have layers to suit their fastest.
-std::vector<double> replica_speeds(const Mesh& mesh, const std::vector<double>& speeds) {
+std::vector<double> replica_speeds(const Mesh& mesh, std::span<const double> speeds) {
   const int stage_ranks = rank_count(mesh) / mesh.pp;
   std::vector<double> replicas(mesh.dp, 1);
   for (int stage = 0; stage < mesh.pp; ++stage) {
-    const auto own = std::span(speeds).subspan(stage * stage_ranks, stage_ranks);
+    const auto own = speeds.subspan(stage * stage_ranks, stage_ranks);
     const double fastest = std::ranges::max(own);
     for (int rank = 0; rank < stage_ranks; ++rank) {
       double& replica = replicas[place_of(mesh, rank).dp];
@@ -78,13 +72,9 @@ void find_routes(Seating& seating, const PlanRequest& request, std::span<const B
 
 }  // namespace
 
-Seating seat(const Mesh& mesh, const PlanRequest& request, std::span<const Berth> berths) {
-  const DType precision = request.job.precision;
-  const double fastest = speed_of(fastest_of(berths, precision), precision);
+Seating seat(const Mesh& mesh, const PlanRequest& request, std::span<const Berth> berths,
+             std::span<const double> speeds) {
   berths = berths.first(rank_count(mesh));
-  std::vector<double> speeds;
-  for (const Berth& berth : berths) speeds.push_back(speed_of(*berth.processor, precision));
-
   Seating seating{.mesh = mesh,
                   .replica_rows = apportion(request.job.batch, replica_speeds(mesh, speeds)),
                   .stages = std::vector<StageDevices>(mesh.pp)};
@@ -94,7 +84,7 @@ Seating seat(const Mesh& mesh, const PlanRequest& request, std::span<const Berth
     const Berth& berth = berths[rank];
     StageDevices& stage = seating.stages[place.pp];
     const double load = static_cast<double>(seating.replica_rows[place.dp]) / most_rows;
-    stage.slowness = std::max(stage.slowness, load * fastest / speeds[rank]);
+    stage.slowness = std::max(stage.slowness, load * speeds[0] / speeds[rank]);
     if (stage.budget == 0 || budget_of(berth, request) < stage.budget) {
       stage.budget = budget_of(berth, request);
       stage.berth = berth;
@@ -105,11 +95,6 @@ Seating seat(const Mesh& mesh, const PlanRequest& request, std::span<const Berth
 
   find_routes(seating, request, berths);
   return seating;
-}
-
-const Processor& fastest_of(std::span<const Berth> berths, DType precision) {
-  const auto speed = [&](const Berth& berth) { return speed_of(*berth.processor, precision); };
-  return *std::ranges::max(berths, {}, speed).processor;
 }
 
 Bytes budget_of(const Berth& berth, const PlanRequest& request) {

@@ -13,7 +13,7 @@ namespace plait {
 
 // The worst of the devices of one pipeline rank.
 struct StageDevices {
-  double slowness = 0;  // its time for its rows, over the fastest device's for the most rows
+  double slowness = 0;  // its time for its rows, over the first device's for the most rows
   Bytes budget = 0;
   Berth berth;  // of the one with that budget
 };
@@ -35,9 +35,9 @@ struct Seating {
   std::map<int, ZeroRoutes> zero;  // by the size of the groups; 1 is no ZeRO
 };
 
-Seating seat(const Mesh& mesh, const PlanRequest& request, std::span<const Berth> berths);
-
-const Processor& fastest_of(std::span<const Berth> berths, DType precision);
+// `speeds` are the devices' on the job's model, by rank and in any unit.
+Seating seat(const Mesh& mesh, const PlanRequest& request, std::span<const Berth> berths,
+             std::span<const double> speeds);
 
 Bytes budget_of(const Berth& berth, const PlanRequest& request);
 

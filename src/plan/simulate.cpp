@@ -24,7 +24,7 @@ struct RankClocks {
   double outbox = 0;  // of messages to other stages, which never queue behind a collective
   double store = 0;
   const NodePrice* collective = nullptr;  // the last that it started
-  std::map<BufferId, double> moves;  // when each fetch or stash in flight ends
+  std::map<BufferId, double> moves;       // when each fetch or stash in flight ends
 };
 
 class Simulator {
@@ -115,7 +115,8 @@ class Simulator {
 
     RankClocks& own = clocks();
     const double begin = own.device;
-    const double beside = std::clamp(std::max(own.inner_link, own.network) - begin, 0.0, price.busy);
+    const double beside =
+        std::clamp(std::max(own.inner_link, own.network) - begin, 0.0, price.busy);
     pass_time(price.cause, begin + price.busy);
     if (own.collective != nullptr) {
       pass_time(own.collective->cause, own.device + (own.collective->drag * beside));

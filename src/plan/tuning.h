@@ -41,23 +41,23 @@ constexpr Tuning cpu_tuning{
     .interference = 1,
 };
 
-// Fitted by bench/fit_runs.py, with the passes and launch time of eager PyTorch, whose kernels
-// Plait calls. The catalogue has each GPU's own shares of the matmul rate.
+// The catalogue has each GPU's own shares of the matmul rate. No run of Plait on a GPU is behind
+// the guesses, which are for the ATen kernels that it calls.
 constexpr Tuning gpu_tuning{
     .matmul_share = 0.8,
-    .unaligned_share = 0.4,
+    .unaligned_share = 0.4,  // a guess
     .tile = 64,
-    .idle_outputs = 5e5,
-    .exposure = 0.5,
+    .idle_outputs = 2.13e6,  // fitted by bench/fit_runs.py
+    .exposure = 0.433,       // fitted
     .head_rows = 512,
-    .attention_share = 0.55,
-    .attention_keys = 300,
+    .attention_share = 0.5,
+    .attention_keys = 334,  // fitted
     .memory_share = 0.85,
-    .passes = 1.5,
-    .logit_bytes = 30,
+    .passes = 3,        // a guess, between the fits of two eager PyTorch programs: 2.1 and 4.1
+    .logit_bytes = 50,  // counted in kernels/aten/products.cpp
     .kernel_seconds = 4e-6,
-    .launch_seconds = 30e-6,
-    .interference = 0.1,
+    .launch_seconds = 30e-6,  // a guess
+    .interference = 0.19,     // fitted
 };
 
 }  // namespace plait

@@ -54,7 +54,8 @@ TEST(ClusterName, FindsGpusByTheirUsualSpellings) {
       {"H100 PCIe", "H100-PCIe-80GB"}};
   for (const auto& [given, name] : names) EXPECT_EQ(find_gpu(given).processor.name, name);
   for (const std::string& name : gpu_names()) EXPECT_EQ(find_gpu(name).processor.name, name);
-  for (const char* vague : {"", "RTX", "80GB", "A100-24GB"}) EXPECT_FALSE(known_gpu(vague)) << vague;
+  for (const char* vague : {"", "RTX", "80GB", "A100-24GB"})
+    EXPECT_FALSE(known_gpu(vague)) << vague;
 }
 
 TEST(ClusterName, RefusalsNameTheCause) {

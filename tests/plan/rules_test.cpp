@@ -29,8 +29,11 @@ TEST(Rules, TensorParallelismStaysInsideANode) {
   EXPECT_GT(plan.strategy.mesh.tp, 1);
   EXPECT_LE(plan.strategy.mesh.tp, 4);
 
-  request.cluster = find_cluster("16xA100");
-  EXPECT_GT(best_of(request).strategy.mesh.tp, 4);
+  // It is the network that stops it.
+  const FixedFlags wide{.tp = 8, .cp = 1};
+  const double across_nodes = seconds_with(request, wide);
+  request.cluster = find_cluster("2x8xA100");
+  EXPECT_LT(seconds_with(request, wide), 0.9 * across_nodes);
 }
 
 TEST(Rules, SlowNetworksFavourPipelinesAndZero1) {

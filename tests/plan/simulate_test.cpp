@@ -89,7 +89,8 @@ TEST(Kernels, TheRanksSharesAddUpToTheModelsFlops) {
     return flops * strategy.mesh.tp * strategy.mesh.cp;
   };
   const double whole = flops_of({});
-  EXPECT_DOUBLE_EQ(flops_of({.mesh = {.dp = 2, .cp = 2, .tp = 4}, .sequence_parallel = true}), whole);
+  EXPECT_DOUBLE_EQ(flops_of({.mesh = {.dp = 2, .cp = 2, .tp = 4}, .sequence_parallel = true}),
+                   whole);
 
   // The backward pass of attention also repeats the scores.
   const double scores = 2 * (1024.0 * 1024 * 1024);
@@ -105,8 +106,11 @@ double idle_share(ScheduleKind kind, int ranks, int micro_batches, int chunks = 
                           .stage_layers = std::vector(ranks * chunks, 1)};
   const Graph graph = lowered_for(strategy, strategy.stages());
   std::map<std::pair<Phase, int>, int> kernels;
-  const auto counts = [](const Node& node) { return !node.op->transfer && !is_per_step(node.phase); };
-  for (const Node& node : graph.nodes) kernels[{node.phase, node.stages[0]}] += counts(node) ? 1 : 0;
+  const auto counts = [](const Node& node) {
+    return !node.op->transfer && !is_per_step(node.phase);
+  };
+  for (const Node& node : graph.nodes)
+    kernels[{node.phase, node.stages[0]}] += counts(node) ? 1 : 0;
 
   Prices prices;
   for (const Node& node : graph.nodes) {
@@ -151,7 +155,8 @@ TEST(Simulator, OnCpusNothingOverlaps) {
 
 TEST(Simulator, TinyKernelsWaitForTheirLaunches) {
   const Program program = compile(build_model(config_of("gpt2"), {.seq = 8}), {}, {});
-  const double launches = static_cast<double>(program.graph.nodes.size()) * gpu_tuning.launch_seconds;
+  const double launches =
+      static_cast<double>(program.graph.nodes.size()) * gpu_tuning.launch_seconds;
   EXPECT_NEAR(simulate(program, prices_on(program, "H100")).seconds / launches, 1, 0.01);
 }
 
@@ -195,13 +200,14 @@ TEST(Rehearsal, StandsForTheWholeStep) {
   for (const Strategy& strategy : std::vector<Strategy>{
            {.mesh = {.dp = 4}, .micro_batches = 12, .zero = 3},
            {.mesh = {.pp = 4}, .micro_batches = 35},
-           {.mesh = {.pp = 4}, .micro_batches = 32, .schedule = interleaved, .virtual_stages = 2},
+           {.mesh = {.pp = 4}, .micro_batches = 64, .schedule = interleaved, .virtual_stages = 2},
            {.mesh = {.pp = 2, .dp = 2}, .micro_batches = 21, .schedule = zero_bubble}}) {
     const Program whole = program_of(strategy, 8);
     const Rehearsal rehearsal = rehearse(lowered_for(strategy, 8), strategy);
     const Prices prices = prices_on(whole, "2x2xA100");
     ASSERT_GT(rehearsal.more_rounds, 0);
-    EXPECT_NEAR(simulate(rehearsal, prices).seconds / simulate(whole, prices).seconds, 1, 0.01);
+    EXPECT_NEAR(simulate(rehearsal, prices).seconds / simulate(whole, prices).seconds, 1, 0.01)
+        << strategy.micro_batches;
     for (const int rank : {0, strategy.mesh.pp - 1}) {
       const Footprint exact = footprint_of(whole, {.pp = rank}, {});
       const Footprint forecast = footprint_of(rehearsal, {.pp = rank}, {});
