@@ -194,8 +194,9 @@ class Run:
 
         is_narrow = self.word("precision") != "fp32"
         state = memory["optimizer"] * (framework.state_bytes / 12 if is_narrow else 1)
-        is_wide = not is_narrow or "fp32 gradient" in self.word("notes")
-        gradients = memory["gradients"] * (1 if is_wide else framework.gradient_bytes / 4)
+        gradients = memory["gradients"] * (framework.gradient_bytes / 4 if is_narrow else 1)
+        if "fp32 gradient buffer" in self.word("notes"):
+            gradients += memory["gradients"]
         tensors = memory["weights"] + gradients + state + ACTIVATION_SLACK * activations
         return tensors / GIB + PROCESS_GIB
 

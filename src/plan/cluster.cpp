@@ -28,7 +28,7 @@ std::optional<int> take_count(std::string_view& name) {
     return std::nullopt;
   }
   int count = 0;
-  std::from_chars(name.data(), name.data() + end, count);
+  std::from_chars(name.begin(), name.begin() + end, count);
   if (count < 1 || count > most_devices) {
     refuse("{} is not a count from 1 to {}; write one such as 8xH100", name.substr(0, end),
            most_devices);
@@ -39,8 +39,8 @@ std::optional<int> take_count(std::string_view& name) {
 
 double parse_price(std::string_view word) {
   double price = -1;
-  const char* const end = word.data() + word.size();
-  if (std::from_chars(word.data(), end, price).ptr != end || !std::isfinite(price) || price < 0) {
+  if (std::from_chars(word.begin(), word.end(), price).ptr != word.end() || !std::isfinite(price) ||
+      price < 0) {
     refuse("'{}' is not a price; give that of a GPU for an hour, as in 8xH100@2.5", word);
   }
   return price;

@@ -25,30 +25,30 @@ Cause cause_of(const Node& transfer) {
 }
 
 // A rank, and the rows in its micro-batches.
-struct Worker {
+struct RankLoad {
   Berth berth;
   double rows = 0;
 };
 
 // Of the ranks that run one list of instructions, the one that takes longest for a micro-batch.
-Worker slowest_worker(const Program& program, int stage, std::span<const Berth> berths,
+RankLoad slowest_rank(const Program& program, int stage, std::span<const Berth> berths,
                       std::span<const double> rows) {
   const Mesh& mesh = program.mesh;
-  std::vector<Worker> kinds;
+  std::vector<RankLoad> kinds;
   for (const Place& place : places_along(mesh, {.pp = stage}, {Axis::dp, Axis::cp, Axis::tp})) {
-    const Worker worker{.berth = berths[rank_at(mesh, place)], .rows = rows[place.dp]};
-    const auto is_alike = [&](const Worker& other) {
-      return other.rows == worker.rows && *other.berth.processor == *worker.berth.processor;
+    const RankLoad load{.berth = berths[rank_at(mesh, place)], .rows = rows[place.dp]};
+    const auto is_alike = [&](const RankLoad& other) {
+      return other.rows == load.rows && *other.berth.processor == *load.berth.processor;
     };
-    if (std::ranges::none_of(kinds, is_alike)) kinds.push_back(worker);
+    if (std::ranges::none_of(kinds, is_alike)) kinds.push_back(load);
   }
 
-  return *std::ranges::max_element(kinds, {}, [&](const Worker& worker) {
+  return *std::ranges::max_element(kinds, {}, [&](const RankLoad& load) {
     double seconds = 0;
     for (const Node& node : program.graph.nodes) {
       if (node.op->transfer || is_per_step(node.phase) || !runs_on(node, stage, mesh.pp)) continue;
-      const KernelWork work = work_of(program.graph, node, {.mesh = mesh, .rows = worker.rows});
-      seconds += kernel_seconds(work, *worker.berth.processor);
+      const KernelWork work = work_of(program.graph, node, {.mesh = mesh, .rows = load.rows});
+      seconds += kernel_seconds(work, *load.berth.processor);
     }
     return seconds;
   });
@@ -68,7 +68,7 @@ class Pricer {
       fail("the program's mesh does not match the cluster {} or the replicas' rows", cluster.name);
     }
     for (int stage = 0; stage < mesh_.pp; ++stage) {
-      workers_.push_back(slowest_worker(program, stage, berths_, rows));
+      loads_.push_back(slowest_rank(program, stage, berths_, rows));
     }
   }
 
@@ -80,8 +80,7 @@ class Pricer {
     for (const ValueInfo& value : graph_.values) {
       prices.value_bytes.push_back(value.offloaded ? bytes_in(largest_, value) : 0);
     }
-    for (const Worker& worker : workers_)
-      prices.stores.push_back(store_price(worker.berth, target_));
+    for (const RankLoad& load : loads_) prices.stores.push_back(store_price(load.berth, target_));
     return prices;
   }
 
@@ -94,7 +93,7 @@ class Pricer {
     if (is_on_host) price = {.cause = Cause::offload, .holds_host = true};
 
     for (const int stage : node.stages) {
-      const auto& [berth, rows] = workers_[rank_of(stage)];
+      const auto& [berth, rows] = loads_[rank_of(stage)];
       const KernelWork work = work_of(graph_, node, {.mesh = mesh_, .rows = rows});
       const double seconds = is_on_host ? host_update_seconds(berth, target_, work.bytes)
                                         : kernel_seconds(work, *berth.processor);
@@ -136,7 +135,7 @@ class Pricer {
     if (is_new) known->second = route_of(known->first, mesh_, berths_, cluster_.network);
     const Route& route = known->second;
 
-    const Processor& processor = *workers_[rank_of(node.stages[0])].berth.processor;
+    const Processor& processor = *loads_[rank_of(node.stages[0])].berth.processor;
     NodePrice price{.cause = cause_of(node),
                     .launch = processor.tuning.launch_seconds,
                     .link = link_seconds(node, route),
@@ -156,7 +155,7 @@ class Pricer {
   OffloadTarget target_;
   std::vector<Berth> berths_;
   Portion largest_;
-  std::vector<Worker> workers_;  // by pipeline rank
+  std::vector<RankLoad> loads_;  // by pipeline rank
   std::map<Party, Route> routes_;
 };
 

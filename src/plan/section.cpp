@@ -51,6 +51,7 @@ std::string Section::word(std::string_view key) const {
   require(key);
   const auto* const word = contents_->table[key].as_string();
   if (word == nullptr) reject(key, "it must be a string; put it in quotes");
+  if (word->get().empty()) reject(key, "it is empty; fill it in");
   return word->get();
 }
 
@@ -58,7 +59,7 @@ int Section::count(std::string_view key, int most) const {
   if (!has(key)) return 1;
   const auto* const number = contents_->table[key].as_integer();
   if (number == nullptr || number->get() < 1 || number->get() > most) {
-    reject(key, text("it must be a whole number from 1 to {}", most));
+    reject(key, text("it must be a whole number from 1 to {}, without quotes", most));
   }
   return static_cast<int>(number->get());
 }

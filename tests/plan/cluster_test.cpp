@@ -99,6 +99,7 @@ TEST(ClusterFile, RefusalsNameTheLineAndTheCause) {
       {"version = 2\nfuture = 1", "line 1: version: this Plait reads version 1"},
       {"[[nodes]\n", "line 1: this is not valid TOML"},
       {"\xFF\xFE", "UTF-16"},
+      {"name = \"\"", "line 1: name: it is empty"},
       {"nodes = []", "line 1: nodes: it must be a list of one table or more"},
       {node + "memory = 5", "line 3: memory: there is no such key here"},
       {node + "memory_gib = \"80GB\"", "line 3: memory_gib: it must be a number above 0"},

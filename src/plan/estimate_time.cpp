@@ -1,38 +1,18 @@
-#include "plan/estimate.h"
-
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
 #include <ranges>
 
+#include "plan/estimate.h"
 #include "plan/prices.h"
+#include "plan/rank_sketch.h"
 
 namespace plait {
 namespace {
 
-constexpr double wide = 4;  // the bytes of fp32
-
-// One pipeline rank's part of the model.
-class RankSketch {
+class RankTimes : public RankSketch {
  public:
-  RankSketch(const Sketch& sketch, int rank)
-      : sketch_(sketch),
-        strategy_(sketch.strategy),
-        profile_(sketch.profile),
-        devices_(sketch.seating.stages[rank]),
-        tuning_(devices_.berth.processor->tuning),
-        rank_(rank),
-        is_first_(rank == 0),
-        is_last_(rank + 1 == strategy_.mesh.pp),
-        narrow_(static_cast<double>(size_of(sketch.request.job.precision))),
-        shards_(strategy_.zero_ranks()) {
-    for (int stage = rank; stage < strategy_.stages(); stage += strategy_.mesh.pp) {
-      layers_ += sketch.stage_layers[stage];
-    }
-    parameters_ = total(&BlockProfile::parameters);
-    if (is_first_ && is_last_) parameters_ -= profile_.tied_parameters;
-  }
+  using RankSketch::RankSketch;
 
   [[nodiscard]] double micro_batch_seconds() const {
     const double kernels = compute_seconds() * (1 + (0.02 * std::log2(strategy_.tiles)));
@@ -56,34 +36,7 @@ class RankSketch {
     return devices_.slowness * total(&BlockProfile::weight) / micro_batch_seconds();
   }
 
-  [[nodiscard]] double fullness() const {
-    const std::array<double, 4> kinds = {state_bytes(), gradient_bytes(), weight_bytes(),
-                                         kept_bytes()};  // in the order in which they are offloaded
-    double held = sketch_.fixed_bytes + working_bytes();
-    double away = 0;
-    for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
-      (kind < static_cast<std::size_t>(strategy_.offload) ? away : held) += kinds.at(kind);
-    }
-
-    const bool is_cpu = devices_.berth.processor->is_cpu;
-    if (is_cpu && strategy_.offload_target == OffloadTarget::host) held += away;
-    const Machine& machine = *devices_.berth.machine;
-    const double room = static_cast<double>(store_size(machine, strategy_.offload_target)) /
-                        static_cast<double>(machine.devices.size());
-    return joint_fullness(held / static_cast<double>(devices_.budget), room > 0 ? away / room : 0);
-  }
-
  private:
-  [[nodiscard]] double total(double BlockProfile::* field) const {
-    return (layers_ * (profile_.layer.*field)) + (is_first_ ? profile_.embedding.*field : 0) +
-           (is_last_ ? profile_.head.*field : 0);
-  }
-
-  [[nodiscard]] double largest(double BlockProfile::* field) const {
-    return std::max({profile_.layer.*field, is_first_ ? profile_.embedding.*field : 0,
-                     is_last_ ? profile_.head.*field : 0});
-  }
-
   [[nodiscard]] double compute_seconds() const {
     return devices_.slowness * (total(&BlockProfile::forward) + total(&BlockProfile::backward) +
                                 total(&BlockProfile::weight));
@@ -151,74 +104,6 @@ class RankSketch {
     return host_update_seconds(devices_.berth, target, bytes) +
            (2 * wide * own / store_price(devices_.berth, target).rate);
   }
-
-  // The moments, and in mixed precision the master weights.
-  [[nodiscard]] double state_bytes() const {
-    const Optimizer& optimizer = sketch_.request.job.optimizer;
-    const Bytes moments =
-        optimizer.kind == OptimizerKind::adamw ? 2 * size_of(optimizer.moments) : 0;
-    const bool has_master = narrow_ < wide || (shards_ > 1 && strategy_.zero < 3);
-    return (static_cast<double>(moments) + (has_master ? wide : 0)) * parameters_ / shards_;
-  }
-
-  [[nodiscard]] double gradient_bytes() const {
-    return wide * parameters_ / (strategy_.zero >= 2 ? shards_ : 1);
-  }
-
-  [[nodiscard]] double weight_bytes() const {
-    return narrow_ * parameters_ / (strategy_.zero == 3 ? shards_ : 1);
-  }
-
-  [[nodiscard]] double micro_batches_in_flight() const {
-    const double later = strategy_.mesh.pp - 1 - rank_;
-    const double chunks = strategy_.virtual_stages;
-    if (strategy_.schedule == ScheduleKind::naive) return 1;
-    if (strategy_.schedule == ScheduleKind::gpipe) return strategy_.micro_batches;
-    const double lead = chunks == 1 ? later : (2 * later) + ((chunks - 1) * strategy_.mesh.pp);
-    return std::min<double>((lead + 1) / chunks, strategy_.micro_batches);
-  }
-
-  [[nodiscard]] double kept_bytes() const {
-    const bool puts_off = strategy_.schedule == ScheduleKind::zero_bubble;
-    const double put_off = puts_off ? std::min(rank_ + 1, strategy_.micro_batches) : 0;
-    const double replaced =
-        puts_off ? std::min(total(&BlockProfile::kept), total(&BlockProfile::kept_for_weight)) : 0;
-    return (micro_batches_in_flight() * total(&BlockProfile::kept)) - replaced +
-           (put_off * total(&BlockProfile::kept_for_weight) / strategy_.virtual_stages);
-  }
-
-  // What the running block needs beside all that, with the kernels' temporaries.
-  [[nodiscard]] double working_bytes() const {
-    const bool is_cpu = devices_.berth.processor->is_cpu;
-    const double tile = largest(&BlockProfile::largest_parameter) / strategy_.tiles;
-    const double activation = profile_.layer.largest_activation;
-    const bool holds_logits = is_last_ && (strategy_.mesh.tp > 1 || strategy_.tiles > 1);
-    const double logits = holds_logits ? profile_.logits / strategy_.tiles : 0;
-
-    double bytes = profile_.layer.recomputed + std::max(1.5 * activation, narrow_ * logits);
-    if (!is_cpu) bytes += 3 * wide * std::max({activation / narrow_, logits, tile / shards_ / 3});
-
-    const double block = strategy_.tiles > 1
-                             ? 2 * tile
-                             : largest(&BlockProfile::parameters) + profile_.layer.parameters;
-    if (shards_ > 1 && strategy_.zero >= 2) bytes += wide * block;
-    if (shards_ > 1 && strategy_.zero == 3) bytes += narrow_ * block;
-    if (strategy_.offload >= Offload::gradients) bytes += 3 * wide * tile;
-    return bytes;
-  }
-
-  const Sketch& sketch_;
-  const Strategy& strategy_;
-  const ModelProfile& profile_;
-  const StageDevices& devices_;
-  const Tuning& tuning_;
-  int rank_;
-  bool is_first_;
-  bool is_last_;
-  double narrow_;  // the bytes of the type that the model computes in
-  double shards_;
-  double layers_ = 0;
-  double parameters_ = 0;
 };
 
 // Most ranks in the middle of a pipeline have the same work, which need not be estimated again.
@@ -259,7 +144,7 @@ double estimate_seconds(const Sketch& sketch) {
   for (int rank = 0; rank < ranks; ++rank) {
     const bool is_end = rank == 0 || rank + 1 == ranks;
     if (is_end || !is_like_previous(sketch, rank)) {
-      const RankSketch own(sketch, rank);
+      const RankTimes own(sketch, rank);
       seconds = own.micro_batch_seconds();
       if (is_end) once = std::max(once, own.once_seconds());
     }
@@ -272,7 +157,8 @@ double estimate_seconds(const Sketch& sketch) {
   const double parts = strategy.sequence_parallel ? strategy.mesh.tp : 1;
   const double message = send_seconds(route, sketch.profile.activation / parts);
   const double messages = 2 * (strategy.stages() - 1) * message;  // of one micro-batch
-  once += all_reduce_seconds(route, wide * sketch.profile.tied_parameters / strategy.zero_ranks());
+  once += all_reduce_seconds(
+      route, RankSketch::wide * sketch.profile.tied_parameters / strategy.zero_ranks());
   if (strategy.schedule == ScheduleKind::naive) {
     return (strategy.micro_batches * (all + messages)) + once;
   }
@@ -280,34 +166,12 @@ double estimate_seconds(const Sketch& sketch) {
   // While the pipeline fills and drains the slowest rank idles, unless it has weight tasks left.
   double bubble = (all - slowest) / strategy.virtual_stages;
   if (strategy.schedule == ScheduleKind::zero_bubble) {
-    bubble *= 1 - (2 * RankSketch(sketch, 0).weight_share());
+    bubble *= 1 - (2 * RankTimes(sketch, 0).weight_share());
   }
   const double round = std::max(slowest, 2 * strategy.virtual_stages * message);
   const double paced = std::max(round, (all + (messages / strategy.virtual_stages)) / ranks);
   return std::max((strategy.micro_batches * paced) + bubble + (2 * (ranks - 1) * message), all) +
          once;
-}
-
-double estimate_fullness(const Sketch& sketch, int rank) {
-  return RankSketch(sketch, rank).fullness();
-}
-
-double estimate_fullness(const Sketch& sketch) {
-  double most = 0;
-  const int ranks = sketch.strategy.mesh.pp;
-  for (int rank = 0; rank < ranks; ++rank) {
-    const bool is_like_an_end = sketch.seating.is_uniform && rank > 1 && rank < ranks - 2;
-    if (!is_like_an_end) most = std::max(most, estimate_fullness(sketch, rank));
-  }
-  return most;
-}
-
-Bytes store_size(const Machine& machine, OffloadTarget target) {
-  return target == OffloadTarget::host ? machine.memory : machine.disk;
-}
-
-double joint_fullness(double device, double store) {
-  return std::max({device, store, device * store});
 }
 
 }  // namespace plait

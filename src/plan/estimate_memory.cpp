@@ -1,0 +1,95 @@
+#include <algorithm>
+#include <array>
+
+#include "plan/estimate.h"
+#include "plan/rank_sketch.h"
+
+namespace plait {
+namespace {
+
+class RankMemory : public RankSketch {
+ public:
+  using RankSketch::RankSketch;
+
+  [[nodiscard]] double fullness() const {
+    const std::array<double, 4> kinds = {state_bytes(), gradient_bytes(), weight_bytes(),
+                                         kept_bytes()};  // in the order in which they are offloaded
+    double held = sketch_.fixed_bytes + working_bytes();
+    double away = 0;
+    for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
+      (kind < static_cast<std::size_t>(strategy_.offload) ? away : held) += kinds.at(kind);
+    }
+
+    const bool is_cpu = devices_.berth.processor->is_cpu;
+    if (is_cpu && strategy_.offload_target == OffloadTarget::host) held += away;
+    const Machine& machine = *devices_.berth.machine;
+    const double room = static_cast<double>(store_size(machine, strategy_.offload_target)) /
+                        static_cast<double>(machine.devices.size());
+    return joint_fullness(held / static_cast<double>(devices_.budget), room > 0 ? away / room : 0);
+  }
+
+ private:
+  [[nodiscard]] double micro_batches_in_flight() const {
+    const double later = strategy_.mesh.pp - 1 - rank_;
+    const double chunks = strategy_.virtual_stages;
+    if (strategy_.schedule == ScheduleKind::naive) return 1;
+    if (strategy_.schedule == ScheduleKind::gpipe) return strategy_.micro_batches;
+    const double lead = chunks == 1 ? later : (2 * later) + ((chunks - 1) * strategy_.mesh.pp);
+    return std::min<double>((lead + 1) / chunks, strategy_.micro_batches);
+  }
+
+  [[nodiscard]] double kept_bytes() const {
+    const bool puts_off = strategy_.schedule == ScheduleKind::zero_bubble;
+    const double put_off = puts_off ? std::min(rank_ + 1, strategy_.micro_batches) : 0;
+    const double replaced =
+        puts_off ? std::min(total(&BlockProfile::kept), total(&BlockProfile::kept_for_weight)) : 0;
+    return (micro_batches_in_flight() * total(&BlockProfile::kept)) - replaced +
+           (put_off * total(&BlockProfile::kept_for_weight) / strategy_.virtual_stages);
+  }
+
+  // What the running block needs beside all that, with the kernels' temporaries.
+  [[nodiscard]] double working_bytes() const {
+    const bool is_cpu = devices_.berth.processor->is_cpu;
+    const double tile = largest(&BlockProfile::largest_parameter) / strategy_.tiles;
+    const double activation = profile_.layer.largest_activation;
+    const bool holds_logits = is_last_ && (strategy_.mesh.tp > 1 || strategy_.tiles > 1);
+    const double logits = holds_logits ? profile_.logits / strategy_.tiles : 0;
+
+    double bytes = profile_.layer.recomputed + std::max(1.5 * activation, narrow_ * logits);
+    if (!is_cpu) bytes += 3 * wide * std::max({activation / narrow_, logits, tile / shards_ / 3});
+
+    const double block = strategy_.tiles > 1
+                             ? 2 * tile
+                             : largest(&BlockProfile::parameters) + profile_.layer.parameters;
+    if (shards_ > 1 && strategy_.zero >= 2) bytes += wide * block;
+    if (shards_ > 1 && strategy_.zero == 3) bytes += narrow_ * block;
+    if (strategy_.offload >= Offload::gradients) bytes += 3 * wide * tile;
+    return bytes;
+  }
+};
+
+}  // namespace
+
+double estimate_fullness(const Sketch& sketch, int rank) {
+  return RankMemory(sketch, rank).fullness();
+}
+
+double estimate_fullness(const Sketch& sketch) {
+  double most = 0;
+  const int ranks = sketch.strategy.mesh.pp;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const bool is_like_an_end = sketch.seating.is_uniform && rank > 1 && rank < ranks - 2;
+    if (!is_like_an_end) most = std::max(most, estimate_fullness(sketch, rank));
+  }
+  return most;
+}
+
+Bytes store_size(const Machine& machine, OffloadTarget target) {
+  return target == OffloadTarget::host ? machine.memory : machine.disk;
+}
+
+double joint_fullness(double device, double store) {
+  return std::max({device, store, device * store});
+}
+
+}  // namespace plait

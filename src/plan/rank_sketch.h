@@ -1,0 +1,74 @@
+// One pipeline rank's part of the model, as both the estimate of time and that of memory see it.
+#pragma once
+
+#include <algorithm>
+
+#include "plan/estimate.h"
+
+namespace plait {
+
+class RankSketch {
+ public:
+  static constexpr double wide = 4;  // the bytes of fp32
+
+  RankSketch(const Sketch& sketch, int rank)
+      : sketch_(sketch),
+        strategy_(sketch.strategy),
+        profile_(sketch.profile),
+        devices_(sketch.seating.stages[rank]),
+        tuning_(devices_.berth.processor->tuning),
+        rank_(rank),
+        is_first_(rank == 0),
+        is_last_(rank + 1 == strategy_.mesh.pp),
+        narrow_(static_cast<double>(size_of(sketch.request.job.precision))),
+        shards_(strategy_.zero_ranks()) {
+    for (int stage = rank; stage < strategy_.stages(); stage += strategy_.mesh.pp) {
+      layers_ += sketch.stage_layers[stage];
+    }
+    parameters_ = total(&BlockProfile::parameters);
+    if (is_first_ && is_last_) parameters_ -= profile_.tied_parameters;
+  }
+
+ protected:
+  [[nodiscard]] double total(double BlockProfile::* field) const {
+    return (layers_ * (profile_.layer.*field)) + (is_first_ ? profile_.embedding.*field : 0) +
+           (is_last_ ? profile_.head.*field : 0);
+  }
+
+  [[nodiscard]] double largest(double BlockProfile::* field) const {
+    return std::max({profile_.layer.*field, is_first_ ? profile_.embedding.*field : 0,
+                     is_last_ ? profile_.head.*field : 0});
+  }
+
+  // The moments, and in mixed precision the master weights.
+  [[nodiscard]] double state_bytes() const {
+    const Optimizer& optimizer = sketch_.request.job.optimizer;
+    const Bytes moments =
+        optimizer.kind == OptimizerKind::adamw ? 2 * size_of(optimizer.moments) : 0;
+    const bool has_master = narrow_ < wide || (shards_ > 1 && strategy_.zero < 3);
+    return (static_cast<double>(moments) + (has_master ? wide : 0)) * parameters_ / shards_;
+  }
+
+  [[nodiscard]] double gradient_bytes() const {
+    return wide * parameters_ / (strategy_.zero >= 2 ? shards_ : 1);
+  }
+
+  [[nodiscard]] double weight_bytes() const {
+    return narrow_ * parameters_ / (strategy_.zero == 3 ? shards_ : 1);
+  }
+
+  const Sketch& sketch_;
+  const Strategy& strategy_;
+  const ModelProfile& profile_;
+  const StageDevices& devices_;
+  const Tuning& tuning_;
+  int rank_;
+  bool is_first_;
+  bool is_last_;
+  double narrow_;  // the bytes of the type that the model computes in
+  double shards_;
+  double layers_ = 0;
+  double parameters_ = 0;
+};
+
+}  // namespace plait
