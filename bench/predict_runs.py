@@ -48,6 +48,8 @@ def main() -> int:
     table.writerow(["id", "step_seconds", "peak_memory_gib"])
     with Simulator() as simulator:
         for run in runs:
+            for caveat in run.caveats():
+                print(f"{run.id}: {caveat}", file=sys.stderr)
             try:
                 seconds, gibibytes = predict(run, simulator, fitted)
             except RunError as error:

@@ -56,7 +56,20 @@ class Run:
             return None
 
     def degree(self, column: str) -> int:
+        if column == "dp" and not self.word("dp"):
+            return max(self.count("gpus", 1) // math.prod(map(self.degree, ("tp", "pp", "cp"))), 1)
         return max(self.count(column, 1), 1)
+
+    def caveats(self) -> list[str]:
+        """What the forecast has to assume."""
+        caveats = []
+        if self.framework.name != self.word("framework") and self.word("source") != "bigscience":
+            caveats.append(f"{self.word('framework')} is taken as {self.framework.name}")
+        elif not self.framework.fitted:
+            caveats.append(f"the framework '{self.framework.name}' is taken as plain PyTorch")
+        if self.word("precision") not in ("fp32", "fp16", "bf16"):
+            caveats.append(f"the precision '{self.word('precision')}' is taken as bf16")
+        return caveats
 
     @property
     def recompute(self) -> str:

@@ -71,6 +71,13 @@ def test_measured_columns_change_no_forecast(tmp_path):
     assert "ours: 1 runs" in result.stderr
 
 
+def test_assumptions_are_stated(tmp_path):
+    result, forecasts = predict(tmp_path, [{**RUN, "framework": "homemade", "precision": "fp8"}])
+    assert float(forecasts["plain"]["step_seconds"]) > 0
+    assert "plain: the framework 'homemade' is taken as plain PyTorch" in result.stderr
+    assert "plain: the precision 'fp8' is taken as bf16" in result.stderr
+
+
 def test_a_faulty_row_is_named_and_spares_the_others(tmp_path):
     rows = [{**RUN, "id": "a", "gpu": "H900"}, {**RUN, "id": "b", "seq": "long"}, RUN]
     result, forecasts = predict(tmp_path, rows)
