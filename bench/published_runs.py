@@ -18,7 +18,8 @@ ROOT = Path(__file__).resolve().parent.parent
 GIB = 2**30
 
 # What the allocator's reserve, CUDA and NCCL add to PyTorch's tensors, as nvidia-smi sees it.
-ACTIVATION_SLACK = 1.5
+RESERVE_SHARE = 0.5  # of the activations
+MOST_RESERVE_GIB = 10.0
 PROCESS_GIB = 6.0
 
 LINKS = {"nvlink": "nvlink", "nvswitch": "nvlink", "pcie-no-p2p": "pcie-no-p2p"}
@@ -210,8 +211,8 @@ class Run:
         gradients = memory["gradients"] * (framework.gradient_bytes / 4 if is_narrow else 1)
         if "fp32 gradient buffer" in self.word("notes"):
             gradients += memory["gradients"]
-        tensors = memory["weights"] + gradients + state + ACTIVATION_SLACK * activations
-        return tensors / GIB + PROCESS_GIB
+        reserve = min(RESERVE_SHARE * activations / GIB, MOST_RESERVE_GIB)
+        return (memory["weights"] + gradients + state + activations) / GIB + reserve + PROCESS_GIB
 
 
 def read_runs(path: Path) -> list[Run]:
