@@ -40,3 +40,4 @@ dependencies:
   # Tests
   - gtest
   - pytest
+  - peft

@@ -28,6 +28,7 @@ dependencies:
   # Tests and linters
   - gtest
   - pytest
+  - peft
   - clang-tools=22
   - clang-22  # clang-tidy needs the built-in headers of its own version
   - ruff

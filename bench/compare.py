@@ -1,4 +1,4 @@
-"""Trains GPT-2 with Plait and with its peers, and in far less memory than its state takes."""
+"""Measures Plait beside its peers, within a small budget of memory, and against its forecasts."""
 
 import argparse
 import dataclasses
@@ -9,13 +9,16 @@ from pathlib import Path
 
 import torch
 
+from finetune import finetune_table
+from forecast import forecast_table
 from matmul import matmul_rates
 from offload import offload_table
 from rows import ENGINES, STRATEGIES, can_run, measure
 from table import Results, print_ratios, print_results, ratios
 from workload import WARM_UP_STEPS, Workload
 
-TABLES = ["speed", "offload"]
+TABLES = ["speed", "offload", "forecast", "finetune"]
+GSM8K = Path(__file__).parents[2] / "shared/data/gsm8k-test.jsonl"
 TINY = {"layers": 2, "embed": 32, "heads": 2, "vocab": 257, "seq": 16}
 
 
@@ -29,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--precision", nargs="+", choices=["fp32", "bf16"], help="default: the native ones")
     add("--steps", type=int, help="steps timed after the warm-up; default: 5, and 30 on a GPU")
     add("--pipeline-micro-batch", type=int, choices=[1, 2, 4], default=1, help="default: 1")
+    add("--gsm8k", type=Path, default=GSM8K, help="the rows for the finetune table")
     add("--tiny", action="store_true", help="a toy model, to try the benchmark itself")
 
     arguments = parser.parse_args()
@@ -113,6 +117,10 @@ def main() -> int:
         complete += [None not in compare(work, arguments).values() for work in workloads(arguments)]
     if "offload" in arguments.table:
         complete.append(offload_table(TINY if arguments.tiny else {}))
+    if "forecast" in arguments.table:
+        complete.append(forecast_table(TINY if arguments.tiny else {}))
+    if "finetune" in arguments.table and not arguments.tiny:
+        complete.append(finetune_table(arguments.gsm8k))
     return 0 if all(complete) else 1
 
 

@@ -23,12 +23,12 @@ PYTORCH_VARIABLES = {
 
 
 def layout_flags(strategy: str, work: Workload) -> str:
-    """All of them, so that the planner has nothing to choose."""
+    """The planner is left to choose only what saves memory, of which a row needs nothing."""
     replicas = f"--dp {work.ranks} --micro-batch {work.batch // work.ranks}"
     return {
         "dp": f"{replicas} --zero 0",
         "zero": f"{replicas} --zero 3",
-        "tp": f"--tp {work.ranks} --micro-batch {work.batch}",
+        "tp": f"--tp {work.ranks} --micro-batch {work.batch} --sequence-parallel=false",
         "pp": f"--pp {work.ranks} --micro-batch {work.pipeline_micro_batch} --schedule zero-bubble",
     }[strategy]
 

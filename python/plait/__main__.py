@@ -41,10 +41,10 @@ def run_convert(arguments: argparse.Namespace) -> Iterator[str]:
 
 
 def run_give_template(arguments: argparse.Namespace) -> Iterator[str]:
-    """Write a model's tokenizer with a new chat template, and print its number of words."""
+    """Write a model's tokenizer with a new chat template, and print its words and the new ones."""
     from plait.new_template import give_template
 
-    yield str(give_template(arguments.model, arguments.template, arguments.out))
+    yield json.dumps(give_template(arguments.model, arguments.template, arguments.out))
 
 
 def run_labels(arguments: argparse.Namespace) -> Iterator[str]:
@@ -79,6 +79,21 @@ def run_spell(arguments: argparse.Namespace) -> Iterator[str]:
         yield json.dumps(tokenizer.backend.decode(ids, skip_special_tokens=False))
 
 
+def run_converse(arguments: argparse.Namespace) -> Iterator[str]:
+    """Answer each line of stdin: first with the tokens of some prompts, and then with texts."""
+    from plait.conversation import Conversation, converse
+    from plait.forms import Task
+
+    return converse(Conversation(arguments.model, Task(arguments.task), arguments.plain), sys.stdin)
+
+
+def run_curves(arguments: argparse.Namespace) -> Iterator[str]:
+    """Write the rows of metrics on stdin for TensorBoard."""
+    from plait.curves import write_curves
+
+    return write_curves(arguments.out, arguments.first_step, sys.stdin)
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m plait", description=__doc__)
     commands = parser.add_subparsers(required=True)
@@ -102,6 +117,11 @@ def make_parser() -> argparse.ArgumentParser:
     command("convert", run_convert, "--model", "--out")
     command("give-template", run_give_template, "--model", "--out").add_argument("--template")
     command("spell", run_spell, "--model").add_argument("ids", nargs="*", type=json.loads)
+    command("curves", run_curves, "--out").add_argument("--first-step", type=int, required=True)
+
+    converse = command("converse", run_converse, "--model")
+    converse.add_argument("--task", required=True)
+    converse.add_argument("--plain", action="store_true")
 
     tokenize = command("tokenize", run_tokenize, "--model")
     tokenize.add_argument("--task", required=True)

@@ -20,8 +20,8 @@ CHATML = (
 LOOKS_SPECIAL = re.compile(r"<\|\w+\|>")
 
 
-def give_template(model: Path, source: str, out: Path) -> int:
-    """Writes the tokenizer and the generation config. Returns how many words the model needs.
+def give_template(model: Path, source: str, out: Path) -> tuple[int, int]:
+    """Writes the tokenizer and the generation config. Returns the words needed, and those added.
 
     `source` is "chatml", a Jinja file, or the folder of a model that has a template.
     """
@@ -44,7 +44,7 @@ def give_template(model: Path, source: str, out: Path) -> int:
     stops = [stop, *(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]
     generation["eos_token_id"] = [token for token in dict.fromkeys(stops) if token is not None]
     (out / "generation_config.json").write_text(json.dumps(generation, indent=2) + "\n")
-    return int(max(tokenizer.get_vocab().values())) + 1
+    return int(max(tokenizer.get_vocab().values())) + 1, len(missing)
 
 
 def _read_template(source: str) -> str:

@@ -42,7 +42,8 @@ CLI::Option* add_flag(CLI::App& app, const Setting& setting, const std::string& 
 
   const CLI::callback_t store = [&](const Words& words) {
     Words& stored = flags[setting.name];
-    if (setting.name != "data") stored.clear();
+    const bool adds_up = setting.name.ends_with("data") || setting.name == "cluster";
+    if (!adds_up) stored.clear();
     stored.insert(stored.end(), words.begin(), words.end());
     return true;
   };
@@ -52,28 +53,35 @@ CLI::Option* add_flag(CLI::App& app, const Setting& setting, const std::string& 
 }
 
 void add_own_flag(CLI::App& app, const OwnFlag& flag, Arguments& arguments) {
-  const auto store = [&](const std::string& value) { arguments.own_flags[flag.name] = value; };
   if (flag.placeholder.empty()) {
-    app.add_flag_callback("--" + flag.name, [=] { store("true"); }, flag.help);
-  } else {
-    app.add_option_function<std::string>("--" + flag.name, store, flag.help)
-        ->type_name(flag.placeholder);
+    app.add_flag_callback(
+        "--" + flag.name, [&] { arguments.own_flags[flag.name] = {}; }, flag.help);
+    return;
   }
+  const auto store = [&](const std::string& value) {
+    arguments.own_flags[flag.name].push_back(value);
+  };
+  app.add_option_function<std::string>("--" + flag.name, store, flag.help)
+      ->type_name(flag.placeholder)
+      ->trigger_on_parse();
 }
 
 }  // namespace
 
 std::optional<Arguments> parse_arguments(const Subcommand& command, Words words) {
-  Arguments arguments;
+  Arguments arguments{.words = words};
+  arguments.words.insert(arguments.words.begin(), command.name);
   CLI::App app(command.summary, "plait " + command.name);
-  app.add_option(command.path_name, arguments.path, command.path_help)->type_name("");
+  if (!command.path_name.empty())
+    app.add_option(command.path_name, arguments.path, command.path_help)->type_name("");
   for (const OwnFlag& flag : command.own_flags) add_own_flag(app, flag, arguments);
 
   for (const Setting& setting : settings()) {
     if (command.flags.empty()) {
       add_flag(app, setting, help_with_default(setting), arguments.flags)->group(setting.group);
     } else if (command.flags.contains(setting.name)) {
-      add_flag(app, setting, command.flags.at(setting.name), arguments.flags);
+      const std::string& help = command.flags.at(setting.name);
+      add_flag(app, setting, help.empty() ? help_with_default(setting) : help, arguments.flags);
     }
   }
 

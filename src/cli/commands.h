@@ -12,7 +12,13 @@ namespace plait {
 struct Arguments {
   std::string path;  // the one argument that is not a flag; empty if there is none
   Flags flags;
-  std::map<std::string, std::string> own_flags;  // "true" for a switch
+  Flags own_flags;  // with every value that was given, and none for a switch
+  Words words;      // all of the command line after the program's name
+
+  [[nodiscard]] bool has(const std::string& flag) const { return own_flags.contains(flag); }
+  [[nodiscard]] Words own(const std::string& flag) const {
+    return has(flag) ? own_flags.at(flag) : Words{};
+  }
 };
 
 // A flag that belongs to one command, and so is no setting of a job.
@@ -28,13 +34,17 @@ struct Subcommand {
   std::string path_name;
   std::string path_help;
 
-  // The settings that it takes, each with its help. Empty for all, with the table's help.
+  // The settings that it takes, each with its help or, if that is empty, the table's. Empty for
+  // all.
   std::map<std::string, std::string> flags;
   std::vector<OwnFlag> own_flags;
 
   std::string examples;
   int (*run)(const Arguments&) = nullptr;  // returns the exit status
 };
+
+// The settings of every command that uses a model without training it, and `more`.
+std::map<std::string, std::string> flags_for_inference(std::map<std::string, std::string> more);
 
 std::vector<Subcommand> commands();
 

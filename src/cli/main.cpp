@@ -21,7 +21,7 @@ std::string overview() {
       "       plait --version\n\n"
       "Commands:\n";
   for (const Subcommand& command : commands())
-    help += text("  {:9}{}\n", command.name, command.summary);
+    help += text("  {:10}{}\n", command.name, command.summary);
   return help +
          "\nExample:\n"
          "  plait train --model openai-community/gpt2 --data book.txt --devices 2 --out run\n\n"
@@ -35,11 +35,6 @@ Subcommand find_command(const std::string& name) {
     names.push_back(command.name);
   }
 
-  const Words reserved = {"plan", "doctor", "eval", "generate"};
-  if (std::ranges::count(reserved, name) > 0) {
-    refuse("`plait {}` is not available in this version; the commands are {}", name,
-           join(names, ", "));
-  }
   if (name.starts_with('-') || name.ends_with(".toml")) {
     refuse("a command must come first, as in `plait train {}`; see `plait --help`", name);
   }

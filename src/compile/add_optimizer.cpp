@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "compile/passes.h"
+#include "compile/placement.h"
 #include "graph/op.h"
 
 namespace plait {
@@ -9,8 +10,8 @@ namespace {
 
 const Type scalar{.dtype = DType::fp32};
 
-// Each parameter's fp32 weight. Where the model computes in another type, what it reads becomes a
-// copy that is made once a step.
+// Each trained parameter's fp32 weight. Where the model computes in another type, what it reads
+// becomes a copy that is made once a step.
 Values master_weights(Builder& builder) {
   Graph& graph = builder.graph();
   const std::vector<Node> body = std::exchange(graph.nodes, {});
@@ -19,7 +20,7 @@ Values master_weights(Builder& builder) {
   Values masters;
   for (ValueId id = 0, end = std::ssize(graph.values); id < end; ++id) {
     ValueInfo master = graph.values[id];
-    if (master.lifetime != Lifetime::run) continue;
+    if (!is_trained_state(graph, master)) continue;
     if (master.type.dtype == DType::fp32) {
       masters.push_back(builder.value(id));
       continue;
@@ -76,6 +77,12 @@ void update(Value weight, Value factor, const Optimizer& optimizer) {
 }
 
 }  // namespace
+
+Graph add_master_weights(Graph graph) {
+  Builder builder(std::move(graph));
+  master_weights(builder);
+  return std::move(builder.graph());
+}
 
 Graph add_optimizer(Graph graph, const Optimizer& optimizer) {
   Builder builder(std::move(graph));

@@ -1,25 +1,53 @@
 #include "compile/compile.h"
 
 #include "compile/feasible.h"
+#include "compile/inference.h"
 #include "compile/passes.h"
 
 namespace plait {
 
-Graph lower(const Graph& model, const Optimizer& optimizer, const Strategy& strategy) {
-  require_feasible(model, strategy);
-  const Mesh& mesh = strategy.mesh;
+namespace {
 
-  Graph graph = split_head(model, strategy.tiles > 1 ? 1 : mesh.tp);  // `tile` splits its own
-  graph = differentiate(std::move(graph));
-  graph = recompute(std::move(graph), strategy);
-  graph = tile(std::move(graph), strategy);
-  graph = add_optimizer(std::move(graph), optimizer);
+int head_parts(const Strategy& strategy) {
+  return strategy.tiles > 1 ? 1 : strategy.mesh.tp;  // `tile` splits the head itself
+}
+
+Graph distribute(Graph graph, const Strategy& strategy) {
   graph = assign_stages(std::move(graph), strategy);
   graph = shard(std::move(graph), strategy);
   graph = fuse(std::move(graph));
   graph = overlap(std::move(graph), strategy.bucket_bytes);
-  graph = insert_sends(std::move(graph), mesh.pp);
+  graph = insert_sends(std::move(graph), strategy.mesh.pp);
   return reuse_buffers(std::move(graph));
+}
+
+Program verified(Program program) {
+  verify(program);
+  return program;
+}
+
+Program compile_forward(Graph graph, Strategy strategy) {
+  graph = distribute(add_master_weights(tile(std::move(graph), strategy)), strategy);
+
+  strategy.schedule = ScheduleKind::gpipe;
+  strategy.order.clear();
+  Schedule schedule = make_schedule(strategy);
+  for (std::vector<StageTask>& tasks : schedule) {
+    std::erase_if(tasks, [](const StageTask& task) { return task.phase != Phase::forward; });
+  }
+  return verified(schedule_program(std::move(graph), strategy, schedule));
+}
+
+}  // namespace
+
+Graph lower(const Graph& model, const Optimizer& optimizer, const Strategy& strategy) {
+  require_feasible(model, strategy);
+  Graph graph = split_head(model, head_parts(strategy));
+  graph = differentiate(std::move(graph));
+  graph = recompute(std::move(graph), strategy);
+  graph = tile(std::move(graph), strategy);
+  graph = add_optimizer(std::move(graph), optimizer);
+  return distribute(std::move(graph), strategy);
 }
 
 Program schedule_program(Graph lowered, const Strategy& strategy, const Schedule& schedule) {
@@ -28,10 +56,18 @@ Program schedule_program(Graph lowered, const Strategy& strategy, const Schedule
 }
 
 Program compile(const Graph& model, const Optimizer& optimizer, const Strategy& strategy) {
-  Program program =
-      schedule_program(lower(model, optimizer, strategy), strategy, make_schedule(strategy));
-  verify(program);
-  return program;
+  const Schedule schedule = make_schedule(strategy);
+  return verified(schedule_program(lower(model, optimizer, strategy), strategy, schedule));
+}
+
+Program compile_scoring(const Graph& model, const Strategy& strategy) {
+  require_feasible(model, strategy);
+  return compile_forward(for_scoring(model, head_parts(strategy)), strategy);
+}
+
+Program compile_generation(const Graph& model, const Strategy& strategy, std::int64_t length) {
+  require_feasible(model, strategy);
+  return compile_forward(for_generation(model, length), strategy);
 }
 
 std::int64_t length_multiple(const Strategy& strategy) {

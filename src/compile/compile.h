@@ -13,6 +13,12 @@ namespace plait {
 // all replicas. Refuses a strategy that the model cannot take, and names some that it can.
 Program compile(const Graph& model, const Optimizer& optimizer, const Strategy& strategy);
 
+// The same for a model that is only run: to score its labels, or for a step of generation. Its
+// state is laid out as training lays it out under the same strategy and stages. inference.h has the
+// results.
+Program compile_scoring(const Graph& model, const Strategy& strategy);
+Program compile_generation(const Graph& model, const Strategy& strategy, std::int64_t length);
+
 // The two halves of `compile`, which leave out the verifier. The first does not depend on the
 // schedule, the number of micro-batches or the offload, so a search over those repeats only the
 // second.

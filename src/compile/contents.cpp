@@ -10,7 +10,7 @@ std::vector<Content> contents_of(const Graph& graph) {
   std::vector<Content> contents(graph.values.size(), Content::activations);
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
     const ValueInfo& value = graph.values[id];
-    if (value.lifetime != Lifetime::run) continue;
+    if (value.lifetime != Lifetime::run || value.parameter < 0) continue;
     contents[id] = value.name == "weight" ? Content::weights : Content::optimizer;
   }
 

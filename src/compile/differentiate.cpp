@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "compile/inference.h"
 #include "compile/passes.h"
 #include "graph/op.h"
 #include "graph/ops.h"
@@ -30,7 +31,9 @@ class Differentiator {
         propagate(node, std::move(gradients));
       }
     }
-    return builder_.finish({sums_.begin(), sums_.end()});
+    Graph graph = builder_.finish({sums_.begin(), sums_.end()});
+    drop_unread_gradients(graph);
+    return graph;
   }
 
  private:
@@ -51,7 +54,8 @@ class Differentiator {
       if (!of_inputs[i]) continue;
       const ValueId input = node.inputs[i];
       if (const int parameter = builder_.graph().values[input].parameter; parameter >= 0) {
-        add_to_sum(builder_.graph().parameters[parameter].name, *of_inputs[i], parameter);
+        const Parameter& weight = builder_.graph().parameters[parameter];
+        if (!weight.frozen) add_to_sum(weight.name, *of_inputs[i], parameter);
       } else {
         builder_.move_to(Phase::backward, node.block);
         const std::optional<Value> so_far = gradient_of(input);

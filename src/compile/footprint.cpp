@@ -18,7 +18,8 @@ constexpr Bytes wide = size_of(DType::fp32);
 constexpr Bytes cpu_process = 151 * mebibyte;
 constexpr Bytes cpu_transport = 8 * mebibyte;
 constexpr Bytes bytes_per_node = 2048;
-constexpr Bytes bytes_per_instruction = 128;
+constexpr Bytes bytes_per_instruction = 192;
+constexpr Bytes bytes_per_traced_event = 512;
 
 // Typical sizes of CUDA's context with cuBLAS's workspace, and of NCCL's buffers.
 constexpr Bytes gpu_process = 600 * mebibyte;
@@ -102,7 +103,7 @@ Bytes gpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype) {
     const std::int64_t scores = sizes.size(3, 0) * sizes.size(3, 2) * 128 * sizes.size(4, 1);
     return 6 * wide * (scores + sizes.count(3));
   }
-  return (is_per_step(node.phase) ? 1 : 3) * wide * sizes.count(0);
+  return (is_per_step(node.phase) ? 2 : 3) * wide * sizes.count(0);
 }
 
 Bytes scratch_of(const Program& program, const Place& place, const FootprintOptions& options) {
@@ -146,9 +147,13 @@ Footprint footprint_of(const Program& program, const Place& place,
 
   footprint.buffers = std::min(offload_staging_bytes, 4 * plan.offloaded);
   if (options.offload_target == OffloadTarget::host) footprint.buffers += plan.offloaded;
+  const std::int64_t instructions = std::ssize(program.ranks[place.pp]);
   footprint.process = cpu_process + (has_peers ? cpu_transport : 0) +
                       (bytes_per_node * std::ssize(program.graph.nodes)) +
-                      (bytes_per_instruction * std::ssize(program.ranks[place.pp]));
+                      (bytes_per_instruction * instructions) +
+                      (bytes_per_traced_event *
+                       std::min(instructions * rank_count(program.mesh) / 2, most_traced_events)) +
+                      options.data_bytes;
   return footprint;
 }
 

@@ -7,6 +7,9 @@
 
 namespace plait {
 
+// Over all ranks. A longer trace keeps its longest events.
+constexpr std::int64_t most_traced_events = 50'000;
+
 struct Footprint {
   // The planned block, when it is fullest. These are exact.
   Bytes weights = 0;
@@ -16,20 +19,22 @@ struct Footprint {
   Bytes gaps = 0;  // between buffers
 
   // Estimates.
-  Bytes scratch = 0;  // the kernels' temporaries
-  Bytes buffers = 0;  // on a CPU, offload's staging memory and what is offloaded to the host
-  Bytes process = 0;  // code, libraries and the transport, or a GPU's context
+  Bytes scratch = 0;      // the kernels' temporaries
+  Bytes buffers = 0;      // on a CPU, offload's staging memory and what is offloaded to the host
+  Bytes process = 0;      // code, libraries and the transport, or a GPU's context
+  Bytes other_ranks = 0;  // that are threads on the same device; `footprint_of` knows of none
 
   Bytes offloaded = 0;  // in host memory or on disk, and so no part of the total
 
   [[nodiscard]] Bytes block() const { return weights + gradients + optimizer + activations + gaps; }
-  [[nodiscard]] Bytes total() const { return block() + scratch + buffers + process; }
+  [[nodiscard]] Bytes total() const { return block() + scratch + buffers + process + other_ranks; }
 };
 
 struct FootprintOptions {
   bool on_gpu = false;
   int threads = 1;
   OffloadTarget offload_target = OffloadTarget::host;
+  Bytes data_bytes = 0;  // the index of the data's rows, which each process holds on the host
 };
 
 Footprint footprint_of(const Program& program, const Place& place, const FootprintOptions& options);

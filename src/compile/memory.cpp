@@ -70,6 +70,7 @@ class MemoryPlanner {
   MemoryPlan run() {
     place_state();
     plan_.state = offsets_.peak();
+    plan_.offloaded_state = homes_.peak();
 
     std::map<BufferId, const Instruction*> last_fetches;
     for (const Instruction& instruction : code_) {
@@ -100,11 +101,12 @@ class MemoryPlanner {
  private:
   void place_state() {
     for (const auto& [opcode, subject, micro_batch] : code_) {
-      if (opcode != Opcode::compute || micro_batch != whole_step) continue;
-      for (const ValueId output : graph_.nodes[subject].outputs) {
-        const ValueInfo& value = graph_.values[output];
-        if (value.lifetime != Lifetime::run) continue;
-        value.offloaded ? find_home({.value = output}) : allocate({.value = output});
+      if (is_about_buffer(opcode) || micro_batch > 0) continue;
+      for (const auto* operands : {&graph_.nodes[subject].inputs, &graph_.nodes[subject].outputs}) {
+        for (const ValueId id : *operands) {
+          if (graph_.values[id].lifetime != Lifetime::run) continue;
+          graph_.values[id].offloaded ? find_home({.value = id}) : allocate({.value = id});
+        }
       }
     }
   }
@@ -148,6 +150,43 @@ class MemoryPlanner {
 
 MemoryPlan plan_memory(const Program& program, const Place& place) {
   return MemoryPlanner(program, place).run();
+}
+
+MemoryPlan plan_memory_beside(const Program& program, const Place& place, const Program& host,
+                              const MemoryPlan& host_plan) {
+  const auto key_of = [](const ValueInfo& weight) {
+    return std::pair(weight.parameter, tile_of(weight.type.shape));
+  };
+  std::map<std::pair<int, std::optional<int>>, BufferId> weights;
+  for (ValueId id = 0; id < std::ssize(host.graph.values); ++id) {
+    if (host.graph.values[id].name == "weight")
+      weights[key_of(host.graph.values[id])] = {.value = id};
+  }
+  const auto in_host = [&](BufferId buffer) {
+    return weights.at(key_of(program.graph.values[buffer.value]));
+  };
+
+  // Its own state gives way to the host's, and all else moves up behind that.
+  MemoryPlan plan = plan_memory(program, place);
+  const Bytes shift = host_plan.state - plan.state;
+  for (auto& [buffer, slots] : plan.slots) {
+    if (slots[0].offset < plan.state) {
+      slots = host_plan.slots.at(in_host(buffer));
+      continue;
+    }
+    for (MemoryPlan::Slot& slot : slots) slot.offset += shift;
+  }
+  const Bytes home_shift = host_plan.offloaded_state - plan.offloaded_state;
+  for (auto& [buffer, home] : plan.homes) {
+    home.offset = home.offset < plan.offloaded_state ? host_plan.homes.at(in_host(buffer)).offset
+                                                     : home.offset + home_shift;
+  }
+
+  plan.state += shift;
+  plan.total += shift;
+  plan.offloaded_state += home_shift;
+  plan.offloaded += home_shift;
+  return plan;
 }
 
 }  // namespace plait

@@ -29,9 +29,14 @@ struct MemoryPlan {
   std::array<Bytes, 4> fullest{};  // by Content, when the most is in use
 
   std::map<BufferId, Slot> homes;  // of offloaded buffers, in a second block
-  Bytes offloaded = 0;             // the size of that
+  Bytes offloaded_state = 0;
+  Bytes offloaded = 0;  // the size of that
 };
 
 MemoryPlan plan_memory(const Program& program, const Place& place);
+
+// For a program that takes turns with `host` in its memory, and reads its weights.
+MemoryPlan plan_memory_beside(const Program& program, const Place& place, const Program& host,
+                              const MemoryPlan& host_plan);
 
 }  // namespace plait

@@ -8,6 +8,7 @@
 
 #include "compile/contents.h"
 #include "compile/passes.h"
+#include "compile/placement.h"
 #include "graph/op.h"
 #include "graph/share.h"
 
@@ -26,7 +27,8 @@ Offload depth_of(Content content) {
   }
 }
 
-// State always leaves, since the host updates it. Otherwise only what outlasts a phase is worth it.
+// Trained state always leaves, since the host updates it. Otherwise only what outlasts a phase is
+// worth it.
 void mark_offloaded(Graph& graph, Offload depth) {
   std::vector<std::set<Phase>> phases(graph.values.size());
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
@@ -41,7 +43,7 @@ void mark_offloaded(Graph& graph, Offload depth) {
     const bool lasts = value.lifetime == Lifetime::micro_batch
                            ? value.parameter < 0 && !value.is_input() && phases[id].size() > 1
                            : value.parameter >= 0 && value.overwrites == no_value;
-    value.offloaded = value.lifetime == Lifetime::run || (lasts && depth_of(contents[id]) <= depth);
+    value.offloaded = is_trained_state(graph, value) || (lasts && depth_of(contents[id]) <= depth);
   }
 }
 

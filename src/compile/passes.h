@@ -36,6 +36,9 @@ Graph tile(Graph graph, const Strategy& strategy);
 // "loss", "grad_norm" and "factor", which is NaN if the update was skipped.
 Graph add_optimizer(Graph graph, const Optimizer& optimizer);
 
+// Only the first of those, for a graph that reads the weights of a training run.
+Graph add_master_weights(Graph graph);
+
 // Gives each node its stages. A weight that several stages read is held and updated by each.
 Graph assign_stages(Graph graph, const Strategy& strategy);
 

@@ -1,5 +1,6 @@
 #include "compile/placement.h"
 
+#include <map>
 #include <set>
 
 #include "graph/op.h"
@@ -20,6 +21,19 @@ std::vector<std::vector<int>> holders_of_parameters(const Graph& graph, int pipe
   holders.reserve(ranks.size());
   for (const std::set<int>& some : ranks) holders.emplace_back(some.begin(), some.end());
   return holders;
+}
+
+std::vector<int> layers_of_stages(const Graph& graph) {
+  std::map<int, int> stage_of_block;
+  for (const Node& node : graph.nodes) {
+    if (node.phase == Phase::forward && !node.op->transfer)
+      stage_of_block[node.block] = node.stages[0];
+  }
+  std::vector<int> layers(stage_of_block.rbegin()->second + 1);
+  for (const auto& [block, stage] : stage_of_block) ++layers[stage];
+  --layers.front();  // the embeddings
+  --layers.back();   // the head
+  return layers;
 }
 
 int parameter_of(const Graph& graph, const Node& node) {

@@ -23,6 +23,18 @@ inline int block_count(const Graph& graph) {
 // For each parameter, the pipeline ranks whose layers use it, in ascending order.
 std::vector<std::vector<int>> holders_of_parameters(const Graph& graph, int pipeline_ranks);
 
+inline bool is_frozen(const Graph& graph, const ValueInfo& value) {
+  return value.parameter >= 0 && graph.parameters[value.parameter].frozen;
+}
+
+// A weight that training changes, or the optimizer's state for one.
+inline bool is_trained_state(const Graph& graph, const ValueInfo& value) {
+  return value.lifetime == Lifetime::run && value.parameter >= 0 && !is_frozen(graph, value);
+}
+
+// How many of the model's layers each stage has.
+std::vector<int> layers_of_stages(const Graph& graph);
+
 // The parameter that a node reads or writes, or -1.
 int parameter_of(const Graph& graph, const Node& node);
 

@@ -99,9 +99,28 @@ std::optional<StageTask> predecessor(StageTask task, int stages) {
   return task;
 }
 
+Schedule given_schedule(Strategy strategy) {
+  const Schedule given = parse_schedule(std::exchange(strategy.order, ""));
+  if (std::ssize(given) != strategy.mesh.pp) {
+    refuse("--order has {} lines, but --pp is {}; give one for each pipeline rank", given.size(),
+           strategy.mesh.pp);
+  }
+
+  strategy.schedule = has_weight_tasks(given) ? ScheduleKind::zero_bubble : ScheduleKind::gpipe;
+  for (int rank = 0; rank < strategy.mesh.pp; ++rank) {
+    if (std::ranges::is_permutation(given[rank], tasks_of(rank, strategy))) continue;
+    refuse(
+        "line {} of --order must have each task of {} micro-batches and {} stages once; mend it, "
+        "or leave --order out",
+        rank + 1, strategy.micro_batches, strategy.virtual_stages);
+  }
+  return given;
+}
+
 }  // namespace
 
 Schedule make_schedule(const Strategy& strategy) {
+  if (!strategy.order.empty()) return given_schedule(strategy);
   Schedule schedule;
   for (int rank = 0; rank < strategy.mesh.pp; ++rank) schedule.push_back(tasks_of(rank, strategy));
   return schedule;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "base/dtype.h"
@@ -36,7 +37,8 @@ struct Strategy {
   int micro_batches = 1;  // for each replica and step
 
   ScheduleKind schedule = ScheduleKind::one_f_one_b;
-  int virtual_stages = 1;         // stages on each pipeline rank
+  std::string order;       // if not empty, a schedule in its text form, which replaces that one
+  int virtual_stages = 1;  // stages on each pipeline rank
   std::vector<int> stage_layers;  // the model's layers in each stage; empty to balance them by cost
 
   // From 1 on the optimizer's state is split along dp, from 2 the gradients, and at 3 the weights.

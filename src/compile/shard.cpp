@@ -2,6 +2,7 @@
 // the roles of its dimensions. Operands with that letter are split, other inputs are replicated,
 // and other outputs are partial sums.
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "compile/convert.h"
@@ -43,6 +44,7 @@ class Sharder {
       : graph_(std::move(graph)),
         strategy_(strategy),
         holders_(holders_of_parameters(graph_, strategy.mesh.pp)),
+        readers_(readers_of(graph_)),
         converter_(graph_, strategy.mesh),
         is_written_(graph_.values.size()) {}
 
@@ -50,11 +52,10 @@ class Sharder {
     for (ValueInfo& value : graph_.values) {
       if (value.lifetime == Lifetime::run) seed(value);
     }
-    Site last;
-    for (Node& node : std::exchange(graph_.nodes, {})) {
-      if (node.op == &op::clip) last = site_of(node);
-      place(std::move(node));
-    }
+    for (Node& node : std::exchange(graph_.nodes, {})) place(std::move(node));
+
+    Site last{.phase = Phase::update, .stages = std::vector<int>(strategy_.mesh.pp)};
+    std::iota(last.stages.begin(), last.stages.end(), 0);
     for (auto& [name, result] : graph_.results) {
       result = converter_.convert(result, blank(result), last);
     }
@@ -66,8 +67,11 @@ class Sharder {
     return {.split = std::vector<Axes>(graph_.shape(value).size())};
   }
 
+  // A frozen weight has nothing that ZeRO 1 and 2 split. A cache gets its layout from its writer.
   void seed(ValueInfo& state) const {
-    state.layout.flat = strategy_.zero_ranks();
+    if (state.parameter < 0) return;
+    if (!is_frozen(graph_, state) || strategy_.zero == 3)
+      state.layout.flat = strategy_.zero_ranks();
     for (const std::string_view role : roles_along(Axis::tp, strategy_)) {
       const auto dim = std::ranges::find(state.type.shape, role, &Dim::name);
       if (dim == state.type.shape.end()) continue;
@@ -94,9 +98,10 @@ class Sharder {
     return std::nullopt;
   }
 
+  // A sum that others read too is reduced for them, and would otherwise be kept in both forms.
   [[nodiscard]] bool passes_partials(const Node& node, Axis axis) const {
     return node.op->linear && std::ranges::all_of(node.inputs, [&](ValueId input) {
-             return graph_.values[input].layout.partial.has(axis);
+             return graph_.values[input].layout.partial.has(axis) && readers_[input].size() == 1;
            });
   }
 
@@ -204,6 +209,7 @@ class Sharder {
   Graph graph_;
   const Strategy& strategy_;
   std::vector<std::vector<int>> holders_;
+  std::vector<std::vector<NodeId>> readers_;
   Converter converter_;
   std::vector<bool> is_written_;
 };

@@ -52,7 +52,8 @@ std::map<int, Cut> cuts_by_parameter(const Graph& graph, const Strategy& strateg
       const Op* const op = graph.nodes[reader].op;
       return op->takes_tiles || (op == &op::head_loss && is_over_words(weight.type.shape));
     };
-    if (weight.lifetime != Lifetime::run || !std::ranges::all_of(readers[id], takes_tiles))
+    if (weight.lifetime != Lifetime::run || weight.parameter < 0 ||
+        !std::ranges::all_of(readers[id], takes_tiles))
       continue;
     if (const auto cut = cut_of(weight.type.shape, largest, strategy))
       cuts[weight.parameter] = *cut;
@@ -153,6 +154,16 @@ class Tiler {
     renamed_[whole] = (tile == 0 ? part : builder_.value(renamed_.at(whole)) + part).id();
   }
 
+  // Products are summed in fp32, and rounded once.
+  void add_product(ValueId whole, int tile, int tiles, Value product) {
+    graph().values[product.id()].type.dtype = DType::fp32;
+    add_part(whole, tile, product);
+    const Type type = graph().values[whole].type;
+    if (tile + 1 < tiles || type.dtype == DType::fp32) return;
+    renamed_[whole] =
+        builder_.emit(op::copy, {}, {builder_.value(renamed_.at(whole))}, {type})[0].id();
+  }
+
   // For the ops that take tiles and those of their gradients, which all have one output.
   void in_tiles(const Node& node, const Signature& signature, char letter, int tiles) {
     std::vector<Values> inputs;
@@ -172,9 +183,11 @@ class Tiler {
       const Type type = is_summed ? whole : cut.part(whole, tile);
       const Value part = builder_.emit(*node.op, node.attributes, operands, {type})[0];
 
-      if (is_summed) {
+      if (is_summed && node.op == &op::matmul) {
+        add_product(output, tile, tiles, part);
+      } else if (is_summed) {
         add_part(output, tile, part);
-      } else if (sum_of_.contains(output)) {
+      } else if (cut_at(output)) {
         add_term(output, tile, part);
       } else {
         parts.push_back(part);
@@ -218,9 +231,10 @@ class Tiler {
 
       const Gradients gradients = gradients_of(op::matmul, {x, weights[tile]});
       add_term(head.outputs[0], tile, loss[0]);
-      add_part(head.outputs[1], tile, gradients[0].value());
-      add_term(head.outputs[2], tile, gradients[1].value());
-      if (biases.empty()) continue;
+      if (head.outputs.size() > 1)
+        add_product(head.outputs[1], tile, cut.tiles, gradients[0].value());
+      if (head.outputs.size() > 2) add_term(head.outputs[2], tile, gradients[1].value());
+      if (head.outputs.size() < 4) continue;
       add_term(head.outputs[3], tile, gradients_of(op::add, {logits, biases[tile]})[1].value());
     }
   }

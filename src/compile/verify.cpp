@@ -203,9 +203,13 @@ void check_updates(const Program& program) {
   const auto writers = writers_of(graph);
   const auto holders = holders_of_parameters(graph, program.mesh.pp);
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
-    if (graph.values[id].lifetime != Lifetime::run) continue;
     const int parameter = graph.values[id].parameter;
+    if (graph.values[id].lifetime != Lifetime::run || parameter < 0) continue;
     const std::string& name = graph.parameters[parameter].name;
+    if (graph.parameters[parameter].frozen || !graph.results.contains("grad_norm")) {
+      if (!writers[id].empty()) fail("verify: '{}' is written, but is not being trained", name);
+      continue;
+    }
     if (writers[id].size() != 1 || graph.nodes[writers[id][0]].stages != holders[parameter]) {
       fail("verify: '{}' is not updated exactly once on each rank that holds it", name);
     }

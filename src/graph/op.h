@@ -77,7 +77,8 @@ struct Op {
 // The ops that passes look for or emit by themselves.
 namespace op {
 extern const Op add, copy, matmul, attention, attention_grad, merge_attention;
-extern const Op head_loss, log_sum_exp, cross_entropy;
+extern const Op head_loss, log_sum_exp, cross_entropy, hits;
+extern const Op remember, pick;
 extern const Op total, clip, adamw, sgd;
 extern const Op reshard, to_tiles, from_tiles;
 extern const Op all_reduce, all_gather, reduce_scatter, shift, send, receive;
@@ -89,6 +90,7 @@ using Ops = std::vector<const Op*>;
 Ops arithmetic_ops();
 Ops activation_ops();
 Ops attention_ops();
+Ops decoding_ops();
 Ops embedding_ops();
 Ops loss_ops();
 Ops matmul_ops();

@@ -27,6 +27,9 @@ struct Parameter {
   // A task's head, which a pretrained model may lack. Any other unfilled weight is an error.
   bool may_be_new = false;
 
+  // It is held once, in the type that the model computes in, and has no gradient.
+  bool frozen = false;
+
   [[nodiscard]] std::int64_t count() const {
     std::int64_t product = 1;
     for (const std::int64_t size : stored_shape) product *= size;

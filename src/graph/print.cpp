@@ -42,7 +42,8 @@ std::string show(const Parameter& parameter) {
   std::string line = text("parameter {} {} init({} {} {})", show(parameter.name),
                           show(parameter.stored_shape), mean, deviation, zero_row);
   for (const std::string& alias : parameter.aliases) line += text(" alias({})", show(alias));
-  return parameter.may_be_new ? line + " may_be_new" : line;
+  if (parameter.may_be_new) line += " may_be_new";
+  return parameter.frozen ? line + " frozen" : line;
 }
 
 std::string declare(const Graph& graph, ValueId id) {

@@ -30,12 +30,15 @@ std::string exported_config(const ExportOptions& options) {
 ExportWriter::ExportWriter(ExportOptions options, std::span<const Parameter> parameters)
     : options_(std::move(options)),
       staging_(hidden_beside(options_.destination, "partial")),
-      weights_(staging_, "model", parameters, options_.dtype, options_.shard_limit) {}
+      weights_(staging_, options_.adapter_files.empty() ? "model" : "adapter_model", parameters,
+               options_.dtype, options_.shard_limit) {}
 
 void ExportWriter::begin() const {
   remove_tree(staging_);
   make_folder(staging_);
-  write_text(staging_ / "config.json", exported_config(options_));
+  if (options_.adapter_files.empty())
+    write_text(staging_ / "config.json", exported_config(options_));
+  for (const auto& [name, contents] : options_.adapter_files) write_text(staging_ / name, contents);
 
   std::vector<Path> copied = tokenizer_files(options_.source);
   if (const Path generation = "generation_config.json";

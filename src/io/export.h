@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,9 @@ struct ExportOptions {
   std::string architecture;  // the transformers class
   DType dtype = DType::fp32;
   Bytes shard_limit = default_shard_limit;
+
+  // For an adapter: the files that take the place of config.json, by name.
+  std::map<std::string, std::string> adapter_files;
 };
 
 // Every rank constructs one, which touches no file. Then, with a barrier after each line:

@@ -127,6 +127,7 @@ PretrainedWeights::PretrainedWeights(const Path& folder, std::span<const Paramet
     : stored_(open_weights(folder)) {
   const StoredTensors& tensors = stored_.tensors();
   const StoredChanges changes = read_stored_changes(folder);
+  has_new_words_ = changes.stored_vocab > 0;
   StoredNames stored_names;
   for (const auto& [name, tensor] : tensors) {
     stored_names.emplace(plain_name(name, base_prefix), name);

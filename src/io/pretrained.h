@@ -18,7 +18,7 @@ std::string read_model_config(const Path& folder);
 
 // How a folder's config.json has been changed on purpose, so that its weights no longer fit.
 struct StoredChanges {
-  std::int64_t stored_vocab = 0;  // if it has grown; each new word starts as the mean of the old
+  std::int64_t stored_vocab = 0;  // if there are new words; those beyond it start as the mean
   bool other_classes = false;     // a head of another shape starts afresh
 };
 
@@ -41,11 +41,14 @@ class PretrainedWeights {
   // The type in which most of the weights are stored.
   [[nodiscard]] DType dtype() const { return dtype_; }
 
+  [[nodiscard]] bool has_new_words() const { return has_new_words_; }
+
  private:
   TensorSetReader stored_;
   std::map<std::string, std::string, std::less<>> stored_name_of_;
   std::map<std::string, std::vector<float>, std::less<>> new_row_of_;  // of grown parameters
   DType dtype_ = DType::fp32;
+  bool has_new_words_ = false;
 };
 
 }  // namespace plait

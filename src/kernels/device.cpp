@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "kernels/cpu_device.h"
+#include "kernels/gpu_links.h"
 
 #ifdef PLAIT_WITH_TUNED_CPU
 #include "kernels/cpu/kernels.h"
@@ -37,6 +38,7 @@ std::unique_ptr<Device> open_device(const DeviceOptions& options) {
 #ifndef PLAIT_WITH_CUDA
 int cuda_device_count() { return 0; }
 GpuFacts gpu_facts(int /*index*/) { refuse_cuda(); }
+GpuLinks gpu_links(int /*index*/) { refuse_cuda(); }
 #endif
 
 std::string describe_kernels() {

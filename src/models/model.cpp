@@ -79,7 +79,13 @@ std::optional<std::string> classifier_for(std::string_view config_json) {
 
 Graph build_model(std::string_view config_json, const ModelOptions& options) {
   Builder builder;
-  return builder.finish({{"loss", write_model(builder, config_json, options).loss}});
+  const Model model = write_model(builder, config_json, options);
+  Graph graph = builder.finish({{"loss", model.loss}});
+  if (!options.lora) return graph;
+
+  Lora lora = *options.lora;
+  lora.dropout = options.dropout.value_or(lora.dropout);
+  return add_lora(std::move(graph), lora, model.facts.task == Task::classification);
 }
 
 }  // namespace plait

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "models/lora.h"
 
 namespace plait {
 
@@ -33,6 +34,7 @@ struct ModelOptions {
   std::int64_t batch = 1;         // the most rows in a micro-batch, over all replicas
   std::int64_t seq = 1;           // the most tokens in a row, and in an encoder's row
   std::optional<double> dropout;  // overrides every rate in the config
+  std::optional<Lora> lora;
 };
 
 // Both refuse an architecture, or an option that changes its mathematics, that Plait lacks. The

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/range.h"
+#include "base/strings.h"
 #include "plan/catalogue.h"
 #include "plan/flags.h"
 #include "plan/search.h"
@@ -57,6 +58,7 @@ class Remedies {
     free("recompute-layers", &FixedFlags::recompute_layers);
     free("recompute", &FixedFlags::recompute);
     free("shard-group", &FixedFlags::shard_group);
+    free("gather", &FixedFlags::keeps_gathers);
     free("zero", &FixedFlags::zero);
     free("schedule", &FixedFlags::schedule);
     free("virtual-stages", &FixedFlags::virtual_stages);
@@ -66,7 +68,7 @@ class Remedies {
     free("tp", &FixedFlags::tp);
     free("cp", &FixedFlags::cp);
     free("pp", &FixedFlags::pp);
-    free("offload", &FixedFlags::offload);
+    free(request_.fixed.offload_target ? "offload-depth" : "offload", &FixedFlags::offload);
     if (remedies_.size() > 1) {
       add("leave out the layout flags", [](PlanRequest& request) {
         request.fixed = {.offload_target = request.fixed.offload_target};
@@ -110,15 +112,18 @@ class Remedies {
 }  // namespace
 
 std::string advise(const PlanRequest& request, const RunPlan& nearest) {
+  std::vector<std::string> ways;
   for (const auto& [words, changed] : Remedies(request).list(nearest)) {
     try {
-      if (const std::optional<RunPlan> plan = first_fit(changed)) {
-        return text("{}, and {} fits", words, short_flags(*plan));
-      }
+      const std::optional<RunPlan> plan = first_fit(changed);
+      if (!plan) continue;
+      ways.push_back(text("{}, and {} fits", words, short_flags(*plan)));
+      if (changed.memory == request.memory) break;  // a larger budget may be what the user lacks
     } catch (const InputError&) {
       continue;  // the change contradicts a flag that remains
     }
   }
+  if (!ways.empty()) return join(ways, "; or ");
   return "no single change is enough; use devices with more memory, or a smaller model";
 }
 

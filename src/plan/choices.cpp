@@ -81,11 +81,6 @@ void require_possible(const PlanRequest& request, const Graph& model) {
     if (!fixed.virtual_stages) least.virtual_stages = std::max(stages / mesh.pp, 1);
     require_feasible(model, least);
   }
-  if (request.job.seq % length_multiple(least) != 0) {
-    refuse("--seq {} must be a multiple of {} for these --cp and --sequence-parallel; use --seq {}",
-           request.job.seq, length_multiple(least),
-           round_up(request.job.seq, length_multiple(least)));
-  }
 }
 
 // Interleaved stages run in lockstep, so a layer more in one must not matter. The embedding and the
@@ -127,6 +122,16 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
     }
   }
 
+  // The user who asks for ZeRO or a schedule wants it to act.
+  const bool wants_replicas = fixed.zero > 0 || fixed.shard_group;
+  const bool wants_pipeline =
+      fixed.schedule || fixed.search_order || fixed.virtual_stages > 1 || fixed.stage_layers;
+  const auto idles_a_flag = [&](const Mesh& mesh) {
+    return (wants_replicas && mesh.dp == 1) || (wants_pipeline && mesh.pp == 1) ||
+           (fixed.sequence_parallel == true && mesh.tp == 1);
+  };
+  if (!std::ranges::all_of(meshes, idles_a_flag)) std::erase_if(meshes, idles_a_flag);
+
   // A replica with no rows, or a sliver of a row, is a last resort.
   const auto is_wasteful = [&](const Mesh& mesh) {
     return mesh.dp > request.job.batch ||
@@ -145,14 +150,19 @@ std::vector<bool> sequence_parallel_choices(const PlanRequest& request, const Me
   for (const bool on : {false, true}) {
     const bool is_wanted = request.fixed.sequence_parallel.value_or(on && mesh.tp > 1) == on;
     const std::int64_t multiple = length_multiple({.mesh = mesh, .sequence_parallel = on});
-    if (is_wanted && request.job.seq % multiple == 0) choices.push_back(on);
+
+    // Rows are padded to that multiple, but only for the user's own flags.
+    const bool is_asked =
+        (mesh.cp == 1 || request.fixed.cp) && (!on || request.fixed.sequence_parallel);
+    if (is_wanted && (is_asked || request.job.seq % multiple == 0)) choices.push_back(on);
   }
   return choices;
 }
 
 std::vector<std::int64_t> micro_batch_choices(const PlanRequest& request, const Mesh& mesh,
                                               std::int64_t rows) {
-  if (request.fixed.micro_batch) return {*request.fixed.micro_batch};
+  if (request.fixed.micro_batch)
+    return {divide_up(rows, divide_up(rows, *request.fixed.micro_batch))};
 
   const std::int64_t tokens = is_on_cpu(request) ? most_cpu_tokens : most_gpu_tokens;
   const std::int64_t most = std::clamp<std::int64_t>(tokens * mesh.cp / request.job.seq, 1, rows);
@@ -201,12 +211,20 @@ std::vector<ScheduleChoice> schedule_choices(const FixedFlags& fixed, const Mesh
 std::vector<ZeroChoice> zero_choices(const FixedFlags& fixed, const Seating& seating) {
   const int replicas = seating.mesh.dp;
   if (replicas == 1) {
-    return {{fixed.zero.value_or(fixed.shard_group ? 1 : 0), fixed.shard_group.value_or(0)}};
+    return {{fixed.keeps_gathers == true ? 1 : fixed.zero.value_or(fixed.shard_group ? 1 : 0),
+             fixed.shard_group.value_or(0)}};
   }
+
+  // A pipeline has many micro-batches, so unless told otherwise it keeps its gathers if they fit.
+  const auto is_allowed = [&](int stage) {
+    if (fixed.zero < 2) return fixed.zero.value_or(stage) == stage;
+    return stage == 1 ? fixed.keeps_gathers.value_or(seating.mesh.pp > 1)
+                      : stage == fixed.zero && fixed.keeps_gathers != true;
+  };
 
   std::vector<ZeroChoice> choices;
   for (int stage = fixed.shard_group ? 1 : 0; stage <= 3; ++stage) {
-    if (fixed.zero.value_or(stage) != stage) continue;
+    if (!is_allowed(stage)) continue;
     choices.push_back({stage, fixed.shard_group.value_or(0)});
     if (stage == 0 || fixed.shard_group) continue;
     for (const auto& [size, routes] : seating.zero) {
@@ -219,13 +237,16 @@ std::vector<ZeroChoice> zero_choices(const FixedFlags& fixed, const Seating& sea
 std::vector<Offload> offload_choices(const PlanRequest& request) {
   using enum Offload;
   if (request.fixed.offload) return {*request.fixed.offload};
-  if (is_on_cpu(request) && request.fixed.offload_target != OffloadTarget::disk) return {none};
+  if (is_on_cpu(request) && request.fixed.offload_target != OffloadTarget::disk) {
+    return {request.fixed.offload_target ? optimizer : none};  // more would save nothing
+  }
+  if (request.fixed.offload_target) return {optimizer, gradients, weights, activations};
   return {none, optimizer, gradients, weights, activations};
 }
 
 std::vector<int> tile_choices(const FixedFlags& fixed) {
   if (fixed.tiles) return {*fixed.tiles};
-  return {1, 4, 16};
+  return {1, 4, 16, 64};
 }
 
 }  // namespace plait

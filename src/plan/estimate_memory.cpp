@@ -14,7 +14,7 @@ class RankMemory : public RankSketch {
   [[nodiscard]] double fullness() const {
     const std::array<double, 4> kinds = {state_bytes(), gradient_bytes(), weight_bytes(),
                                          kept_bytes()};  // in the order in which they are offloaded
-    double held = sketch_.fixed_bytes + working_bytes();
+    double held = working_bytes();
     double away = 0;
     for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
       (kind < static_cast<std::size_t>(strategy_.offload) ? away : held) += kinds.at(kind);
@@ -22,6 +22,7 @@ class RankMemory : public RankSketch {
 
     const bool is_cpu = devices_.berth.processor->is_cpu;
     if (is_cpu && strategy_.offload_target == OffloadTarget::host) held += away;
+    held = sketch_.fixed_bytes + (sketch_.request.sharing_ranks * held);
     const Machine& machine = *devices_.berth.machine;
     const double room = static_cast<double>(store_size(machine, strategy_.offload_target)) /
                         static_cast<double>(machine.devices.size());
@@ -56,12 +57,15 @@ class RankMemory : public RankSketch {
     const double logits = holds_logits ? profile_.logits / strategy_.tiles : 0;
 
     double bytes = profile_.layer.recomputed + std::max(1.5 * activation, narrow_ * logits);
-    if (!is_cpu) bytes += 3 * wide * std::max({activation / narrow_, logits, tile / shards_ / 3});
+    if (!is_cpu)
+      bytes +=
+          3 * wide *
+          std::max({activation / narrow_, logits, tile / shards_ / 3 * trained_ / parameters_});
 
     const double block = strategy_.tiles > 1
                              ? 2 * tile
                              : largest(&BlockProfile::parameters) + profile_.layer.parameters;
-    if (shards_ > 1 && strategy_.zero >= 2) bytes += wide * block;
+    if (shards_ > 1 && strategy_.zero >= 2) bytes += wide * block * trained_ / parameters_;
     if (shards_ > 1 && strategy_.zero == 3) bytes += narrow_ * block;
     if (strategy_.offload >= Offload::gradients) bytes += 3 * wide * tile;
     return bytes;

@@ -25,9 +25,9 @@ class RankTimes : public RankSketch {
   // What the first and the last micro-batch do not hide, and the update.
   [[nodiscard]] double once_seconds() const {
     const ZeroRoutes& routes = sketch_.seating.zero.at(strategy_.zero_ranks());
-    const double sum = all_reduce_seconds(routes.across, wide * parameters_ / shards_) +
-                       (strategy_.zero == 1 ? each_tensor(routes.within, wide) : 0);
-    const double gather = strategy_.zero < 3 ? each_tensor(routes.within, narrow_) : 0;
+    const double sum = all_reduce_seconds(routes.across, wide * trained_ / shards_) +
+                       (strategy_.zero == 1 ? each_tensor(routes.within, wide * trained_) : 0);
+    const double gather = strategy_.zero < 3 ? each_tensor(routes.within, narrow_ * trained_) : 0;
     const double cover = compute_seconds() / strategy_.virtual_stages;
     return exposed(sum, 0.6 * cover) + exposed(gather, 0.3 * cover) + update_seconds();
   }
@@ -72,17 +72,17 @@ class RankTimes : public RankSketch {
   }
 
   // ZeRO gathers or scatters each tensor by itself.
-  [[nodiscard]] double each_tensor(const Route& route, double element_bytes) const {
+  [[nodiscard]] double each_tensor(const Route& route, double bytes) const {
     const double tensors = total(&BlockProfile::tensors) * (1 + (0.5 * (strategy_.tiles - 1)));
-    return tensors * ring_seconds(route, element_bytes * parameters_ / tensors);
+    return tensors * ring_seconds(route, bytes / tensors);
   }
 
   [[nodiscard]] double zero_seconds() const {
     if (strategy_.zero < 2 || shards_ == 1) return 0;
     const Route& route = sketch_.seating.zero.at(strategy_.zero_ranks()).within;
-    const double adding = 3 * wide * parameters_ / shards_ / devices_.berth.processor->memory_rate;
-    return each_tensor(route, wide) + (strategy_.zero == 3 ? 2 * each_tensor(route, narrow_) : 0) +
-           adding;
+    const double adding = 3 * wide * trained_ / shards_ / devices_.berth.processor->memory_rate;
+    return each_tensor(route, wide * trained_) +
+           (strategy_.zero == 3 ? 2 * each_tensor(route, narrow_ * parameters_) : 0) + adding;
   }
 
   [[nodiscard]] double store_seconds(double cover) const {
@@ -95,7 +95,7 @@ class RankTimes : public RankSketch {
   }
 
   [[nodiscard]] double update_seconds() const {
-    const double own = parameters_ / shards_;
+    const double own = trained_ / shards_;
     const double bytes = (2 * (state_bytes() + (narrow_ == wide ? wide * own : 0))) + (wide * own);
     if (strategy_.offload == Offload::none) {
       return tuning_.passes * (bytes + (2 * wide * own)) / devices_.berth.processor->memory_rate;

@@ -21,24 +21,20 @@ constexpr double seconds_per_hour = 3600;
 Graph model_of(const JobFacts& job, const RunPlan& plan) {
   return build_model(job.config, {.dtype = job.precision,
                                   .batch = plan.micro_batch * plan.strategy.mesh.dp,
-                                  .seq = job.seq,
-                                  .dropout = job.dropout});
+                                  .seq = round_up(job.seq, length_multiple(plan.strategy)),
+                                  .dropout = job.dropout,
+                                  .lora = job.lora});
 }
 
 std::string limit_of(const RunPlan& plan) {
-  const std::map<Cause, std::string_view> overheads = {
-      {Cause::memory, "memory bandwidth"},  {Cause::launch, "kernel launches"},
-      {Cause::tp, "tensor-parallel sums"},  {Cause::cp, "the context ring"},
-      {Cause::dp, "data-parallel traffic"}, {Cause::pp, "pipeline bubbles"},
-      {Cause::offload, "offload"}};
+  constexpr std::array overheads = {Cause::memory, Cause::launch, Cause::tp,     Cause::cp,
+                                    Cause::dp,     Cause::pp,     Cause::offload};
   const auto share = [&](Cause cause) { return plan.step.spent_on(cause) / plan.step.seconds; };
 
   // Every plan has kernels that are bound by memory, so those must weigh more to be the story.
-  const auto weight = [&](const auto& entry) {
-    return share(entry.first) / (entry.first == Cause::memory ? 3 : 1);
-  };
-  const auto& worst = *std::ranges::max_element(overheads, {}, weight);
-  if (weight(worst) > 0.1) return text("{} ({:.0f}%)", worst.second, 100 * share(worst.first));
+  const auto weight = [&](Cause cause) { return share(cause) / (cause == Cause::memory ? 3 : 1); };
+  const Cause worst = std::ranges::max(overheads, {}, weight);
+  if (weight(worst) > 0.1) return text("{} ({:.0f}%)", name_of(worst), 100 * share(worst));
   const bool repeats = plan.strategy.recompute == Recompute::full;
   return text("arithmetic{} ({:.0f}%)", repeats ? ", some repeated" : "",
               100 * share(Cause::arithmetic));
@@ -49,8 +45,10 @@ double measure_memory(RunPlan& plan, const PlanRequest& request, const Rehearsal
   const Mesh& mesh = plan.strategy.mesh;
   const OffloadTarget target = plan.strategy.offload_target;
   const std::vector<Berth> berths = berths_of(request.cluster);
-  const FootprintOptions options{
-      .on_gpu = !berths[0].processor->is_cpu, .threads = request.threads, .offload_target = target};
+  const FootprintOptions options{.on_gpu = !berths[0].processor->is_cpu,
+                                 .threads = request.threads,
+                                 .offload_target = target,
+                                 .data_bytes = request.job.data_bytes};
 
   double most = 0;
   double most_stored = 0;
@@ -60,7 +58,10 @@ double measure_memory(RunPlan& plan, const PlanRequest& request, const Rehearsal
   for (int rank = 0; rank < rank_count(mesh); ++rank) {
     // A stage's first rank has the largest shares.
     const Place place = place_of(mesh, rank);
-    if (place == Place{.pp = place.pp}) footprint = footprint_of(rehearsal, place, options);
+    if (place == Place{.pp = place.pp}) {
+      footprint = footprint_of(rehearsal, place, options);
+      footprint.other_ranks = (request.sharing_ranks - 1) * (footprint.total() - footprint.process);
+    }
     plan.peak_bytes.push_back(footprint.total());
 
     const Berth& berth = berths[rank];
@@ -121,7 +122,7 @@ Evaluation evaluate(const PlanRequest& request, const Candidate& candidate) {
   RunPlan plan{.strategy = strategy, .micro_batch = candidate.micro_batch};
   const std::vector<std::int64_t>& rows = candidate.seating->replica_rows;
   if (!candidate.seating->is_uniform && rows.size() > 1) plan.replica_rows = rows;
-  plan.flags = flags_of(plan, request.memory);
+  plan.flags = flags_of(plan, request);
 
   const Graph model = model_of(request.job, plan);
   const Rehearsal rehearsal = rehearse(lower(model, request.job.optimizer, strategy), strategy);
@@ -150,7 +151,7 @@ RunPlan with_searched_order(const PlanRequest& request, RunPlan plan) {
     measure_memory(tried, request, whole);
     if (!tried.fits) continue;
     tried.order = order;
-    tried.flags = flags_of(tried, request.memory);
+    tried.flags = flags_of(tried, request);
     plan = std::move(tried);
   }
   return plan;

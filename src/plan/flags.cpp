@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::array schedule_names = {"naive", "gpipe", "1f1b", "interleaved", "zero-bubble"};
 constexpr std::array recompute_names = {"none", "selective", "full"};
+constexpr std::array depth_names = {"optimizer", "gradients", "weights", "activations"};
 
 std::string exact_size(Bytes bytes) {
   for (const char* unit : {"", "KiB", "MiB"}) {
@@ -22,7 +23,7 @@ std::string exact_size(Bytes bytes) {
 
 }  // namespace
 
-std::vector<std::string> flags_of(const RunPlan& plan, std::optional<Bytes> memory) {
+std::vector<std::string> flags_of(const RunPlan& plan, const PlanRequest& request) {
   const Strategy& strategy = plan.strategy;
   std::vector<std::string> flags;
   const auto add = [&](std::string_view name, const auto& value) {
@@ -33,6 +34,8 @@ std::vector<std::string> flags_of(const RunPlan& plan, std::optional<Bytes> memo
     add(name_of(axis), strategy.mesh[axis]);
   }
   if (strategy.sequence_parallel) flags.emplace_back("--sequence-parallel");
+  if (!strategy.sequence_parallel && strategy.mesh.tp > 1)
+    flags.emplace_back("--sequence-parallel=false");
   add("micro-batch", plan.micro_batch);
 
   if (strategy.stages() > 1 || strategy.schedule != ScheduleKind::one_f_one_b) {
@@ -45,33 +48,38 @@ std::vector<std::string> flags_of(const RunPlan& plan, std::optional<Bytes> memo
   if (!strategy.stage_layers.empty()) flags.emplace_back("--stage-layers");
   for (const int layers : strategy.stage_layers) flags.push_back(std::to_string(layers));
 
-  add("zero", strategy.zero);
+  const int zero = request.fixed.zero.value_or(strategy.zero);
+  add("zero", zero);
+  if (zero > 1 && (strategy.zero == 1 || strategy.mesh.pp > 1))
+    add("gather", strategy.zero == 1 ? "step" : "micro-batch");
   if (strategy.shard_group > 0) add("shard-group", strategy.shard_group);
   add("recompute", recompute_names.at(static_cast<std::size_t>(strategy.recompute)));
   if (strategy.recompute_layers > 0) add("recompute-layers", strategy.recompute_layers);
-  if (strategy.tiles > 1) add("tile", strategy.tiles);
+  add("tile", strategy.tiles);
   if (strategy.offload != Offload::none) {
     add("offload", strategy.offload_target == OffloadTarget::host ? "cpu" : "nvme");
+    add("offload-depth", depth_names.at(static_cast<std::size_t>(strategy.offload) - 1));
   }
-  if (memory) add("memory", exact_size(*memory));
+  if (request.memory) add("memory", exact_size(*request.memory));
   return flags;
 }
 
 std::string short_flags(const RunPlan& plan) {
-  constexpr auto defaults =
-      std::to_array<std::string_view>({"--dp 1", "--tp 1", "--cp 1", "--pp 1", "--zero 0",
-                                       "--recompute none", "--virtual-stages 1"});
+  constexpr auto defaults = std::to_array<std::string_view>(
+      {"--dp 1", "--tp 1", "--cp 1", "--pp 1", "--zero 0", "--recompute none", "--virtual-stages 1",
+       "--tile 1", "--sequence-parallel=false"});
 
   std::vector<std::string> flags;  // each with its values
-  for (const std::string& word : flags_of(plan, std::nullopt)) {
+  for (const std::string& word : plan.flags) {
     if (word.starts_with("--")) {
       flags.push_back(word);
     } else {
       flags.back() += " " + word;
     }
   }
-  std::erase_if(flags,
-                [&](const std::string& flag) { return std::ranges::count(defaults, flag) > 0; });
+  std::erase_if(flags, [&](const std::string& flag) {
+    return std::ranges::count(defaults, flag) > 0 || flag.starts_with("--memory");
+  });
   return join(flags, " ");
 }
 

@@ -1,7 +1,6 @@
 // A plan in the words of the command line.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,8 +8,8 @@
 
 namespace plait {
 
-// Enough for `plait train` to arrive at the same plan. How deep to offload follows from the budget.
-std::vector<std::string> flags_of(const RunPlan& plan, std::optional<Bytes> memory);
+// Enough for `plait train` to arrive at the same plan.
+std::vector<std::string> flags_of(const RunPlan& plan, const PlanRequest& request);
 
 // Without the flags that say "none" or "1".
 std::string short_flags(const RunPlan& plan);

@@ -55,7 +55,7 @@ void measure_head(KernelWork& work, const Graph& graph, const Node& node, const 
   work.depth = size_in(portion, head, 1);
   work.rows = elements_in(portion, graph.values[node.inputs[0]]) / work.depth;
   work.logits = work.rows * work.columns;
-  work.flops = 6 * work.logits * work.depth;
+  work.flops = 2 * std::min<double>(node.outputs.size(), 3) * work.logits * work.depth;
 }
 
 void measure_attention(KernelWork& work, const Graph& graph, const Node& node,

@@ -10,6 +10,7 @@
 #include "compile/footprint.h"
 #include "compile/schedule.h"
 #include "compile/settings.h"
+#include "models/lora.h"
 #include "plan/cluster.h"
 #include "plan/simulate.h"
 
@@ -22,8 +23,10 @@ struct JobFacts {
   std::int64_t seq = 1024;
   DType precision = DType::fp32;
   std::optional<double> dropout;
+  std::optional<Lora> lora;
   Optimizer optimizer;
   std::optional<std::int64_t> steps;
+  Bytes data_bytes = 0;  // that each process holds of the data
 };
 
 // The flags that the user has given. The planner chooses the others.
@@ -42,11 +45,12 @@ struct FixedFlags {
 
   std::optional<int> zero;
   std::optional<int> shard_group;
+  std::optional<bool> keeps_gathers;  // ZeRO 2 and 3 communicate once a step, and so act as stage 1
   std::optional<Recompute> recompute;
   std::optional<int> recompute_layers;
   std::optional<int> tiles;
 
-  // `--offload none` fixes the depth, and `cpu` or `nvme` the target. With neither, a GPU may
+  // With a target, at least the optimizer's state goes there. With neither of these, a GPU may
   // offload to its host, and nothing goes to a disk.
   std::optional<Offload> offload;
   std::optional<OffloadTarget> offload_target;
@@ -57,8 +61,9 @@ struct PlanRequest {
   Cluster cluster;
   std::optional<Bytes> memory;  // the budget of each rank, if it is not to use its whole device
   FixedFlags fixed;
-  int threads = 1;    // of each CPU rank
-  int finalists = 8;  // the most candidates that fit to compile and simulate
+  int threads = 1;        // of each CPU rank
+  int sharing_ranks = 1;  // that are threads in one memory, and so have one budget
+  int finalists = 8;      // the most candidates that fit to compile and simulate
 };
 
 struct RunPlan {

@@ -1,8 +1,10 @@
 // What each instruction of a program costs on a cluster, if it never has to wait.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "compile/program.h"
@@ -15,6 +17,13 @@ namespace plait {
 enum class Cause : std::uint8_t { arithmetic, memory, launch, tp, cp, dp, pp, offload };
 
 constexpr std::size_t cause_count = 8;
+
+constexpr std::string_view name_of(Cause cause) {
+  constexpr std::array<std::string_view, cause_count> names = {
+      "arithmetic",       "memory bandwidth",      "kernel launches",  "tensor-parallel sums",
+      "the context ring", "data-parallel traffic", "pipeline bubbles", "offload"};
+  return names.at(static_cast<std::size_t>(cause));
+}
 
 struct NodePrice {
   Cause cause = Cause::arithmetic;

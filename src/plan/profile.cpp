@@ -100,6 +100,7 @@ class BlockProfiler {
     if (value.lifetime == Lifetime::run) {
       const double elements = elements_in(portion_, value);
       profile.parameters += share * elements;
+      if (is_frozen(graph_, value)) profile.frozen += share * elements;
       profile.largest_parameter = std::max(profile.largest_parameter, elements);
       profile.tensors += share;
     }
@@ -176,7 +177,8 @@ double model_flops(const Graph& model) {
   double flops = 0;
   for (const Node& node : model.nodes) {
     if (node.op->flops == nullptr) continue;
-    flops += (node.op == &op::head_loss ? 1 : 3) * node.op->flops(model, node);
+    const double forward = node.op->flops(model, node) / (node.op == &op::head_loss ? 3 : 1);
+    flops += (is_frozen(model, model.values[node.inputs[1]]) ? 2 : 3) * forward;
   }
   return flops;
 }

@@ -28,7 +28,8 @@ struct BlockProfile {
   double recomputed = 0;
   double largest_activation = 0;
 
-  double parameters = 0;  // elements, as the next
+  double parameters = 0;  // elements, as the next two
+  double frozen = 0;
   double largest_parameter = 0;
   double tensors = 0;
 

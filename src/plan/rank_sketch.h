@@ -26,7 +26,9 @@ class RankSketch {
       layers_ += sketch.stage_layers[stage];
     }
     parameters_ = total(&BlockProfile::parameters);
+    trained_ = parameters_ - total(&BlockProfile::frozen);
     if (is_first_ && is_last_) parameters_ -= profile_.tied_parameters;
+    trained_ = std::min(trained_, parameters_);
   }
 
  protected:
@@ -46,11 +48,11 @@ class RankSketch {
     const Bytes moments =
         optimizer.kind == OptimizerKind::adamw ? 2 * size_of(optimizer.moments) : 0;
     const bool has_master = narrow_ < wide || (shards_ > 1 && strategy_.zero < 3);
-    return (static_cast<double>(moments) + (has_master ? wide : 0)) * parameters_ / shards_;
+    return (static_cast<double>(moments) + (has_master ? wide : 0)) * trained_ / shards_;
   }
 
   [[nodiscard]] double gradient_bytes() const {
-    return wide * parameters_ / (strategy_.zero >= 2 ? shards_ : 1);
+    return wide * trained_ / (strategy_.zero >= 2 ? shards_ : 1);
   }
 
   [[nodiscard]] double weight_bytes() const {
@@ -69,6 +71,7 @@ class RankSketch {
   double shards_;
   double layers_ = 0;
   double parameters_ = 0;
+  double trained_ = 0;
 };
 
 }  // namespace plait

@@ -8,36 +8,16 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "plan/flags.h"
+#include "plan/units.h"
 
 namespace plait {
 namespace {
 
 using Cells = std::vector<std::string>;
 
-// Three or four digits, in the largest of `units` that leaves the number above `least`.
-std::string in_units(double number, double least,
-                     std::initializer_list<std::pair<double, const char*>> units) {
-  auto chosen = *units.begin();
-  for (const auto& unit : units) {
-    if (number >= least * unit.first) chosen = unit;
-  }
-  number /= chosen.first;
-  const int decimals = static_cast<int>(number < 100) + static_cast<int>(number < 10);
-  return text("{:.{}f}{}", number, decimals, chosen.second);
-}
-
-std::string duration(double seconds) {
-  if (seconds < 1) return in_units(seconds, 1, {{1e-3, " ms"}});
-  return in_units(seconds, 2,
-                  {{1, " s"}, {60, " min"}, {3600, " h"}, {86400, " days"}, {31557600, " years"}});
-}
-
-std::string size(Bytes bytes) {
-  return in_units(static_cast<double>(bytes), 1,
-                  {{0x1p20, " MiB"}, {0x1p30, " GiB"}, {0x1p40, " TiB"}});
-}
-
-std::string amount(double number) { return in_units(number, 1, {{1, ""}, {1e3, "k"}, {1e6, "M"}}); }
+std::string duration(double seconds) { return readable(seconds, Quantity::seconds); }
+std::string size(Bytes bytes) { return readable(static_cast<double>(bytes), Quantity::bytes); }
+std::string amount(double number) { return readable(number, Quantity::count); }
 
 // Pads every column but the last, and leaves out those that have only a heading.
 std::string aligned(const std::vector<Cells>& rows) {
@@ -71,14 +51,15 @@ Cells figures_of(const RunPlan& plan) {
           plan.limit};
 }
 
-std::array<std::pair<const char*, Bytes>, 7> kinds_of(const Footprint& footprint) {
+std::array<std::pair<const char*, Bytes>, 8> kinds_of(const Footprint& footprint) {
   return {{{"weights", footprint.weights},
            {"gradients", footprint.gradients},
            {"optimizer", footprint.optimizer},
            {"activations", footprint.activations},
            {"buffers", footprint.buffers + footprint.gaps},
            {"scratch", footprint.scratch},
-           {"process", footprint.process}}};
+           {"process", footprint.process},
+           {"other ranks", footprint.other_ranks}}};
 }
 
 std::string memory_line(const RunPlan& plan) {
@@ -141,6 +122,15 @@ std::string plan_table(const PlanAnswer& answer, std::string_view command) {
   if (!best.fits) return text("{}\n\n{}", no_fit(answer), table);
   return text("Plans for {}, best first:\n\n{}\n{} {}\n", answer.cluster, table, command,
               join(best.flags, " "));
+}
+
+std::string refusal_table(const PlanAnswer& answer) {
+  std::string lines =
+      no_fit(answer) + text("\nA rank of the nearest, {}, holds:", short_flags(answer.plans[0]));
+  for (const auto& [name, bytes] : kinds_of(answer.plans[0].fullest)) {
+    if (bytes > 0) lines += text("\n  {:13}{:>9}", name, size(bytes));
+  }
+  return lines;
 }
 
 std::string cluster_table(std::span<const PlanAnswer> answers) {

@@ -13,6 +13,9 @@ namespace plait {
 // command without the plan's flags, such as "plait train --model gpt2 --batch 8".
 std::string plan_table(const PlanAnswer& answer, std::string_view command);
 
+// For an answer in which no plan fits: what would, and where the bytes go.
+std::string refusal_table(const PlanAnswer& answer);
+
 // Each cluster's best plan, in a column.
 std::string cluster_table(std::span<const PlanAnswer> answers);
 

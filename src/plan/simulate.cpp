@@ -145,6 +145,7 @@ class Simulator {
     }
     if (partners_[instruction.subject] < 0) own.collective = &price;
     begin_of(instruction.subject, instruction.micro_batch, rank_) = begin;
+    note(Kind::wait, instruction, own.device, own.device + price.busy);
     pass_time(price.cause, own.device + price.busy);
   }
 

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "report/html.h"
-#include "report/units.h"
+#include "plan/units.h"
 
 namespace plait::report {
 

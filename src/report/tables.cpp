@@ -6,16 +6,11 @@
 
 #include "base/strings.h"
 #include "plan/flags.h"
+#include "plan/units.h"
 #include "report/page.h"
-#include "report/units.h"
 
 namespace plait::report {
 namespace {
-
-// By Cause.
-constexpr std::array<std::string_view, cause_count> cause_names = {
-    "arithmetic",       "memory bandwidth",      "kernel launches",  "tensor-parallel sums",
-    "the context ring", "data-parallel traffic", "pipeline bubbles", "offload"};
 
 using Columns = std::vector<std::pair<std::string_view, std::string>>;
 
@@ -68,7 +63,8 @@ Html causes_table(const Simulation& step) {
   std::vector<std::pair<double, std::string_view>> causes;
   for (std::size_t cause = 0; cause < cause_count; ++cause) {
     const double seconds = step.causes.at(cause);
-    if (seconds > 0.005 * step.seconds) causes.emplace_back(seconds, cause_names.at(cause));
+    if (seconds > 0.005 * step.seconds)
+      causes.emplace_back(seconds, name_of(static_cast<Cause>(cause)));
   }
   std::ranges::sort(causes, std::greater());
 

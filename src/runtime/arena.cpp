@@ -5,9 +5,6 @@
 namespace plait {
 namespace {
 
-// All ones is NaN in every floating-point type.
-constexpr std::byte not_a_number{0xFF};
-
 const HostArray& input_of(const MicroBatch& micro_batch, const std::string& name) {
   const auto found = micro_batch.find(name);
   if (found == micro_batch.end()) fail("the model reads '{}', which the data lacks", name);
@@ -16,16 +13,14 @@ const HostArray& input_of(const MicroBatch& micro_batch, const std::string& name
 
 }  // namespace
 
-Arena::Arena(const Program& program, const Place& place, Device& device, bool poison)
+Arena::Arena(const Program& program, const Place& place, MemoryPlan plan, std::byte* block,
+             Device& device, bool poison)
     : program_(program),
       place_(place),
       device_(device),
       poison_(poison),
-      plan_(plan_memory(program, place)),
-      memory_(device.allocate(plan_.total)) {
-  if (poison_) device_.fill(memory_.get(), plan_.total, not_a_number);
-  device_.fill(memory_.get(), plan_.state, std::byte{0});
-}
+      plan_(std::move(plan)),
+      block_(block) {}
 
 bool Arena::holds(ValueId state) const {
   return plan_.slots.contains({.value = state}) || plan_.homes.contains({.value = state});
@@ -80,8 +75,7 @@ void Arena::begin_step(Feed feed) {
 View Arena::peek(ValueId value, int micro_batch) const {
   const ValueInfo& info = program_.graph.values[value];
   const BufferId buffer = buffer_of(program_.graph, value, micro_batch);
-  View view{
-      .data = memory_.get() + slot_of(buffer).offset, .type = info.type, .layout = info.layout};
+  View view{.data = block_ + slot_of(buffer).offset, .type = info.type, .layout = info.layout};
 
   if (buffer.micro_batch == whole_step) return view;
   for (Dim& dim : view.type.shape) {
@@ -121,7 +115,7 @@ View Arena::write(ValueId value, int micro_batch) {
 void Arena::release(BufferId buffer) {
   uploaded_.erase(buffer);
   const auto [offset, size] = slot_of(buffer);
-  if (poison_) device_.fill(memory_.get() + offset, size, not_a_number);
+  if (poison_) device_.fill(block_ + offset, size, not_a_number);
   if (program_.graph.values[buffer.value].offloaded) ++past_stays_[buffer];
 }
 

@@ -14,6 +14,9 @@
 
 namespace plait {
 
+// All ones is NaN in every floating-point type.
+constexpr std::byte not_a_number{0xFF};
+
 // What one step is given.
 struct Feed {
   std::span<const MicroBatch> micro_batches;
@@ -32,8 +35,9 @@ struct View {
 
 class Arena {
  public:
-  // With `poison`, memory that holds no value is filled with NaN.
-  Arena(const Program& program, const Place& place, Device& device, bool poison);
+  // `block` is as large as the plan needs. With `poison`, a released buffer is filled with NaN.
+  Arena(const Program& program, const Place& place, MemoryPlan plan, std::byte* block,
+        Device& device, bool poison);
 
   [[nodiscard]] const Place& place() const { return place_; }
   [[nodiscard]] bool holds(ValueId state) const;
@@ -41,8 +45,7 @@ class Arena {
   // The elements of a value's share that this rank has, if it lasts a step or longer.
   [[nodiscard]] Range held(ValueId value) const;
 
-  // The size of the offload store, and a buffer's place in it.
-  [[nodiscard]] Bytes offloaded_bytes() const { return plan_.offloaded; }
+  // A buffer's place in the offload store.
   [[nodiscard]] Bytes home(BufferId buffer) const { return plan_.homes.at(buffer).offset; }
 
   // Fails if a micro-batch is larger than the program was compiled for.
@@ -75,7 +78,7 @@ class Arena {
   Device& device_;
   bool poison_;
   MemoryPlan plan_;
-  Memory memory_;
+  std::byte* block_;
 
   Feed feed_;
   std::vector<Sizes> sizes_;                    // for each micro-batch

@@ -6,12 +6,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "graph/op.h"
-#include "runtime/arena.h"
-#include "runtime/offloads.h"
-#include "runtime/rank_state.h"
-#include "runtime/reshard.h"
-#include "runtime/transfers.h"
+#include "runtime/interpreter.h"
 
 namespace plait {
 namespace {
@@ -41,145 +36,35 @@ std::unique_ptr<OffloadLane> open_lane(Bytes size, Device& device, const Executo
 
 }  // namespace
 
-class Executor::Rank {
- public:
-  Rank(Program program, Device& device, Transport& transport, const ExecutorOptions& options)
-      : program_(agreed(std::move(program), transport)),
-        place_(place_of(program_.mesh, transport.rank())),
-        device_(device),
-        arena_(program_, place_, device, options.lazy),
-        lane_(open_lane(arena_.offloaded_bytes(), device, options)),
-        state_(program_, arena_, device, lane_.get()),
-        offloads_(program_.graph, arena_, lane_.get()),
-        transfers_(program_, arena_, transport, options.lazy) {}
+struct Executor::Rank {
+  Rank(Program own, Device& device, Transport& transport, const ExecutorOptions& options)
+      : program(agreed(std::move(own), transport)), scoring(options.scoring) {
+    const Place place = place_of(program.mesh, transport.rank());
+    MemoryPlan plan = plan_memory(program, place);
+    MemoryPlan beside = scoring ? plan_memory_beside(*scoring, place, program, plan) : MemoryPlan{};
 
-  [[nodiscard]] const Program& program() const { return program_; }
+    const Bytes size = std::max(plan.total, beside.total);
+    block = device.allocate(size);
+    if (options.lazy) device.fill(block.get(), size, not_a_number);
+    device.fill(block.get(), plan.state, std::byte{0});
+    lane = open_lane(std::max(plan.offloaded, beside.offloaded), device, options);
 
-  [[nodiscard]] RankState& state() { return state_; }
-
-  StepResult step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,
-                  std::vector<Activity>* activities) {
-    const auto labels = static_cast<double>(std::max<std::int64_t>(settings.labels, 1));
-    arena_.begin_step({.micro_batches = micro_batches,
-                       .scalars = {{"loss_weight", settings.loss_scale / labels},
-                                   {"loss_scale", settings.loss_scale},
-                                   {"rate", settings.rate},
-                                   {"update", settings.update}}});
-
-    take_offload_times();  // those of loading and saving
-
-    std::optional<Timeline> timeline;
-    if (activities != nullptr) timeline.emplace(graph(), *activities);
-    for (const Instruction& instruction : program_.ranks[place_.pp]) {
-      run(instruction);
-      if (!timeline) continue;
-      device_.synchronize();
-      timeline->finished(instruction);
-    }
-
-    const OffloadTimes offload = take_offload_times();
-    return {.loss = result("loss") / labels,
-            .grad_norm = result("grad_norm"),
-            .applied = !std::isnan(result("factor")),
-            .offload_seconds = offload.busy.count(),
-            .offload_wait_seconds = offload.waited.count()};
+    const RankResources shared{device, transport, groups, block.get(), lane.get(), options.lazy};
+    main = std::make_unique<Interpreter>(program, std::move(plan), shared);
+    if (scoring) scorer = std::make_unique<Interpreter>(*scoring, std::move(beside), shared);
   }
 
- private:
-  [[nodiscard]] const Graph& graph() const { return program_.graph; }
+  OffloadTimes take_offload_times() const { return lane ? lane->take_times() : OffloadTimes{}; }
 
-  float result(const std::string& name) { return arena_.download_scalar(graph().results.at(name)); }
+  const Program program;
+  const std::optional<Program> scoring;
 
-  OffloadTimes take_offload_times() { return lane_ ? lane_->take_times() : OffloadTimes{}; }
-
-  void run(const Instruction& instruction) {
-    const auto [opcode, subject, micro_batch] = instruction;
-    switch (opcode) {
-      case Opcode::compute: compute(graph().nodes[subject], micro_batch); break;
-      case Opcode::start: transfers_.start(subject, micro_batch); break;
-      case Opcode::wait: transfers_.wait(subject, micro_batch); break;
-      case Opcode::free: arena_.release({subject, micro_batch}); break;
-      case Opcode::fetch: offloads_.fetch({subject, micro_batch}); break;
-      case Opcode::stash: offloads_.stash({subject, micro_batch}); break;
-      case Opcode::settle: offloads_.settle({subject, micro_batch}); break;
-    }
-  }
-
-  // A flat value, or only `some` elements of any, is a tensor of one dimension.
-  [[nodiscard]] Tensor tensor(const View& view, std::optional<Range> some = {}) const {
-    Tensor tensor{.data = view.data,
-                  .dtype = view.type.dtype,
-                  .accumulate = view.accumulate,
-                  .host = view.host};
-    Share share = arena_.share(view);
-    if (some || view.layout.flat > 1) {
-      const Range held = held_elements(share, view.layout, place_);
-      const Range elements = some.value_or(held);
-      tensor.data += (elements.begin - held.begin) * size_of(tensor.dtype);
-      tensor.dims = {
-          {.size = elements.size(), .whole = element_count(share), .ranges = {elements}}};
-      return tensor;
-    }
-
-    for (std::size_t dim = 0; dim < share.size(); ++dim) {
-      tensor.dims.push_back({.size = index_count(share[dim]),
-                             .whole = view.type.shape[dim].size,
-                             .ranges = std::move(share[dim])});
-    }
-    return tensor;
-  }
-
-  void compute(const Node& node, int micro_batch) {
-    if (runs_on_host(graph(), node)) return offloads_.update(node);
-    if (node.op == &op::reshard || node.op == &op::to_tiles || node.op == &op::from_tiles) {
-      return rearrange(node, micro_batch);
-    }
-
-    Call call{.attributes = node.attributes};
-    for (const ValueId input : node.inputs) {
-      const View view = arena_.read(input, micro_batch);
-      call.inputs.push_back(node.op == &op::total ? tensor(view, state_.owned(input))
-                                                  : tensor(view));
-    }
-
-    if (std::ranges::any_of(call.inputs, [](const Tensor& input) { return input.count() == 0; })) {
-      write_zeros(node, micro_batch);
-      return;
-    }
-    for (const ValueId output : node.outputs) {
-      call.outputs.push_back(tensor(arena_.write(output, micro_batch)));
-    }
-    device_.run(node.op->name, call);
-  }
-
-  void rearrange(const Node& node, int micro_batch) {
-    for (const ValueId input : node.inputs) {
-      for (const ValueId output : node.outputs) {
-        reshard(arena_.read(input, micro_batch), arena_.write(output, micro_batch), program_.mesh,
-                place_, device_);
-      }
-    }
-  }
-
-  // An op on no rows has outputs that are empty too, or sums over nothing.
-  void write_zeros(const Node& node, int micro_batch) {
-    for (const ValueId output : node.outputs) {
-      if (graph().values[output].lifetime == Lifetime::sum) continue;
-      const View view = arena_.write(output, micro_batch);
-      device_.fill(view.data, arena_.bytes(view), std::byte{0});
-    }
-  }
-
-  Program program_;
-  Place place_;
-  Device& device_;
-  Arena arena_;
-
-  // After the arena, so that no transfer outlives its buffers.
-  std::unique_ptr<OffloadLane> lane_;  // null if nothing is offloaded
-  RankState state_;
-  Offloads offloads_;
-  Transfers transfers_;
+  // In this order, so that no transfer outlives its buffers.
+  Memory block;
+  std::unique_ptr<OffloadLane> lane;
+  Groups groups;
+  std::unique_ptr<Interpreter> main;
+  std::unique_ptr<Interpreter> scorer;
 };
 
 Executor::Executor(Program program, Device& device, Transport& transport,
@@ -188,28 +73,55 @@ Executor::Executor(Program program, Device& device, Transport& transport,
 
 Executor::~Executor() = default;
 
-const Program& Executor::program() const { return rank_->program(); }
+const Program& Executor::program() const { return rank_->program; }
 
 std::vector<std::string> Executor::slots() const {
   std::vector<std::string> names;
   for (const ValueInfo& value : program().graph.values) {
-    if (value.lifetime != Lifetime::run || value.parameter != 0) continue;
-    if (tile_of(value.type.shape).value_or(0) == 0) names.push_back(value.name);
+    const bool is_state = value.lifetime == Lifetime::run && value.parameter >= 0;
+    if (is_state && std::ranges::count(names, value.name) == 0) names.push_back(value.name);
   }
   return names;
 }
 
 void Executor::load(std::string_view slot, const std::function<void(const Slice&)>& fill) {
-  rank_->state().load(slot, fill);
+  rank_->main->state().load(slot, fill);
 }
 
 void Executor::store(std::string_view slot, const std::function<void(const Slice&)>& take) {
-  rank_->state().store(slot, take);
+  rank_->main->state().store(slot, take);
 }
 
 StepResult Executor::step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,
                           std::vector<Activity>* timeline) {
-  return rank_->step(micro_batches, settings, timeline);
+  const auto labels = static_cast<double>(std::max<std::int64_t>(settings.labels, 1));
+  Interpreter& trainer = *rank_->main;
+  rank_->take_offload_times();  // those of loading, saving and scoring
+  trainer.run({.micro_batches = micro_batches,
+               .scalars = {{"loss_weight", settings.loss_scale / labels},
+                           {"loss_scale", settings.loss_scale},
+                           {"rate", settings.rate},
+                           {"update", settings.update}}},
+              timeline);
+
+  const OffloadTimes offload = rank_->take_offload_times();
+  return {.loss = trainer.result("loss")[0] / labels,
+          .grad_norm = trainer.result("grad_norm")[0],
+          .applied = !std::isnan(trainer.result("factor")[0]),
+          .offload_seconds = offload.busy.count(),
+          .offload_wait_seconds = offload.waited.count()};
+}
+
+Score Executor::score(std::span<const MicroBatch> micro_batches) {
+  Interpreter& scorer = rank_->scorer ? *rank_->scorer : *rank_->main;
+  scorer.run({.micro_batches = micro_batches, .scalars = {{"loss_weight", 1}}});
+  return {.loss = scorer.result("loss")[0],
+          .hits = scorer.has_result("hits") ? scorer.result("hits")[0] : 0};
+}
+
+std::vector<float> Executor::logits(const MicroBatch& tokens) {
+  rank_->main->run({.micro_batches = {&tokens, 1}});
+  return rank_->main->result("logits");
 }
 
 }  // namespace plait

@@ -38,6 +38,12 @@ struct StepResult {
   double offload_wait_seconds = 0;  // the part of that which no computation hid
 };
 
+// Summed over the labels of all replicas.
+struct Score {
+  double loss = 0;
+  double hits = 0;  // for a classifier
+};
+
 struct ExecutorOptions {
   // Makes each transfer only at its wait, and fills freed buffers with NaN, so that a missing wait
   // or an early free changes the result even on a CPU.
@@ -45,6 +51,8 @@ struct ExecutorOptions {
 
   std::optional<Path> offload_folder;  // without one, what is offloaded goes to host memory
   int threads = 1;                     // that update offloaded state
+
+  std::optional<Program> scoring;  // for `score` between steps, on the same weights and memory
 };
 
 class Executor {
@@ -58,14 +66,14 @@ class Executor {
 
   [[nodiscard]] const Program& program() const;
 
-  // The slots that every parameter has.
+  // The slots that every trained parameter has. A frozen one has only its weight.
   [[nodiscard]] std::vector<std::string> slots() const;
 
   // Has `fill` supply every element of one slot that this rank holds. All state starts at zero.
   void load(std::string_view slot, const std::function<void(const Slice&)>& fill);
 
-  // Shows `take` the elements of one slot that this rank owns. Each element has exactly one owner,
-  // and replicas own equal parts.
+  // Shows `take` the elements of one slot that this rank owns. Each trained element has exactly one
+  // owner, and replicas own equal parts.
   void store(std::string_view slot, const std::function<void(const Slice&)>& take);
 
   // Takes this replica's `program().micro_batches` micro-batches. If `timeline` is given, appends
@@ -73,8 +81,15 @@ class Executor {
   StepResult step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,
                   std::vector<Activity>* timeline = nullptr);
 
+  // With the options' scoring program, or else with a main one from `compile_scoring`.
+  Score score(std::span<const MicroBatch> micro_batches);
+
+  // For a program from `compile_generation`: [batch, vocab] over all replicas, from this one's
+  // rows.
+  std::vector<float> logits(const MicroBatch& tokens);
+
  private:
-  class Rank;
+  struct Rank;
   std::unique_ptr<Rank> rank_;
 };
 

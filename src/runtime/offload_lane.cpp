@@ -27,16 +27,20 @@ std::span<std::byte> pages(std::byte* first, Bytes bytes) {
 OffloadLane::OffloadLane(std::unique_ptr<OffloadStore> store, Device& device, int threads,
                          bool lazy)
     : device_(device),
-      stream_(device.side_stream()),
       host_(open_device({.threads = threads})),
       staging_(device.allocate_pinned(offload_staging_bytes)),
       store_(std::move(store)),
-      worker_(lazy) {}
+      worker_(lazy) {
+  for (std::int64_t slot = 0; slot < staging_slots; ++slot) {
+    slots_.push_back({staging_.get() + (slot * slot_bytes), device.side_stream()});
+  }
+}
 
 Wait OffloadLane::enqueue(std::function<void()> task) {
   Wait done = worker_.add([this, task = std::move(task), ready = device_.record()] {
+    slots_[0].stream->wait(ready);
+    slots_[0].stream->synchronize();
     const Clock::time_point began = Clock::now();
-    stream_->wait(ready);
     task();
     busy_seconds_ += std::chrono::duration<double>(Clock::now() - began).count();
   });
@@ -62,40 +66,41 @@ void OffloadLane::relay(std::int64_t count, std::int64_t step, const Stage& fill
     Waits& waits = pending.at(chunk % staging_slots);
     for (const Wait& wait : waits) wait();
     waits = stage({.begin = chunk * step, .end = std::min(count, (chunk + 1) * step)},
-                  staging_.get() + (chunk % staging_slots * slot_bytes));
+                  slots_[chunk % staging_slots]);
   };
 
   constexpr std::int64_t lead = staging_slots / 2;
   for (std::int64_t chunk = 0; chunk < chunks + lead; ++chunk) {
     advance(chunk, fill);
     advance(chunk - lead, drain);
+    worker_.show_progress();
   }
   for (const Waits& waits : pending) {
     for (const Wait& wait : waits) wait();
   }
 }
 
-Wait OffloadLane::copy(std::byte* to, const std::byte* from, Bytes bytes) {
-  stream_->copy({.to = to, .from = from, .width = bytes});
-  return [this] { stream_->synchronize(); };
+Wait OffloadLane::Slot::copy(std::byte* to, const std::byte* from, Bytes bytes) const {
+  stream->copy({.to = to, .from = from, .width = bytes});
+  return [this] { stream->synchronize(); };
 }
 
 Wait OffloadLane::fetch(Bytes home, std::byte* to, Bytes bytes) {
-  const Stage read = [=, this](Range part, std::byte* staged) -> Waits {
-    return {store_->read(home + part.begin, pages(staged, part.size()))};
+  const Stage read = [=, this](Range part, const Slot& slot) -> Waits {
+    return {store_->read(home + part.begin, pages(slot.data, part.size()))};
   };
-  const Stage upload = [=, this](Range part, std::byte* staged) -> Waits {
-    return {copy(to + part.begin, staged, part.size())};
+  const Stage upload = [=, this](Range part, const Slot& slot) -> Waits {
+    return {slot.copy(to + part.begin, slot.data, part.size())};
   };
   return enqueue([=, this] { relay(bytes, slot_bytes, read, upload); });
 }
 
 Wait OffloadLane::stash(Bytes home, const std::byte* from, Bytes bytes) {
-  const Stage download = [=, this](Range part, std::byte* staged) -> Waits {
-    return {copy(staged, from + part.begin, part.size())};
+  const Stage download = [=, this](Range part, const Slot& slot) -> Waits {
+    return {slot.copy(slot.data, from + part.begin, part.size())};
   };
-  const Stage write = [=, this](Range part, std::byte* staged) -> Waits {
-    return {store_->write(home + part.begin, pages(staged, part.size()))};
+  const Stage write = [=, this](Range part, const Slot& slot) -> Waits {
+    return {store_->write(home + part.begin, pages(slot.data, part.size()))};
   };
   return enqueue([=, this] { relay(bytes, slot_bytes, download, write); });
 }
@@ -106,23 +111,23 @@ void OffloadLane::update(const HostUpdate& update) {
 
 // Homes in host memory are updated where they are. All else passes through the staging slots.
 void OffloadLane::run_update(const HostUpdate& update) {
-  const auto piece = [&](std::size_t index, Range part, std::byte* staged) {
+  const auto piece = [&](std::size_t index, Range part, const Slot& slot) {
     const auto& [dtype, home, data] = update.operands[index];
     const bool is_in_place = home && store_->contents() != nullptr;
     return Tensor{.data = is_in_place ? store_->contents() + *home + (part.begin * size_of(dtype))
-                                      : staged + (index * operand_bytes),
+                                      : slot.data + (index * operand_bytes),
                   .dtype = dtype,
                   .dims = {{.size = part.size(), .whole = update.count, .ranges = {part}}}};
   };
 
-  const Stage gather = [&](Range part, std::byte* staged) {
+  const Stage gather = [&](Range part, const Slot& slot) {
     Waits waits;
     for (std::size_t i = 0; i < update.operands.size(); ++i) {
       const auto& [dtype, home, data] = update.operands[i];
-      const Tensor tensor = piece(i, part, staged);
+      const Tensor tensor = piece(i, part, slot);
       const Bytes skipped = part.begin * size_of(dtype);
       if (!home) {
-        waits.push_back(copy(tensor.data, data + skipped, tensor.bytes()));
+        waits.push_back(slot.copy(tensor.data, data + skipped, tensor.bytes()));
       } else if (store_->contents() == nullptr) {
         waits.push_back(store_->read(*home + skipped, pages(tensor.data, tensor.bytes())));
       }
@@ -131,12 +136,12 @@ void OffloadLane::run_update(const HostUpdate& update) {
   };
 
   std::vector<float> scalars = update.scalars;
-  const Stage apply = [&](Range part, std::byte* staged) {
-    Call call{.attributes = update.node.attributes, .inputs = {piece(0, part, staged)}};
+  const Stage apply = [&](Range part, const Slot& slot) {
+    Call call{.attributes = update.node.attributes, .inputs = {piece(0, part, slot)}};
     for (float& scalar : scalars)
       call.inputs.push_back({.data = reinterpret_cast<std::byte*>(&scalar)});
     for (std::size_t i = 1; i < update.operands.size(); ++i)
-      call.outputs.push_back(piece(i, part, staged));
+      call.outputs.push_back(piece(i, part, slot));
     host_->run(update.node.op->name, call);
 
     Waits waits;

@@ -51,18 +51,25 @@ class OffloadLane {
   OffloadTimes take_times();
 
  private:
+  // A part of the staging memory. It has a stream of its own, so that it waits for no other's copy.
+  struct Slot {
+    std::byte* data = nullptr;
+    std::unique_ptr<Device> stream;
+
+    [[nodiscard]] Wait copy(std::byte* to, const std::byte* from, Bytes bytes) const;
+  };
+
   using Waits = std::vector<Wait>;
-  using Stage = std::function<Waits(Range part, std::byte* staged)>;
+  using Stage = std::function<Waits(Range part, const Slot& slot)>;
 
   Wait enqueue(std::function<void()> task);
   void relay(std::int64_t count, std::int64_t step, const Stage& fill, const Stage& drain);
-  Wait copy(std::byte* to, const std::byte* from, Bytes bytes);
   void run_update(const HostUpdate& update);
 
   Device& device_;
-  std::unique_ptr<Device> stream_;
   std::unique_ptr<Device> host_;
   Memory staging_;
+  std::vector<Slot> slots_;
   std::unique_ptr<OffloadStore> store_;  // after the staging memory, into which it reads
 
   std::atomic<double> busy_seconds_ = 0;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
 #include <system_error>
 #include <utility>
@@ -38,11 +39,15 @@ class HostStore final : public OffloadStore {
 
 constexpr std::string_view file_prefix = ".plait-offload-";
 
-// A name lasts from the file's creation to its unlinking. So any that is found was left by a crash
-// in between, or is one that its owner is about to remove too.
+// A name lasts from the file's creation to its unlinking. So an old one was left by a crash in
+// between.
 Descriptor create_nameless_file(const Path& folder) {
   for (const Path& path : list_folder(folder)) {
-    if (path.filename().string().starts_with(file_prefix)) ::unlink(path.c_str());
+    if (!path.filename().string().starts_with(file_prefix)) continue;
+    std::error_code error;
+    const auto written = std::filesystem::last_write_time(path, error);
+    if (!error && written < std::chrono::file_clock::now() - std::chrono::minutes(1))
+      ::unlink(path.c_str());
   }
 
   std::string name = (folder / text("{}XXXXXX", file_prefix)).string();

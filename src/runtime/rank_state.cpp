@@ -79,8 +79,8 @@ void RankState::store(std::string_view slot, const std::function<void(const Slic
   std::vector<std::byte> stored;
   for (const Chunk& chunk : chunks_of(slot)) {
     const Range own = intersect(chunk.elements, owned(chunk.value));
-    if (own.empty()) continue;
     const ValueInfo& value = graph_.values[chunk.value];
+    if (own.empty() || is_frozen(graph_, value)) continue;
     values.resize(chunk.elements.size());
     stored.resize(values.size() * size_of(value.type.dtype));
 

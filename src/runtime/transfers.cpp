@@ -30,13 +30,14 @@ bool takes_part(const Graph& graph, const Node& node, int own_dp, int dp) {
 }  // namespace
 
 // Every rank walks the same graph, so those that share groups form them in the same order.
-Transfers::Transfers(const Program& program, Arena& arena, Transport& transport, bool lazy)
+Transfers::Transfers(const Program& program, Arena& arena, Transport& transport, Groups& groups,
+                     bool lazy)
     : program_(program), arena_(arena), lazy_(lazy) {
   for (NodeId id = 0; id < std::ssize(program.graph.nodes); ++id) {
     const Node& node = program.graph.nodes[id];
     if (!node.op->transfer || !runs_on(node, arena.place().pp, program.mesh.pp)) continue;
 
-    const auto [group, is_new] = groups_.try_emplace(ranks_of(node));
+    const auto [group, is_new] = groups.try_emplace(ranks_of(node));
     if (is_new) group->second = transport.group(group->first);
     group_of_[id] = group->second.get();
   }

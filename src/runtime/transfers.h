@@ -12,10 +12,13 @@
 
 namespace plait {
 
+using Groups = std::map<std::vector<int>, std::unique_ptr<Communicator>>;  // by their ranks
+
 class Transfers {
  public:
-  // All ranks construct theirs together. If `lazy`, a transfer begins only when it is waited for.
-  Transfers(const Program& program, Arena& arena, Transport& transport, bool lazy);
+  // All ranks construct theirs together, which forms the `groups` that are not there yet. If
+  // `lazy`, a transfer begins only when it is waited for.
+  Transfers(const Program& program, Arena& arena, Transport& transport, Groups& groups, bool lazy);
 
   void start(NodeId node, int micro_batch);
   void wait(NodeId node, int micro_batch);
@@ -31,7 +34,6 @@ class Transfers {
   const Program& program_;
   Arena& arena_;
   bool lazy_;
-  std::map<std::vector<int>, std::unique_ptr<Communicator>> groups_;  // by their ranks
   std::map<NodeId, Communicator*> group_of_;
 
   std::deque<Key> put_off_;

@@ -9,42 +9,43 @@ Worker::Worker(bool lazy)
     : lazy_(lazy), thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
 std::function<void()> Worker::add(std::function<void()> task) {
-  std::unique_lock lock(mutex_);
-  const auto done = tasks_.emplace_back(Task{.run = std::move(task)}).done.get_future().share();
-  const std::size_t count = ++added_;
-  lock.unlock();
-
-  if (!lazy_) allow(count);
-  return [this, done, count] {
-    allow(count);
-    done.get();
-  };
+  const std::scoped_lock lock(mutex_);
+  tasks_.push_back(std::move(task));
+  ++added_;
+  if (!lazy_) {
+    allowed_ = added_;
+    allowed_more_.notify_one();
+  }
+  return [this, count = added_] { wait_for(count); };
 }
 
-void Worker::allow(std::size_t tasks) {
-  const std::scoped_lock lock(mutex_);
+void Worker::wait_for(std::size_t tasks) {
+  std::unique_lock lock(mutex_);
   allowed_ = std::max(allowed_, tasks);
-  changed_.notify_one();
+  allowed_more_.notify_one();
+  finished_more_.wait(lock, [&] { return finished_ >= tasks || failure_; });
+  if (finished_ < tasks) std::rethrow_exception(failure_);
 }
 
 void Worker::work(const std::stop_token& stop) {
-  std::exception_ptr failure;
-  for (std::size_t begun = 0;; ++begun) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, stop, [&] { return begun < allowed_; });
-    if (stop.stop_requested()) return;
-    Task task = std::move(tasks_.front());
+  std::unique_lock lock(mutex_);
+  while (!failure_ && allowed_more_.wait(lock, stop, [&] { return finished_ < allowed_; }) &&
+         !stop.stop_requested()) {
+    const std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
     lock.unlock();
 
+    std::exception_ptr failure;
     try {
-      if (failure) std::rethrow_exception(failure);
-      task.run();
-      task.done.set_value();
+      task();
     } catch (...) {
       failure = std::current_exception();
-      task.done.set_exception(failure);
     }
+
+    lock.lock();
+    failure_ = failure;
+    finished_ += failure ? 0 : 1;
+    finished_more_.notify_all();
   }
 }
 

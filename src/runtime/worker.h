@@ -3,8 +3,8 @@
 
 #include <condition_variable>
 #include <deque>
+#include <exception>
 #include <functional>
-#include <future>
 #include <mutex>
 #include <thread>
 
@@ -19,21 +19,22 @@ class Worker {
   // Returns a function that waits for the task, and throws what it or an earlier one threw.
   std::function<void()> add(std::function<void()> task);
 
- private:
-  struct Task {
-    std::function<void()> run;
-    std::promise<void> done;
-  };
+  // Wakes whoever waits. A rank's watchdog takes that for a sign of life.
+  void show_progress() { finished_more_.notify_all(); }
 
-  void allow(std::size_t tasks);
+ private:
+  void wait_for(std::size_t tasks);
   void work(const std::stop_token& stop);
 
   bool lazy_;
   std::mutex mutex_;
-  std::condition_variable_any changed_;
-  std::deque<Task> tasks_;
+  std::condition_variable_any allowed_more_;
+  std::condition_variable finished_more_;
+  std::deque<std::function<void()>> tasks_;
   std::size_t added_ = 0;
   std::size_t allowed_ = 0;
+  std::size_t finished_ = 0;
+  std::exception_ptr failure_;  // of the task after those that finished
   std::jthread thread_;  // last, so that it is joined first; it drops the tasks not yet begun
 };
 

@@ -3,11 +3,11 @@
 #include <map>
 
 #include "compile/compile.h"
-#include "models/model.h"
+#include "compile/placement.h"
+#include "train/adapter.h"
 #include "train/placement.h"
 
 namespace plait {
-namespace {
 
 Optimizer optimizer_of(const Job& job) {
   return {.kind = job.optimizer,
@@ -19,47 +19,53 @@ Optimizer optimizer_of(const Job& job) {
           .moments = job.moments.value_or(DType::fp32)};
 }
 
-// Along dp and cp the first rank has the largest shares, and stands for the others.
-std::vector<Footprint> footprints_of(const Program& program, const FootprintOptions& options) {
+Graph model_of(const Job& job, const Workload& work, const Strategy& strategy, bool trains) {
+  return build_model(work.config, {.dtype = *job.precision,
+                                   .batch = *job.dp * divide_up(most_replica_rows(job, work.rows),
+                                                                strategy.micro_batches),
+                                   .seq = round_up(*job.seq, length_multiple(strategy)),
+                                   .dropout = trains ? job.dropout : 0.0,
+                                   .lora = lora_of(job)});
+}
+
+void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
+  const Mesh& mesh = compiled.program.mesh;
+  const FootprintOptions options{.on_gpu = job.device == DeviceKind::cuda,
+                                 .threads = static_cast<int>(*job.threads),
+                                 .offload_target = compiled.strategy.offload_target,
+                                 .data_bytes = data_bytes};
+
+  // Along dp and cp the first rank has the largest shares, and stands for the others.
   std::map<std::pair<int, int>, Footprint> known;
-  std::vector<Footprint> footprints;
-  for (int rank = 0; rank < rank_count(program.mesh); ++rank) {
-    const Place place = place_of(program.mesh, rank);
+  for (int rank = 0; rank < rank_count(mesh); ++rank) {
+    const Place place = place_of(mesh, rank);
     const auto [entry, is_new] = known.try_emplace({place.pp, place.tp});
-    if (is_new) entry->second = footprint_of(program, place, options);
-    footprints.push_back(entry->second);
+    if (is_new) entry->second = footprint_of(compiled.program, place, options);
+    compiled.footprints.push_back(entry->second);
   }
-  return footprints;
+
+  // Threads take the devices in turn.
+  const int devices = static_cast<int>(divide_up(rank_count(mesh), ranks_sharing_memory(job)));
+  std::vector<Bytes> held(devices);
+  for (int rank = 0; rank < rank_count(mesh); ++rank) {
+    const Footprint& own = compiled.footprints[rank];
+    held[rank % devices] += own.total() - (rank < devices ? 0 : own.process);
+  }
+  for (int rank = 0; rank < rank_count(mesh); ++rank)
+    compiled.peaks.push_back(held[rank % devices]);
 }
 
-std::vector<Bytes> peaks_of(const std::vector<Footprint>& footprints, TransportKind transport) {
-  std::vector<Bytes> peaks;
-  Bytes together = footprints.front().process;
-  for (const Footprint& footprint : footprints) {
-    peaks.push_back(footprint.total());
-    together += footprint.total() - footprint.process;
+CompiledJob compile_job(const Job& job, const Workload& work) {
+  Strategy strategy = strategy_of(job, work.rows);
+  CompiledJob compiled{
+      .strategy = strategy,
+      .program = compile(model_of(job, work, strategy, true), optimizer_of(job), strategy)};
+  weigh(compiled, job, work.data_bytes);
+
+  if (work.is_evaluated) {
+    strategy.stage_layers = layers_of_stages(compiled.program.graph);
+    compiled.scoring = compile_scoring(model_of(job, work, strategy, false), strategy);
   }
-  if (transport == TransportKind::threads) peaks.assign(peaks.size(), together);
-  return peaks;
-}
-
-}  // namespace
-
-CompiledJob compile_job(const Job& job, std::string_view config, std::int64_t rows) {
-  const Strategy strategy = strategy_of(job, rows);
-  const Graph model =
-      build_model(config, {.dtype = *job.precision,
-                           .batch = *job.dp * divide_up(rows, *job.dp * strategy.micro_batches),
-                           .seq = round_up(*job.seq, length_multiple(strategy)),
-                           .dropout = job.dropout});
-
-  CompiledJob compiled{.strategy = strategy,
-                       .program = compile(model, optimizer_of(job), strategy)};
-  compiled.footprints =
-      footprints_of(compiled.program, {.on_gpu = job.device == DeviceKind::cuda,
-                                       .threads = static_cast<int>(*job.threads),
-                                       .offload_target = strategy.offload_target});
-  compiled.peaks = peaks_of(compiled.footprints, *job.transport);
   return compiled;
 }
 

@@ -1,25 +1,56 @@
-// A job's program, and what it will take of each rank's memory.
+// A job's programs, and what they will take of each rank's memory.
 #pragma once
 
 #include <cstdint>
-#include <string_view>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "compile/footprint.h"
+#include "models/model.h"
+#include "plan/planner.h"
 #include "train/job.h"
 
 namespace plait {
 
+// What compiling needs to know of a job's model and data.
+struct Workload {
+  std::string config;
+  std::int64_t rows = 1;  // in the largest step
+  Bytes data_bytes = 0;   // of the rows' index
+  bool is_evaluated = false;
+};
+
+struct Forecast {
+  PlanRequest request;
+  PlanAnswer answer;
+
+  [[nodiscard]] const RunPlan& plan() const { return answer.plans.front(); }
+};
+
 struct CompiledJob {
   Strategy strategy;
   Program program;
+  std::optional<Program> scoring;     // if there is data to evaluate on
   std::vector<Footprint> footprints;  // by rank
 
-  // What `peak_bytes` will report for each rank. Ranks that are threads all report their sum.
+  // What `peak_bytes` will report for each rank. Ranks that are threads on one device report their
+  // sum.
   std::vector<Bytes> peaks;
+
+  std::optional<Forecast> forecast;  // none in the ranks that Plait starts
 };
 
-// For a job whose layout is resolved, and whose largest step has `rows` rows.
-CompiledJob compile_job(const Job& job, std::string_view config, std::int64_t rows);
+Optimizer optimizer_of(const Job& job);
+
+// The rest are for a job whose layout is resolved.
+CompiledJob compile_job(const Job& job, const Workload& work);
+
+// The model for the micro-batches of `strategy`, as it is trained or, without dropout, as it is
+// used.
+Graph model_of(const Job& job, const Workload& work, const Strategy& strategy, bool trains);
+
+// Fills in the footprints and the peaks of `compiled`.
+void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes);
 
 }  // namespace plait

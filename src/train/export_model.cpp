@@ -8,7 +8,9 @@
 #include "io/checkpoint.h"
 #include "io/export.h"
 #include "models/model.h"
+#include "train/adapter.h"
 #include "train/job_file.h"
+#include "train/merge.h"
 #include "train/preflight.h"
 #include "train/run_folder.h"
 
@@ -18,14 +20,14 @@ namespace {
 constexpr std::int64_t chunk_elements = 1 << 20;
 constexpr float fp16_overflow = 65520;  // the least value that rounds to infinity
 
-void copy_weights(const CheckpointReader& reader, const Parameter& parameter, DType dtype,
+void copy_weights(const WeightReader& read, const Parameter& parameter, DType dtype,
                   ExportWriter& writer) {
   const auto overflows = [](float value) { return std::abs(value) >= fp16_overflow; };
 
   std::vector<float> chunk;
   for (std::int64_t begin = 0; begin < parameter.count(); begin += chunk_elements) {
     chunk.resize(std::min(chunk_elements, parameter.count() - begin));
-    reader.read("weight", parameter, begin, chunk);
+    read(parameter, begin, chunk);
     if (dtype == DType::fp16 && std::ranges::any_of(chunk, overflows)) {
       refuse("{} has values too large for fp16; use --export-dtype bf16 or fp32", parameter.name);
     }
@@ -43,53 +45,117 @@ Path find_checkpoint(const Path& source) {
       source.string());
 }
 
-}  // namespace
-
-void export_model(const Path& checkpoint, const Path& model_folder, const Path& destination,
-                  DType dtype) {
-  const std::string config = read_model_config(model_folder);
-  const std::string architecture = model_facts(config).architecture;
-  const std::string changes = describe_config_changes(read_manifest(checkpoint).job, config);
-  if (!changes.empty()) {
-    refuse("{} was not trained from {}: {}; pass the --model that it was trained from",
-           checkpoint.string(), model_folder.string(), changes);
-  }
-
-  const std::vector<Parameter> parameters = build_model(config, {}).parameters;
-  const CheckpointReader reader(checkpoint, parameters, std::array<std::string, 1>{"weight"});
-  ExportWriter writer({model_folder, destination, architecture, dtype}, parameters);
+void write_folder(const ExportOptions& options, std::span<const Parameter> parameters,
+                  const WeightReader& read) {
+  ExportWriter writer(options, parameters);
   try {
     writer.begin();
-    for (const Parameter& parameter : parameters) copy_weights(reader, parameter, dtype, writer);
+    for (const Parameter& parameter : parameters)
+      copy_weights(read, parameter, options.dtype, writer);
     writer.finish();
     writer.commit();
   } catch (...) {
     std::error_code ignored;
-    std::filesystem::remove_all(hidden_beside(destination, "partial"), ignored);
+    std::filesystem::remove_all(hidden_beside(options.destination, "partial"), ignored);
     throw;
   }
 }
 
-Path export_command(const Path& source, const Path& destination, const Flags& flags) {
-  const Path checkpoint = find_checkpoint(absolute_path(source));
+CheckpointReader open_checkpoint(const Path& checkpoint, const Path& model_folder,
+                                 const Graph& model) {
+  const std::string changes =
+      describe_config_changes(read_manifest(checkpoint).job, read_model_config(model_folder));
+  if (!changes.empty()) {
+    refuse("{} was not trained from {}: {}; pass the --model that it was trained from",
+           checkpoint.string(), model_folder.string(), changes);
+  }
+  return {checkpoint, trained_among(model.parameters), std::array<std::string, 1>{"weight"}};
+}
+
+// Without a checkpoint, the job's own adapter is merged.
+void export_merged(const Job& job, const std::optional<Path>& checkpoint, const Path& model_folder,
+                   const Path& destination) {
+  const std::optional<Lora> lora = lora_of(job);
+  if (!lora)
+    refuse("--merge adds a LoRA adapter into its model, and this run has none; leave it out");
+
+  const std::string config = read_model_config(model_folder);
+  const ModelFacts facts = model_facts(config);
+  const Graph model = build_model(config, {.lora = lora});
+  const StartingWeights start(job, model_folder, model.parameters, facts.base_prefix);
+  std::optional<CheckpointReader> trained;
+  if (checkpoint) trained.emplace(open_checkpoint(*checkpoint, model_folder, model));
+  if (checkpoint &&
+      !starts_from(read_manifest(*checkpoint).job, fingerprint(start, model.parameters))) {
+    refuse("{} was trained on other weights than {}; pass the --model that it was trained from",
+           checkpoint->string(), *job.model);
+  }
+
+  const auto read = [&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
+    trained && !parameter.frozen ? trained->read("weight", parameter, begin, values)
+                                 : start.read(parameter, begin, values);
+  };
+  const std::span plain(model.parameters.data(),
+                        build_model(config, {}).parameters.size());  // the adapter's come last
+  write_folder(
+      {model_folder, destination, facts.architecture, job.export_dtype.value_or(start.dtype())},
+      plain, merging(model, lora->scale(), read));
+}
+
+}  // namespace
+
+void export_model(const Job& job, const Path& checkpoint, const Path& model_folder,
+                  const Path& destination) {
+  const std::string config = read_model_config(model_folder);
+  const ModelFacts facts = model_facts(config);
+  const std::optional<Lora> lora = lora_of(job);
+  const Graph model = build_model(config, {.lora = lora});
+  const CheckpointReader reader = open_checkpoint(checkpoint, model_folder, model);
+
+  ExportOptions options{model_folder, destination, facts.architecture,
+                        job.export_dtype.value_or(DType::fp32)};
+  if (lora) options.adapter_files = adapter_files(job, model, facts.task);
+  const std::string_view prefix = lora ? adapter_prefix : "";
+  std::vector<Parameter> parameters = trained_among(model.parameters);
+  for (Parameter& parameter : parameters) parameter.name.insert(0, prefix);
+
+  write_folder(options, parameters,
+               [&](Parameter parameter, std::int64_t begin, std::span<float> values) {
+                 parameter.name.erase(0, prefix.size());
+                 reader.read("weight", parameter, begin, values);
+               });
+}
+
+Path export_command(const Path& source, const Path& destination, const Flags& flags, bool merges) {
+  std::optional<Path> checkpoint;
+  if (!merges || !is_adapter(source)) checkpoint = find_checkpoint(absolute_path(source));
   if (std::filesystem::exists(destination) &&
       !(std::filesystem::is_directory(destination) && std::filesystem::is_empty(destination))) {
     refuse("{} exists and would be overwritten; choose another --out, or delete it",
            destination.string());
   }
 
-  const Path job_file = RunPaths{checkpoint.parent_path().parent_path()}.job();
-  Job job = with_flags(std::filesystem::exists(job_file) ? read_job_file(job_file) : Job{}, flags);
+  Job job;
+  if (!checkpoint) {
+    (flags.contains("model") ? job.adapter : job.model) = source;
+  } else if (const Path file = RunPaths{checkpoint->parent_path().parent_path()}.job();
+             std::filesystem::exists(file)) {
+    job = read_job_file(file);
+  }
+  job = with_flags(job, flags);
   if (!job.model) {
     refuse("{} is not in a run's folder; add the --model that it was trained from",
-           checkpoint.string());
+           source.string());
   }
 
   job.data.clear();  // which may be gone; the job has what the model needs of it
-  const Path model_folder = find_model(job, /*with_weights=*/false);
-  export_model(checkpoint, model_folder, absolute_path(destination),
-               job.export_dtype.value_or(DType::fp32));
-  return checkpoint;
+  const Path model_folder = find_model(job, /*with_weights=*/merges);
+  if (merges) {
+    export_merged(job, checkpoint, model_folder, absolute_path(destination));
+  } else {
+    export_model(job, *checkpoint, model_folder, absolute_path(destination));
+  }
+  return checkpoint.value_or(source);
 }
 
 }  // namespace plait

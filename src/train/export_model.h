@@ -1,4 +1,4 @@
-// From a checkpoint to a folder that transformers opens.
+// From a checkpoint to a folder that transformers or PEFT opens.
 #pragma once
 
 #include "io/file.h"
@@ -6,14 +6,15 @@
 
 namespace plait {
 
-// Streams the weights, so it needs neither the ranks nor memory for the model. Replaces a folder
-// that is at `destination`.
-void export_model(const Path& checkpoint, const Path& model_folder, const Path& destination,
-                  DType dtype);
+// Writes the model, or the adapter if the job has LoRA. It streams the weights, so it needs neither
+// the ranks nor memory for the model. Replaces a folder that is at `destination`.
+void export_model(const Job& job, const Path& checkpoint, const Path& model_folder,
+                  const Path& destination);
 
-// `plait export`. `source` is a checkpoint, or a run's folder for its last one. `flags` may set the
-// model, its revision and the type; the run's job.toml supplies those that it does not. Returns the
-// checkpoint.
-Path export_command(const Path& source, const Path& destination, const Flags& flags);
+// `plait export`. `source` is a checkpoint, or a run's folder for its last one. `flags` may
+// describe the model and set the type; the run's job.toml supplies what they do not. With `merges`,
+// an adapter is added into its base model, and `source` may be an adapter's folder too. Returns
+// what was exported.
+Path export_command(const Path& source, const Path& destination, const Flags& flags, bool merges);
 
 }  // namespace plait

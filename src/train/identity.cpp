@@ -56,7 +56,7 @@ Identity identity_of(const Job& job, std::string_view config_json, const std::st
   return identity;
 }
 
-std::string fingerprint(const PretrainedWeights& weights, std::span<const Parameter> parameters) {
+std::string fingerprint(const StartingWeights& weights, std::span<const Parameter> parameters) {
   Checksum checksum;
   for (const Parameter& parameter : parameters) {
     if (!weights.has(parameter)) continue;
@@ -69,6 +69,10 @@ std::string fingerprint(const PretrainedWeights& weights, std::span<const Parame
     }
   }
   return text("{:016x}", checksum.value());
+}
+
+bool starts_from(const Identity& identity, const std::string& fingerprint) {
+  return value_in(identity, weights_key) == fingerprint;
 }
 
 std::string describe_changes(const Identity& before, const Identity& now) {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "io/pretrained.h"
 #include "train/job.h"
+#include "train/weights.h"
 
 namespace plait {
 
@@ -21,7 +21,8 @@ Identity identity_of(const Job& job, std::string_view config_json, const std::st
                      const std::string& weights);
 
 // Samples every parameter, which tells two models apart without reading either in full.
-std::string fingerprint(const PretrainedWeights& weights, std::span<const Parameter> parameters);
+std::string fingerprint(const StartingWeights& weights, std::span<const Parameter> parameters);
+bool starts_from(const Identity& identity, const std::string& fingerprint);
 
 // In words, such as "--lr was 0.1 and is now 0.2". Empty if the two are the same.
 std::string describe_changes(const Identity& before, const Identity& now);

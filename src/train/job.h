@@ -17,6 +17,16 @@ namespace plait {
 // How often ZeRO 2 and 3 gather weights and reduce gradients.
 enum class Gather : std::uint8_t { step, micro_batch };
 
+// Those of ScheduleKind, and a search for an order.
+enum class ScheduleName : std::uint8_t {
+  naive,
+  gpipe,
+  one_f_one_b,
+  interleaved,
+  zero_bubble,
+  automatic
+};
+
 enum class OffloadTo : std::uint8_t { none, cpu, nvme };
 enum class OffloadDepth : std::uint8_t { optimizer, gradients, weights, activations };
 
@@ -56,6 +66,18 @@ struct Job {
   std::optional<DType> moments;
   std::optional<double> dropout;
 
+  std::optional<std::int64_t> lora_rank;
+  std::optional<double> lora_alpha;
+  std::optional<double> lora_dropout;
+  std::vector<std::string> lora_targets;
+  std::optional<std::string> adapter;
+
+  std::vector<std::string> eval_data;
+  std::optional<std::int64_t> hold_out;
+  std::optional<std::int64_t> eval_every;
+  bool keep_best = false;
+  bool tensorboard = false;
+
   std::optional<std::int64_t> save_every;
   std::optional<std::int64_t> keep;
   bool no_save = false;
@@ -67,6 +89,8 @@ struct Job {
   std::optional<TransportKind> transport;
   double timeout = Timeout().seconds;
   bool lazy = false;
+  std::vector<std::string> cluster;
+  std::vector<std::string> planned;
 
   std::optional<std::int64_t> micro_batch;
   std::optional<std::int64_t> dp;
@@ -74,7 +98,9 @@ struct Job {
   std::optional<std::int64_t> cp;
   std::optional<std::int64_t> pp;
   std::optional<bool> sequence_parallel;
-  std::optional<ScheduleKind> schedule;
+  std::vector<std::int64_t> replica_rows;
+  std::optional<ScheduleName> schedule;
+  std::vector<std::string> order;
   std::optional<std::int64_t> virtual_stages;
   std::vector<std::int64_t> stage_layers;
 
@@ -85,7 +111,7 @@ struct Job {
   std::optional<Recompute> recompute;
   std::optional<std::int64_t> recompute_layers;
   std::optional<std::int64_t> tile;
-  OffloadTo offload = OffloadTo::none;
+  std::optional<OffloadTo> offload;
   std::optional<OffloadDepth> offload_depth;
   std::optional<std::string> offload_dir;
 

@@ -96,9 +96,13 @@ void anchor_unless_a_name(std::string& setting, const Path& folder) {
 
 void anchor_paths(Job& job, const Path& folder, bool has_out) {
   for (std::string& path : job.data) path = anchored(path, folder);
+  for (std::string& path : job.eval_data) path = anchored(path, folder);
+  if (job.adapter) job.adapter = anchored(*job.adapter, folder);
+  if (job.offload_dir) job.offload_dir = anchored(*job.offload_dir, folder);
   if (has_out) job.out = anchored(job.out, folder);
 
   if (job.model) anchor_unless_a_name(*job.model, folder);
+  for (std::string& cluster : job.cluster) anchor_unless_a_name(cluster, folder);
   if (job.chat_template) anchor_unless_a_name(*job.chat_template, folder);
 }
 

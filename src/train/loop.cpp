@@ -6,10 +6,13 @@
 #include <utility>
 
 #include "base/error.h"
-#include "compile/compile.h"
-#include "train/budget.h"
+#include "runtime/link_check.h"
+#include "train/best.h"
+#include "train/curves.h"
 #include "train/loss_scale.h"
 #include "train/metrics.h"
+#include "train/offload_folder.h"
+#include "train/placement.h"
 #include "train/progress.h"
 #include "train/run_folder.h"
 #include "train/saving.h"
@@ -29,12 +32,15 @@ constexpr int traced_replicas = 8;
 
 // What rank 0 alone keeps.
 struct Leader {
-  explicit Leader(const Job& job)
+  Leader(const Job& job, std::int64_t first_step)
       : progress(std::cerr, terminal_width(), *job.steps),
-        retention(RunPaths{job.out}.checkpoints(), job.keep) {}
+        retention(RunPaths{job.out}.checkpoints(), job.keep) {
+    if (job.tensorboard) curves.emplace(RunPaths{job.out}.curves(), first_step);
+  }
 
   Progress progress;
   Retention retention;
+  std::optional<Curves> curves;
   bool has_warned = false;
 };
 
@@ -50,11 +56,13 @@ class Loop {
         executor_(run.program, device, transport,
                   {.lazy = job_.lazy,
                    .offload_folder = offload_folder(job_),
-                   .threads = static_cast<int>(*job_.threads)}),
+                   .threads = static_cast<int>(*job_.threads),
+                   .scoring = run.scoring}),
+        share_(share_of_rank(job_, run.strategy, transport.rank())),
         state_(start.manifest),
         has_checkpoint_(start.checkpoint.has_value()) {
     load_state(executor_, run, start);
-    if (transport.rank() == 0) leader_.emplace(job_);
+    if (transport.rank() == 0) leader_.emplace(job_, state_.step + 1);
   }
 
   void train() {
@@ -63,26 +71,44 @@ class Loop {
 
     while (state_.step < job_.steps) {
       StepMetrics metrics = take_step(state_.step + 1 == traced_step);
+      if (evaluation_is_due()) metrics.scores = evaluate(executor_, *run_.inputs.eval_data, share_);
       const bool saves = compare_notes(metrics);
-      if (leader_) {
-        append_metrics(paths_.metrics(), metrics);
-        leader_->progress.update(metrics);
-        leader_->retention.after_good_step();
-        watch_memory(metrics);
-      }
+      if (leader_) record(metrics);
+      if (metrics.scores && job_.keep_best) keep_if_best(metrics.scores->loss);
       if (saves) save();
     }
   }
 
  private:
-  [[nodiscard]] int replica() const { return place_of(run_.program.mesh, transport_.rank()).dp; }
-
   [[nodiscard]] StepData next_data() const {
-    return run_.inputs.data.step(state_.step + 1,
-                                 {.replica = replica(),
-                                  .replicas = run_.program.mesh.dp,
-                                  .micro_batches = run_.program.micro_batches,
-                                  .length_multiple = length_multiple(run_.strategy)});
+    return run_.inputs.data.step(state_.step + 1, share_);
+  }
+
+  [[nodiscard]] bool evaluation_is_due() const {
+    const std::int64_t period = job_.eval_every.value_or(run_.inputs.data.steps_per_epoch());
+    return run_.inputs.eval_data && (state_.step % period == 0 || state_.step == job_.steps);
+  }
+
+  void record(const StepMetrics& metrics) {
+    append_metrics(paths_.metrics(), metrics);
+    if (leader_->curves) leader_->curves->add(metrics);
+    leader_->progress.update(metrics);
+    if (metrics.scores) {
+      leader_->progress.end_line();
+      std::cerr << text("evaluation after step {}: {}\n", metrics.step, describe(*metrics.scores));
+    }
+    leader_->retention.after_good_step();
+    watch_memory(metrics);
+  }
+
+  void keep_if_best(double loss) {
+    if (transport_.share(leader_ && is_best_so_far(paths_.best(), loss) ? "best" : "")
+            .front()
+            .empty())
+      return;
+    if (leader_) clear_way_for_best(paths_.best(), state_.step);
+    if (save_state(executor_, transport_, run_, state_, paths_.best()) && leader_)
+      record_best(paths_.best(), state_.step, loss);
   }
 
   StepResult execute(const StepData& data, double rate, std::vector<Activity>* timeline = nullptr) {
@@ -111,7 +137,7 @@ class Loop {
     if (job_.offload != OffloadTo::none) {
       metrics.offload = {Seconds(result.offload_seconds), Seconds(result.offload_wait_seconds)};
     }
-    if (traced) write_trace(timeline, metrics.step);
+    if (traced) write_trace(std::move(timeline), metrics.step);
 
     stop_if_ruined(result, text("at step {}", metrics.step));
     if (job_.precision == DType::fp16) {
@@ -119,6 +145,7 @@ class Loop {
       rescale(result.applied);
     }
     state_.step += 1;
+    state_.data = run_.inputs.data.position_after(state_.step);
     state_.updates += result.applied ? 1 : 0;
     return metrics;
   }
@@ -144,7 +171,8 @@ class Loop {
 
   // The kernels' temporaries are estimated. If that proves wrong, stopping would lose more.
   void watch_memory(const StepMetrics& metrics) {
-    const Bytes peak = std::ranges::max(metrics.peak_bytes);
+    const Bytes uncounted = device_.kind() == DeviceKind::cuda ? run_.footprints[0].process : 0;
+    const Bytes peak = std::ranges::max(metrics.peak_bytes) + uncounted;
     if (!job_.memory || peak <= job_.memory || std::exchange(leader_->has_warned, true)) return;
     leader_->progress.end_line();
     std::cerr << text(
@@ -154,8 +182,7 @@ class Loop {
   }
 
   void save() {
-    state_.data = run_.inputs.data.position_after(state_.step);
-    if (!save_state(executor_, transport_, run_, state_)) {
+    if (!save_state(executor_, transport_, run_, state_, paths_.checkpoints())) {
       stop(text("the weights or the optimizer's state are not finite after step {}", state_.step));
     }
     if (leader_) leader_->retention.after_save();
@@ -193,7 +220,7 @@ class Loop {
          job_.precision == DType::fp16 ? "--precision bf16 or fp32, " : "");
   }
 
-  void write_trace(const std::vector<Activity>& timeline, std::int64_t step) {
+  void write_trace(std::vector<Activity> timeline, std::int64_t step) {
     using Time = std::chrono::system_clock::time_point;
     Time origin = std::chrono::system_clock::now();
     for (const Activity& activity : timeline) origin = std::min(origin, activity.begin);
@@ -202,9 +229,12 @@ class Loop {
       origin = std::min(origin, Time(Time::duration(std::stoll(ticks))));
     }
 
+    const Mesh& mesh = run_.program.mesh;
+    const int traced_ranks = rank_count(mesh) / mesh.dp * std::min(mesh.dp, traced_replicas);
     const auto events =
-        transport_.share(replica() < traced_replicas
-                             ? trace_events(timeline, run_.program.mesh, transport_.rank(), origin)
+        transport_.share(share_.replica < traced_replicas
+                             ? trace_events(std::move(timeline), mesh, transport_.rank(), origin,
+                                            most_traced_events / traced_ranks)
                              : "");
     if (leader_) replace_text(paths_.trace(), trace_file(events, step));
   }
@@ -215,6 +245,7 @@ class Loop {
   Device& device_;
   Transport& transport_;
   Executor executor_;
+  ReplicaShare share_;
 
   Manifest state_;  // after the steps so far
   bool has_checkpoint_;
@@ -225,6 +256,7 @@ class Loop {
 }  // namespace
 
 void train_rank(const PreparedRun& run, Device& device, Transport& transport) {
+  check_links(device, transport, 1, link_deadline(run.job));
   Loop(run, find_start(run), device, transport).train();
 }
 

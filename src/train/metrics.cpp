@@ -1,7 +1,6 @@
 #include "train/metrics.h"
 
 #include <charconv>
-#include <cmath>
 #include <fstream>
 #include <span>
 #include <string_view>
@@ -12,11 +11,6 @@ namespace plait {
 namespace {
 
 constexpr std::string_view row_start = R"({"step": )";
-
-// The shortest digits that read back as the same double.
-std::string json_number(double number) {
-  return std::isfinite(number) ? text("{}", number) : "null";
-}
 
 std::optional<std::int64_t> step_of(const std::string& row) {
   if (!row.starts_with(row_start)) return std::nullopt;
@@ -41,6 +35,7 @@ std::string to_json(const StepMetrics& metrics) {
     row += text(R"(, "offload_seconds": {}, "offload_wait_seconds": {})",
                 metrics.offload->first.count(), metrics.offload->second.count());
   }
+  if (metrics.scores) row += ", " + json_members(*metrics.scores, "eval_");
   if (metrics.loss_scale) {
     row += text(R"(, "loss_scale": {}, "skipped": {})", *metrics.loss_scale, metrics.skipped);
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "io/file.h"
+#include "train/evaluation.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -23,6 +24,8 @@ struct StepMetrics {
 
   // Rank 0's time on offload, and the part of it that no computation hid.
   std::optional<std::pair<Seconds, Seconds>> offload;
+
+  std::optional<Scores> scores;  // on the evaluation data, after the step
 
   std::optional<double> loss_scale;  // only in fp16
   bool skipped = false;

@@ -1,21 +1,26 @@
 #include "train/placement.h"
 
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
+#include <numeric>
 #include <thread>
 
 #include "base/error.h"
 #include "base/range.h"
+#include "compile/compile.h"
+#include "plan/cluster.h"
 #include "train/wording.h"
 
 namespace plait {
 namespace {
 
-constexpr std::int64_t most_ranks = 32768;
+// NCCL opens its connections on first use, which can take a minute.
+constexpr double link_seconds = 120;
 
 // Enough for full-speed matmuls. More would only cost memory.
 constexpr std::int64_t cpu_micro_batch_tokens = 2048;
@@ -42,13 +47,16 @@ std::string nearest_mesh(const Job& job, std::int64_t devices) {
     devices /= degree;
     return degree;
   };
-  const std::int64_t tp = take(*job.tp);
-  const std::int64_t cp = take(*job.cp);
-  const std::int64_t pp = take(*job.pp);
+  const std::int64_t tp = take(job.tp.value_or(1));
+  const std::int64_t cp = take(job.cp.value_or(1));
+  const std::int64_t pp = take(job.pp.value_or(1));
   return mesh_flags(devices, tp, cp, pp);
 }
 
-// Those that this process may run on, or fewer if its container has a quota.
+}  // namespace
+
+DeviceKind default_device() { return cuda_device_count() > 0 ? DeviceKind::cuda : DeviceKind::cpu; }
+
 int usable_cores() {
   auto cores = static_cast<std::int64_t>(std::thread::hardware_concurrency());
   cpu_set_t allowed;
@@ -62,44 +70,51 @@ int usable_cores() {
   return static_cast<int>(cores);
 }
 
-}  // namespace
-
-void resolve_mesh(Job& job, std::optional<int> launched) {
+void resolve_device_count(Job& job, std::optional<int> launched, int found) {
   if (launched && job.devices && *job.devices != *launched) {
     refuse("--devices is {}, but the launcher started {}; leave it out, or pass --devices {}",
            *job.devices, counted(*launched, "rank"), *launched);
   }
   if (launched) job.devices = launched;
 
-  for (auto* const degree : {&job.tp, &job.cp, &job.pp}) *degree = degree->value_or(1);
-  const std::int64_t replica = *job.tp * *job.cp * *job.pp;
-  const std::int64_t dp = job.dp.value_or(divide_up(job.devices.value_or(1), replica));
-  const std::string asked = mesh_flags(job.dp, *job.tp, *job.cp, *job.pp);
-  if (dp * replica > most_ranks) {
-    refuse("{} needs more than {} ranks; lower the degrees", asked, with_commas(most_ranks));
+  const std::int64_t tp = job.tp.value_or(1);
+  const std::int64_t cp = job.cp.value_or(1);
+  const std::int64_t pp = job.pp.value_or(1);
+  const std::int64_t least = job.dp.value_or(1) * tp * cp * pp;
+  const std::string asked = mesh_flags(job.dp, tp, cp, pp);
+  if (least > most_devices) {
+    refuse("{} needs more than {} ranks; lower the degrees", asked, with_commas(most_devices));
   }
-  if (job.devices && *job.devices != dp * replica) {
-    refuse("{} needs {}{}, but there {} {}; use {}, or keep the layout with --devices {}", asked,
-           job.dp ? "" : "a multiple of ", counted(job.dp ? dp * replica : replica, "device"),
-           *job.devices == 1 ? "is" : "are", *job.devices, nearest_mesh(job, *job.devices),
-           dp * replica);
-  }
-  job.dp = dp;
-  job.devices = dp * replica;
+  if (!job.devices) job.devices = job.dp ? least : std::max(least, found / least * least);
 
-  if (!job.sequence_parallel) job.sequence_parallel = false;
-  if (!job.schedule) {
-    job.schedule = job.virtual_stages > 1 ? ScheduleKind::interleaved : ScheduleKind::one_f_one_b;
+  // Once there are replicas, the devices that remain are for the planner's tp, cp and pp.
+  const bool is_closed = job.dp && job.tp && job.cp && job.pp;
+  if (is_closed ? job.devices != least : *job.devices % least != 0) {
+    refuse("{} needs {}{}, but there {} {}; use {}, or keep the layout with --devices {}", asked,
+           is_closed ? "" : "a multiple of ", counted(least, "device"),
+           *job.devices == 1 ? "is" : "are", *job.devices, nearest_mesh(job, *job.devices),
+           job.dp ? least : round_up(*job.devices, least));
   }
-  if (!job.virtual_stages) job.virtual_stages = job.schedule == ScheduleKind::interleaved ? 2 : 1;
 }
 
-void resolve_memory_settings(Job& job) {
-  if (!job.zero) job.zero = 0;
-  if (job.gather == Gather::micro_batch && job.zero < 2) {
-    refuse("--gather micro-batch is for ZeRO 2 and 3, but --zero is {}; leave it out", *job.zero);
+void resolve_devices(Job& job) {
+  if (!job.device) job.device = default_device();
+  if (!job.transport) job.transport = default_transport(*job.device);
+  const bool is_on_gpus = job.device == DeviceKind::cuda;
+
+  const std::optional<LaunchedRank> launched = launched_rank();
+  resolve_device_count(job, launched ? std::optional(launched->ranks) : std::nullopt,
+                       is_on_gpus ? cuda_device_count() : 1);
+  if (!job.threads) job.threads = std::max(1, usable_cores() / ranks_on_host(job));
+  if (!job.precision)
+    job.precision = is_on_gpus && gpu_facts(0).has_bf16 ? DType::bf16 : DType::fp32;
+}
+
+void check_memory_settings(Job& job) {
+  if (job.gather && job.zero < 2) {
+    refuse("--gather is for ZeRO 2 and 3; add --zero 2 or 3, or leave it out");
   }
-  if (job.offload_depth && job.offload == OffloadTo::none) {
+  if (job.offload_depth && job.offload <= OffloadTo::none) {
     refuse("--offload-depth says what to offload, but not where to; add --offload cpu or nvme");
   }
   if (job.offload_dir && job.offload != OffloadTo::nvme) {
@@ -113,33 +128,45 @@ void resolve_memory_settings(Job& job) {
   if (job.shard_group && job.zero == 0) {
     refuse("--shard-group says how ZeRO splits, but --zero is 0; add --zero 1, 2 or 3");
   }
-  if (!job.recompute) job.recompute = job.recompute_layers ? Recompute::full : Recompute::none;
-  if (job.recompute_layers && job.recompute != Recompute::full) {
+  if (job.recompute_layers && job.recompute.value_or(Recompute::full) != Recompute::full) {
     refuse("--recompute-layers counts fully recomputed layers; use it with --recompute full");
   }
 }
 
-void resolve_devices(Job& job, const LaunchedRank& place) {
-  if (!job.device) job.device = cuda_device_count() > 0 ? DeviceKind::cuda : DeviceKind::cpu;
-  if (!job.transport) job.transport = default_transport(*job.device);
-  if (!job.threads) job.threads = std::max(1, usable_cores() / place.ranks_on_host);
-
-  if (!job.precision && job.device == DeviceKind::cuda) {
-    const int index = place.rank_on_host % std::max(1, cuda_device_count());
-    if (gpu_facts(index).has_bf16) job.precision = DType::bf16;
-  }
-  if (!job.precision) job.precision = DType::fp32;
+int ranks_on_host(const Job& job) {
+  const std::optional<LaunchedRank> launched = launched_rank();
+  return launched ? launched->ranks_on_host : static_cast<int>(*job.devices);
 }
 
-Bytes memory_of_a_rank(const Job& job) {
-  if (job.device == DeviceKind::cuda) return gpu_facts(0).memory;
+int ranks_sharing_memory(const Job& job) {
+  if (job.transport != TransportKind::threads) return 1;
+  return static_cast<int>(
+      divide_up(*job.devices, job.device == DeviceKind::cuda ? cuda_device_count() : 1));
+}
 
-  Bytes memory = Bytes{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  if (Bytes limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit)
-    memory = std::min(memory, limit);
-  if (job.transport == TransportKind::threads) return memory;
-  const std::optional<LaunchedRank> launched = launched_rank();
-  return memory / (launched ? launched->ranks_on_host : *job.devices);
+LaunchOptions launch_options(const Job& job, std::vector<std::string> arguments) {
+  return {.device = *job.device,
+          .transport = *job.transport,
+          .ranks = static_cast<int>(*job.devices),
+          .threads = static_cast<int>(*job.threads),
+          .timeout = job.timeout,
+          .arguments = std::move(arguments)};
+}
+
+Timeout link_deadline(const Job& job) {
+  return {.seconds = std::min(job.timeout, link_seconds), .give_up = [](const std::string& cause) {
+            std::cerr << text("plait: error: {}\n", cause);
+            std::_Exit(1);
+          }};
+}
+
+void resolve_plain_layout(Job& job) {
+  for (auto* const degree : {&job.tp, &job.cp, &job.pp}) *degree = degree->value_or(1);
+  if (!job.dp) job.dp = *job.devices / (*job.tp * *job.cp * *job.pp);
+  resolve_device_count(job, std::nullopt);
+
+  // Frozen weights are all that there is to offload.
+  if (job.offload > OffloadTo::none) job.offload_depth = OffloadDepth::weights;
 }
 
 std::int64_t default_micro_batch(const Job& job) {
@@ -150,27 +177,60 @@ std::int64_t default_micro_batch(const Job& job) {
   return std::clamp<std::int64_t>(tokens / *job.seq, 1, rows);
 }
 
+Offload offload_of(const Job& job) {
+  return job.offload_depth ? static_cast<Offload>(static_cast<int>(*job.offload_depth) + 1)
+                           : Offload::none;
+}
+
+OffloadTarget offload_target_of(const Job& job) {
+  return job.offload == OffloadTo::nvme ? OffloadTarget::disk : OffloadTarget::host;
+}
+
+std::int64_t most_replica_rows(const Job& job, std::int64_t rows) {
+  const std::vector<std::int64_t>& weights = job.replica_rows;
+  if (weights.empty()) return divide_up(rows, *job.dp);
+
+  const std::int64_t sum = std::reduce(weights.begin(), weights.end());
+  if (std::ssize(weights) != job.dp || sum == 0) {
+    refuse(
+        "--replica-rows must have a number for each of the {}, not all 0; mend it, or leave it out",
+        counted(*job.dp, "replica"));
+  }
+  return divide_up(rows * std::ranges::max(weights), sum);
+}
+
 Strategy strategy_of(const Job& job, std::int64_t rows) {
+  const auto count = [](std::optional<std::int64_t> setting, int otherwise) {
+    return static_cast<int>(setting.value_or(otherwise));
+  };
+  const bool is_named = job.schedule && job.schedule != ScheduleName::automatic;
+  const int zero = count(job.zero, 0);
   return {
-      .mesh = {.pp = static_cast<int>(*job.pp),
-               .dp = static_cast<int>(*job.dp),
-               .cp = static_cast<int>(*job.cp),
-               .tp = static_cast<int>(*job.tp)},
-      .sequence_parallel = *job.sequence_parallel,
-      .micro_batches = static_cast<int>(divide_up(rows, *job.dp * *job.micro_batch)),
-      .schedule = *job.schedule,
-      .virtual_stages = static_cast<int>(*job.virtual_stages),
+      .mesh = {.pp = count(job.pp, 1),
+               .dp = count(job.dp, 1),
+               .cp = count(job.cp, 1),
+               .tp = count(job.tp, 1)},
+      .sequence_parallel = job.sequence_parallel.value_or(false),
+      .micro_batches = static_cast<int>(divide_up(most_replica_rows(job, rows), *job.micro_batch)),
+      .schedule = is_named ? static_cast<ScheduleKind>(*job.schedule) : ScheduleKind::one_f_one_b,
+      .order = join(job.order, "\n"),
+      .virtual_stages = count(job.virtual_stages, 1),
       .stage_layers = {job.stage_layers.begin(), job.stage_layers.end()},
-      // Gathering once a step, stages 2 and 3 are stage 1.
-      .zero = static_cast<int>(job.gather == Gather::step ? std::min<std::int64_t>(*job.zero, 1)
-                                                          : *job.zero),
-      .shard_group = static_cast<int>(job.shard_group.value_or(0)),
+      .zero = job.gather == Gather::step ? 1 : zero,  // which is what stages 2 and 3 then are
+      .shard_group = count(job.shard_group, 0),
       .recompute = job.recompute.value_or(Recompute::none),
-      .recompute_layers = static_cast<int>(job.recompute_layers.value_or(0)),
-      .tiles = static_cast<int>(job.tile.value_or(1)),
-      .offload = job.offload_depth ? static_cast<Offload>(static_cast<int>(*job.offload_depth) + 1)
-                                   : Offload::none,
-      .offload_target = job.offload == OffloadTo::nvme ? OffloadTarget::disk : OffloadTarget::host};
+      .recompute_layers = count(job.recompute_layers, 0),
+      .tiles = count(job.tile, 1),
+      .offload = offload_of(job),
+      .offload_target = offload_target_of(job)};
+}
+
+ReplicaShare share_of_rank(const Job& job, const Strategy& strategy, int rank) {
+  return {.replica = place_of(strategy.mesh, rank).dp,
+          .replicas = strategy.mesh.dp,
+          .weights = job.replica_rows,
+          .micro_batches = strategy.micro_batches,
+          .length_multiple = length_multiple(strategy)};
 }
 
 }  // namespace plait

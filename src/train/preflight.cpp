@@ -5,11 +5,12 @@
 
 #include "base/error.h"
 #include "models/model.h"
-#include "train/budget.h"
+#include "train/adapter.h"
 #include "train/data/model_source.h"
 #include "train/data/sources.h"
 #include "train/data_settings.h"
 #include "train/placement.h"
+#include "train/planning.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -17,16 +18,6 @@ namespace {
 
 constexpr std::int64_t default_seq = 1024;
 constexpr std::int64_t default_timed_keep = 2;
-
-void resolve_seq(Job& job, const ModelFacts& facts) {
-  if (facts.max_length > 0 && job.seq > facts.max_length) {
-    refuse("--seq {0} exceeds the model's {1} positions; use --seq {1} or less", *job.seq,
-           facts.max_length);
-  }
-  if (!job.seq) {
-    job.seq = facts.max_length > 0 ? std::min(default_seq, facts.max_length) : default_seq;
-  }
-}
 
 // Otherwise the run's own files would count as data when it resumes.
 void require_out_beside_data(const Job& job) {
@@ -58,6 +49,42 @@ void resolve_steps(Job& job, std::int64_t steps_per_epoch) {
   job.steps = steps;
 }
 
+std::optional<Range> held_documents(const Job& job, const Corpus& corpus) {
+  if (!job.hold_out) return std::nullopt;
+  if (!job.eval_data.empty())
+    refuse("--hold-out and --eval-data both say what to evaluate on; give one");
+
+  std::int64_t documents = 0;
+  for (const TokenFile& file : corpus.files) documents += file.documents();
+  if (job.hold_out >= documents) {
+    refuse("--hold-out {} leaves nothing of the data's {}; hold out fewer, or give --eval-data",
+           *job.hold_out, counted(documents, "document"));
+  }
+  return Range{.begin = documents - *job.hold_out, .end = documents};
+}
+
+void check_evaluation_settings(const Job& job) {
+  if ((job.eval_every || job.keep_best) && job.eval_data.empty() && !job.hold_out) {
+    refuse(
+        "--eval-every and --keep-best need something to evaluate on; add --eval-data or "
+        "--hold-out");
+  }
+  if (job.keep_best && job.no_save)
+    refuse("--keep-best saves a checkpoint, and --no-save none; give one");
+}
+
+void take_cluster(Job& job) {
+  if (job.cluster.empty()) return;
+  if (job.cluster.size() > 1) refuse("a run has one --cluster; compare several with `plait plan`");
+
+  std::string& name = job.cluster.front();
+  const int devices = device_count(find_cluster(name));
+  if (std::filesystem::exists(name)) name = absolute_path(name);
+  if (job.devices.value_or(devices) != devices)
+    refuse("--devices is {}, but {} has {}; leave it out", *job.devices, name, devices);
+  job.devices = devices;
+}
+
 }  // namespace
 
 Path absolute_path(const Path& path) {
@@ -73,6 +100,7 @@ void require_inputs(const Job& job) {
 }
 
 Path find_model(Job& job, bool with_weights) {
+  resolve_adapter(job);
   std::error_code ignored;
   const bool is_local = std::filesystem::is_directory(*job.model, ignored);
   const Path folder = resolve_model(
@@ -86,68 +114,86 @@ Path find_model(Job& job, bool with_weights) {
   return adapt_model(job, std::filesystem::absolute(folder), with_weights);
 }
 
+void resolve_seq(Job& job, const ModelFacts& facts) {
+  if (facts.max_length > 0 && job.seq > facts.max_length) {
+    refuse("--seq {0} exceeds the model's {1} positions; use --seq {1} or less", *job.seq,
+           facts.max_length);
+  }
+  if (!job.seq) {
+    job.seq = facts.max_length > 0 ? std::min(default_seq, facts.max_length) : default_seq;
+  }
+}
+
 Inputs open_inputs(Job& job, const Path& model_folder) {
   std::string config = read_model_config(model_folder);
   const ModelFacts facts = model_facts(config);
   resolve_seq(job, facts);
-
-  const auto announce = [](const Path& file) {
-    std::cerr << text("preparing {}\n", file.string());
+  const auto open = [&](std::vector<std::string>& paths) {
+    const auto announce = [](const Path& file) {
+      std::cerr << text("preparing {}\n", file.string());
+    };
+    Corpus corpus = prepare_corpus(paths, model_folder, facts, reading_of(job), announce);
+    paths.clear();
+    for (const Path& source : corpus.sources) paths.push_back(pinned(source));
+    return corpus;
   };
-  Corpus corpus = prepare_corpus(job.data, model_folder, facts, reading_of(job), announce);
-  job.data.clear();
-  for (const Path& source : corpus.sources) job.data.push_back(pinned(source));
 
   // A classifier's batch counts examples: packed, an epoch would have only a few updates.
-  const DataOptions options = {.batch = job.batch,
-                               .seq = *job.seq,
-                               .seed = static_cast<std::uint64_t>(job.seed),
-                               .shuffle = !job.no_shuffle,
-                               .pack = !job.no_pack && facts.task != Task::classification};
-  return {model_folder, std::move(config), Dataset(std::move(corpus), options)};
+  DataOptions options = {.batch = job.batch,
+                         .seq = *job.seq,
+                         .seed = static_cast<std::uint64_t>(job.seed),
+                         .shuffle = !job.no_shuffle,
+                         .pack = !job.no_pack && facts.task != Task::classification};
+  Corpus corpus = open(job.data);
+  const std::optional<Range> held = held_documents(job, corpus);
+  if (held) options.documents = Range{.end = held->begin};
+  Inputs inputs{model_folder, std::move(config), Dataset(std::move(corpus), options)};
+  resolve_steps(job, inputs.data.steps_per_epoch());
+
+  options.batch = workload_of(job, inputs).rows;
+  options.shuffle = false;
+  options.documents = held;
+  if (held || !job.eval_data.empty())
+    inputs.eval_data.emplace(open(held ? job.data : job.eval_data), options);
+  return inputs;
+}
+
+Workload workload_of(const Job& job, const Inputs& inputs) {
+  return {.config = inputs.config,
+          .rows = std::min(job.batch, inputs.data.summary().rows),
+          .data_bytes =
+              inputs.data.index_bytes() + (inputs.eval_data ? inputs.eval_data->index_bytes() : 0),
+          .is_evaluated = inputs.eval_data.has_value()};
 }
 
 void resolve_host(Job& job) {
   require_inputs(job);
   job.out = absolute_path(job.out);
   require_out_beside_data(job);
+  check_evaluation_settings(job);
+  check_memory_settings(job);
 
-  const std::optional<LaunchedRank> launched = launched_rank();
-  resolve_mesh(job, launched ? std::optional(launched->ranks) : std::nullopt);
-  resolve_memory_settings(job);
-  resolve_devices(job,
-                  launched.value_or(LaunchedRank{.ranks_on_host = static_cast<int>(*job.devices)}));
+  take_cluster(job);
+  resolve_devices(job);
   check_launch(launch_options(job, {}));
 }
 
 PreparedRun prepare_run(Job job, const Path& model_folder) {
   Inputs inputs = open_inputs(job, model_folder);
-  resolve_steps(job, inputs.data.steps_per_epoch());
   if (!job.keep && !job.save_every) job.keep = default_timed_keep;
 
-  CompiledJob compiled =
-      fit_job(job, inputs.config, std::min(job.batch, inputs.data.summary().rows));
+  CompiledJob compiled = plan_and_compile(job, workload_of(job, inputs));
   const std::vector<Parameter>& parameters = compiled.program.graph.parameters;
 
-  std::optional<PretrainedWeights> weights;
-  if (!job.from_scratch) {
-    weights.emplace(model_folder, parameters, inputs.data.corpus().facts.base_prefix);
-  }
+  std::optional<StartingWeights> weights;
+  if (!job.from_scratch)
+    weights.emplace(job, model_folder, parameters, inputs.data.corpus().facts.base_prefix);
   if (!job.export_dtype) job.export_dtype = weights ? weights->dtype() : DType::fp32;
 
   Identity identity = identity_of(job, inputs.config, inputs.data.corpus().fingerprint(),
                                   weights ? fingerprint(*weights, parameters) : "random");
   return {std::move(compiled), std::move(job), std::move(inputs), std::move(weights),
           std::move(identity)};
-}
-
-LaunchOptions launch_options(const Job& job, std::vector<std::string> arguments) {
-  return {.device = *job.device,
-          .transport = *job.transport,
-          .ranks = static_cast<int>(*job.devices),
-          .threads = static_cast<int>(*job.threads),
-          .timeout = job.timeout,
-          .arguments = std::move(arguments)};
 }
 
 }  // namespace plait

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 
-#include "io/pretrained.h"
 #include "train/compiled_job.h"
 #include "train/data/dataset.h"
 #include "train/identity.h"
@@ -17,12 +16,13 @@ struct Inputs {
   Path model_folder;
   std::string config;
   Dataset data;
+  std::optional<Dataset> eval_data;
 };
 
 struct PreparedRun : CompiledJob {
   Job job;  // with every setting resolved
   Inputs inputs;
-  std::optional<PretrainedWeights> weights;  // none with --from-scratch
+  std::optional<StartingWeights> weights;  // none with --from-scratch
   Identity identity;
 };
 
@@ -36,16 +36,18 @@ void require_inputs(const Job& job);
 // revision to the commit that was found. Returns the folder that `adapt_model` makes of it.
 Path find_model(Job& job, bool with_weights);
 
-// Tokenizes what is not in the cache. Resolves `seq`, and `data` to absolute paths of files.
+void resolve_seq(Job& job, const ModelFacts& facts);
+
+// Tokenizes what is not in the cache. Resolves `seq`, `steps`, and the data to absolute paths of
+// files.
 Inputs open_inputs(Job& job, const Path& model_folder);
 
-// The first step for `train`: it resolves the mesh and the devices, and reads no file.
+Workload workload_of(const Job& job, const Inputs& inputs);
+
+// The first step for `train`: it resolves the devices, and reads no model or data.
 void resolve_host(Job& job);
 
-// The second, which resolves the rest.
+// The second, which plans and resolves the rest.
 PreparedRun prepare_run(Job job, const Path& model_folder);
-
-// `arguments` start another process as a rank of the same run.
-LaunchOptions launch_options(const Job& job, std::vector<std::string> arguments);
 
 }  // namespace plait

@@ -35,8 +35,8 @@ RunFolder::RunFolder(Path root) : paths_{std::move(root)} {
   read_record();
   if (identity_) return;
 
-  for (const Path& path :
-       {paths_.model(), paths_.checkpoints(), paths_.metrics(), paths_.job(), paths_.trace()}) {
+  for (const Path& path : {paths_.model(), paths_.checkpoints(), paths_.metrics(), paths_.job(),
+                           paths_.trace(), paths_.report(), paths_.best()}) {
     if (holds_anything(path)) {
       refuse("{} is not a run's folder, and its {} would be overwritten; choose another --out",
              paths_.root.string(), path.filename().string());

@@ -15,6 +15,9 @@ struct RunPaths {
   [[nodiscard]] Path job() const { return root / "job.toml"; }
   [[nodiscard]] Path metrics() const { return root / "metrics.jsonl"; }
   [[nodiscard]] Path trace() const { return root / "trace.json"; }
+  [[nodiscard]] Path report() const { return root / "report.html"; }
+  [[nodiscard]] Path best() const { return root / "best"; }
+  [[nodiscard]] Path curves() const { return root / "tensorboard"; }
   [[nodiscard]] Path checkpoints() const { return root / "checkpoints"; }
   [[nodiscard]] Path model() const { return root / "model"; }
 

@@ -97,9 +97,6 @@ std::size_t Names::index_of(const std::string& word) const {
   const auto found = std::ranges::find(names, word);
   if (found != names.end()) return found - names.begin();
 
-  if (!word.empty() && word == unavailable) {
-    refuse("{} is not available in this version; choose from {}", word, join(names, ", "));
-  }
   refuse("must be one of {}, not '{}'; did you mean {}?", join(names, ", "), word,
          nearest(word, names));
 }

@@ -64,7 +64,6 @@ struct Names {
   static constexpr bool quoted = true;
 
   std::vector<std::string> names;
-  std::string unavailable;  // a name that is reserved for a later version
 
   [[nodiscard]] std::string placeholder() const;
   [[nodiscard]] std::size_t index_of(const std::string& word) const;

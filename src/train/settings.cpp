@@ -52,6 +52,7 @@ Setting row(const char* name, Field Job::* field, const Kind& kind, const char* 
           .is_list = is_list,
           .quoted = Kind::quoted,
           .parse = parse,
+          .reset = [=](Job& job) { job.*field = Job{}.*field; },
           .print = print};
 }
 
@@ -93,9 +94,10 @@ std::vector<Setting> make_table() {
   const Choice<DType> dtype{{.names = {"fp32", "bf16", "fp16"}}};
 
   std::vector<Setting> table;
-  const auto group = [&](const char* title, std::vector<Setting> rows) {
+  const auto group = [&](std::string_view title, std::vector<Setting> rows) {
     for (Setting& setting : rows) {
       setting.group = title;
+      setting.is_layout = title.starts_with("Layout") || title.starts_with("Memory");
       table.push_back(std::move(setting));
     }
   };
@@ -156,6 +158,26 @@ std::vector<Setting> make_table() {
     defining(row("dropout", &Job::dropout, fraction, "overrides every dropout rate of the model")),
   });
 
+  group("LoRA, which trains an adapter and freezes the model", {
+    defining(row("lora-rank", &Job::lora_rank, WholeNumber{.most = 1 << 16}, "the adapter's rank")),
+    defining(row("lora-alpha", &Job::lora_alpha, Number{.may_be_zero = false},
+                 "scales it by alpha / rank (default: twice the rank)")),
+    defining(row("lora-dropout", &Job::lora_dropout, fraction, "on its inputs (default: 0)")),
+    defining(row("lora-targets", &Job::lora_targets, Text{"NAME"},
+                 "layers such as q_proj (default: all linear layers of the blocks)")),
+    row("adapter", &Job::adapter, Text{"DIR"}, "start from this adapter, in place of a new one"),
+  });
+
+  group("Evaluation", {
+    row("eval-data", &Job::eval_data, Text{"PATH"}, "data to evaluate on, in the forms of --data"),
+    defining(row("hold-out", &Job::hold_out, count,
+                 "or the last N documents of --data, which are then not trained on")),
+    row("eval-every", &Job::eval_every, count,
+        "steps between evaluations (default: an epoch); the last step has one too"),
+    row("keep-best", &Job::keep_best, Switch{}, "keep the checkpoint with the least loss in best/"),
+    row("tensorboard", &Job::tensorboard, Switch{}, "write curves to tensorboard/"),
+  });
+
   group("Saving", {
     row("save-every", &Job::save_every, count,
         "steps between checkpoints (default: about ten minutes)"),
@@ -167,7 +189,7 @@ std::vector<Setting> make_table() {
   group("Devices", {
     row("device", &Job::device, Choice<DeviceKind>{{.names = {"cpu", "cuda"}}},
         "(default: cuda if there is a GPU)"),
-    row("devices", &Job::devices, ranks, "ranks to start on this host (default: dp*tp*cp*pp)"),
+    row("devices", &Job::devices, ranks, "ranks to start on this host (default: all GPUs, or dp*tp*cp*pp)"),
     row("threads", &Job::threads, WholeNumber{.most = 4096},
         "CPU threads for each rank (default: its share of the cores)"),
     row("transport", &Job::transport, Choice<TransportKind>{{.names = {"threads", "mpi", "nccl"}}},
@@ -175,24 +197,30 @@ std::vector<Setting> make_table() {
     row("timeout", &Job::timeout, Number{.may_be_zero = false},
         "seconds after which a stopped or stalled rank ends the job"),
     row("lazy", &Job::lazy, Switch{}, "for tests: delay transfers and poison freed memory"),
+    row("cluster", &Job::cluster, Text{"NAME|FILE"},
+        "the hardware to plan for, such as 4x8xH100 (default: this machine)"),
+    row("planned", &Job::planned, Text{"KEY"},
+        "in a run's job.toml: what Plait chose, and chooses again for other devices"),
   });
 
-  group("Layout, which never changes the result", {
+  group("Layout, which never changes the result; the planner chooses what is left out", {
     row("micro-batch", &Job::micro_batch, count, "most sequences that a rank processes at once"),
-    row("dp", &Job::dp, ranks, "data-parallel replicas (default: the devices that remain)"),
+    row("dp", &Job::dp, ranks, "data-parallel replicas"),
     row("tp", &Job::tp, ranks, "tensor-parallel ranks"),
     row("cp", &Job::cp, ranks, "context-parallel ranks"),
     row("pp", &Job::pp, ranks, "pipeline ranks"),
     row("sequence-parallel", &Job::sequence_parallel, Switch{},
         "with --tp, also split norms and residuals by length"),
     row("schedule", &Job::schedule,
-        Choice<ScheduleKind>{{.names = {"naive", "gpipe", "1f1b", "interleaved", "zero-bubble"},
-                              .unavailable = "auto"}},
-        "the pipeline's order of work (default: 1f1b)"),
+        Choice<ScheduleName>{{.names = {"naive", "gpipe", "1f1b", "interleaved", "zero-bubble", "auto"}}},
+        "the pipeline's order of work; auto searches for one"),
+    row("order", &Job::order, Text{"TASKS"}, "or each pipeline rank's own, such as 'F0 F1 B0 B1'"),
     row("virtual-stages", &Job::virtual_stages, ranks,
-        "stages on each pipeline rank (default: 2 if interleaved, else 1)"),
+        "stages on each pipeline rank"),
     row("stage-layers", &Job::stage_layers, WholeNumber{.least = 0},
         "the layers in each stage (default: balanced by cost)"),
+    row("replica-rows", &Job::replica_rows, WholeNumber{.least = 0},
+        "each replica's share of a batch, for unequal devices"),
   });
 
   group("Memory, which never changes the result", {
@@ -204,7 +232,7 @@ std::vector<Setting> make_table() {
     row("gather", &Job::gather, Choice<Gather>{{.names = {"step", "micro-batch"}}},
         "how often ZeRO 2 and 3 communicate (default: step in a pipeline that has the memory)"),
     row("recompute", &Job::recompute, Choice<Recompute>{{.names = {"none", "selective", "full"}}},
-        "make activations again instead of keeping them (default: none)"),
+        "make activations again instead of keeping them"),
     row("recompute-layers", &Job::recompute_layers, ranks, "fully recompute only N layers"),
     row("tile", &Job::tile, WholeNumber{.most = 4096},
         "run large layers in N tiles (default: as many as the memory requires)"),
@@ -217,7 +245,7 @@ std::vector<Setting> make_table() {
   });
 
   group("Not available in this version", {
-    reserved("eval-data"), reserved("lora-rank"), reserved("sync", "step"), reserved("sync-every"),
+    reserved("sync", "step"), reserved("sync-every"),
   });
   // clang-format on
 
@@ -241,6 +269,12 @@ std::optional<std::string> known_elsewhere(const std::string& name) {
   };
   const auto found = names.find(name);
   return found == names.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool places_job(const Setting& setting) {
+  const bool is_idle =
+      setting.name == "timeout" || setting.name == "lazy" || setting.name == "planned";
+  return setting.is_layout || (setting.group == "Devices" && !is_idle);
 }
 
 }  // namespace
@@ -276,19 +310,16 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("steps", "epochs")) job.steps = job.epochs = std::nullopt;
   if (given("data", "batch", "seq", "no-pack") && job.epochs) job.steps.reset();
 
-  // A run's own job.toml has every default filled in, for the layout that the run had.
-  const bool is_resolved = job.threads && job.transport && job.micro_batch && job.virtual_stages;
-  if (is_resolved && given("devices", "dp", "tp", "cp", "pp")) {
-    job.threads = job.micro_batch = std::nullopt;
-    if (job.devices == 1) job.devices.reset();
+  const auto bears_on_plan = [](const auto& flag) {
+    return places_job(find_setting(flag.first, "flag", "--"));
+  };
+  if (std::ranges::any_of(flags, bears_on_plan) ||
+      given("model", "batch", "seq", "precision", "lora-rank")) {
+    for (const std::string& name : std::exchange(job.planned, {})) {
+      const Setting& setting = find_setting(name, "key", "");
+      if (places_job(setting)) setting.reset(job);
+    }
   }
-  if (is_resolved && given("devices", "dp", "tp", "cp", "pp", "zero", "memory", "offload")) {
-    job.tile.reset();
-    job.gather.reset();
-    job.offload_depth.reset();
-  }
-  if (is_resolved && given("schedule") && job.stage_layers.empty()) job.virtual_stages.reset();
-  if (is_resolved && given("device")) job.transport.reset();
 
   if (given("devices", "tp", "cp", "pp")) job.dp.reset();
   if (given("dp")) job.devices.reset();
@@ -297,12 +328,48 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("recompute")) job.recompute_layers.reset();
   if (given("recompute-layers")) job.recompute.reset();
   if (given("offload") && flags.at("offload") != Words{"nvme"}) job.offload_dir.reset();
+  if (given("eval-data")) job.hold_out.reset();
+  if (given("hold-out")) job.eval_data.clear();
+  if (given("schedule")) job.order.clear();
   if (given("model")) job.revision.reset();
 
   for (const auto& [name, words] : flags) {
     assign(job, find_setting(name, "flag", "--"), words, "--" + name);
   }
   return job;
+}
+
+Words flags_of(const Job& job) {
+  Words flags;
+  for (const Setting& setting : settings()) {
+    const Words words = setting.print(job);
+    if (words == setting.print(Job{})) continue;
+    if (setting.placeholder.empty()) {
+      flags.push_back(text("--{}{}", setting.name, words[0] == "true" ? "" : "=false"));
+      continue;
+    }
+    flags.push_back("--" + setting.name);
+    flags.insert(flags.end(), words.begin(), words.end());
+  }
+  return flags;
+}
+
+Job without_layout(Job job) {
+  for (const Setting& setting : settings()) {
+    if (setting.is_layout) setting.reset(job);
+  }
+  job.planned.clear();
+  return job;
+}
+
+void note_planned(Job& resolved, const Job& asked) {
+  for (const Setting& setting : settings()) {
+    const bool is_filled_in = setting.print(asked).empty() && !setting.print(resolved).empty();
+    if (places_job(setting) && is_filled_in &&
+        std::ranges::count(resolved.planned, setting.name) == 0) {
+      resolved.planned.push_back(setting.name);
+    }
+  }
 }
 
 }  // namespace plait

@@ -24,8 +24,10 @@ struct Setting {
 
   std::string group;
   bool defines_job = false;  // a resumed run may not change it
+  bool is_layout = false;    // it says how the job is spread over its devices' time and memory
 
   std::function<void(Job&, const Words&)> parse;
+  std::function<void(Job&)> reset;
   std::function<Words(const Job&)> print;  // no words if it is left open
 };
 
@@ -43,5 +45,13 @@ using Flags = std::map<std::string, Words>;
 
 // Flags win, also over the settings that follow from them: --epochs drops the job's `steps`.
 Job with_flags(Job job, const Flags& flags);
+
+// The flags for all that differs from the defaults.
+Words flags_of(const Job& job);
+
+Job without_layout(Job job);
+
+// Adds to `planned` the settings of devices and layout that `asked` left open.
+void note_planned(Job& resolved, const Job& asked);
 
 }  // namespace plait

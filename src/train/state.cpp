@@ -35,31 +35,31 @@ Start find_start(const PreparedRun& run) {
 }
 
 void load_state(Executor& executor, const PreparedRun& run, const Start& start) {
-  if (start.checkpoint) {
-    const std::vector<std::string> slots = executor.slots();
-    const CheckpointReader reader(*start.checkpoint, run.program.graph.parameters, slots);
-    for (const std::string& slot : slots) {
-      executor.load(slot, [&](const Slice& slice) {
-        reader.read(slot, slice.parameter, slice.begin, slice.values);
-      });
-    }
-    return;
-  }
+  std::optional<CheckpointReader> checkpoint;
+  if (start.checkpoint)
+    checkpoint.emplace(*start.checkpoint, trained_among(run.program.graph.parameters),
+                       executor.slots());
 
-  executor.load("weight", [&](const Slice& slice) {
-    if (run.weights && run.weights->has(slice.parameter)) {
-      run.weights->read(slice.parameter, slice.begin, slice.values);
-    } else {
-      initialize(slice.parameter, run.job.seed, slice.begin, slice.values);
-    }
-  });
+  for (const std::string& slot :
+       checkpoint ? executor.slots() : std::vector<std::string>{"weight"}) {
+    executor.load(slot, [&](const Slice& slice) {
+      if (checkpoint && !slice.parameter.frozen) {
+        checkpoint->read(slot, slice.parameter, slice.begin, slice.values);
+      } else if (run.weights && run.weights->has(slice.parameter)) {
+        run.weights->read(slice.parameter, slice.begin, slice.values);
+      } else {
+        initialize(slice.parameter, run.job.seed, slice.begin, slice.values);
+      }
+    });
+  }
 }
 
 bool save_state(Executor& executor, Transport& transport, const PreparedRun& run,
-                const Manifest& manifest) {
+                const Manifest& manifest, const Path& checkpoints) {
   const RunPaths paths{run.job.out};
   const std::vector<std::string> slots = executor.slots();
-  CheckpointWriter writer(paths.checkpoints(), manifest, run.program.graph.parameters, slots);
+  CheckpointWriter writer(checkpoints, manifest, trained_among(run.program.graph.parameters),
+                          slots);
   const bool leads = transport.rank() == 0;
 
   if (leads) writer.begin();

@@ -22,12 +22,13 @@ struct Start {
 
 Start find_start(const PreparedRun& run);
 
-// From the checkpoint, else the pretrained weights, else the seed.
+// From the checkpoint, else the pretrained weights, else the seed. Frozen weights are in no
+// checkpoint.
 void load_state(Executor& executor, const PreparedRun& run, const Start& start);
 
-// All ranks call this together. The checkpoint appears only if each has written its part, and only
-// if every value is finite: otherwise all return false.
+// Into a new folder within `checkpoints`. All ranks call this together. The checkpoint appears only
+// if each has written its part, and only if every value is finite: otherwise all return false.
 [[nodiscard]] bool save_state(Executor& executor, Transport& transport, const PreparedRun& run,
-                              const Manifest& manifest);
+                              const Manifest& manifest, const Path& checkpoints);
 
 }  // namespace plait

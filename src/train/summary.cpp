@@ -4,7 +4,8 @@
 #include <array>
 
 #include "base/error.h"
-#include "train/budget.h"
+#include "plan/render.h"
+#include "train/offload_folder.h"
 #include "train/settings.h"
 #include "train/wording.h"
 
@@ -17,15 +18,21 @@ std::string word_for(const Job& job, std::string_view setting) {
 
 std::string describe_model(const PreparedRun& run) {
   std::int64_t count = 0;
+  std::int64_t trained = 0;
   std::vector<std::string> new_names;
   for (const Parameter& parameter : run.program.graph.parameters) {
     count += parameter.count();
-    if (run.weights && !run.weights->has(parameter)) new_names.push_back(parameter.name);
+    trained += parameter.frozen ? 0 : parameter.count();
+    const bool is_adapter =
+        parameter.name.ends_with(lora_down) || parameter.name.ends_with(lora_up);
+    if (run.weights && !run.weights->has(parameter) && !is_adapter)
+      new_names.push_back(parameter.name);
   }
 
   std::string line = text("{} ({}), {}", *run.job.model,
                           run.inputs.data.corpus().facts.architecture, counted(count, "parameter"));
   if (!run.weights) line += ", from scratch";
+  if (trained < count) line += text(", of which LoRA trains {}", with_commas(trained));
   if (!new_names.empty()) line += text("; new: {}", join(new_names, ", "));
   return line;
 }
@@ -115,10 +122,23 @@ std::string describe_data(const Dataset& data, std::int64_t seq) {
   return line + describe_reading(data.corpus());
 }
 
+std::vector<std::pair<std::string, std::string>> facts_of(const PreparedRun& run) {
+  std::vector<std::pair<std::string, std::string>> facts = {
+      {"model", describe_model(run)}, {"data", describe_data(run.inputs.data, *run.job.seq)}};
+  if (run.inputs.eval_data)
+    facts.emplace_back("eval", describe_data(*run.inputs.eval_data, *run.job.seq));
+  facts.insert(facts.end(), {{"layout", describe_layout(run)}, {"memory", describe_memory(run)}});
+  return facts;
+}
+
 std::string describe_run(const PreparedRun& run, const Start& start) {
-  return text("model   {}\ndata    {}\nlayout  {}\nmemory  {}\nsteps   {}\n", describe_model(run),
-              describe_data(run.inputs.data, *run.job.seq), describe_layout(run),
-              describe_memory(run), describe_steps(run, start));
+  auto facts = facts_of(run);
+  facts.insert(facts.end(), {{"plan", which_and_why(run.forecast.value().answer)},
+                             {"steps", describe_steps(run, start)}});
+
+  std::string lines;
+  for (const auto& [topic, words] : facts) lines += text("{:8}{}\n", topic, words);
+  return lines;
 }
 
 }  // namespace plait

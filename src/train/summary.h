@@ -2,6 +2,8 @@
 #pragma once
 
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "train/preflight.h"
 #include "train/state.h"
@@ -11,7 +13,10 @@ namespace plait {
 // Its rows and tokens, and anything that --seq cut off.
 std::string describe_data(const Dataset& data, std::int64_t seq);
 
-// A few whole lines.
+// What each topic, such as "model", has to say.
+std::vector<std::pair<std::string, std::string>> facts_of(const PreparedRun& run);
+
+// Those, the plan and the steps, as a few whole lines.
 std::string describe_run(const PreparedRun& run, const Start& start);
 
 }  // namespace plait

@@ -53,7 +53,13 @@ double microseconds(Time::duration duration) {
 
 }  // namespace
 
-std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int rank, Time origin) {
+std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int rank, Time origin,
+                         std::int64_t most_events) {
+  if (std::ssize(timeline) > most_events) {
+    const auto length = [](const Activity& activity) { return activity.end - activity.begin; };
+    std::ranges::nth_element(timeline, timeline.begin() + most_events, std::greater(), length);
+    timeline.resize(most_events);
+  }
   std::ranges::stable_sort(timeline, {}, &Activity::begin);
 
   std::vector<Track> tracks = {{.kind = Activity::Kind::compute}, {.kind = Activity::Kind::wait}};

@@ -3,13 +3,16 @@
 #include <iostream>
 
 #include "base/error.h"
-#include "train/budget.h"
+#include "train/curves.h"
 #include "train/data/show.h"
 #include "train/export_model.h"
 #include "train/job_file.h"
 #include "train/loop.h"
 #include "train/metrics.h"
+#include "train/offload_folder.h"
+#include "train/placement.h"
 #include "train/preflight.h"
+#include "train/review.h"
 #include "train/run_folder.h"
 #include "train/saving.h"
 #include "train/state.h"
@@ -33,7 +36,7 @@ void require_resumable(const PreparedRun& run, const Start& start) {
         "--out, or take an earlier checkpoint with `plait export`",
         run.job.out, counted(start.manifest.step, "step"), *run.job.steps);
   }
-  const CheckpointReader intact(*start.checkpoint, run.program.graph.parameters,
+  const CheckpointReader intact(*start.checkpoint, trained_among(run.program.graph.parameters),
                                 slots_of(run.job.optimizer));
 }
 
@@ -42,11 +45,14 @@ Bytes space_needed(const PreparedRun& run, const Start& start) {
   if (run.job.no_save) return 0;
 
   std::int64_t elements = 0;
-  for (const Parameter& parameter : run.program.graph.parameters) elements += parameter.count();
+  for (const Parameter& parameter : trained_among(run.program.graph.parameters))
+    elements += parameter.count();
   const Bytes checkpoint =
       elements * size_of(DType::fp32) * std::ssize(slots_of(run.job.optimizer));
   const std::int64_t existing = std::ssize(list_folder(RunPaths{run.job.out}.checkpoints()));
-  return offloaded + (checkpoint * most_new_checkpoints(run.job, start.manifest.step, existing)) +
+  const std::int64_t best = run.job.keep_best ? 2 : 0;
+  return offloaded +
+         (checkpoint * (best + most_new_checkpoints(run.job, start.manifest.step, existing))) +
          (elements * size_of(*run.job.export_dtype));
 }
 
@@ -55,15 +61,16 @@ bool export_result(const PreparedRun& run, RunFolder& folder) {
   const std::string source = text("step {} in {}", *run.job.steps, name_of(*run.job.export_dtype));
   if (run.job.no_save || folder.has_export(source)) return false;
 
-  export_model(*last_checkpoint(folder.paths().checkpoints()), run.inputs.model_folder,
-               folder.paths().model(), *run.job.export_dtype);
+  export_model(run.job, *last_checkpoint(folder.paths().checkpoints()), run.inputs.model_folder,
+               folder.paths().model());
   folder.record_export(source);
   return true;
 }
 
 std::string where_the_model_is(const PreparedRun& run) {
   if (run.job.no_save) return "no model is saved (--no-save)";
-  return text("the model is in {}", RunPaths{run.job.out}.model().string());
+  return text("the {} is in {}", run.job.lora_rank || run.job.adapter ? "adapter" : "model",
+              RunPaths{run.job.out}.model().string());
 }
 
 // fp16 skips a few steps while it seeks its loss scale, and a short run may be little else.
@@ -92,6 +99,8 @@ int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder&
   if (status != 0) return status;
 
   export_result(run, folder);
+  write_report(run);
+  std::cerr << compare_with_forecast(run, start.manifest.step);
   std::cerr << text("finished {}{} in {}; {}\n", counted(*run.job.steps, "step"),
                     describe_skips(run), readable_time(std::chrono::steady_clock::now() - began),
                     where_the_model_is(run));
@@ -119,13 +128,16 @@ int follow(Job job) {
 }  // namespace
 
 int train(Job job) {
+  const Job asked = job;
   resolve_host(job);
   if (const auto launched = launched_rank(); launched && launched->rank != 0) return follow(job);
 
   RunFolder folder(job.out);
   inherit_saving(job);
   const Path model_folder = find_model(job, !job.from_scratch);
-  const PreparedRun run = prepare_run(std::move(job), model_folder);
+  if (job.tensorboard) Curves(folder.paths().curves(), 0);  // refuses if the library is missing
+  PreparedRun run = prepare_run(std::move(job), model_folder);
+  note_planned(run.job, asked);
   folder.require_same_job(run.identity);
 
   const Start start = find_start(run);
@@ -147,6 +159,7 @@ int train(Job job) {
   if (!is_finished) return train_remaining_steps(run, start, folder);
 
   const bool exported = export_result(run, folder);
+  if (!std::filesystem::exists(folder.paths().report())) write_report(run);
   std::cerr << text("already finished {}{}; {}\n", counted(*run.job.steps, "step"),
                     exported ? ", and has now exported the result" : "", where_the_model_is(run));
   return 0;

@@ -64,6 +64,22 @@ std::string readable_time(Seconds time) {
   return text("{}h {:02}m", seconds / 3600, seconds / 60 % 60);
 }
 
+std::string json_number(double number) {
+  return std::isfinite(number) ? text("{}", number) : "null";
+}
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("+,-./:=@_").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) return word;
+
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+  return quoted + "'";
+}
+
 std::string nearest(std::string_view word, std::span<const std::string> candidates) {
   // Relative to the length, or short names such as "dp" would be near to everything. A name
   // within the word, as "warmup" in "warmup-steps", counts as nearer.

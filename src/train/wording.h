@@ -19,6 +19,13 @@ std::string counted(std::int64_t number, std::string_view noun);  // 1 row, 1,02
 std::string readable_size(Bytes bytes);                           // 1.5 GiB
 std::string readable_time(Seconds time);                          // 2h 05m
 
+// The shortest digits that read back as the same double. JSON has no NaN or infinity: they are
+// null.
+std::string json_number(double number);
+
+// Quoted, if a shell would otherwise change it.
+std::string shell_word(const std::string& word);
+
 // The candidate that `word` most resembles. There must be at least one.
 std::string nearest(std::string_view word, std::span<const std::string> candidates);
 

@@ -120,6 +120,19 @@ TEST(Recompute, TradesWorkForActivations) {
   EXPECT_DOUBLE_EQ(matmul_flops(half), 1.125 * matmul_flops(none));
 }
 
+TEST(Recompute, KeepsOnlyARanksPartOfEachInputUnderSequenceParallelism) {
+  const auto kept = [](bool sequence_parallel) {
+    const Strategy strategy{.mesh = {.tp = 4},
+                            .sequence_parallel = sequence_parallel,
+                            .micro_batches = 16,
+                            .schedule = ScheduleKind::gpipe,
+                            .recompute = Recompute::full};
+    return plan_memory(program_of("llama", deep, strategy), {})
+        .fullest.at(static_cast<std::size_t>(Content::activations));
+  };
+  EXPECT_LT(kept(true), 0.5 * kept(false));
+}
+
 constexpr Sizes wordy{
     .layers = 2, .heads = 2, .kv_heads = 2, .head_dim = 32, .mlp = 4000, .vocab = 8001};
 constexpr Bytes table_bytes = Bytes{8001} * 64 * 4;

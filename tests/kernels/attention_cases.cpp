@@ -112,6 +112,17 @@ Cases attention_cases(Maker& make) {
   };
 
   Cases cases{merge_case(make, false), merge_case(make, true)};
+
+  // One query among more keys, as in generation.
+  const Ranges newest{{21, 22}};
+  cases.push_back(attention_case(make, {.documents = packed,
+                                        .heads = across,
+                                        .kv_heads = 2,
+                                        .head_dim = 19,
+                                        .queries = newest,
+                                        .buckets = 8}));
+  cases.push_back(attention_case(make, {.documents = packed, .queries = newest, .window = 4}));
+
   for (const AttentionSetup& setup : setups) {
     const Case forward = attention_case(make, setup);
     const Arrays results = run(*open_reference_device(), forward);

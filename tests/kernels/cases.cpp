@@ -142,7 +142,8 @@ Cases matmul_cases(Maker& make) {
 
   Cases cases;
   for (const auto& [kept_a, summed, kept_b] :
-       {Product{{2, 7}, {13}, {3, 5}}, Product{{17}, {3, 101}, {9}}, Product{{1}, {1}, {1}}}) {
+       {Product{{2, 7}, {13}, {3, 5}}, Product{{17}, {3, 101}, {9}}, Product{{1}, {1}, {1}},
+        Product{{1, 7}, {37}, {43}}}) {
     for (const int transposes : {0, 1, 2, 3}) {
       const bool transpose_a = (transposes & 1) != 0;
       const bool transpose_b = (transposes & 2) != 0;
@@ -200,6 +201,10 @@ Cases loss_cases(Maker& make) {
       head_loss_case(make, integers({1, 3}, {ignored, ignored, ignored}), 11, true, false),
       {"log_sum_exp", {}, {make.random({2, 7, 37}, 90, 110)}, {make.result_f32({1, 2, 7})}},
   };
+  for (const std::size_t outputs : {1, 2}) {  // to score, and for a frozen head
+    cases.push_back(head_loss_case(make, labels(make, {2, 9}, 257), 257, true, false));
+    cases.back().outputs.resize(outputs);
+  }
   for (const bool accumulate : {false, true}) {
     for (const bool bias : {false, true}) {
       cases.push_back(head_loss_case(make, labels(make, {2, 9}, 257), 257, bias, accumulate));

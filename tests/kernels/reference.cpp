@@ -316,8 +316,8 @@ Arrays reference_results(const Case& test) {
   const Tensors after = evaluate(test, leaves(test.inputs), before);
 
   Arrays results;
-  for (std::size_t i = 0; i < after.size(); ++i) {
-    const at::Tensor value = test.outputs.at(i).accumulate ? before[i] + after[i] : after[i];
+  for (std::size_t i = 0; i < test.outputs.size(); ++i) {
+    const at::Tensor value = test.outputs[i].accumulate ? before[i] + after.at(i) : after.at(i);
     results.push_back(floats(DType::fp32, test.outputs[i].dims, values_of<float>(value)));
   }
   return results;

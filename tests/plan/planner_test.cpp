@@ -19,10 +19,9 @@ PlanRequest small_request(std::string_view cluster = "4xA100") {
   return request_for(wide_model(4, 8), find_cluster(cluster), 16);
 }
 
-std::string refusal_with(const FixedFlags& fixed, std::int64_t seq = 2048) {
+std::string refusal_with(const FixedFlags& fixed) {
   PlanRequest request = small_request();
   request.fixed = fixed;
-  request.job.seq = seq;
   return message_of<InputError>([&] { find_plans(request); });
 }
 
@@ -73,6 +72,7 @@ TEST(Planner, HonoursEveryFixedFlag) {
                    .stage_layers = {{1, 3}},
                    .zero = 2,
                    .shard_group = 2,
+                   .keeps_gathers = false,
                    .recompute_layers = 1,
                    .tiles = 2,
                    .offload = Offload::gradients,
@@ -83,8 +83,9 @@ TEST(Planner, HonoursEveryFixedFlag) {
   EXPECT_EQ(answer.plans[0].strategy.micro_batches, 3);
   EXPECT_EQ(join(answer.plans[0].flags, " "),
             "--dp 2 --tp 2 --cp 1 --pp 2 --sequence-parallel --micro-batch 3 --schedule gpipe "
-            "--stage-layers 1 3 --zero 2 --shard-group 2 --recompute full --recompute-layers 1 "
-            "--tile 2 --offload nvme --memory 20GiB");
+            "--stage-layers 1 3 --zero 2 --gather micro-batch --shard-group 2 --recompute full "
+            "--recompute-layers 1 "
+            "--tile 2 --offload nvme --offload-depth gradients --memory 20GiB");
 }
 
 TEST(Planner, AWholeMeshMayLeaveDevicesIdle) {
@@ -97,7 +98,6 @@ TEST(Planner, RefusesWhatCannotWork) {
   EXPECT_TRUE(mentions(refusal_with({.dp = 4, .tp = 2}), "--dp 4 --tp 2 needs 8 devices"));
   EXPECT_TRUE(mentions(refusal_with({.tp = 3}), "on the 4 devices of 4xA100 has --tp 3"));
   EXPECT_TRUE(mentions(refusal_with({.tp = 0}), "a degree of 0"));
-  EXPECT_TRUE(mentions(refusal_with({.cp = 2}, 2047), "use --seq 2048"));
   EXPECT_TRUE(mentions(refusal_with({.pp = 4, .virtual_stages = 2}), "needs 8 stages"));
   EXPECT_TRUE(mentions(refusal_with({.stage_layers = {{1, 1}}}), "adds up to 2"));
   EXPECT_TRUE(mentions(refusal_with({.zero = 0, .shard_group = 2}), "--zero is 0"));
@@ -168,7 +168,7 @@ TEST(Render, JsonHasTheInterfacesKeysBestFirst) {
 TEST(Render, TablesShowTheFiguresAndTheCommand) {
   const RunPlan plan{.strategy = {.mesh = {.dp = 2}, .zero = 1},
                      .micro_batch = 4,
-                     .flags = {"--dp", "2"},
+                     .flags = {"--dp", "2", "--tp", "1", "--micro-batch", "4", "--zero", "1"},
                      .step = {.seconds = 0.25},
                      .tokens_per_second = 32768,
                      .share_of_peak = 0.4,
@@ -185,7 +185,7 @@ step    tokens/s  of peak  memory    total   limited by        flags
 
 The fullest rank holds 1.50 GiB of 24.0 GiB: weights 1.00 GiB, activations 512 MiB.
 
-plait train --dp 2
+plait train --dp 2 --tp 1 --micro-batch 4 --zero 1
 )");
   EXPECT_EQ(which_and_why(answers[0]),
             "--dp 2 --micro-batch 4 --zero 1, the fastest that fits: about 250 ms a step in "

@@ -3,7 +3,7 @@
 
 #include "report/occupancy.h"
 #include "report/pages.h"
-#include "report/units.h"
+#include "plan/units.h"
 
 namespace plait::report {
 namespace {

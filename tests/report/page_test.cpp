@@ -61,6 +61,7 @@ TEST_F(PageTest, RefersToNothingOutside) {
 
 TEST_F(PageTest, RanksPlansByCluster) {
   RunPlan quick = plan;
+  quick.flags = {"--pp", "2"};
   quick.step.seconds = 1.5;
   quick.total_seconds = 3 * 3600;
   quick.cost = 12.5;

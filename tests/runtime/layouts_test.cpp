@@ -167,7 +167,6 @@ TEST(Layouts, NoStageOfZeroDropsAMicroBatch) {
 
 // The table has several chunks of the staging memory, and its size is no multiple of a page.
 TEST(Layouts, OffloadChangesNoBit) {
-  if (test_device().kind != DeviceKind::cpu) GTEST_SKIP() << "the host rounds differently";
   for (const auto& [dtype, moments] :
        {std::pair(DType::fp32, DType::fp32), std::pair(DType::bf16, DType::bf16)}) {
     Experiment experiment =
@@ -180,7 +179,9 @@ TEST(Layouts, OffloadChangesNoBit) {
                                         std::pair(Offload::activations, OffloadTarget::disk)}) {
       experiment.strategy.offload = depth;
       experiment.strategy.offload_target = target;
-      EXPECT_TRUE(run(experiment).state == expected.state);
+      const Outcome outcome = run(experiment);
+      if (dtype == DType::fp32) expect_same(outcome, expected);
+      EXPECT_TRUE(outcome.state == expected.state || test_device().kind != DeviceKind::cpu);
     }
   }
 }
@@ -211,6 +212,20 @@ TEST(Layouts, AnOverflowSkipsTheStepOnEveryRank) {
   EXPECT_FALSE(overflowed.steps[0].applied);
   EXPECT_TRUE(overflowed.steps[1].applied);
   expect_same({.steps = {overflowed.steps[1]}, .state = overflowed.state}, clean);
+}
+
+// Each tile's term of the head's gradient is too small to change a sum that is kept in bf16.
+TEST(Layouts, ManyTilesAreSummedInFp32) {
+  const auto error = [](int tiles) {
+    Experiment experiment = experiment_on("gpt2", {.vocab = 8000}, {});
+    const std::vector<float> exact = run(experiment).gradients().at("transformer.ln_f.bias");
+    experiment = experiment_on("gpt2", {.vocab = 8000}, {.tiles = tiles}, 0, DType::bf16);
+    const std::vector<float> rounded = run(experiment).gradients().at("transformer.ln_f.bias");
+    double squares = 0;
+    for (std::size_t i = 0; i < exact.size(); ++i) squares += std::pow(rounded[i] - exact[i], 2);
+    return std::sqrt(squares);
+  };
+  EXPECT_LT(error(400), 2 * error(2));
 }
 
 TEST(Layouts, LowPrecisionStaysNearFp32InEveryLayout) {

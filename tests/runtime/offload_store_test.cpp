@@ -101,6 +101,9 @@ TEST_P(OffloadFile, SharesItsFolderAndOutlivesIt) {
 TEST_P(OffloadFile, ClearsWhatACrashLeftAndNothingElse) {
   write_text(folder / ".plait-offload-abc123", "");
   write_text(folder / "notes.txt", "mine");
+  for (const Path& path : list_folder(folder)) {
+    std::filesystem::last_write_time(path, std::chrono::file_clock::now() - std::chrono::hours(1));
+  }
   open();
   EXPECT_EQ(list_folder(folder), std::vector{folder / "notes.txt"});
 }

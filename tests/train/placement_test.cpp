@@ -8,8 +8,8 @@ namespace plait {
 namespace {
 
 Job resolved(Job job, std::optional<int> launched = std::nullopt) {
-  resolve_mesh(job, launched);
-  resolve_memory_settings(job);
+  resolve_device_count(job, launched);
+  resolve_plain_layout(job);
   return job;
 }
 
@@ -30,10 +30,14 @@ TEST(Placement, AMismatchNamesLayoutsThatWork) {
   EXPECT_PRED2(contains, refusal([] { resolved({.tp = 32768, .cp = 32768}); }), "more than");
 }
 
-TEST(Placement, VirtualStagesAndInterleavingImplyEachOther) {
-  EXPECT_EQ(resolved({.pp = 2}).schedule, ScheduleKind::one_f_one_b);
-  EXPECT_EQ(resolved({.pp = 2, .virtual_stages = 3}).schedule, ScheduleKind::interleaved);
-  EXPECT_EQ(resolved({.pp = 2, .schedule = ScheduleKind::interleaved}).virtual_stages, 2);
+TEST(Placement, GpusThatAreFoundAreUsedUnlessTheReplicasAreGiven) {
+  const auto devices = [](Job job) {
+    resolve_device_count(job, std::nullopt, 8);
+    return job.devices;
+  };
+  EXPECT_EQ(devices({}), 8);
+  EXPECT_EQ(devices({.tp = 3}), 6);
+  EXPECT_EQ(devices({.dp = 2}), 2);
 }
 
 TEST(Placement, MicroBatchesAreCappedAndFillAPipeline) {

@@ -24,7 +24,7 @@ TEST(Settings, FlagsReachTheirFields) {
                         .lr = 3e-4,
                         .betas = {0, 0.95},
                         .precision = DType::fp16,
-                        .schedule = ScheduleKind::zero_bubble,
+                        .schedule = ScheduleName::zero_bubble,
                         .stage_layers = {0, 7}};
   EXPECT_TRUE(job == expected);
 }
@@ -57,17 +57,23 @@ TEST(Settings, UnknownNamesSuggestTheNearest) {
   EXPECT_PRED2(contains, refusal_of({{"optimizer", {"adam"}}}), "did you mean adamw?");
 }
 
+TEST(Settings, SizesTakeTheUsualUnits) {
+  const auto bytes = [](const char* size) { return with_flags({}, {{"memory", {size}}}).memory; };
+  EXPECT_EQ(bytes("22GiB"), Bytes{22} << 30);
+  EXPECT_EQ(bytes("1.5 gb"), 1'500'000'000);
+  EXPECT_EQ(bytes("512M"), 512 << 20);
+  for (const char* size : {"22", "-1GiB", "1GiBs", "nanGB", "GiB"}) {
+    EXPECT_PRED2(contains, refusal_of({{"memory", {size}}}), "such as 22GiB");
+  }
+}
+
 TEST(Settings, FeaturesThatAreNotBuiltAreRefused) {
-  const Flags unbuilt = {{"eval-data", {"a"}},
-                         {"sync", {"diloco"}},
-                         {"sync-every", {"2"}},
-                         {"lora-rank", {"8"}},
-                         {"schedule", {"auto"}}};
+  const Flags unbuilt = {{"sync", {"diloco"}}, {"sync-every", {"2"}}};
   for (const auto& flag : unbuilt) {
     EXPECT_PRED2(contains, refusal_of({flag}), "not available in this version");
   }
 
-  const Flags neutral = {{"offload", {"none"}}, {"sync", {"step"}}};
+  const Flags neutral = {{"sync", {"step"}}};
   EXPECT_TRUE(with_flags({}, neutral) == Job{});
 }
 
@@ -82,15 +88,18 @@ TEST(Settings, AFlagDropsWhatFollowedFromTheOldValue) {
 }
 
 TEST(Settings, ANewLayoutDropsTheDefaultsOfAFinishedRun) {
-  const Job resolved = {.devices = 1,
-                        .threads = 8,
-                        .transport = TransportKind::nccl,
-                        .micro_batch = 8,
-                        .dp = 1,
-                        .virtual_stages = 1};
+  const Job resolved = {
+      .devices = 1,
+      .threads = 8,
+      .transport = TransportKind::nccl,
+      .planned = {"devices", "threads", "transport", "micro-batch", "dp", "virtual-stages"},
+      .micro_batch = 8,
+      .dp = 1,
+      .virtual_stages = 1};
   const Flags flags = {{"pp", {"2"}}, {"schedule", {"interleaved"}}, {"device", {"cpu"}}};
-  const Job expected = {.device = DeviceKind::cpu, .pp = 2, .schedule = ScheduleKind::interleaved};
+  const Job expected = {.device = DeviceKind::cpu, .pp = 2, .schedule = ScheduleName::interleaved};
   EXPECT_TRUE(with_flags(resolved, flags) == expected);
+  EXPECT_EQ(with_flags(resolved, {{"steps", {"9"}}}).micro_batch, 8);
   EXPECT_EQ(with_flags({.micro_batch = 8}, flags).micro_batch, 8);
 }
 

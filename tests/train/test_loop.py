@@ -45,13 +45,13 @@ def test_a_step_without_labels_is_harmless(job, tmp_path):
 
 
 def test_a_log_gets_a_summary_plain_lines_and_a_closing_line(job, tmp_path):
-    result = try_train(tmp_path, **job, seq=20, devices=2, steps=4)
+    result = try_train(tmp_path, **job, seq=20, dp=2, steps=4)
     lines = result.stderr.splitlines()
     last = read_metrics(tmp_path)[-1]
 
     cut = sum(max(0, len(row["input_ids"]) - 20) for row in random_rows(11))
     assert f"--seq cuts {cut} tokens" in result.stderr and "dp 2" in result.stderr
-    assert lines[-2].startswith(f"step 4/4  loss {last['loss']:.4f}") and "tokens/s" in lines[-2]
+    assert lines[-3].startswith(f"step 4/4  loss {last['loss']:.4f}") and "tokens/s" in lines[-3]
     assert lines[-1].startswith("finished 4 steps")
     assert "\033" not in result.stderr
 

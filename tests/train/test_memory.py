@@ -65,6 +65,18 @@ def test_the_forecast_is_within_a_tenth_of_resident_memory(tmp_path, layout):
     assert forecast == pytest.approx(peak(read_metrics(tmp_path / "run")), rel=0.1)
 
 
+@pytest.mark.skipif(DEVICE == "cpu", reason="reads a GPU's allocator")
+@pytest.mark.parametrize(
+    "layout", [{}, {"precision": "bf16", "moments": "bf16"}, {"offload": "cpu"}], ids=str
+)
+def test_a_gpu_holds_no_more_than_the_forecast_without_its_context(tmp_path, layout):
+    settings = wordy_job(tmp_path, vocab=100_003) | layout | {"transport": "nccl", "devices": 1}
+    result = try_train(tmp_path / "run", **settings, no_save=True)
+    number, unit = re.search(r"memory +([\d.]+) ([MG])iB a rank", result.stderr).groups()
+    forecast = float(number) * (1024 if unit == "G" else 1) * MIB
+    assert peak(read_metrics(tmp_path / "run")) <= forecast - 500 * MIB
+
+
 def resident_peak(command):
     """Of the whole command, with its saving and export, as the kernel counts it."""
     measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
@@ -93,15 +105,14 @@ def test_a_budget_that_cannot_hold_is_refused_with_flags_that_fit(tmp_path):
     job = wordy_job(tmp_path) | {"memory": "240MiB", "no_save": True}
     message = refusal(tmp_path / "run", **job)
     assert not (tmp_path / "run").exists()
-    for kind in ["weights", "gradients", "optimizer state", "activations"]:
+    for kind in ["weights", "gradients", "optimizer", "activations"]:
         assert re.search(rf"^  {kind} +[\d.]+ [KM]iB$", message, re.MULTILINE)
 
-    ways = message.split("It would fit with ")[1].strip().split(", or with ")
-    assert "--offload nvme" in ways[0]
-    for number, way in enumerate(ways):
+    ways = re.findall(r"(--memory \d+MiB|--offload nvme), and (.*?) fits", message)
+    assert [change.split()[0] for change, _ in ways] == ["--memory", "--offload"]
+    for number, way in enumerate(map(" ".join, ways)):
         out = tmp_path / f"run{number}"
-        settings = job | ({"memory": None} if "--memory" in way else {})
-        subprocess.run([*train_command(out, **settings), *way.split()], check=True)
+        subprocess.run([*train_command(out, **job), *way.split()], check=True)
         budget = re.search(r"--memory (\d+)MiB", f"{way} --memory 240MiB")[1]
         assert peak(read_metrics(out)) <= int(budget) * MIB
 
@@ -166,7 +177,7 @@ def test_a_pipeline_keeps_zeros_gathers_where_memory_allows(tmp_path):
         ({"offload_depth": "weights"}, "add --offload cpu or nvme"),
         ({"offload": "nvme", "offload_dir": "/dev/null/disk"}, "choose another --offload-dir"),
         ({"moments": "bf16", "optimizer": "sgd"}, "SGD has none"),
-        ({"gather": "micro-batch", "zero": 1}, "ZeRO 2 and 3"),
+        ({"gather": "micro-batch", "zero": 1}, "add --zero 2 or 3"),
     ],
 )
 def test_a_setting_that_cannot_work_is_refused(tmp_path, settings, words):
@@ -174,6 +185,12 @@ def test_a_setting_that_cannot_work_is_refused(tmp_path, settings, words):
 
 
 def test_offload_checks_the_disk_first(tmp_path):
-    job = tiny_job(tmp_path, n_embd=2**16, n_head=4, n_layer=400)
-    settings = {"offload": "nvme", "offload_depth": "optimizer", "tile": 1, "micro_batch": 4}
+    job = tiny_job(tmp_path, n_embd=2**16, n_head=4, n_layer=12)
+    settings = {
+        "offload": "nvme",
+        "offload_depth": "activations",
+        "tile": 128,
+        "recompute": "none",
+        "micro_batch": 4,
+    }
     assert "TiB of disk space" in refusal(tmp_path / "run", **job | settings, no_save=True)

@@ -1,5 +1,7 @@
 // Cross-entropy. The loss is the root of the graph, so the forward pass can compute its gradients
 // while it has the logits, and the gradient rules only hand them over.
+#include <algorithm>
+
 #include "base/error.h"
 #include "graph/op.h"
 #include "graph/ops.h"
@@ -16,7 +18,8 @@ const Op op::head_loss{
     },
     .flops =
         [](const Graph& graph, const Node& node) {
-          return 6 * static_cast<double>(element_count(graph.shape(node.inputs[0]))) *
+          const auto products = static_cast<double>(std::min<std::size_t>(node.outputs.size(), 3));
+          return 2 * products * static_cast<double>(element_count(graph.shape(node.inputs[0]))) *
                  static_cast<double>(graph.shape(node.inputs[1])[0].size);
         },
     .first_summable = 0,
@@ -36,6 +39,11 @@ const Op op::cross_entropy{
     .in_place = InPlace{.input = 0, .output = 1},
 };
 
+const Op op::hits{
+    .name = "hits",
+    .signature = [](const Graph&, const Node&) { return einsum("bsc,bs->", "c"); },
+};
+
 Value head_loss(Value x, Value head, std::optional<Value> bias, Value labels) {
   if (x.dim(-1) != head.dim(1)) fail("head_loss: the head must be [classes, {}]", x.dim(-1).name);
 
@@ -50,6 +58,6 @@ Value head_loss(Value x, Value head, std::optional<Value> bias, Value labels) {
   return x.builder().emit(op::head_loss, {}, inputs, outputs)[0];
 }
 
-Ops loss_ops() { return {&op::head_loss, &op::log_sum_exp, &op::cross_entropy}; }
+Ops loss_ops() { return {&op::head_loss, &op::log_sum_exp, &op::cross_entropy, &op::hits}; }
 
 }  // namespace plait

@@ -33,6 +33,7 @@ constexpr std::pair<std::string_view, Kernel> kernels[] = {
     {"merge_attention", merge_attention},
     {"matmul", matmul},
     {"head_loss", head_loss},
+    {"hits", hits},
     {"log_sum_exp", log_sum_exp},
     {"cross_entropy", cross_entropy},
     {"total", total},

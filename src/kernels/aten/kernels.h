@@ -50,6 +50,7 @@ void merge_attention(Operands& op);
 // products.cpp
 void matmul(Operands& op);
 void head_loss(Operands& op);
+void hits(Operands& op);
 void log_sum_exp(Operands& op);
 void cross_entropy(Operands& op);
 

@@ -3,6 +3,7 @@
 #include <ATen/ops/pow.h>
 #include <ATen/ops/where.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "kernels/aten/dropout.h"
@@ -28,28 +29,13 @@ at::Tensor round_to_bf16(const at::Tensor& x, const at::Tensor& noise) {
   return (x.view(at::kInt) + noise).bitwise_and_(-0x10000).view(at::kFloat).to(at::kBFloat16);
 }
 
-}  // namespace
-
-void total(Operands& op) {
-  op.store(0, (op.attributes.flag("squared") ? op.in[0].square() : op.in[0]).sum());
-}
-
-void clip(Operands& op) {
-  const auto& [squares, loss, loss_scale] = std::tie(op.in[0], op.in[1], op.in[2]);
-  const double limit = op.attributes.number("limit");
-
-  const at::Tensor norm = squares.sqrt() / loss_scale;
-  const at::Tensor shrink = limit > 0 ? (limit / (norm + 1e-6)).clamp_max(1) : at::ones_like(norm);
-  const at::Tensor finite = norm.isfinite() & loss.isfinite();
-
-  op.store(0, norm);
-  op.store(1, (shrink / loss_scale).masked_fill_(~finite, std::numeric_limits<float>::quiet_NaN()));
-}
-
-void adamw(Operands& op) {
-  const auto& [weight, exp_avg, exp_avg_sq] = std::tie(op.out[0], op.out[1], op.out[2]);
+void adamw_on(const Operands& op, std::int64_t begin, std::int64_t count) {
+  const auto slice = [&](const at::Tensor& all) { return all.flatten().narrow(0, begin, count); };
+  at::Tensor weight = slice(op.out[0]);
+  at::Tensor exp_avg = slice(op.out[1]);
+  at::Tensor exp_avg_sq = slice(op.out[2]);
   const at::Tensor& factor = op.in[1];
-  const at::Tensor grad = op.in[0] * factor;
+  const at::Tensor grad = slice(op.in[0]) * factor;
   const double beta1 = op.attributes.number("beta1");
   const double beta2 = op.attributes.number("beta2");
 
@@ -69,6 +55,32 @@ void adamw(Operands& op) {
 
   const at::Tensor spread = second.sqrt().div_(correction).add_(op.attributes.number("eps"));
   commit(weight, (weight * decay).addcdiv_(first * step_size, spread, -1), factor);
+}
+
+}  // namespace
+
+void total(Operands& op) {
+  op.store(0, (op.attributes.flag("squared") ? op.in[0].square() : op.in[0]).sum());
+}
+
+void clip(Operands& op) {
+  const auto& [squares, loss, loss_scale] = std::tie(op.in[0], op.in[1], op.in[2]);
+  const double limit = op.attributes.number("limit");
+
+  const at::Tensor norm = squares.sqrt() / loss_scale;
+  const at::Tensor shrink = limit > 0 ? (limit / (norm + 1e-6)).clamp_max(1) : at::ones_like(norm);
+  const at::Tensor finite = norm.isfinite() & loss.isfinite();
+
+  op.store(0, norm);
+  op.store(1, (shrink / loss_scale).masked_fill_(~finite, std::numeric_limits<float>::quiet_NaN()));
+}
+
+// In slices, because it has seven temporaries.
+void adamw(Operands& op) {
+  const std::int64_t count = op.in[0].numel();
+  const std::int64_t step = std::max<std::int64_t>(divide_up(count, 8), 1 << 20);
+  for (std::int64_t begin = 0; begin < count; begin += step)
+    adamw_on(op, begin, std::min(step, count - begin));
 }
 
 void sgd(Operands& op) {

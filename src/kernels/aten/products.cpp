@@ -73,9 +73,8 @@ void head_loss(Operands& op) {
   const at::Tensor bias = op.optional(4);
 
   const at::Tensor loss = op.running_sum(0);
-  const at::Tensor dx = as_rows(op.out[1]);
-  const at::Tensor dhead = op.running_sum(2);
-  const at::Tensor dbias = bias.defined() ? op.running_sum(3) : at::Tensor();
+  const at::Tensor dhead = op.out.size() > 2 ? op.running_sum(2) : at::Tensor();
+  const at::Tensor dbias = op.out.size() > 3 ? op.running_sum(3) : at::Tensor();
 
   const at::Tensor scratch =
       x.new_empty({std::min(head_chunk_rows, x.size(0)), head.size(0)}, at::kFloat);
@@ -89,11 +88,13 @@ void head_loss(Operands& op) {
                                     op.call.inputs[1].dims[0]));
 
     const at::Tensor dlogits = logits.to(head.scalar_type());
-    multiply(chunk(dx), dlogits, head, {});
-    multiply(dhead, dlogits.t(), chunk(x), dhead);
+    if (op.out.size() > 1) multiply(chunk(as_rows(op.out[1])), dlogits, head, {});
+    if (dhead.defined()) multiply(dhead, dlogits.t(), chunk(x), dhead);
     if (dbias.defined()) dbias.add_(logits.sum(0));
   }
 }
+
+void hits(Operands& op) { op.store(0, wide((op.in[0].argmax(-1) == op.in[1]).sum())); }
 
 void log_sum_exp(Operands& op) { op.store(0, wide(op.in[0]).logsumexp(-1)); }
 

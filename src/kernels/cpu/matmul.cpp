@@ -23,11 +23,17 @@ void matmul(Context& context, const Call& call) {
     convert(context.team, {call.inputs[2], 1, columns}, {bias, 1, columns});
   }
 
-  context.gemm.multiply({.a = left,
-                         .b = right,
-                         .y = {y, left.rows(), columns},
-                         .bias = bias,
-                         .accumulate = y.accumulate});
+  const Product product{.a = left,
+                        .b = right,
+                        .y = {y, left.rows(), columns},
+                        .bias = bias,
+                        .accumulate = y.accumulate};
+  constexpr std::int64_t few_rows = 8;
+  if (left.rows() <= few_rows && !transpose_a) {
+    multiply_unpacked(context, product);
+  } else {
+    context.gemm.multiply(product);
+  }
 }
 
 }  // namespace plait::cpu

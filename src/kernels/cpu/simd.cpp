@@ -21,6 +21,7 @@
 #include "kernels/cpu/simd/attention.h"
 #include "kernels/cpu/simd/cross_entropy.h"
 #include "kernels/cpu/simd/embeddings.h"
+#include "kernels/cpu/simd/few_rows.h"
 #include "kernels/cpu/simd/head_loss.h"
 #include "kernels/cpu/simd/norms.h"
 #include "kernels/cpu/simd/optimizers.h"
@@ -72,12 +73,17 @@ namespace plait::cpu {
 
 HWY_EXPORT(find_kernel);
 HWY_EXPORT(copy_matrix);
+HWY_EXPORT(multiply_few_rows);
 HWY_EXPORT(instruction_set);
 
 Kernel find_simd_kernel(std::string_view op) { return HWY_DYNAMIC_DISPATCH(find_kernel)(op); }
 
 void convert(const Team& team, const Matrix& from, const Matrix& to) {
   HWY_DYNAMIC_DISPATCH(copy_matrix)(team, from, to);
+}
+
+void multiply_unpacked(Context& context, const Product& product) {
+  HWY_DYNAMIC_DISPATCH(multiply_few_rows)(context, product);
 }
 
 std::string describe_simd() {

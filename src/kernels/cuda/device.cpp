@@ -4,6 +4,7 @@
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 
 #include "base/error.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/gpu_links.h"
 
 namespace plait {
 namespace {
@@ -180,6 +182,19 @@ GpuFacts gpu_facts(int index) {
   return {.name = gpu->name,
           .memory = static_cast<Bytes>(gpu->totalGlobalMem),
           .has_bf16 = gpu->major >= 8};
+}
+
+GpuLinks gpu_links(int index) {
+  GpuLinks links;
+  for (int other = 0; other < cuda_device_count(); ++other) {
+    int reaches = 0;
+    if (other != index) C10_CUDA_CHECK(cudaDeviceCanAccessPeer(&reaches, index, other));
+    if (reaches != 0) links.peers.push_back(other);
+  }
+  int has_rdma = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&has_rdma, cudaDevAttrGPUDirectRDMASupported, index));
+  links.has_rdma = has_rdma != 0;
+  return links;
 }
 
 std::unique_ptr<Device> open_cuda_device(const DeviceOptions& options) {

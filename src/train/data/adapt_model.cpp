@@ -119,12 +119,13 @@ Path with_chat_template(const Path& folder, const std::string& source) {
                                : std::filesystem::is_directory(found) ? files_key(found)
                                                                       : read_text(found);
   return derive(folder, "template " + contents, [&](const Path& derived) {
-    const std::int64_t words =
-        std::stoll(call_on_model("give-template", folder, derived, {"--template=" + found}));
+    const std::pair<std::int64_t, std::int64_t> counts =
+        Json::parse(call_on_model("give-template", folder, derived, {"--template=" + found}));
+    const auto [words, added] = counts;
 
     // Many embeddings have rows to spare, and then the new tokens take those.
-    if (words <= facts.vocab) return;
-    write_config(folder, derived, {{"vocab_size", words}});
+    if (words > facts.vocab) write_config(folder, derived, {{"vocab_size", words}});
+    if (words <= facts.vocab && added == 0) return;
     write_stored_changes(derived, {.stored_vocab = facts.vocab});
   });
 }

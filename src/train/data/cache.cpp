@@ -24,13 +24,6 @@ std::optional<Path> path_from(const char* variable) {
   return value == nullptr || *value == '\0' ? std::nullopt : std::optional<Path>(value);
 }
 
-Path cache_root() {
-  if (const auto chosen = path_from("PLAIT_CACHE")) return *chosen;
-  if (const auto caches = path_from("XDG_CACHE_HOME")) return *caches / "plait";
-  if (const auto home = path_from("HOME")) return *home / ".cache" / "plait";
-  refuse("there is no HOME in which to keep a cache; set PLAIT_CACHE to a folder");
-}
-
 std::string contents_key(const Path& path) {
   const File file(path, File::Mode::read);
   return text("{:016x}", checksum_of(file, file.size()));
@@ -48,6 +41,13 @@ void clear_abandoned(const Path& folder) {
 }
 
 }  // namespace
+
+Path cache_root() {
+  if (const auto chosen = path_from("PLAIT_CACHE")) return *chosen;
+  if (const auto caches = path_from("XDG_CACHE_HOME")) return *caches / "plait";
+  if (const auto home = path_from("HOME")) return *home / ".cache" / "plait";
+  refuse("there is no HOME in which to keep a cache; set PLAIT_CACHE to a folder");
+}
 
 CacheShelf::CacheShelf(std::string_view kind, std::string_view settings)
     : folder_(std::filesystem::absolute(cache_root()) / kind /

@@ -10,6 +10,8 @@
 
 namespace plait {
 
+Path cache_root();
+
 // The part of the cache for one kind of work, such as "tokens", done in one way.
 class CacheShelf {
  public:

@@ -1,6 +1,7 @@
 #include "train/data/dataset.h"
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 
 #include "base/error.h"
@@ -36,12 +37,23 @@ std::optional<Masking> masking_for(const Corpus& corpus) {
   return std::nullopt;
 }
 
+Range part_of(std::int64_t rows, const ReplicaShare& share) {
+  const std::vector<std::int64_t>& weights = share.weights;
+  if (weights.empty()) return even_part({.end = rows}, share.replica, share.replicas);
+
+  const auto rows_before = [&](std::int64_t replica) {
+    return rows * std::reduce(weights.begin(), weights.begin() + replica) /
+           std::reduce(weights.begin(), weights.end());
+  };
+  return {.begin = rows_before(share.replica), .end = rows_before(share.replica + 1)};
+}
+
 }  // namespace
 
 Dataset::Dataset(Corpus corpus, const DataOptions& options)
     : corpus_(std::move(corpus)),
       options_(options),
-      rows_(make_rows(corpus_.files, options.seq, options.pack)),
+      rows_(make_rows(corpus_.files, options.seq, options.pack, options.documents)),
       masking_(masking_for(corpus_)) {
   rows_.summary.cut_documents += corpus_.notes.cut_documents;
   rows_.summary.cut_tokens += corpus_.notes.cut_tokens;
@@ -67,12 +79,19 @@ void Dataset::require_labels() const {
     if (!labelled[piece.file]) labelled[piece.file] = may_have_label(document_of(piece));
   }
   for (std::size_t file = 0; file < labelled.size(); ++file) {
-    if (labelled[file]) continue;
+    const bool is_left_out =
+        options_.documents && std::ranges::count(rows_.pieces, file, &Piece::file) == 0;
+    if (labelled[file] || is_left_out) continue;
     refuse(
         "{} has no labelled token to learn from in rows of {} tokens; give labels other than -100, "
         "longer documents or a larger --seq",
         corpus_.sources[file].string(), options_.seq);
   }
+}
+
+Bytes Dataset::index_bytes() const {
+  return static_cast<Bytes>(std::span(rows_.pieces).size_bytes() +
+                            std::span(rows_.starts).size_bytes());
 }
 
 std::int64_t Dataset::steps_per_epoch() const {
@@ -131,7 +150,7 @@ std::vector<RowInputs> Dataset::first_documents(std::int64_t count) const {
 StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {
   const std::vector<std::int64_t> rows = rows_of_step(step);
   const std::int64_t epoch = position_after(step - 1).epoch;
-  const Range own = even_part({.end = std::ssize(rows)}, share.replica, share.replicas);
+  const Range own = part_of(std::ssize(rows), share);
 
   // Counting the other replicas' labels here spares a collective before every step.
   StepData data;

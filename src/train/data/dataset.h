@@ -20,12 +20,14 @@ struct DataOptions {
   std::uint64_t seed = 0;
   bool shuffle = true;
   bool pack = true;
+  std::optional<Range> documents;  // only these, counted through all the files
 };
 
 // Which part of a step a replica wants, and in what shape.
 struct ReplicaShare {
   std::int64_t replica = 0;
   std::int64_t replicas = 1;
+  std::vector<std::int64_t> weights;  // if not empty, each replica's rows are in this proportion
   std::int64_t micro_batches = 1;
 
   // Every length is a positive multiple of this, and at most `seq` rounded up to one.
@@ -33,7 +35,7 @@ struct ReplicaShare {
 };
 
 struct StepData {
-  // None has more than divide_up(batch, replicas * micro_batches) rows.
+  // Their numbers of rows differ by one at most.
   std::vector<MicroBatch> micro_batches;
 
   // Over all replicas.
@@ -49,6 +51,9 @@ class Dataset {
 
   [[nodiscard]] const Corpus& corpus() const { return corpus_; }
   [[nodiscard]] const DataSummary& summary() const { return rows_.summary; }
+
+  // What the list of rows takes of the process's memory.
+  [[nodiscard]] Bytes index_bytes() const;
 
   // The last of them may be short.
   [[nodiscard]] std::int64_t steps_per_epoch() const;

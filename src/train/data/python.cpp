@@ -1,7 +1,7 @@
 #include "train/data/python.h"
 
-#include <fcntl.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -54,13 +54,13 @@ std::vector<char*> null_terminated(std::vector<std::string>& strings) {
 }
 
 // Returns 0 or an errno.
-int spawn(std::vector<std::string> command, int output, pid_t& child) {
+int spawn(std::vector<std::string> command, int channel, pid_t& child) {
   std::vector<std::string> environment = child_environment();
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_adddup2(&actions, channel, STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, channel, STDIN_FILENO);
   const int error =
       ::posix_spawnp(&child, command.front().c_str(), &actions, nullptr,
                      null_terminated(command).data(), null_terminated(environment).data());
@@ -76,7 +76,8 @@ PythonCall::PythonCall(const std::vector<std::string>& arguments)
   command.insert(command.end(), arguments.begin(), arguments.end());
 
   std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) < 0) fail("cannot open a pipe to Python: {}", last_error());
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) < 0)
+    fail("cannot open a pipe to Python: {}", last_error());
   const int error = spawn(std::move(command), ends[1], child_);
   ::close(ends[1]);
   if (error != 0) {
@@ -88,8 +89,8 @@ PythonCall::PythonCall(const std::vector<std::string>& arguments)
         interpreter_, std::generic_category().message(error));
   }
 
-  output_ = ends[0];
-  lines_.emplace(output_, "Python's output");
+  channel_ = ends[0];
+  lines_.emplace(channel_, "Python's output");
 }
 
 PythonCall::~PythonCall() {
@@ -97,7 +98,7 @@ PythonCall::~PythonCall() {
     ::kill(child_, SIGKILL);
     wait();
   }
-  ::close(output_);
+  ::close(channel_);
 }
 
 int PythonCall::wait() {
@@ -119,6 +120,16 @@ std::string_view PythonCall::next_line() {
   }
   if (line->starts_with(refusal_mark)) refuse("{}", line->substr(refusal_mark.size()));
   return *line;
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the child.
+void PythonCall::send(std::string line) {
+  line += '\n';
+  for (std::string_view rest = line; !rest.empty();) {
+    const ssize_t sent = ::send(channel_, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return;
+    rest.remove_prefix(std::max<ssize_t>(sent, 0));
+  }
 }
 
 void call_on_files(const std::vector<std::string>& arguments, std::span<const Path> files,

@@ -27,12 +27,15 @@ class PythonCall {
   // The next line that the child prints. Throws its refusal, or fails if it ends without a line.
   std::string_view next_line();
 
+  // Gives the child a line on its stdin. If it has ended, `next_line` says so.
+  void send(std::string line);
+
  private:
   int wait();
 
   std::string interpreter_;
   pid_t child_ = -1;
-  int output_ = -1;
+  int channel_ = -1;  // to its stdin, and from its stdout
   std::optional<LineReader> lines_;
 };
 

@@ -54,13 +54,16 @@ bool loses_every_label(const Document& document, std::int64_t kept) {
 
 }  // namespace
 
-Rows make_rows(std::span<const TokenFile> files, std::int64_t seq, bool pack) {
+Rows make_rows(std::span<const TokenFile> files, std::int64_t seq, bool pack,
+               std::optional<Range> documents) {
   Rows rows{.starts = {0}};
   DataSummary& summary = rows.summary;
   Packer packer(rows, seq, pack);
 
+  std::int64_t number = 0;
   for (std::int32_t file = 0; file < std::ssize(files); ++file) {
-    for (std::int64_t index = 0; index < files[file].documents(); ++index) {
+    for (std::int64_t index = 0; index < files[file].documents(); ++index, ++number) {
+      if (documents && (number < documents->begin || number >= documents->end)) continue;
       const Document document = files[file].document(index);
       const std::int64_t length = std::ssize(document.ids);
       const std::int64_t kept = document.divisible ? length : std::min(length, seq);

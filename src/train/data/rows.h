@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "base/range.h"
 #include "io/token_file.h"
 
 namespace plait {
@@ -37,7 +39,9 @@ struct Rows {
   }
 };
 
-Rows make_rows(std::span<const TokenFile> files, std::int64_t seq, bool pack);
+// From the documents with these numbers, counted through all the files, or else from all.
+Rows make_rows(std::span<const TokenFile> files, std::int64_t seq, bool pack,
+               std::optional<Range> documents = {});
 
 // The tokens of `document` that `piece` holds.
 Document slice(const Document& document, const Piece& piece);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/cpu/simd/attention_scores.h"
+#include "kernels/cpu/simd/one_query.h"
 #include "kernels/cpu/simd/softmax.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -66,7 +67,11 @@ class Attender {
 inline void attention(Context& context, const Call& call) {
   Scratch scratch(context.workspace);
   const AttentionPlan plan(call.attributes, call.inputs, patch_step, scratch);
-  for_heads<Attender>(context.team, plan, scratch, call);
+  if (plan.q.size(1) == 1 && plan.dropout.threshold == 0) {
+    for_heads<OneQueryAttender>(context.team, plan, scratch, call);
+  } else {
+    for_heads<Attender>(context.team, plan, scratch, call);
+  }
 }
 
 // Where each query head leaves its gradients for what it shares with others.

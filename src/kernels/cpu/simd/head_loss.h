@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <span>
 
 #include "base/batch.h"
@@ -55,6 +56,7 @@ class HeadChunk {
     for (std::int64_t block = 0; block < blocks_.size(); ++block) predict(block);
     clear_matrix(gains_);
     for_tokens([&](std::int64_t token) { join_blocks(token); });
+    if (call_.outputs.size() == 1) return;
     for (std::int64_t block = 0; block < blocks_.size(); ++block) propagate(block, later);
 
     const Matrix dx = as_matrix(call_.outputs[1]);
@@ -157,16 +159,18 @@ class HeadChunk {
       set_element(dlogits[row], token, weight_ * std::expm1(-losses_[token]));
     });
 
+    context_.gemm.multiply({.a = transpose(dlogits),
+                            .b = {head_.some_rows(words)},
+                            .y = dx_,
+                            .accumulate = block > 0});
+    if (call_.outputs.size() < 3) return;
+
     const Tensor& dhead = call_.outputs[2];
     context_.gemm.multiply({.a = {dlogits},
                             .b = {x_},
                             .y = as_matrix(dhead).some_rows(words),
                             .accumulate = later || dhead.accumulate});
-    context_.gemm.multiply({.a = transpose(dlogits),
-                            .b = {head_.some_rows(words)},
-                            .y = dx_,
-                            .accumulate = block > 0});
-    if (!has_bias()) return;
+    if (call_.outputs.size() < 4) return;
 
     const Tensor& dbias = call_.outputs[3];
     context_.team.for_each(words.size(), width_, [&](std::int64_t row) {
@@ -199,15 +203,15 @@ class HeadChunk {
 inline void head_loss(Context& context, const Call& call) {
   const Tensor& head = call.inputs[1];
   const auto* labels = call.inputs[2].as<std::int64_t>();
-  const Matrix dx = as_matrix(call.outputs[1]);
+  const std::int64_t rows = call.inputs[2].count();
 
   Scratch scratch(context.workspace);
-  auto* tokens = scratch.array<std::int64_t>(dx.rows);
-  auto* losses = scratch.array<double>(dx.rows);
+  auto* tokens = scratch.array<std::int64_t>(rows);
+  auto* losses = scratch.array<double>(rows);
   std::int64_t count = 0;
-  for (std::int64_t token = 0; token < dx.rows; ++token) {
+  for (std::int64_t token = 0; token < rows; ++token) {
     if (labels[token] == no_label) {
-      clear_row(dx[token], dx.columns);
+      if (call.outputs.size() > 1) clear_row(as_matrix(call.outputs[1])[token], head.size(1));
     } else if (labels[token] >= 0 && labels[token] < head.size(0)) {
       tokens[count++] = token;
     } else {
@@ -216,7 +220,7 @@ inline void head_loss(Context& context, const Call& call) {
   }
 
   if (count == 0) {
-    for (const Tensor& gradient : std::span(call.outputs).subspan(2)) {
+    for (const Tensor& gradient : call.outputs | std::views::drop(2)) {
       if (!gradient.accumulate) clear_row(gradient, gradient.count());
     }
   } else {

@@ -1,11 +1,11 @@
-#include "report/units.h"
+#include "plan/units.h"
 
 #include <cmath>
 #include <initializer_list>
 
 #include "base/error.h"
 
-namespace plait::report {
+namespace plait {
 namespace {
 
 // The largest unit of which the number has at least `least`.
@@ -46,4 +46,4 @@ std::string readable(double number, Quantity quantity) {
 
 std::string percent(double share) { return text("{:.0f}%", 100 * share); }
 
-}  // namespace plait::report
+}  // namespace plait

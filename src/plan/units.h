@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace plait::report {
+namespace plait {
 
 enum class Quantity : std::uint8_t { plain, count, seconds, bytes };
 
@@ -21,4 +21,4 @@ std::string readable(double number, Quantity quantity);
 
 std::string percent(double share);
 
-}  // namespace plait::report
+}  // namespace plait

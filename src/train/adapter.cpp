@@ -1,0 +1,162 @@
+#include "train/adapter.h"
+
+#include <algorithm>
+#include <set>
+
+#include "io/json.h"
+#include "io/tensor_set.h"
+
+namespace plait {
+namespace {
+
+constexpr const char* config_name = "adapter_config.json";
+
+// What the job did to its base model, for which PEFT's config has no place.
+constexpr const char* notes_name = "plait_adapter.json";
+constexpr int notes_version = 1;
+
+void take_base_model(Job& job) {
+  if (job.adapter)
+    refuse("--model {} is an adapter, and so is --adapter; give its base model", *job.model);
+  job.adapter = job.model;
+  read_json(Path(*job.adapter) / config_name, [&](const Json& config) {
+    job.model = config.at("base_model_name_or_path").get<std::string>();
+    if (config.value("revision", Json()).is_string()) job.revision = config["revision"];
+  });
+}
+
+void take_notes(Job& job) {
+  const Path path = Path(*job.adapter) / notes_name;
+  if (!std::filesystem::exists(path)) return;
+  read_json(path, [&](const Json& notes) {
+    if (notes.at("version") != notes_version)
+      refuse("{} is of a later version; update Plait", path.string());
+    if (job.labels.empty()) notes.at("labels").get_to(job.labels);
+    if (!job.chat_template && notes.contains("chat_template"))
+      job.chat_template = notes["chat_template"];
+  });
+}
+
+Lora read_adapter(const Path& folder) {
+  Lora lora = read_json(folder / config_name, [&](const Json& config) {
+    const Json plain = {{"peft_type", "LORA"},
+                        {"bias", "none"},
+                        {"use_dora", false},
+                        {"use_rslora", false},
+                        {"lora_bias", false},
+                        {"rank_pattern", Json::object()},
+                        {"alpha_pattern", Json::object()},
+                        {"layer_replication", nullptr},
+                        {"alora_invocation_tokens", nullptr}};
+    for (const auto& [key, usual] : plain.items()) {
+      if (config.value(key, Json()).is_null() || config[key] == usual) continue;
+      refuse("{} has {} = {}, and Plait knows only plain LoRA; merge the adapter with PEFT first",
+             (folder / config_name).string(), key, config[key].dump());
+    }
+    // The other starts change the base model too.
+    if (const Json start = config.value("init_lora_weights", Json());
+        start.is_string() && start != "gaussian") {
+      refuse("{} began with {}, and Plait knows only plain LoRA; merge it with PEFT first",
+             folder.string(), start.dump());
+    }
+    return Lora{.rank = config.at("r"),
+                .alpha = config.at("lora_alpha"),
+                .dropout = config.value("lora_dropout", 0.0)};
+  });
+
+  // The config may choose its layers by patterns, but the file names each.
+  const TensorSetReader stored(folder, adapter_stem);
+  for (const auto& [name, tensor] : stored.tensors()) {
+    if (!name.starts_with(adapter_prefix) || !name.ends_with(lora_down)) continue;
+    lora.targets.push_back(
+        name.substr(adapter_prefix.size(), name.size() - adapter_prefix.size() - lora_down.size()));
+  }
+  if (lora.rank < 1 || lora.targets.empty())
+    refuse("{} adapts no linear layer; give a LoRA adapter", folder.string());
+  return lora;
+}
+
+Json task_type(Task task) {
+  switch (task) {
+    case Task::causal_lm: return "CAUSAL_LM";
+    case Task::seq2seq: return "SEQ_2_SEQ_LM";
+    case Task::classification: return "SEQ_CLS";
+    default: return nullptr;
+  }
+}
+
+// PEFT saves whole the modules that are trained and have no adapter.
+Json whole_modules(const Graph& model) {
+  std::set<std::string> modules;
+  for (const Parameter& parameter : model.parameters) {
+    const std::string& name = parameter.name;
+    if (parameter.frozen || name.ends_with(lora_down) || name.ends_with(lora_up)) continue;
+    modules.insert(name.starts_with("classifier.") ? "classifier"
+                                                   : name.substr(0, name.rfind('.')));
+  }
+  return modules.empty() ? Json() : Json(modules);
+}
+
+}  // namespace
+
+bool is_adapter(const Path& folder) {
+  std::error_code ignored;
+  return std::filesystem::exists(folder / config_name, ignored);
+}
+
+void resolve_adapter(Job& job) {
+  if (job.model && is_adapter(*job.model)) take_base_model(job);
+
+  const bool has_options = job.lora_alpha || job.lora_dropout || !job.lora_targets.empty();
+  if (job.adapter) {
+    if (!is_adapter(*job.adapter))
+      refuse("--adapter {} has no {}; give a folder that PEFT or Plait wrote", *job.adapter,
+             config_name);
+    if (job.lora_rank || has_options)
+      refuse("the adapter {} has its own rank, alpha and targets; leave out the --lora flags",
+             *job.adapter);
+    job.adapter = std::filesystem::canonical(*job.adapter);
+    take_notes(job);
+  } else if (job.lora_rank) {
+    job.lora_alpha = job.lora_alpha.value_or(2 * *job.lora_rank);
+    job.lora_dropout = job.lora_dropout.value_or(0);
+  } else if (has_options) {
+    refuse("--lora-alpha, --lora-dropout and --lora-targets describe an adapter; add --lora-rank");
+  }
+  if (job.from_scratch && (job.adapter || job.lora_rank)) {
+    refuse("LoRA would freeze the random weights of --from-scratch; leave out one or the other");
+  }
+}
+
+std::optional<Lora> lora_of(const Job& job) {
+  if (job.adapter) return read_adapter(*job.adapter);
+  if (!job.lora_rank) return std::nullopt;
+  return Lora{.rank = *job.lora_rank,
+              .alpha = *job.lora_alpha,
+              .dropout = *job.lora_dropout,
+              .targets = job.lora_targets};
+}
+
+std::map<std::string, std::string> adapter_files(const Job& job, const Graph& model, Task task) {
+  const Lora lora = lora_of(job).value();
+  Json config = {{"peft_type", "LORA"},
+                 {"task_type", task_type(task)},
+                 {"base_model_name_or_path", *job.model},
+                 {"revision", job.revision ? Json(*job.revision) : Json()},
+                 {"r", lora.rank},
+                 {"lora_alpha", lora.alpha},
+                 {"lora_dropout", lora.dropout},
+                 {"bias", "none"},
+                 {"modules_to_save", whole_modules(model)},
+                 {"inference_mode", true}};
+  for (const auto& [weight, has_inputs_first] : adapted_weights(model)) {
+    config["target_modules"].push_back(weight.substr(0, weight.rfind('.')));
+    config["fan_in_fan_out"] = has_inputs_first;
+  }
+
+  Json notes = {{"version", notes_version}, {"labels", job.labels}};
+  if (job.chat_template) notes["chat_template"] = *job.chat_template;
+  return {{config_name, json_file_text(config)}, {notes_name, json_file_text(notes)}};
+}
+
+}  // namespace plait

@@ -1,0 +1,32 @@
+// LoRA adapters as PEFT stores them, and what they mean for a job.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "io/file.h"
+#include "models/model.h"
+#include "train/job.h"
+
+namespace plait {
+
+constexpr std::string_view adapter_stem = "adapter_model";
+
+// Before a parameter's name, in an adapter's file.
+constexpr std::string_view adapter_prefix = "base_model.model.";
+
+bool is_adapter(const Path& folder);
+
+// If `model` is an adapter's folder, it becomes `adapter`, and its base model takes its place.
+// Fills in LoRA's defaults, and refuses settings of LoRA that would have no effect.
+void resolve_adapter(Job& job);
+
+// For a job that is resolved so. Refuses a kind of adapter that Plait lacks.
+std::optional<Lora> lora_of(const Job& job);
+
+// The files beside an adapter's weights, by name. `model` is the job's, with its adapter.
+std::map<std::string, std::string> adapter_files(const Job& job, const Graph& model, Task task);
+
+}  // namespace plait

@@ -1,0 +1,183 @@
+#include "train/doctor/doctor.h"
+
+#include <algorithm>
+#include <iostream>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "kernels/gpu_links.h"
+#include "plan/cluster_file.h"
+#include "runtime/link_check.h"
+#include "train/disk.h"
+#include "train/doctor/host.h"
+#include "train/doctor/kernel_check.h"
+#include "train/doctor/rates.h"
+#include "train/placement.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+std::string describe_gpu_links(int index) {
+  const GpuLinks links = gpu_links(index);
+  std::vector<std::string> peers;
+  peers.reserve(links.peers.size());
+  for (const int peer : links.peers) peers.push_back(std::to_string(peer));
+  return text("; peer-to-peer with {}; {}GPUDirect RDMA",
+              peers.empty() ? "no GPU" : "GPU " + join(peers, ", "), links.has_rdma ? "" : "no ");
+}
+
+// One rank's part. All ranks measure at once, so each sees what it would get in a job.
+class Examination {
+ public:
+  Examination(const Job& job, bool quick, Device& device, Transport& transport)
+      : job_(job),
+        quick_(quick),
+        device_(device),
+        transport_(transport),
+        cluster_(nominal_cluster(job)),
+        ranks_on_host_(static_cast<int>(cluster_.machines[0].devices.size())) {}
+
+  void run() {
+    if (!quick_) check();
+    measure_devices();
+    measure_links();
+    if (transport_.rank() != 0) return;
+
+    if (!quick_ || job_.offload_dir) {
+      const Path folder =
+          nearest_existing(std::filesystem::absolute(job_.offload_dir.value_or(".")));
+      machine().disk_rate = measure_disk(folder);
+      say("disk", text("{:.2f} GB/s in {}", machine().disk_rate / giga, folder.string()));
+    }
+    const Path file = description_file(job_);
+    save_description(file, to_toml(cluster_));
+    say("saved", file.string());
+  }
+
+ private:
+  Machine& machine() { return cluster_.machines[0]; }
+  Processor& processor(int rank) { return machine().devices[rank % ranks_on_host_]; }
+
+  std::vector<DType> precisions() {
+    std::vector dtypes = {DType::fp32, DType::bf16, DType::fp16};
+    std::erase_if(
+        dtypes, [&](DType dtype) { return processor(transport_.rank()).matmul_rate(dtype) == 0; });
+    return dtypes;
+  }
+
+  void say(std::string_view topic, const std::string& words) const {
+    if (!quick_ && transport_.rank() == 0)
+      std::cout << text("{:9}{}\n", topic, words) << std::flush;
+  }
+
+  void say_for_each_rank(std::string_view topic, const std::string& own) {
+    int rank = 0;
+    for (const std::string& words : transport_.share(own))
+      say(topic, text("rank {}: {}", rank++, words));
+  }
+
+  void check() {
+    std::string line = processor(transport_.rank()).name;
+    if (device_.kind() == DeviceKind::cuda) line += describe_gpu_links(device_.index());
+    say_for_each_rank("device", line);
+
+    std::vector<std::string> differences;
+    for (const DType dtype : precisions()) {
+      differences.push_back(text("{:.0e} in {}", check_kernels(device_, dtype), name_of(dtype)));
+    }
+    say_for_each_rank("kernels", "agree with the reference, to " + join(differences, ", "));
+
+    check_links(device_, transport_, transport_.size(), link_deadline(job_));
+    if (transport_.size() > 1) say("links", "a pattern passed from each rank to every other");
+  }
+
+  // By rank.
+  std::vector<double> on_all_ranks(const std::function<double()>& measure) {
+    transport_.share({});
+    std::vector<double> rates;
+    for (const std::string& rate : transport_.share(text("{}", measure())))
+      rates.push_back(std::stod(rate));
+    return rates;
+  }
+
+  // Devices of one model get their mean, or the planner would take noise for a difference.
+  void record(double Processor::* field, const std::function<double()>& measure) {
+    const std::vector<double> rates = on_all_ranks(measure);
+    for (Processor& device : machine().devices) {
+      std::vector<double> like;
+      for (int rank = 0; rank < transport_.size(); ++rank) {
+        if (processor(rank).name == device.name) like.push_back(rates[rank]);
+      }
+      device.*field = std::reduce(like.begin(), like.end()) / static_cast<double>(like.size());
+    }
+  }
+
+  void measure_devices() {
+    const std::vector<DType> dtypes = precisions();
+    for (const auto& [dtype, field] : {std::pair(DType::fp32, &Processor::fp32_rate),
+                                       std::pair(DType::bf16, &Processor::bf16_rate),
+                                       std::pair(DType::fp16, &Processor::fp16_rate)}) {
+      record(field, [&] {
+        return std::ranges::count(dtypes, dtype) > 0 ? measure_matmul(device_, dtype) : 0;
+      });
+    }
+    record(&Processor::memory_rate, [&] { return measure_memory(device_); });
+    if (device_.kind() == DeviceKind::cuda) {
+      record(&Processor::host_rate, [&] { return measure_host_link(device_); });
+
+      // A datasheet's rate is one that no kernel reaches. These are what kernels did reach.
+      for (Processor& gpu : machine().devices) {
+        gpu.tuning.attention_share /= std::exchange(gpu.tuning.matmul_share, 1);
+      }
+    }
+
+    const Processor& own = processor(transport_.rank());
+    say_for_each_rank(
+        "rates",
+        text("matmul {:.0f}, {:.0f} and {:.0f} GFLOP/s in fp32, bf16 and fp16; memory {:.1f} GB/s",
+             own.fp32_rate / giga, own.bf16_rate / giga, own.fp16_rate / giga,
+             own.memory_rate / giga));
+  }
+
+  // Among `count` ranks that are `stride` apart, from rank 0 on.
+  void measure_among(Link& link, int count, int stride, std::string_view where) {
+    std::vector<int> ranks(count);
+    for (int i = 0; i < count; ++i) ranks[i] = i * stride;
+    if (count > 1 && std::ranges::count(ranks, transport_.rank()) > 0) {
+      link = measure_link(device_, transport_, ranks, link.kind);
+      say("links",
+          text("{:.2f} GB/s and {:.0f} µs a hop {}", link.rate / giga, link.latency * 1e6, where));
+    }
+    transport_.share({});
+  }
+
+  void measure_links() {
+    measure_among(machine().link, ranks_on_host_, 1, "within a host");
+    measure_among(cluster_.network, machine().count, ranks_on_host_, "between hosts");
+  }
+
+  const Job& job_;
+  bool quick_;
+  Device& device_;
+  Transport& transport_;
+  Cluster cluster_;
+  int ranks_on_host_;
+};
+
+}  // namespace
+
+int doctor(Job job, bool quick) {
+  // Two ranks, so that there is a link to check.
+  const bool is_on_cpu = job.device.value_or(default_device()) == DeviceKind::cpu;
+  if (is_on_cpu && !job.devices && !launched_rank()) job.devices = 2;
+  resolve_devices(job);
+
+  return launch(launch_options(job, doctor_arguments(job, quick)),
+                [&](Device& device, Transport& transport) {
+                  Examination(job, quick, device, transport).run();
+                });
+}
+
+}  // namespace plait

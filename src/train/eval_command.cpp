@@ -1,0 +1,40 @@
+#include "train/eval_command.h"
+
+#include <iostream>
+#include <utility>
+
+#include "base/error.h"
+#include "compile/compile.h"
+#include "train/evaluation.h"
+#include "train/inference_job.h"
+#include "train/placement.h"
+#include "train/preflight.h"
+#include "train/summary.h"
+
+namespace plait {
+
+int eval_command(Job job, bool as_json, const std::vector<std::string>& arguments) {
+  if (!job.eval_data.empty()) job.data = std::exchange(job.eval_data, {});
+  require_inputs(job);
+  job.no_shuffle = true;
+  job.steps = job.epochs = std::nullopt;
+
+  const Path model_folder = prepare_inference(job);
+  const Inputs inputs = open_inputs(job, model_folder);
+  const Dataset& data = inputs.eval_data ? *inputs.eval_data : inputs.data;
+  if (!job.micro_batch) job.micro_batch = default_micro_batch(job);
+  const FrozenModel model(job, model_folder, workload_of(job, inputs), compile_scoring);
+  if (!launched_rank()) std::cerr << text("data    {}\n", describe_data(data, *job.seq));
+
+  return launch(launch_options(job, arguments), [&](Device& device, Transport& transport) {
+    const Scores scores = evaluate(*model.start(device, transport), data,
+                                   share_of_rank(job, model.strategy(), transport.rank()));
+    if (transport.rank() != 0) return;
+    std::cout << (as_json ? text(R"({{{}, "labels": {}}})", json_members(scores, ""), scores.labels)
+                          : describe(scores))
+              << '\n'
+              << std::flush;
+  });
+}
+
+}  // namespace plait

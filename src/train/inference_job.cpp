@@ -1,0 +1,82 @@
+#include "train/inference_job.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "train/job_file.h"
+#include "train/offload_folder.h"
+#include "train/placement.h"
+#include "train/preflight.h"
+#include "train/run_folder.h"
+#include "train/settings.h"
+#include "train/wording.h"
+
+namespace plait {
+
+Job job_to_use(const Path& source) {
+  if (source.empty()) return {};
+  if (!std::filesystem::is_directory(source)) return read_job_file(source);
+
+  const RunPaths paths{source};
+  if (!std::filesystem::exists(paths.job()) || !std::filesystem::exists(paths.model())) {
+    refuse(
+        "{} is not the folder of a finished run; name a model with --model, or make one with "
+        "`plait export`",
+        source.string());
+  }
+  Job job = without_layout(read_job_file(paths.job()));
+  job.model = paths.model();
+  job.from_scratch = false;
+  job.lora_targets.clear();
+  if (job.chat_template && job.chat_template != "none") job.chat_template = "own";
+  for (const char* name :
+       {"revision", "adapter", "lora-rank", "lora-alpha", "lora-dropout", "labels", "cluster",
+        "device", "devices", "threads", "transport", "precision", "offload-dir"}) {
+    find_setting(name, "setting", "").reset(job);
+  }
+  return job;
+}
+
+Path prepare_inference(Job& job) {
+  if (!job.model) refuse("there is no model; add --model with a folder or a name on the Hub");
+  if (job.from_scratch || job.lora_rank) {
+    refuse(
+        "this job describes a model that is yet to be trained; name the folder of its run instead");
+  }
+  if (job.offload == OffloadTo::nvme && !job.offload_dir) job.offload_dir = ".";
+  resolve_devices(job);
+  check_memory_settings(job);
+  resolve_plain_layout(job);
+  check_launch(launch_options(job, {}));
+  return find_model(job, /*with_weights=*/true);
+}
+
+FrozenModel::FrozenModel(const Job& job, const Path& model_folder, const Workload& work,
+                         const Compile& compile)
+    : job_(job), compiled_{.strategy = strategy_of(job, work.rows)} {
+  Graph model = model_of(job, work, compiled_.strategy, false);
+  for (Parameter& parameter : model.parameters) parameter.frozen = true;
+  weights_.emplace(job, model_folder, model.parameters, model_facts(work.config).base_prefix);
+
+  compiled_.program = compile(model, compiled_.strategy);
+  weigh(compiled_, job, work.data_bytes);
+  require_offload_space(job, compiled_.footprints);
+  if (const Bytes peak = std::ranges::max(compiled_.peaks); job.memory && peak > job.memory) {
+    refuse(
+        "a rank needs {}, and --memory is {}; lower --batch, or add --tp, --pp or --offload nvme "
+        "--tile 16",
+        readable_size(peak), readable_size(*job.memory));
+  }
+}
+
+std::unique_ptr<Executor> FrozenModel::start(Device& device, Transport& transport) const {
+  auto executor = std::make_unique<Executor>(
+      compiled_.program, device, transport,
+      ExecutorOptions{.lazy = job_.lazy, .offload_folder = offload_folder(job_)});
+  executor->load("weight", [&](const Slice& slice) {
+    weights_->read(slice.parameter, slice.begin, slice.values);
+  });
+  return executor;
+}
+
+}  // namespace plait

@@ -1,0 +1,133 @@
+#include "train/plan_command.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "compile/compile.h"
+#include "io/pretrained.h"
+#include "plan/known_models.h"
+#include "plan/render.h"
+#include "report/report.h"
+#include "train/adapter.h"
+#include "train/doctor/host.h"
+#include "train/placement.h"
+#include "train/planning.h"
+#include "train/preflight.h"
+#include "train/settings.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+// Data is read only to count the steps. Without it, a well-known model needs no download.
+Workload read_workload(Job& job) {
+  std::error_code ignored;
+  const bool needs_folder = !job.data.empty() || std::filesystem::exists(*job.model, ignored);
+  std::optional<std::string> config = needs_folder ? std::nullopt : known_model_config(*job.model);
+  if (config) {
+    resolve_adapter(job);
+  } else {
+    const Path folder = find_model(job, /*with_weights=*/false);
+    if (!job.data.empty()) return workload_of(job, open_inputs(job, folder));
+    config = read_model_config(folder);
+  }
+
+  if (job.epochs && !job.steps)
+    refuse("--epochs needs the data to count its steps; add --data, or give --steps");
+  resolve_seq(job, model_facts(*config));
+  return {.config = std::move(*config), .rows = job.batch};
+}
+
+// The job on one cluster, with its devices resolved as far as planning needs.
+struct Venue {
+  Job job;
+  Cluster cluster;
+};
+
+Venue this_machine(Job job) {
+  resolve_devices(job);
+  return {job, local_cluster(job)};
+}
+
+Venue venue_at(Job job, const std::string& name) {
+  Cluster cluster = find_cluster(name);
+  if (job.devices && job.devices != device_count(cluster)) {
+    refuse("--devices is {}, but {} has {}; leave it out", *job.devices, cluster.name,
+           device_count(cluster));
+  }
+  job.precision = job.precision.value_or(default_precision(cluster));
+  job.transport.reset();
+  return {std::move(job), std::move(cluster)};
+}
+
+// Without the flags that a plan supplies.
+std::string train_command(const Job& asked, const Venue& venue) {
+  Job job = without_layout(asked);
+  job.cluster.clear();
+  job.devices = venue.cluster.machines.size() == 1 && venue.cluster.machines[0].count == 1
+                    ? std::optional(device_count(venue.cluster))
+                    : std::nullopt;
+  if (job.data.empty()) job.data.emplace_back("DATA");
+
+  std::string command = "plait train";
+  for (const std::string& word : flags_of(job)) command += " " + shell_word(word);
+  return command;
+}
+
+std::string report_on(const Venue& venue, const Workload& work, const Forecast& forecast,
+                      std::span<const PlanAnswer> answers) {
+  Job job = venue.job;
+  adopt(job, forecast.plan());
+  const Strategy strategy = strategy_of(job, work.rows);
+  const Program program = compile(model_of(job, work, strategy, true), optimizer_of(job), strategy);
+
+  const std::string step = text("{} of {} tokens, in {}", counted(work.rows, "row"),
+                                with_commas(*job.seq), name_of(*job.precision));
+  return plan_report({.title = *job.model,
+                      .facts = {{"cluster", venue.cluster.name}, {"step", step}},
+                      .plan = forecast.plan(),
+                      .program = program,
+                      .forecast = forecast_timeline(forecast.request, forecast.plan(), program)},
+                     answers);
+}
+
+}  // namespace
+
+std::string plan_command(Job job, const PlanOptions& options) {
+  if (!job.model)
+    refuse("there is no model; add --model with a folder, a name on the Hub, or one of {}",
+           join(known_model_names(), ", "));
+  const Job asked = job;
+  check_memory_settings(job);
+  const Workload work = read_workload(job);
+
+  std::vector<Venue> venues;
+  venues.reserve(job.cluster.size());
+  for (const std::string& name : job.cluster) venues.push_back(venue_at(job, name));
+  if (venues.empty()) venues.push_back(this_machine(job));
+
+  std::vector<PlanAnswer> answers;
+  answers.reserve(venues.size());
+  for (const Venue& venue : venues)
+    answers.push_back(find_plans(request_of(venue.job, work, venue.cluster)));
+
+  if (options.report) {
+    const auto standing = [](const PlanAnswer& answer) {
+      return std::pair(!answer.plans[0].fits, answer.plans[0].step.seconds);
+    };
+    const auto best = std::ranges::min_element(answers, {}, standing);
+    const Venue& venue = venues[best - answers.begin()];
+    replace_text(
+        std::filesystem::absolute(*options.report),
+        report_on(venue, work, {request_of(venue.job, work, venue.cluster), *best}, answers));
+  }
+  if (options.as_json) return plans_json(answers);
+
+  std::vector<std::string> tables;
+  for (std::size_t i = 0; i < answers.size(); ++i)
+    tables.push_back(plan_table(answers[i], train_command(asked, venues[i])));
+  if (answers.size() > 1) tables.push_back(cluster_table(answers));
+  return join(tables, "\n");
+}
+
+}  // namespace plait

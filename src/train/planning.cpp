@@ -1,0 +1,153 @@
+#include "train/planning.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "plan/render.h"
+#include "train/adapter.h"
+#include "train/doctor/host.h"
+#include "train/placement.h"
+
+namespace plait {
+namespace {
+
+std::optional<int> narrowed(std::optional<std::int64_t> count) {
+  return count ? std::optional(static_cast<int>(*count)) : std::nullopt;
+}
+
+FixedFlags fixed_flags(const Job& job) {
+  FixedFlags fixed{.dp = narrowed(job.dp),
+                   .tp = narrowed(job.tp),
+                   .cp = narrowed(job.cp),
+                   .pp = narrowed(job.pp),
+                   .sequence_parallel = job.sequence_parallel,
+                   .micro_batch = job.micro_batch,
+                   .search_order = job.schedule == ScheduleName::automatic && job.order.empty(),
+                   .virtual_stages = narrowed(job.virtual_stages),
+                   .zero = narrowed(job.zero),
+                   .shard_group = narrowed(job.shard_group),
+                   .recompute = job.recompute,
+                   .recompute_layers = narrowed(job.recompute_layers),
+                   .tiles = narrowed(job.tile)};
+  if (job.schedule && job.schedule != ScheduleName::automatic)
+    fixed.schedule = static_cast<ScheduleKind>(*job.schedule);
+  if (!job.stage_layers.empty())
+    fixed.stage_layers.emplace(job.stage_layers.begin(), job.stage_layers.end());
+  if (!job.order.empty()) {
+    const Schedule order = parse_schedule(join(job.order, "\n"));
+    if (order.empty() || order[0].empty()) refuse("--order has no tasks; give some such as 'F0 B0' for each pipeline rank");
+    const int ranks = static_cast<int>(order.size());
+    fixed.pp = fixed.pp.value_or(ranks);
+    fixed.virtual_stages = fixed.virtual_stages.value_or((std::ranges::max(order[0], {}, &StageTask::stage).stage / ranks) + 1);
+  }
+  if (job.gather) fixed.keeps_gathers = job.gather == Gather::step;
+
+  if (job.offload == OffloadTo::none || job.offload_depth) fixed.offload = offload_of(job);
+  if (job.offload > OffloadTo::none) fixed.offload_target = offload_target_of(job);
+  return fixed;
+}
+
+Cluster cluster_under(const Job& job) {
+  if (job.cluster.empty()) return local_cluster(job);
+  Cluster cluster = find_cluster(job.cluster.front());
+  if (cluster.machines[0].devices[0].is_cpu != (job.device == DeviceKind::cpu)) {
+    refuse(
+        "--cluster {} describes another kind of device than this job runs on; use it with `plait "
+        "plan`",
+        cluster.name);
+  }
+  return cluster;
+}
+
+std::vector<std::string> lines_of(const std::string& all) {
+  std::vector<std::string> lines;
+  std::istringstream stream(all);
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
+bool is_started_by_plait() {
+  const std::optional<LaunchedRank> launched = launched_rank();
+  return launched && launched->launcher == Launcher::plait;
+}
+
+}  // namespace
+
+PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
+  return {.job = {.config = work.config,
+                  .batch = work.rows,
+                  .seq = *job.seq,
+                  .precision = *job.precision,
+                  .dropout = job.dropout,
+                  .lora = lora_of(job),
+                  .optimizer = optimizer_of(job),
+                  .steps = job.steps,
+                  .data_bytes = work.data_bytes},
+          .cluster = std::move(cluster),
+          .memory = job.memory,
+          .fixed = fixed_flags(job),
+          .threads = static_cast<int>(job.threads.value_or(1)),
+          .sharing_ranks = job.transport ? ranks_sharing_memory(job) : 1};
+}
+
+void adopt(Job& job, const RunPlan& plan) {
+  const Strategy& strategy = plan.strategy;
+  job.dp = strategy.mesh.dp;
+  job.tp = strategy.mesh.tp;
+  job.cp = strategy.mesh.cp;
+  job.pp = strategy.mesh.pp;
+  job.sequence_parallel = strategy.sequence_parallel;
+  if (!job.micro_batch) job.micro_batch = plan.micro_batch;
+  if (job.replica_rows.empty()) job.replica_rows = plan.replica_rows;
+
+  if (!job.schedule) job.schedule = static_cast<ScheduleName>(strategy.schedule);
+  if (job.schedule == ScheduleName::automatic && job.order.empty()) {
+    job.order = lines_of(to_text(plan.order.empty() ? make_schedule(strategy) : plan.order));
+  }
+  job.virtual_stages = strategy.virtual_stages;
+  job.stage_layers.assign(strategy.stage_layers.begin(), strategy.stage_layers.end());
+
+  if (!job.zero) job.zero = strategy.zero;
+  if (job.zero > 1) job.gather = strategy.zero == 1 ? Gather::step : Gather::micro_batch;
+  if (strategy.shard_group > 0) job.shard_group = strategy.shard_group;
+  job.recompute = strategy.recompute;
+  if (strategy.recompute_layers > 0) job.recompute_layers = strategy.recompute_layers;
+  job.tile = strategy.tiles;
+
+  if (strategy.offload == Offload::none) {
+    job.offload = OffloadTo::none;
+  } else {
+    job.offload = strategy.offload_target == OffloadTarget::host ? OffloadTo::cpu : OffloadTo::nvme;
+    job.offload_depth = static_cast<OffloadDepth>(static_cast<int>(strategy.offload) - 1);
+  }
+}
+
+CompiledJob plan_and_compile(Job& job, const Workload& work) {
+  if (is_started_by_plait()) return compile_job(job, work);  // from the launcher's resolved job
+
+  Forecast forecast{.request = request_of(job, work, cluster_under(job))};
+  forecast.request.finalists = 4;
+  while (true) {
+    forecast.answer = find_plans(forecast.request);
+    if (!forecast.plan().fits) refuse("{}", refusal_table(forecast.answer));
+
+    Job planned = job;
+    adopt(planned, forecast.plan());
+    CompiledJob compiled = compile_job(planned, work);
+
+    // The planner compiles only the first micro-batches, so it may be a little short.
+    const Bytes peak = std::ranges::max(compiled.peaks);
+    if (job.memory && peak > job.memory) {
+      forecast.request.memory = std::min(forecast.plan().fullest.total() - 1,
+                                         *forecast.request.memory - (peak - *job.memory));
+      continue;
+    }
+    job = std::move(planned);
+    compiled.forecast = std::move(forecast);
+    return compiled;
+  }
+}
+
+}  // namespace plait

@@ -1,0 +1,19 @@
+// Between a job and the planner.
+#pragma once
+
+#include "plan/planner.h"
+#include "train/compiled_job.h"
+
+namespace plait {
+
+// For a job with `seq` and `precision` resolved.
+PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster);
+
+// Resolves every layout and memory setting that `job` leaves open, and compiles it. Refuses a job
+// that cannot fit, with where the bytes go and what would fit.
+CompiledJob plan_and_compile(Job& job, const Workload& work);
+
+// The same settings, from a plan.
+void adopt(Job& job, const RunPlan& plan);
+
+}  // namespace plait

@@ -1,0 +1,77 @@
+#include "train/weights.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "train/adapter.h"
+
+namespace plait {
+namespace {
+
+std::string name_in_adapter(const Parameter& parameter) {
+  return std::string(adapter_prefix) + parameter.name;
+}
+
+}  // namespace
+
+StartingWeights::StartingWeights(const Job& job, const Path& model_folder,
+                                 std::span<const Parameter> parameters,
+                                 std::string_view base_prefix)
+    : base_(model_folder, parameters, base_prefix) {
+  if (job.adapter) {
+    StoredTensors unused = adapter_.emplace(*job.adapter, adapter_stem).tensors();
+    for (const Parameter& parameter : parameters) {
+      const auto stored = unused.extract(name_in_adapter(parameter));
+      if (stored ? stored.mapped().shape != parameter.stored_shape
+                 : parameter.name.ends_with(lora_up)) {
+        refuse(
+            "the adapter {} has no {} that fits {}; give the --model and --labels that it was "
+            "trained with",
+            *job.adapter, parameter.name, *job.model);
+      }
+    }
+    if (!unused.empty()) {
+      refuse("the adapter {} holds {}, for which the model has no place; merge it with PEFT first",
+             *job.adapter, unused.begin()->first);
+    }
+  }
+
+  for (const Parameter& parameter : parameters) {
+    if (parameter.frozen && !has(parameter)) {
+      refuse(
+          "{} lacks {}, which would stay random; give a model that has it, or train it without "
+          "LoRA",
+          *job.model, parameter.name);
+    }
+    if (parameter.frozen && base_.has_new_words()) {
+      refuse(
+          "the chat template adds tokens, whose embeddings LoRA would not train; start from a chat "
+          "model, or train without LoRA");
+    }
+  }
+}
+
+bool StartingWeights::is_in_adapter(const Parameter& parameter) const {
+  return adapter_ && adapter_->tensors().contains(name_in_adapter(parameter));
+}
+
+bool StartingWeights::has(const Parameter& parameter) const {
+  return is_in_adapter(parameter) || base_.has(parameter);
+}
+
+void StartingWeights::read(const Parameter& parameter, std::int64_t begin,
+                           std::span<float> values) const {
+  if (is_in_adapter(parameter)) {
+    adapter_->read(name_in_adapter(parameter), begin, values);
+  } else {
+    base_.read(parameter, begin, values);
+  }
+}
+
+std::vector<Parameter> trained_among(std::span<const Parameter> parameters) {
+  std::vector<Parameter> trained(parameters.begin(), parameters.end());
+  std::erase_if(trained, [](const Parameter& parameter) { return parameter.frozen; });
+  return trained;
+}
+
+}  // namespace plait

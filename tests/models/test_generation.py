@@ -1,0 +1,192 @@
+"""`plait generate` against transformers' `generate`."""
+
+import json
+import random
+import subprocess
+
+import pytest
+
+from harness import DEVICE, VOCAB, flags, write_rows
+from reference import open_model
+
+GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
+
+
+def run_generate(*words, **settings):
+    defaults = {"device": DEVICE, "precision": "fp32", "transport": "threads", "threads": 1}
+    command = ["plait", "generate", *words, *flags(**defaults | settings)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+
+
+def generate(*words, **settings):
+    result = run_generate(*words, **settings, json=True)
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def greedy(model, ids, count):
+    """Without the stop token."""
+    import torch
+
+    output = model.generate(
+        torch.tensor([ids]),
+        attention_mask=torch.ones(1, len(ids)),
+        max_new_tokens=count,
+        do_sample=False,
+    )[0].tolist()
+    answer = output[1:] if model.config.is_encoder_decoder else output[len(ids) :]
+    return answer[:-1] if answer[-1] == model.generation_config.eos_token_id else answer
+
+
+def token_prompts(folder, lengths):
+    draw = random.Random(0)
+    prompts = [[draw.randrange(3, VOCAB) for _ in range(length)] for length in lengths]
+    return prompts, write_rows(folder / "prompts.jsonl", [{"input_ids": ids} for ids in prompts])
+
+
+def tokenizer(folder):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    ("family", "layout"),
+    [
+        ("gpt_neo", {"pp": 2, "lazy": True}),
+        ("mistral", {"tp": 4}),
+        ("qwen3", {"dp": 2, "tp": 2, "zero": 3, "tile": 3}),
+        ("llama", {"offload": "nvme", "tile": 2}),
+        ("flan_t5", {"dp": 2, "tp": 2, "pp": 3, "lazy": True}),
+    ],
+)
+def test_uneven_prompts_in_batches_give_transformers_tokens(job, tmp_path, family, layout):
+    """One prompt is longer than the part that a decoder reads at once."""
+    folder = job(family, max_position_embeddings=400).model
+    prompts, file = token_prompts(tmp_path, [1, 9, 300, 4, 17])
+    answers = generate(model=folder, prompts=file, max_tokens=12, batch=3, **layout)
+    model = open_model(folder)
+    assert [row["ids"] for row in answers] == [greedy(model, ids, 12) for ids in prompts]
+
+
+@pytest.mark.parametrize("name", [GPT2, T5])
+def test_real_models_give_transformers_text(hub_model, name):
+    folder = hub_model(name)
+    words, model = tokenizer(folder), open_model(folder)
+    prompts = ["translate English to German: The bridge is old.", "A plait is"]
+    expected = [greedy(model, words(prompt).input_ids, 14) for prompt in prompts]
+
+    asked = [word for prompt in prompts for word in ("--prompt", prompt)]
+    for layout in [{}, {"tp": 2}]:
+        answers = generate(*asked, model=folder, max_tokens=14, **layout)
+        assert [row["ids"] for row in answers] == expected
+
+    processes = {"transport": "mpi"} if DEVICE == "cpu" else {}
+    streamed = run_generate(*asked, model=folder, max_tokens=14, pp=2, **processes).stdout
+    texts = [words.decode(ids, skip_special_tokens=True) for ids in expected]
+    assert streamed == "\n---\n".join(texts) + "\n"
+
+
+def test_an_answer_ends_at_a_stop_token_or_at_the_last_position(job, tmp_path):
+    prompts, file = token_prompts(tmp_path, [128, 5])
+    free = generate(model=job("gpt2").model, prompts=file, max_tokens=9)
+    assert [(len(row["ids"]), row["stopped"]) for row in free] == [(3, False), (9, False)]
+
+    stop = free[1]["ids"][-1]
+    folder = job("gpt2", eos_token_id=stop).model
+    stopped = generate(model=folder, prompts=file, max_tokens=9)[1]
+    assert (stopped["ids"], stopped["stopped"]) == (greedy(open_model(folder), prompts[1], 9), True)
+
+
+def test_samples_follow_transformers_distribution(job, tmp_path):
+    import torch
+    from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+
+    folder, ids, draws = job("llama").model, [5, 9, 77], 4000
+    file = write_rows(tmp_path / "prompts.jsonl", [{"input_ids": ids}] * draws)
+    settings = {
+        "model": folder,
+        "prompts": file,
+        "max_tokens": 1,
+        "temperature": 0.6,
+        "top_k": 9,
+        "top_p": 0.8,
+    }
+    tokens = [row["ids"] for row in generate(**settings, batch=500)]
+
+    scores = open_model(folder)(torch.tensor([ids])).logits[:, -1].detach()
+    for warper in (TemperatureLogitsWarper(0.6), TopKLogitsWarper(9), TopPLogitsWarper(0.8)):
+        scores = warper(None, scores)
+    odds = {token: p for token, p in enumerate(scores.softmax(-1)[0].tolist()) if p > 0}
+    assert 1 < len(odds) < 9
+    assert {token for (token,) in tokens} == set(odds)
+    for token, p in odds.items():
+        assert tokens.count([token]) == pytest.approx(draws * p, abs=4 * (draws * p) ** 0.5)
+
+    assert [row["ids"] for row in generate(**settings, batch=333, tp=2)] == tokens
+    assert [row["ids"] for row in generate(**settings, batch=500, seed=1)] != tokens
+
+
+def test_a_classifier_gives_its_classes(job, tmp_path):
+    import torch
+
+    folder = job("roberta_classifier").model
+    prompts, file = token_prompts(tmp_path, [3, 11, 6])
+    model = open_model(folder)
+    for ids, row in zip(prompts, generate(model=folder, prompts=file, tp=2, pp=2), strict=True):
+        odds = model(torch.tensor([ids])).logits[0].softmax(-1).tolist()
+        expected = dict(zip(["no", "maybe", "yes"], odds, strict=True))
+        found = {each["text"]: each["probability"] for each in row["predictions"]}
+        assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_masked_lm_fills_each_mask(hub_model):
+    folder = hub_model("google-bert/bert-base-uncased")
+    prompt = "The [MASK] of France is [MASK]."
+    words = tokenizer(folder)
+    inputs = words(prompt, return_tensors="pt")
+    unused = [
+        f"{module}.{part}"
+        for module in ("bert.pooler.dense", "cls.seq_relationship")
+        for part in ("weight", "bias")
+    ]
+    logits = open_model(folder, unused)(**inputs).logits[inputs.input_ids == words.mask_token_id]
+
+    rows = generate(model=folder, prompt=prompt)
+    found = [[each["id"] for each in row["predictions"]] for row in rows]
+    assert found == logits.topk(5).indices.tolist()
+
+
+def test_a_chat_model_gets_its_template(hub_model):
+    folder = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    words = tokenizer(folder)
+    chat = [
+        {"role": "system", "content": "Answer in a few words."},
+        {"role": "user", "content": "What is the capital of France?"},
+    ]
+    ids = words.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+
+    (row,) = generate(
+        model=folder, system=chat[0]["content"], prompt=chat[1]["content"], max_tokens=20
+    )
+    assert row["ids"] == greedy(open_model(folder), ids, 20)
+    assert row["stopped"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"prompts": None}, "there is no prompt"),
+        ({"prompts": "missing.txt"}, "no such file"),
+        ({"prompts": None, "prompt": "Hello"}, "has no tokenizer"),
+        ({"top_k": 5, "temperature": 0}, "above 0"),
+        ({"top_p": 1.5}, "--top-p"),
+        ({"cp": 2}, "takes no --cp"),
+        ({}, "prompt 2 has 131 tokens"),
+    ],
+)
+def test_bad_requests_are_refused(job, tmp_path, settings, words):
+    _, file = token_prompts(tmp_path, [3, 131])
+    result = run_generate(**{"model": job("gpt2").model, "prompts": file} | settings)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert words in result.stderr

@@ -1,0 +1,123 @@
+"""LoRA against PEFT, from the same adapter."""
+
+import json
+import subprocess
+
+import pytest
+
+from harness import assert_same_steps, refusal, task_of, train
+from reference import open_model, row_loss, train_reference
+from runs import read_tensors, rewind
+
+SLOW_DECAY = {"weight_decay": 0.1}
+
+
+def with_adapter(job, adapter, **options):
+    from peft import PeftModel
+
+    return PeftModel.from_pretrained(open_model(job.model), adapter, **options).eval()
+
+
+def peft_metrics(job, adapter):
+    """PEFT changes the model in place, so the reference's loop can train that."""
+    model = with_adapter(job, adapter, is_trainable=True).get_base_model()
+    return train_reference(model, job.rows, **job.training), model
+
+
+def peft_adapter(job, folder, **config):
+    """One that PEFT wrote, with both halves random so that each has a gradient at once."""
+    import peft
+    import torch
+
+    torch.manual_seed(0)
+    settings = peft.LoraConfig(r=3, lora_alpha=5, init_lora_weights=False, **config)
+    peft.get_peft_model(open_model(job.model), settings).save_pretrained(folder)
+    return folder
+
+
+def losses(model, job):
+    task = task_of(json.loads((job.model / "config.json").read_text()))
+    return [row_loss(model, task, row)[0].item() for row in job.rows[:4]]
+
+
+@pytest.mark.parametrize(
+    ("family", "layout"),
+    [
+        ("gpt2", {"dp": 2, "tp": 2, "zero": 1}),
+        ("llama", {"tp": 4, "sequence_parallel": True, "recompute": "full"}),
+        ("qwen3", {"dp": 2, "pp": 2, "zero": 3, "gather": "micro-batch", "tile": 3}),
+        ("t5", {"pp": 3, "cp": 2, "offload": "nvme", "offload_depth": "activations"}),
+        ("bert_classifier", {"dp": 3, "zero": 2, "offload": "cpu"}),
+    ],
+)
+def test_a_new_adapter_trains_as_in_peft_and_opens_there(job, family, layout):
+    case = job(family, training=SLOW_DECAY)
+    _, start = case.run(lora_rank=3, steps=1, lr=0)
+    expected, trained = peft_metrics(case, start)
+
+    metrics, result = case.run(lora_rank=3, **layout)
+    assert_same_steps(metrics, expected)
+    assert expected[-1]["grad_norm"] > 0
+    reopened = with_adapter(case, result).get_base_model()
+    assert losses(reopened, case) == pytest.approx(losses(trained, case), rel=1e-4)
+
+
+def test_an_adapter_from_peft_trains_on_with_two_stages_frozen(job, tmp_path):
+    case = job("llama")
+    adapter = peft_adapter(case, tmp_path, target_modules=r".*\.2\..*(q|down)_proj")
+    metrics, _ = case.run(adapter=adapter, pp=3, stage_layers=(0, 2, 1), lazy=True)
+    assert_same_steps(metrics, peft_metrics(case, adapter)[0])
+
+
+@pytest.mark.parametrize("family", ["gpt2", "qwen2", "roberta_classifier"])
+def test_merging_gives_a_plain_model_with_the_same_losses(job, family, tmp_path):
+    case = job(family, training={"lr": 0.3})
+    _, adapter = case.run(lora_rank=4, lora_alpha=6)
+    expected = losses(with_adapter(case, adapter).get_base_model(), case)
+    assert expected != pytest.approx(losses(open_model(case.model), case), rel=1e-3)
+
+    for number, source in enumerate([adapter.parent, adapter]):
+        merged = tmp_path / str(number)
+        subprocess.run(["plait", "export", source, "--merge", "--out", merged], check=True)
+        assert losses(open_model(merged), case) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_checkpoint_holds_only_the_adapter_and_resumes_in_another_layout(job, tmp_path):
+    settings = job("gpt2").settings(optimizer="adamw", lr=0.01, save_every=2, dropout=None)
+    settings |= {"lora_rank": 2, "lora_targets": ["c_attn", "mlp.c_proj"], "lora_dropout": 0.3}
+    expected = train(tmp_path / "run", **settings)
+
+    names = read_tensors(tmp_path / "run/checkpoints/step-2/exp_avg.safetensors")
+    layers = {name.split(".", 3)[3].rsplit(".", 2)[0] for name in names}
+    assert (len(names), layers) == (3 * 2 * 2, {"attn.c_attn", "mlp.c_proj"})
+
+    again = rewind(tmp_path / "run", 2, tmp_path / "again")
+    assert_same_steps(train(again, **settings, tp=2, pp=2), expected)
+    assert "--lora-rank was 2" in refusal(again, **settings | {"lora_rank": 3})
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"lora_rank": 2, "lora_targets": ["query"]}, "from down_proj, gate_proj, k_proj"),
+        ({"lora_alpha": 2}, "add --lora-rank"),
+        ({"lora_rank": 2, "from_scratch": True}, "freeze the random weights"),
+        ({"adapter": "."}, "has no adapter_config.json"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(job, tmp_path, settings, words):
+    assert words in refusal(tmp_path / "run", **job("llama").settings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"use_dora": True}, "only plain LoRA"),
+        ({"use_rslora": True}, "only plain LoRA"),
+        ({"modules_to_save": ["lm_head"], "bias": "all"}, "only plain LoRA"),
+    ],
+)
+def test_other_kinds_of_adapter_are_refused(job, tmp_path, config, words):
+    case = job("llama")
+    adapter = peft_adapter(case, tmp_path / "adapter", target_modules=["v_proj"], **config)
+    assert words in refusal(tmp_path / "run", **case.settings(adapter=adapter))
