@@ -82,9 +82,11 @@ def run_spell(arguments: argparse.Namespace) -> Iterator[str]:
 def run_converse(arguments: argparse.Namespace) -> Iterator[str]:
     """Answer each line of stdin: first with the tokens of some prompts, and then with texts."""
     from plait.conversation import Conversation, converse
+    from plait.examples import Chats
     from plait.forms import Task
 
-    return converse(Conversation(arguments.model, Task(arguments.task), arguments.plain), sys.stdin)
+    conversation = Conversation(arguments.model, Task(arguments.task), Chats(arguments.chats))
+    return converse(conversation, sys.stdin)
 
 
 def run_curves(arguments: argparse.Namespace) -> Iterator[str]:
@@ -121,7 +123,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     converse = command("converse", run_converse, "--model")
     converse.add_argument("--task", required=True)
-    converse.add_argument("--plain", action="store_true")
+    converse.add_argument("--chats", default="questions")
 
     tokenize = command("tokenize", run_tokenize, "--model")
     tokenize.add_argument("--task", required=True)

@@ -1,5 +1,6 @@
 """The text side of `plait generate`: prompts to tokens, and answers back to text."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,15 +8,27 @@ from typing import Any
 
 from plait.documents import Encoder
 from plait.errors import InputError, RowError
+from plait.examples import (
+    Chat,
+    Chats,
+    Completion,
+    Example,
+    Labelled,
+    Skipped,
+    Text,
+    Tokens,
+    example_of,
+)
 from plait.formats.data_file import DataFile
 from plait.formats.json_rows import read_json, starts_like_json
-from plait.forms import Task, plain_name
+from plait.forms import Form, Recognizer, Task
 from plait.messages import Message, read_messages
 from plait.tokenizer import Json, read_settings
 
-Prompt = str | list[Message] | list[int]
+Prompt = str | dict[str, Any]  # a text, or a row as in training
 
-PROMPT_KEYS = ("input_ids", "messages", "conversations", "prompt", "question", "text")
+# A row may lack its answer. With one of these it is recognized, and framed, as in training.
+STAND_INS: list[dict[str, Any]] = [{}, {"completion": "."}, {"output": "."}, {"label": 0}]
 
 
 def prompts_in(path: Path) -> Iterator[tuple[str, Prompt]]:
@@ -23,28 +36,22 @@ def prompts_in(path: Path) -> Iterator[tuple[str, Prompt]]:
     if not path.is_file():
         raise InputError(f"--prompts {path}: there is no such file")
     with DataFile(path) as file:
-        if not starts_like_json(file.sample()):
-            lines = enumerate(file.open_text().lines(), start=1)
+        if starts_like_json(file.sample()):
             yield from (
-                (f"{path}, line {at}", line.rstrip("\n")) for at, line in lines if line.strip()
+                (f"{path}, {place}", fields) for place, fields in read_json(file.open_text())
             )
             return
-
-        for row in read_json(file.open_text()):
-            place = f"{path}, {row.place}"
-            fields = {plain_name(key): value for key, value in row.fields.items()}
-            key = next((key for key in PROMPT_KEYS if fields.get(key) is not None), None)
-            if key is None:
-                raise InputError(f'{place}: the row has no prompt; give "prompt" or "messages"')
-            yield place, fields[key]
+        for number, line in enumerate(file.open_text().lines(), start=1):
+            if line.strip():
+                yield f"{path}, line {number}", line.rstrip("\n")
 
 
 class Conversation:
-    def __init__(self, folder: Path, task: Task, plain: bool) -> None:
-        """With `plain`, a chat template is not applied to a text."""
+    def __init__(self, folder: Path, task: Task, chats: Chats) -> None:
         self._folder = folder
         self._task = task
-        self._plain = plain
+        self._chats = chats
+        self._recognizer = Recognizer(task, {})
         self._encoder = Encoder(folder, task)
         self._config = read_settings(folder / "config.json")
         self._has_text = False
@@ -61,7 +68,7 @@ class Conversation:
         rows = []
         for number, (place, prompt) in enumerate(prompts):
             try:
-                ids, types = self._encode(prompt, system)
+                ids, types = self._encode(self._example(prompt), system)
                 picks = self._picks(ids)
             except RowError as error:
                 raise InputError(f"{place}: {error}") from error
@@ -79,23 +86,63 @@ class Conversation:
         whole, start = decode(before + ids), decode(before)
         return str(whole[len(start) :] if whole.startswith(start) else decode(ids))
 
-    def _encode(self, prompt: Any, system: str) -> tuple[list[int], list[int]]:
-        if isinstance(prompt, list) and prompt and all(type(token) is int for token in prompt):
-            return prompt, []
+    def _example(self, prompt: Prompt) -> Example:
+        is_plain = self._chats is Chats.NONE or self._task is not Task.CAUSAL_LM
+        if isinstance(prompt, str):
+            as_chat = not is_plain and self._encoder.template is not None
+            return Chat([{"role": "user", "content": prompt}]) if as_chat else Text(prompt)
+
+        for fields in (prompt | stand_in for stand_in in STAND_INS):
+            layout = None
+            with contextlib.suppress(RowError):
+                layout = self._recognizer.layout_of(fields)
+            if layout is None:
+                continue
+            if layout.form is Form.CHAT:  # it need not end in an answer
+                column = layout.columns["messages"]
+                messages = _asked(read_messages(fields[column], column))
+                fields = fields | {column: [*messages, {"role": "assistant", "content": "."}]}
+
+            has_template = (
+                layout.form is not Form.TOKENS and not is_plain and self._encoder.template
+            )
+            example = example_of(
+                fields, layout, self._task, self._chats if has_template else Chats.NONE
+            )
+            if not isinstance(example, Skipped):
+                return example
+        raise RowError('the row has no prompt; give "prompt", "messages" or a row as in training')
+
+    def _encode(self, example: Example, system: str) -> tuple[list[int], list[int]]:
+        if system and not isinstance(example, Chat):
+            raise RowError("--system is for chats, and this prompt is none; leave it out")
+        match example:
+            case Tokens({"input_ids": [*ids]}) if ids and all(type(each) is int for each in ids):
+                return ids, example.fields.get("token_type_ids") or []
+            case Tokens():
+                raise RowError('"input_ids" must be a list of whole numbers; mend the row')
+            case Chat():
+                texts = [self._render(example, system)]
+            case Text(text) | Completion(text):
+                texts = [text]
+            case Labelled(texts):
+                pass
 
         self._has_text = True
-        template = self._encoder.template if self._task is Task.CAUSAL_LM else None
-        is_chat = bool(system) or not isinstance(prompt, str) or bool(template and not self._plain)
-        if is_chat:
-            if template is None:
-                raise RowError("this is a chat, but the model has no chat template; give a text")
-            prompt = template.render(_messages(prompt, system), add_generation_prompt=True)
-            self._has_chat = True
-
-        encoding = self._encoder.tokenizer.backend.encode(prompt, add_special_tokens=not is_chat)
+        backend = self._encoder.tokenizer.backend
+        encoding = backend.encode(*texts, add_special_tokens=not isinstance(example, Chat))
         if not encoding.ids:
             raise RowError("the prompt has no tokens; give some text to go on from")
         return encoding.ids, encoding.type_ids
+
+    def _render(self, chat: Chat, system: str) -> str:
+        if self._encoder.template is None:
+            raise RowError("this is a chat, but the model has no chat template; give a text")
+        self._has_chat = True
+        messages = _asked(chat.messages)
+        if system and not any(message["role"] == "system" for message in messages):
+            messages = [{"role": "system", "content": system}, *messages]
+        return self._encoder.template.render(messages, **chat.variables, add_generation_prompt=True)
 
     def _picks(self, ids: list[int]) -> list[int]:
         if self._task is not Task.MASKED_LM:
@@ -118,16 +165,9 @@ class Conversation:
         return [stop for stop in stops if isinstance(stop, int)]
 
 
-def _messages(prompt: Any, system: str) -> list[Message]:
-    asked = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    messages = read_messages(asked, "messages")
-
-    # A row of training data ends in the answer that is now wanted from the model.
-    if messages and messages[-1]["role"] == "assistant":
-        messages.pop()
-    if system and not any(message["role"] == "system" for message in messages):
-        messages.insert(0, {"role": "system", "content": system})
-    return messages
+def _asked(messages: list[Message]) -> list[Message]:
+    """A row of training data ends in the answer that is now wanted from the model."""
+    return messages[:-1] if messages and messages[-1]["role"] == "assistant" else messages
 
 
 def converse(conversation: Conversation, requests: Iterator[str]) -> Iterator[str]:

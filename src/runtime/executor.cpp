@@ -20,8 +20,10 @@ Program agreed(Program program, Transport& transport) {
       transport.share(std::to_string(hash_text(to_text(program))));
   for (std::size_t rank = 1; rank < hashes.size(); ++rank) {
     if (hashes[rank] != hashes[0]) {
-      fail("rank {} compiled another program than rank 0; give all ranks the same Plait and job",
-           rank);
+      fail(
+          "rank {} compiled another program than rank 0; give all ranks the same Plait and job, "
+          "and if their hosts differ, a --cluster file",
+          rank);
     }
   }
   return program;

@@ -25,15 +25,22 @@ void take_base_model(Job& job) {
   });
 }
 
+// A template that the adapter was given lies in its folder, with the tokenizer.
 void take_notes(Job& job) {
-  const Path path = Path(*job.adapter) / notes_name;
-  if (!std::filesystem::exists(path)) return;
+  const Path folder = *job.adapter;
+  const Path path = folder / notes_name;
+  if (!std::filesystem::exists(path)) {
+    if (!job.chat_template && std::filesystem::exists(folder / "chat_template.jinja"))
+      job.chat_template = folder;
+    return;
+  }
   read_json(path, [&](const Json& notes) {
     if (notes.at("version") != notes_version)
       refuse("{} is of a later version; update Plait", path.string());
     if (job.labels.empty()) notes.at("labels").get_to(job.labels);
-    if (!job.chat_template && notes.contains("chat_template"))
-      job.chat_template = notes["chat_template"];
+    if (job.chat_template || !notes.contains("chat_template")) return;
+    const std::string name = notes["chat_template"];
+    job.chat_template = name == "own" || name == "none" ? name : folder.string();
   });
 }
 

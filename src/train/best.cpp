@@ -1,36 +1,47 @@
 #include "train/best.h"
 
-#include <cmath>
-
 #include "io/checkpoint.h"
 #include "io/json.h"
+#include "train/run_folder.h"
 
 namespace plait {
 namespace {
 
 constexpr const char* record_name = "best.json";
 
-Path checkpoint_at(const Path& folder, std::int64_t step) { return folder / text("step-{}", step); }
-
 }  // namespace
 
-bool is_best_so_far(const Path& folder, double loss) {
-  if (!std::filesystem::exists(folder / record_name)) return std::isfinite(loss);
-  return loss < read_json(
-                    folder / record_name,
-                    [](const Json& record) { return record.at("eval_loss").get<double>(); });
+BestCheckpoint::BestCheckpoint(const PreparedRun& run)
+    : folder_(RunPaths{run.job.out}.best()),
+      data_(run.inputs.eval_data.value().corpus().fingerprint()) {
+  if (!std::filesystem::exists(folder_ / record_name)) return;
+  read_json(folder_ / record_name, [&](const Json& record) {
+    if (record.at("data") != data_) {
+      refuse("{} was chosen on other evaluation data; move it away, or evaluate on the same",
+             folder_.string());
+    }
+    record.at("step").get_to(step_);
+    record.at("eval_loss").get_to(loss_);
+  });
 }
 
-void clear_way_for_best(const Path& folder, std::int64_t step) {
-  clear_checkpoint_leftovers(folder);
-  remove_tree(checkpoint_at(folder, step));
+Path BestCheckpoint::checkpoint_at(std::int64_t step) const {
+  return folder_ / text("step-{}", step);
 }
 
-void record_best(const Path& folder, std::int64_t step, double loss) {
-  replace_text(folder / record_name,
-               json_file_text({{"version", 1}, {"step", step}, {"eval_loss", loss}}));
-  for (const Path& path : list_folder(folder)) {
-    if (path.filename().string().starts_with("step-") && path != checkpoint_at(folder, step))
+void BestCheckpoint::clear_way(std::int64_t step) const {
+  clear_checkpoint_leftovers(folder_);
+  remove_tree(checkpoint_at(step));
+}
+
+void BestCheckpoint::record(std::int64_t step, double loss) {
+  step_ = step;
+  loss_ = loss;
+  replace_text(
+      folder_ / record_name,
+      json_file_text({{"version", 1}, {"step", step}, {"eval_loss", loss}, {"data", data_}}));
+  for (const Path& path : list_folder(folder_)) {
+    if (path.filename().string().starts_with("step-") && path != checkpoint_at(step))
       remove_tree(path);
   }
 }

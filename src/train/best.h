@@ -1,19 +1,36 @@
 // The checkpoint with the lowest evaluation loss. It has a folder to itself, where `best.json` says
-// which step that is. Rank 0 alone calls these.
+// which step that is. Rank 0 alone uses this.
 #pragma once
 
 #include <cstdint>
+#include <limits>
+#include <string>
 
-#include "io/file.h"
+#include "train/preflight.h"
 
 namespace plait {
 
-bool is_best_so_far(const Path& folder, double loss);
+class BestCheckpoint {
+ public:
+  // For a run with evaluation data. Refuses a record that was made on other data.
+  explicit BestCheckpoint(const PreparedRun& run);
 
-// Before the checkpoint of `step` is written. A resumed run may come to a step again.
-void clear_way_for_best(const Path& folder, std::int64_t step);
+  // A resumed run may come to the best step again, and then leaves its checkpoint alone.
+  [[nodiscard]] bool is_beaten(std::int64_t step, double loss) const {
+    return loss < loss_ && step != step_;
+  }
 
-// After it is written. Deletes the one before.
-void record_best(const Path& folder, std::int64_t step, double loss);
+  // Before the checkpoint of `step` is written, and after. The second deletes the one before.
+  void clear_way(std::int64_t step) const;
+  void record(std::int64_t step, double loss);
+
+ private:
+  [[nodiscard]] Path checkpoint_at(std::int64_t step) const;
+
+  Path folder_;
+  std::string data_;  // its fingerprint
+  std::int64_t step_ = 0;
+  double loss_ = std::numeric_limits<double>::infinity();
+};
 
 }  // namespace plait

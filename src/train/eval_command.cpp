@@ -24,7 +24,9 @@ int eval_command(Job job, bool as_json, const std::vector<std::string>& argument
   const Dataset& data = inputs.eval_data ? *inputs.eval_data : inputs.data;
   if (!job.micro_batch) job.micro_batch = default_micro_batch(job);
   const FrozenModel model(job, model_folder, workload_of(job, inputs), compile_scoring);
-  if (!launched_rank()) std::cerr << text("data    {}\n", describe_data(data, *job.seq));
+  if (!launched_rank())
+    std::cerr << text("model   {}\ndata    {}\n", job.adapter.value_or(*job.model),
+                      describe_data(data, *job.seq));
 
   return launch(launch_options(job, arguments), [&](Device& device, Transport& transport) {
     const Scores scores = evaluate(*model.start(device, transport), data,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <iterator>
+#include <sstream>
 
 #include "base/error.h"
 #include "io/checkpoint.h"
@@ -58,6 +60,15 @@ void write_folder(const ExportOptions& options, std::span<const Parameter> param
     std::error_code ignored;
     std::filesystem::remove_all(hidden_beside(options.destination, "partial"), ignored);
     throw;
+  }
+}
+
+void take_lora_settings(Job& job, const Manifest& manifest) {
+  for (const auto& [key, value] : manifest.job) {
+    if (!key.starts_with("--lora-")) continue;
+    std::istringstream words(value);
+    assign(job, find_setting(key.substr(2), "setting", "--"),
+           Words(std::istream_iterator<std::string>(words), {}), key);
   }
 }
 
@@ -142,6 +153,7 @@ Path export_command(const Path& source, const Path& destination, const Flags& fl
              std::filesystem::exists(file)) {
     job = read_job_file(file);
   }
+  if (checkpoint) take_lora_settings(job, read_manifest(*checkpoint));
   job = with_flags(job, flags);
   if (!job.model) {
     refuse("{} is not in a run's folder; add the --model that it was trained from",

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/link_check.h"
+#include "train/adapter.h"
 #include "train/job_file.h"
 #include "train/offload_folder.h"
 #include "train/placement.h"
@@ -15,9 +17,12 @@ namespace plait {
 
 Job job_to_use(const Path& source) {
   if (source.empty()) return {};
-  if (!std::filesystem::is_directory(source)) return read_job_file(source);
+  const bool is_file = !std::filesystem::is_directory(source);
+  const RunPaths paths{is_file ? std::filesystem::absolute(source).parent_path() : source};
+  if (is_file &&
+      (source.filename() != paths.job().filename() || !std::filesystem::exists(paths.record())))
+    return read_job_file(source);
 
-  const RunPaths paths{source};
   if (!std::filesystem::exists(paths.job()) || !std::filesystem::exists(paths.model())) {
     refuse(
         "{} is not the folder of a finished run; name a model with --model, or make one with "
@@ -29,6 +34,7 @@ Job job_to_use(const Path& source) {
   job.from_scratch = false;
   job.lora_targets.clear();
   if (job.chat_template && job.chat_template != "none") job.chat_template = "own";
+  if (is_adapter(paths.model())) job.chat_template.reset();  // the adapter knows its own
   for (const char* name :
        {"revision", "adapter", "lora-rank", "lora-alpha", "lora-dropout", "labels", "cluster",
         "device", "devices", "threads", "transport", "precision", "offload-dir"}) {
@@ -70,6 +76,7 @@ FrozenModel::FrozenModel(const Job& job, const Path& model_folder, const Workloa
 }
 
 std::unique_ptr<Executor> FrozenModel::start(Device& device, Transport& transport) const {
+  check_links(device, transport, 1, link_deadline(job_));
   auto executor = std::make_unique<Executor>(
       compiled_.program, device, transport,
       ExecutorOptions{.lazy = job_.lazy, .offload_folder = offload_folder(job_)});

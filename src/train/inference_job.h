@@ -9,7 +9,8 @@
 
 namespace plait {
 
-// From a run's folder: its exported model, and how it read its data. From a file: that job.
+// From a run's folder: its exported model, and how it read its data. From another job file: that
+// job.
 Job job_to_use(const Path& source);
 
 // Resolves the devices and a plain layout, downloads the model, and returns its folder.

@@ -16,6 +16,7 @@
 #include "train/progress.h"
 #include "train/run_folder.h"
 #include "train/saving.h"
+#include "train/settings.h"
 #include "train/state.h"
 #include "train/trace.h"
 
@@ -41,6 +42,7 @@ struct Leader {
   Progress progress;
   Retention retention;
   std::optional<Curves> curves;
+  std::optional<BestCheckpoint> best;
   bool has_warned = false;
 };
 
@@ -63,6 +65,7 @@ class Loop {
         has_checkpoint_(start.checkpoint.has_value()) {
     load_state(executor_, run, start);
     if (transport.rank() == 0) leader_.emplace(job_, state_.step + 1);
+    if (leader_ && job_.keep_best) leader_->best.emplace(run);
   }
 
   void train() {
@@ -102,13 +105,11 @@ class Loop {
   }
 
   void keep_if_best(double loss) {
-    if (transport_.share(leader_ && is_best_so_far(paths_.best(), loss) ? "best" : "")
-            .front()
-            .empty())
-      return;
-    if (leader_) clear_way_for_best(paths_.best(), state_.step);
+    const bool is_best = leader_ && leader_->best->is_beaten(state_.step, loss);
+    if (transport_.share(is_best ? "best" : "").front().empty()) return;
+    if (leader_) leader_->best->clear_way(state_.step);
     if (save_state(executor_, transport_, run_, state_, paths_.best()) && leader_)
-      record_best(paths_.best(), state_.step, loss);
+      leader_->best->record(state_.step, loss);
   }
 
   StepResult execute(const StepData& data, double rate, std::vector<Activity>* timeline = nullptr) {
@@ -256,6 +257,13 @@ class Loop {
 }  // namespace
 
 void train_rank(const PreparedRun& run, Device& device, Transport& transport) {
+  const std::vector<std::string> shares =
+      transport.share(join(find_setting("replica-rows", "", "").print(run.job), " "));
+  if (std::ranges::count(shares, shares.front()) < transport.size()) {
+    refuse(
+        "the ranks disagree on each replica's rows, as their hosts differ; describe the hosts with "
+        "--cluster");
+  }
   check_links(device, transport, 1, link_deadline(run.job));
   Loop(run, find_start(run), device, transport).train();
 }

@@ -35,12 +35,15 @@ FixedFlags fixed_flags(const Job& job) {
     fixed.schedule = static_cast<ScheduleKind>(*job.schedule);
   if (!job.stage_layers.empty())
     fixed.stage_layers.emplace(job.stage_layers.begin(), job.stage_layers.end());
+  if (!fixed.dp && !job.replica_rows.empty()) fixed.dp = job.replica_rows.size();
   if (!job.order.empty()) {
     const Schedule order = parse_schedule(join(job.order, "\n"));
-    if (order.empty() || order[0].empty()) refuse("--order has no tasks; give some such as 'F0 B0' for each pipeline rank");
+    if (order.empty() || order[0].empty())
+      refuse("--order has no tasks; give some such as 'F0 B0' for each pipeline rank");
     const int ranks = static_cast<int>(order.size());
     fixed.pp = fixed.pp.value_or(ranks);
-    fixed.virtual_stages = fixed.virtual_stages.value_or((std::ranges::max(order[0], {}, &StageTask::stage).stage / ranks) + 1);
+    fixed.virtual_stages = fixed.virtual_stages.value_or(
+        (std::ranges::max(order[0], {}, &StageTask::stage).stage / ranks) + 1);
   }
   if (job.gather) fixed.keeps_gathers = job.gather == Gather::step;
 

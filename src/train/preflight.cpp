@@ -188,6 +188,13 @@ PreparedRun prepare_run(Job job, const Path& model_folder) {
   std::optional<StartingWeights> weights;
   if (!job.from_scratch)
     weights.emplace(job, model_folder, parameters, inputs.data.corpus().facts.base_prefix);
+  for (const Parameter& parameter : parameters) {
+    if (!parameter.frozen || !weights->is_in_adapter(parameter)) continue;
+    refuse(
+        "the adapter {} replaces {}, which further training would lose; merge it first with `plait "
+        "export --merge`",
+        *job.adapter, parameter.name);
+  }
   if (!job.export_dtype) job.export_dtype = weights ? weights->dtype() : DType::fp32;
 
   Identity identity = identity_of(job, inputs.config, inputs.data.corpus().fingerprint(),

@@ -308,7 +308,8 @@ void assign(Job& job, const Setting& setting, const Words& words, std::string_vi
 Job with_flags(Job job, const Flags& flags) {
   const auto given = [&](auto... names) { return (flags.contains(names) || ...); };
   if (given("steps", "epochs")) job.steps = job.epochs = std::nullopt;
-  if (given("data", "batch", "seq", "no-pack") && job.epochs) job.steps.reset();
+  if (given("data", "hold-out", "eval-data", "batch", "seq", "no-pack") && job.epochs)
+    job.steps.reset();
 
   const auto bears_on_plan = [](const auto& flag) {
     return places_job(find_setting(flag.first, "flag", "--"));

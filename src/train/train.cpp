@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "train/best.h"
 #include "train/curves.h"
 #include "train/data/show.h"
 #include "train/export_model.h"
@@ -143,6 +144,7 @@ int train(Job job) {
   const Start start = find_start(run);
   const bool is_finished = start.manifest.step == run.job.steps;
   require_resumable(run, start);
+  if (run.job.keep_best) BestCheckpoint{run};  // refuses one that was chosen on other data
   if (!start.checkpoint && folder.has_any_export()) {
     refuse(
         "{0} holds a finished model and no checkpoint, so training would start over and replace "

@@ -23,9 +23,9 @@ class StartingWeights {
 
   [[nodiscard]] DType dtype() const { return base_.dtype(); }
 
- private:
   [[nodiscard]] bool is_in_adapter(const Parameter& parameter) const;
 
+ private:
   PretrainedWeights base_;
   std::optional<TensorSetReader> adapter_;
 };

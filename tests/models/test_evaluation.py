@@ -117,7 +117,7 @@ def test_held_out_rows_are_scored_and_not_trained_on(job, tmp_path):
 
     expected = reference_scores(model, "gpt2", case.rows[-5:])
     assert metrics[-1]["eval_loss"] == pytest.approx(expected["loss"], rel=1e-4)
-    assert evaluate(model.parent, dp=2) == pytest.approx(expected, rel=1e-4)
+    assert evaluate(model.parent / "job.toml", dp=2) == pytest.approx(expected, rel=1e-4)
     assert "--hold-out 16" in refusal(tmp_path / "run", **case.settings(hold_out=16))
 
 
@@ -135,6 +135,13 @@ def test_the_best_checkpoint_is_kept_through_a_resume(job, tmp_path):
         f"step-{best['step']}",
     ]
     assert checkpoints(out) == ["step-14"]
+
+    other = write_rows(tmp_path / "other.jsonl", random_rows(3))
+    apart = settings | {"hold_out": None, "keep_best": True}
+    train(tmp_path / "apart", **apart, eval_data=other)
+    assert "other evaluation data" in refusal(
+        tmp_path / "apart", **apart, eval_data=settings["data"]
+    )
 
     subprocess.run(["plait", "export", out / "best", "--out", tmp_path / "best"], check=True)
     scores = evaluate(model=tmp_path / "best", data=settings["data"], hold_out=6, seq=128)

@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from harness import DEVICE, VOCAB, flags, write_rows
 from reference import open_model
 
 GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def run_generate(*words, **settings):
@@ -158,7 +160,7 @@ def test_a_masked_lm_fills_each_mask(hub_model):
 
 
 def test_a_chat_model_gets_its_template(hub_model):
-    folder = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    folder = hub_model(CHAT)
     words = tokenizer(folder)
     chat = [
         {"role": "system", "content": "Answer in a few words."},
@@ -171,6 +173,32 @@ def test_a_chat_model_gets_its_template(hub_model):
     )
     assert row["ids"] == greedy(open_model(folder), ids, 20)
     assert row["stopped"]
+
+
+def test_rows_are_framed_as_in_training(hub_model, tmp_path):
+    from plait.conversation import Conversation
+    from plait.examples import ALPACA, Chats
+    from plait.forms import Task
+
+    def framed(name, rows):
+        folder = Path(hub_model(name))
+        file = write_rows(tmp_path / "rows.jsonl", rows)
+        opened = Conversation(folder, Task.CAUSAL_LM, Chats.QUESTIONS).open([], [file], "")
+        return [tokenizer(folder).decode(row["ids"]) for row in opened["rows"]]
+
+    rows = [{"prompt": "Why"}, {"question": "Why"}, {"question": "Why", "answer": "So"}]
+    assert framed(GPT2, [*rows, {"instruction": "Why"}]) == [
+        "Why",
+        "Why\n",
+        "Why\n",
+        ALPACA.format("Why"),
+    ]
+
+    chat = [{"role": "user", "content": "Why"}]
+    asked = tokenizer(hub_model(CHAT)).apply_chat_template(
+        chat, add_generation_prompt=True, tokenize=False
+    )
+    assert framed(CHAT, [*rows, {"messages": chat}]) == ["Why", asked, asked, asked]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """LoRA against PEFT, from the same adapter."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -76,9 +77,13 @@ def test_merging_gives_a_plain_model_with_the_same_losses(job, family, tmp_path)
     expected = losses(with_adapter(case, adapter).get_base_model(), case)
     assert expected != pytest.approx(losses(open_model(case.model), case), rel=1e-3)
 
-    for number, source in enumerate([adapter.parent, adapter]):
+    sources = [[adapter.parent], [adapter]]
+    if family == "gpt2":  # a checkpoint that has left its run knows its own alpha
+        lone = shutil.copytree(adapter.parent / "checkpoints/step-4", tmp_path / "a/b/lone")
+        sources.append([lone, "--model", case.model])
+    for number, source in enumerate(sources):
         merged = tmp_path / str(number)
-        subprocess.run(["plait", "export", source, "--merge", "--out", merged], check=True)
+        subprocess.run(["plait", "export", *source, "--merge", "--out", merged], check=True)
         assert losses(open_model(merged), case) == pytest.approx(expected, rel=1e-4)
 
 
@@ -114,7 +119,8 @@ def test_settings_that_cannot_work_are_refused(job, tmp_path, settings, words):
     [
         ({"use_dora": True}, "only plain LoRA"),
         ({"use_rslora": True}, "only plain LoRA"),
-        ({"modules_to_save": ["lm_head"], "bias": "all"}, "only plain LoRA"),
+        ({"bias": "all"}, "only plain LoRA"),
+        ({"modules_to_save": ["lm_head"]}, "replaces lm_head.weight"),
     ],
 )
 def test_other_kinds_of_adapter_are_refused(job, tmp_path, config, words):

@@ -40,7 +40,10 @@ class Examination {
         ranks_on_host_(static_cast<int>(cluster_.machines[0].devices.size())) {}
 
   void run() {
-    if (!quick_) check();
+    if (!quick_) check_devices();
+    check_links(device_, transport_, quick_ ? 1 : transport_.size(), link_deadline(job_));
+    if (transport_.size() > 1) say("links", "a pattern passed from each rank to every other");
+
     measure_devices();
     measure_links();
     if (transport_.rank() != 0) return;
@@ -78,7 +81,7 @@ class Examination {
       say(topic, text("rank {}: {}", rank++, words));
   }
 
-  void check() {
+  void check_devices() {
     std::string line = processor(transport_.rank()).name;
     if (device_.kind() == DeviceKind::cuda) line += describe_gpu_links(device_.index());
     say_for_each_rank("device", line);
@@ -88,9 +91,6 @@ class Examination {
       differences.push_back(text("{:.0e} in {}", check_kernels(device_, dtype), name_of(dtype)));
     }
     say_for_each_rank("kernels", "agree with the reference, to " + join(differences, ", "));
-
-    check_links(device_, transport_, transport_.size(), link_deadline(job_));
-    if (transport_.size() > 1) say("links", "a pattern passed from each rank to every other");
   }
 
   // By rank.

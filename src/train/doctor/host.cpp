@@ -117,7 +117,7 @@ Cluster nominal_cluster(const Job& job) {
 }
 
 Cluster local_cluster(const Job& job) {
-  const Cluster nominal = nominal_cluster(job);
+  Cluster nominal = nominal_cluster(job);
   if (launched_rank()) return nominal;
 
   const Path file = description_file(job);

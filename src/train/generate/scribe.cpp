@@ -12,7 +12,8 @@ std::vector<std::string> arguments_of(const Job& job, const Path& model_folder, 
   std::vector<std::string> arguments = {
       "converse", "--model=" + model_folder.string(),
       text("--task={}", tasks.at(static_cast<std::size_t>(task)))};
-  if (job.chat_template == "none") arguments.emplace_back("--plain");
+  if (job.chat_template)
+    arguments.emplace_back(job.chat_template == "none" ? "--chats=none" : "--chats=all");
   return arguments;
 }
 
