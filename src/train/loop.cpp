@@ -232,11 +232,12 @@ class Loop {
 
     const Mesh& mesh = run_.program.mesh;
     const int traced_ranks = rank_count(mesh) / mesh.dp * std::min(mesh.dp, traced_replicas);
-    const auto events =
-        transport_.share(share_.replica < traced_replicas
-                             ? trace_events(std::move(timeline), mesh, transport_.rank(), origin,
-                                            most_traced_events / traced_ranks)
-                             : "");
+    std::string own;
+    if (share_.replica < traced_replicas) {
+      own = trace_events(std::move(timeline), mesh, transport_.rank(), origin,
+                         most_traced_events / traced_ranks);
+    }
+    const auto events = transport_.share(own);
     if (leader_) replace_text(paths_.trace(), trace_file(events, step));
   }
 
