@@ -124,6 +124,7 @@ std::string plan_command(Job job, const PlanOptions& options) {
   if (options.as_json) return plans_json(answers);
 
   std::vector<std::string> tables;
+  tables.reserve(answers.size() + 1);
   for (std::size_t i = 0; i < answers.size(); ++i)
     tables.push_back(plan_table(answers[i], train_command(asked, venues[i])));
   if (answers.size() > 1) tables.push_back(cluster_table(answers));
