@@ -3,8 +3,8 @@
 
 #include <string_view>
 
-#include "report/html.h"
 #include "plan/units.h"
+#include "report/html.h"
 
 namespace plait::report {
 

@@ -1,9 +1,9 @@
 // Memory over the step agrees with the compiler's plan.
 #include "compile/memory.h"
 
+#include "plan/units.h"
 #include "report/occupancy.h"
 #include "report/pages.h"
-#include "plan/units.h"
 
 namespace plait::report {
 namespace {
