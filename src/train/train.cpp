@@ -85,7 +85,10 @@ int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder&
   const auto began = std::chrono::steady_clock::now();
   const RunPaths& paths = folder.paths();
   replace_text(paths.job(), to_toml(run.job));
-  if (!run.job.no_save) folder.record_export({});  // the model that is there is now out of date
+
+  // The report and the model that are there are now out of date.
+  std::filesystem::remove(paths.report());
+  if (!run.job.no_save) folder.record_export({});
   std::cerr << describe_run(run, start);
 
   // A checkpoint that a failure left half written may be what fills the disk.
