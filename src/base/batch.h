@@ -1,4 +1,4 @@
-// What the data loader hands to the executor: a model's integer inputs, by name.
+// What the data loader hands to the executor: a model's inputs, by name.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,7 @@ constexpr std::int64_t no_label = -100;
 struct HostArray {
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> values;  // row-major
+  std::vector<float> reals;          // in place of `values`, for an input of a floating-point type
 
   bool operator==(const HostArray&) const = default;
 };
@@ -34,6 +35,8 @@ struct HostArray {
 //   source_tokens  [batch, source]
 //   source_spans   [batch, source, 2]
 //   cross_spans    [batch, seq, 2]     the source tokens that a target token reads; never empty
+//
+// Any other name may be an input too. One without a `batch` dimension is the same on all replicas.
 using MicroBatch = std::map<std::string, HostArray, std::less<>>;
 
 }  // namespace plait

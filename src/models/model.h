@@ -27,6 +27,10 @@ struct ModelFacts {
   std::int64_t first_position = 0;       // of a document's first token; RoBERTa's is not 0
   std::int64_t pad_token = 0;
   std::int64_t decoder_start_token = 0;  // for seq2seq
+
+  // What the import of a model has found out.
+  bool packs = true;          // documents that share a row stay apart
+  bool fixed_length = false;  // every row must be padded to the full length
 };
 
 struct ModelOptions {

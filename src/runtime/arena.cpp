@@ -145,11 +145,26 @@ std::vector<std::byte> Arena::host_share(const std::string& input, const View& v
     return bytes;
   }
 
-  const std::span rows(input_of(feed_.micro_batches[micro_batch], input).values);
-  const std::int64_t first = place_.dp * std::ssize(rows);
+  const HostArray& array = input_of(feed_.micro_batches[micro_batch], input);
+  const auto& [dtype, shape] = view.type;
+  const std::int64_t count = dtype == DType::int64 ? array.values.size() : array.reals.size();
+  const bool has_rows = shape[0].name == role::batch;
+  if (count * (has_rows ? program_.mesh.dp : 1) != element_count(shape)) {
+    fail("the input '{}' has {} {} elements, which does not fit the program", input, count,
+         name_of(dtype));
+  }
+
   const Share held = share(view);
-  for (const Stretch& stretch : stretches_of(view.type.shape, held, {.end = element_count(held)})) {
-    append(rows.subspan(stretch.global.begin - first, stretch.global.size()));
+  for (const Stretch& stretch : stretches_of(shape, held, {.end = element_count(held)})) {
+    const std::int64_t begin = stretch.global.begin - (has_rows ? place_.dp * count : 0);
+    const std::int64_t size = stretch.global.size();
+    if (dtype == DType::int64) {
+      append(std::span(array.values).subspan(begin, size));
+    } else {
+      bytes.resize(bytes.size() + (size * size_of(dtype)));
+      narrow(std::span(array.reals).subspan(begin, size), dtype,
+             &*(bytes.end() - (size * size_of(dtype))));
+    }
   }
   return bytes;
 }
