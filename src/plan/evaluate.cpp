@@ -19,11 +19,12 @@ namespace {
 constexpr double seconds_per_hour = 3600;
 
 Graph model_of(const JobFacts& job, const RunPlan& plan) {
-  return build_model(job.config, {.dtype = job.precision,
-                                  .batch = plan.micro_batch * plan.strategy.mesh.dp,
-                                  .seq = round_up(job.seq, length_multiple(plan.strategy)),
-                                  .dropout = job.dropout,
-                                  .lora = job.lora});
+  return build_model(job.writer, job.config,
+                     {.dtype = job.precision,
+                      .batch = plan.micro_batch * plan.strategy.mesh.dp,
+                      .seq = round_up(job.seq, length_multiple(plan.strategy)),
+                      .dropout = job.dropout,
+                      .lora = job.lora});
 }
 
 std::string limit_of(const RunPlan& plan) {

@@ -11,6 +11,7 @@
 #include "compile/schedule.h"
 #include "compile/settings.h"
 #include "models/lora.h"
+#include "models/writer.h"
 #include "plan/cluster.h"
 #include "plan/simulate.h"
 
@@ -19,6 +20,7 @@ namespace plait {
 // What decides the result of training. The planner changes none of it.
 struct JobFacts {
   std::string config;  // the text of the model's config.json
+  ModelWriter writer;  // or else the model itself
   std::int64_t batch = 8;
   std::int64_t seq = 1024;
   DType precision = DType::fp32;

@@ -139,7 +139,7 @@ Candidates candidates_for(const PlanRequest& request) {
   const JobFacts& job = request.job;
   const ModelOptions one_row{
       .dtype = job.precision, .seq = job.seq, .dropout = job.dropout, .lora = job.lora};
-  return rank_candidates(request, build_model(job.config, one_row));
+  return rank_candidates(request, build_model(job.writer, job.config, one_row));
 }
 
 }  // namespace

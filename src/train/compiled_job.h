@@ -16,6 +16,7 @@ namespace plait {
 // What compiling needs to know of a job's model and data.
 struct Workload {
   std::string config;
+  ModelWriter writer;
   std::int64_t rows = 1;  // in the largest step
   Bytes data_bytes = 0;   // of the rows' index
   bool is_evaluated = false;

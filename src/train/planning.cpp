@@ -80,6 +80,7 @@ bool is_started_by_plait() {
 
 PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
   return {.job = {.config = work.config,
+                  .writer = work.writer,
                   .batch = work.rows,
                   .seq = *job.seq,
                   .precision = *job.precision,
