@@ -20,13 +20,13 @@ Optimizer optimizer_of(const Job& job) {
 }
 
 Graph model_of(const Job& job, const Workload& work, const Strategy& strategy, bool trains) {
-  return build_model(
-      work.writer, work.config,
-      {.dtype = *job.precision,
-       .batch = *job.dp * divide_up(most_replica_rows(job, work.rows), strategy.micro_batches),
-       .seq = round_up(*job.seq, length_multiple(strategy)),
-       .dropout = trains ? job.dropout : 0.0,
-       .lora = lora_of(job)});
+  return build_model(work.writer, work.config,
+                     {.dtype = *job.precision,
+                      .batch = strategy.mesh.dp *
+                               divide_up(most_replica_rows(job, work.rows), strategy.micro_batches),
+                      .seq = round_up(*job.seq, length_multiple(strategy)),
+                      .dropout = trains ? job.dropout : 0.0,
+                      .lora = lora_of(job)});
 }
 
 void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {

@@ -49,6 +49,7 @@ Path prepare_inference(Job& job) {
     refuse(
         "this job describes a model that is yet to be trained; name the folder of its run instead");
   }
+  job = without_sync(std::move(job));
   if (job.offload == OffloadTo::nvme && !job.offload_dir) job.offload_dir = ".";
   resolve_devices(job);
   check_memory_settings(job);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/sync.h"
 #include "compile/settings.h"
 #include "train/launch.h"
 #include "train/rate.h"
@@ -65,6 +66,15 @@ struct Job {
   std::optional<DType> precision;
   std::optional<DType> moments;
   std::optional<double> dropout;
+
+  std::optional<SyncKind> sync;
+  std::optional<std::int64_t> islands;
+  std::optional<std::int64_t> sync_every;
+  std::optional<std::int64_t> sync_fragments;
+  std::optional<std::int64_t> sync_overlap;
+  std::optional<Compression> sync_compress;
+  std::optional<double> outer_lr;
+  std::optional<double> outer_momentum;
 
   std::optional<std::int64_t> lora_rank;
   std::optional<double> lora_alpha;

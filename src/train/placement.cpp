@@ -29,6 +29,8 @@ constexpr std::int64_t cuda_micro_batch_tokens = 8192;
 // With this many micro-batches for each rank, a pipeline idles for less than a fifth of the time.
 constexpr std::int64_t micro_batches_per_stage = 4;
 
+std::int64_t islands_of(const Job& job) { return job.islands.value_or(1); }
+
 std::string mesh_flags(std::optional<std::int64_t> dp, std::int64_t tp, std::int64_t cp,
                        std::int64_t pp) {
   std::vector<std::string> flags;
@@ -41,6 +43,7 @@ std::string mesh_flags(std::optional<std::int64_t> dp, std::int64_t tp, std::int
 
 // Keeps as much of each requested degree as divides the devices.
 std::string nearest_mesh(const Job& job, std::int64_t devices) {
+  devices /= islands_of(job);
   const auto take = [&](std::int64_t wanted) {
     std::int64_t degree = std::min(wanted, devices);
     while (devices % degree != 0) --degree;
@@ -50,7 +53,7 @@ std::string nearest_mesh(const Job& job, std::int64_t devices) {
   const std::int64_t tp = take(job.tp.value_or(1));
   const std::int64_t cp = take(job.cp.value_or(1));
   const std::int64_t pp = take(job.pp.value_or(1));
-  return mesh_flags(devices, tp, cp, pp);
+  return mesh_flags(devices * islands_of(job), tp, cp, pp);
 }
 
 }  // namespace
@@ -80,8 +83,10 @@ void resolve_device_count(Job& job, std::optional<int> launched, int found) {
   const std::int64_t tp = job.tp.value_or(1);
   const std::int64_t cp = job.cp.value_or(1);
   const std::int64_t pp = job.pp.value_or(1);
-  const std::int64_t least = job.dp.value_or(1) * tp * cp * pp;
-  const std::string asked = mesh_flags(job.dp, tp, cp, pp);
+  const std::int64_t least = job.dp.value_or(islands_of(job)) * tp * cp * pp;
+  std::string asked = mesh_flags(job.dp, tp, cp, pp);
+  if (!job.dp && job.islands > 1)
+    asked = text("--islands {}{}{}", *job.islands, asked.empty() ? "" : " ", asked);
   if (least > most_devices) {
     refuse("{} needs more than {} ranks; lower the degrees", asked, with_commas(most_devices));
   }
@@ -89,6 +94,10 @@ void resolve_device_count(Job& job, std::optional<int> launched, int found) {
 
   // Once there are replicas, the devices that remain are for the planner's tp, cp and pp.
   const bool is_closed = job.dp && job.tp && job.cp && job.pp;
+  if (*job.devices % islands_of(job) != 0) {
+    refuse("{} cannot have equal parts of {}; use --devices {}", counted(*job.islands, "island"),
+           counted(*job.devices, "device"), round_up(*job.devices, least));
+  }
   if (is_closed ? job.devices != least : *job.devices % least != 0) {
     refuse("{} needs {}{}, but there {} {}; use {}, or keep the layout with --devices {}", asked,
            is_closed ? "" : "a multiple of ", counted(least, "device"),
@@ -186,17 +195,20 @@ OffloadTarget offload_target_of(const Job& job) {
   return job.offload == OffloadTo::nvme ? OffloadTarget::disk : OffloadTarget::host;
 }
 
+std::int64_t island_replicas(const Job& job) { return job.dp.value_or(1) / islands_of(job); }
+
 std::int64_t most_replica_rows(const Job& job, std::int64_t rows) {
   const std::vector<std::int64_t>& weights = job.replica_rows;
   if (weights.empty()) return divide_up(rows, *job.dp);
 
   const std::int64_t sum = std::reduce(weights.begin(), weights.end());
-  if (std::ssize(weights) != job.dp || sum == 0) {
+  if (std::ssize(weights) != island_replicas(job) || sum == 0) {
     refuse(
-        "--replica-rows must have a number for each of the {}, not all 0; mend it, or leave it out",
-        counted(*job.dp, "replica"));
+        "--replica-rows must have a number for each of the {}{}, not all 0; mend it, or leave it "
+        "out",
+        counted(island_replicas(job), "replica"), job.islands ? " of an island" : "");
   }
-  return divide_up(rows * std::ranges::max(weights), sum);
+  return divide_up(divide_up(rows, islands_of(job)) * std::ranges::max(weights), sum);
 }
 
 Strategy strategy_of(const Job& job, std::int64_t rows) {
@@ -207,7 +219,7 @@ Strategy strategy_of(const Job& job, std::int64_t rows) {
   const int zero = count(job.zero, 0);
   return {
       .mesh = {.pp = count(job.pp, 1),
-               .dp = count(job.dp, 1),
+               .dp = static_cast<int>(island_replicas(job)),
                .cp = count(job.cp, 1),
                .tp = count(job.tp, 1)},
       .sequence_parallel = job.sequence_parallel.value_or(false),
@@ -226,11 +238,14 @@ Strategy strategy_of(const Job& job, std::int64_t rows) {
 }
 
 ReplicaShare share_of_rank(const Job& job, const Strategy& strategy, int rank) {
+  const int island_ranks = rank_count(strategy.mesh);
   return {.replica = place_of(strategy.mesh, rank).dp,
           .replicas = strategy.mesh.dp,
           .weights = job.replica_rows,
           .micro_batches = strategy.micro_batches,
-          .length_multiple = length_multiple(strategy)};
+          .length_multiple = length_multiple(strategy),
+          .island = rank / island_ranks,
+          .islands = islands_of(job)};
 }
 
 }  // namespace plait

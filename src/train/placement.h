@@ -47,6 +47,8 @@ Offload offload_of(const Job& job);
 OffloadTarget offload_target_of(const Job& job);
 
 // The rest are for a job whose layout is resolved too, and whose largest step has `rows` rows.
+// The strategy is that of one island, and `rank` counts through them all.
+std::int64_t island_replicas(const Job& job);
 std::int64_t most_replica_rows(const Job& job, std::int64_t rows);
 Strategy strategy_of(const Job& job, std::int64_t rows);
 ReplicaShare share_of_rank(const Job& job, const Strategy& strategy, int rank);

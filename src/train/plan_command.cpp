@@ -14,6 +14,7 @@
 #include "train/planning.h"
 #include "train/preflight.h"
 #include "train/settings.h"
+#include "train/sync/settings.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -99,6 +100,7 @@ std::string plan_command(Job job, const PlanOptions& options) {
            join(known_model_names(), ", "));
   const Job asked = job;
   check_memory_settings(job);
+  resolve_sync(job);
   const Workload work = read_workload(job);
 
   std::vector<Venue> venues;

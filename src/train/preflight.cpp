@@ -11,6 +11,7 @@
 #include "train/data_settings.h"
 #include "train/placement.h"
 #include "train/planning.h"
+#include "train/sync/settings.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -172,6 +173,8 @@ void resolve_host(Job& job) {
   require_out_beside_data(job);
   check_evaluation_settings(job);
   check_memory_settings(job);
+  resolve_sync(job);
+  if (job.sync) refuse("--sync other than step is not available in this version; leave it out");
 
   take_cluster(job);
   resolve_devices(job);

@@ -12,6 +12,9 @@
 namespace plait {
 namespace {
 
+constexpr std::string_view sync_group =
+    "Slow links, where fewer synchronizations change the result";
+
 // A field of Job holds one value, perhaps one, or a list.
 template <typename T>
 std::vector<T> values_of(const T& field) {
@@ -63,23 +66,6 @@ Setting pair(Setting setting) {
     parse(job, words);
   };
   return setting;
-}
-
-// A name that is reserved for a later version. Only its `neutral` value, if any, is accepted.
-Setting reserved(const char* name, const std::string& neutral = {}) {
-  const auto parse = [=](Job&, const Words& words) {
-    if (neutral.empty()) refuse("is not available in this version; leave it out");
-    if (words != Words{neutral}) {
-      refuse("{} is not available in this version; leave it out or use {}", join(words, " "),
-             neutral);
-    }
-  };
-  return {.name = name,
-          .help = neutral.empty() ? "" : "accepts only " + neutral,
-          .placeholder = "X",
-          .is_list = neutral.empty(),
-          .parse = parse,
-          .print = [](const Job&) { return Words{}; }};
 }
 
 Setting defining(Setting setting) {
@@ -156,6 +142,25 @@ std::vector<Setting> make_table() {
     defining(row("moments", &Job::moments, Choice<DType>{{.names = {"fp32", "bf16"}}},
                  "AdamW's; bf16 saves 4 bytes a parameter, and rounds stochastically")),
     defining(row("dropout", &Job::dropout, fraction, "overrides every dropout rate of the model")),
+  });
+
+  group(sync_group, {
+    defining(row("sync", &Job::sync, Choice<SyncKind>{{.names = {"step", "local-sgd", "diloco"}}},
+                 "sum gradients every step (the default), or let islands train apart")),
+    defining(row("islands", &Job::islands, WholeNumber{.most = 512},
+                 "copies of the model, each on an equal part of dp (default: dp / shard-group)")),
+    defining(row("sync-every", &Job::sync_every, count, "steps between rounds (default: 100)")),
+    defining(row("sync-fragments", &Job::sync_fragments, count,
+                 "send the model in N parts, at different steps (default: 1)")),
+    defining(row("sync-overlap", &Job::sync_overlap, WholeNumber{.least = 0},
+                 "steps behind which a part travels (default: 1 with fragments, else 0)")),
+    defining(row("sync-compress", &Job::sync_compress,
+                 Choice<Compression>{{.names = {"none", "bf16", "int8"}}},
+                 "what is rounded off is sent in the next round")),
+    defining(row("outer-lr", &Job::outer_lr, Number{.may_be_zero = false},
+                 "DiLoCo's outer rate (default: 0.7)")),
+    defining(row("outer-momentum", &Job::outer_momentum, fraction,
+                 "and its Nesterov momentum (default: 0.9)")),
   });
 
   group("LoRA, which trains an adapter and freezes the model", {
@@ -243,10 +248,6 @@ std::vector<Setting> make_table() {
         "the last of these to offload (default: as the memory requires)"),
     row("offload-dir", &Job::offload_dir, Text{"DIR"}, "for --offload nvme (default: --out)"),
   });
-
-  group("Not available in this version", {
-    reserved("sync", "step"), reserved("sync-every"),
-  });
   // clang-format on
 
   return table;
@@ -333,6 +334,9 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("hold-out")) job.eval_data.clear();
   if (given("schedule")) job.order.clear();
   if (given("model")) job.revision.reset();
+  if (given("sync") && flags.at("sync") == Words{"step"}) job = without_sync(std::move(job));
+  if (given("sync") && flags.at("sync") == Words{"local-sgd"})
+    job.outer_lr = job.outer_momentum = std::nullopt;
 
   for (const auto& [name, words] : flags) {
     assign(job, find_setting(name, "flag", "--"), words, "--" + name);
@@ -360,6 +364,13 @@ Job without_layout(Job job) {
     if (setting.is_layout) setting.reset(job);
   }
   job.planned.clear();
+  return job;
+}
+
+Job without_sync(Job job) {
+  for (const Setting& setting : settings()) {
+    if (setting.group == sync_group) setting.reset(job);
+  }
   return job;
 }
 

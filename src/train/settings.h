@@ -50,6 +50,7 @@ Job with_flags(Job job, const Flags& flags);
 Words flags_of(const Job& job);
 
 Job without_layout(Job job);
+Job without_sync(Job job);
 
 // Adds to `planned` the settings of devices and layout that `asked` left open.
 void note_planned(Job& resolved, const Job& asked);

@@ -58,7 +58,7 @@ def test_help_and_version(home):
         ("train --stpes 3", "did you mean --steps?"),
         ("train --steps", "--steps"),
         ("train --lr -1", "--lr must be"),
-        ("train --sync=diloco", "--sync diloco is not available"),
+        ("train --model m --data d --sync=diloco", "add --islands"),
         ("train --zero 4", "--zero must be"),
         ("train --model m --data d --shard-group 2 --zero 0", "add --zero"),
         ("train --model m --data d --recompute selective --recompute-layers 2", "--recompute full"),

@@ -67,14 +67,11 @@ TEST(Settings, SizesTakeTheUsualUnits) {
   }
 }
 
-TEST(Settings, FeaturesThatAreNotBuiltAreRefused) {
-  const Flags unbuilt = {{"sync", {"diloco"}}, {"sync-every", {"2"}}};
-  for (const auto& flag : unbuilt) {
-    EXPECT_PRED2(contains, refusal_of({flag}), "not available in this version");
-  }
-
-  const Flags neutral = {{"sync", {"step"}}};
-  EXPECT_TRUE(with_flags({}, neutral) == Job{});
+TEST(Settings, AnotherSyncMethodDropsTheSettingsOfTheOld) {
+  const Job diloco = {.sync = SyncKind::diloco, .sync_every = 5, .outer_lr = 0.5};
+  const Job local_sgd = {.sync = SyncKind::local_sgd, .sync_every = 5};
+  EXPECT_TRUE(with_flags(diloco, {{"sync", {"local-sgd"}}}) == local_sgd);
+  EXPECT_TRUE(with_flags(diloco, {{"sync", {"step"}}}) == Job{.sync = SyncKind::step});
 }
 
 TEST(Settings, AFlagDropsWhatFollowedFromTheOldValue) {

@@ -37,13 +37,13 @@ std::optional<Masking> masking_for(const Corpus& corpus) {
   return std::nullopt;
 }
 
-Range part_of(std::int64_t rows, const ReplicaShare& share) {
+Range part_of(Range rows, const ReplicaShare& share) {
   const std::vector<std::int64_t>& weights = share.weights;
-  if (weights.empty()) return even_part({.end = rows}, share.replica, share.replicas);
+  if (weights.empty()) return even_part(rows, share.replica, share.replicas);
 
   const auto rows_before = [&](std::int64_t replica) {
-    return rows * std::reduce(weights.begin(), weights.begin() + replica) /
-           std::reduce(weights.begin(), weights.end());
+    return rows.begin + (rows.size() * std::reduce(weights.begin(), weights.begin() + replica) /
+                         std::reduce(weights.begin(), weights.end()));
   };
   return {.begin = rows_before(share.replica), .end = rows_before(share.replica + 1)};
 }
@@ -150,7 +150,8 @@ std::vector<RowInputs> Dataset::first_documents(std::int64_t count) const {
 StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {
   const std::vector<std::int64_t> rows = rows_of_step(step);
   const std::int64_t epoch = position_after(step - 1).epoch;
-  const Range own = part_of(std::ssize(rows), share);
+  const Range island = even_part({.end = std::ssize(rows)}, share.island, share.islands);
+  const Range own = part_of(island, share);
 
   // Counting the other replicas' labels here spares a collective before every step.
   StepData data;
@@ -160,7 +161,9 @@ StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {
     RowInputs inputs = inputs_of(rows[index], epoch);
     inputs.noise =
         static_cast<std::int64_t>(random_word(key_for("noise", options_.seed, step), index));
-    data.labels += count_labels(inputs);
+    const std::int64_t labels = count_labels(inputs);
+    data.labels += labels;
+    if (island.begin <= index && index < island.end) data.island_labels += labels;
     data.tokens += std::ssize(inputs.tokens) + std::ssize(inputs.source_tokens);
     if (own.begin <= index && index < own.end) own_rows.push_back(std::move(inputs));
     for (const Piece& piece : rows_[rows[index]]) touched[piece.file] = true;

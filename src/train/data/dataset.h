@@ -32,6 +32,10 @@ struct ReplicaShare {
 
   // Every length is a positive multiple of this, and at most `seq` rounded up to one.
   std::int64_t length_multiple = 1;
+
+  // Islands take equal parts of a step first, and the replicas above are those of one island.
+  std::int64_t island = 0;
+  std::int64_t islands = 1;
 };
 
 struct StepData {
@@ -41,6 +45,8 @@ struct StepData {
   // Over all replicas.
   std::int64_t labels = 0;
   std::int64_t tokens = 0;  // without padding
+
+  std::int64_t island_labels = 0;  // over those of this replica's island
 };
 
 // Const methods may be called from several threads.
