@@ -100,6 +100,20 @@ void require_stage_layers(const Strategy& strategy, int layers) {
   }
 }
 
+void require_shares(const Strategy& strategy) {
+  const Mesh& mesh = strategy.mesh;
+  if (!mesh.tp_shares.empty() && std::ssize(mesh.tp_shares) != mesh.tp) {
+    refuse("--tp-shares has {} numbers, but --tp is {}; give one for each rank",
+           mesh.tp_shares.size(), mesh.tp);
+  }
+  if (mesh.zero_shares.empty()) return;
+  if (strategy.zero == 0) refuse("--zero-shares says how ZeRO splits; add --zero 1, 2 or 3");
+  if (std::ssize(mesh.zero_shares) != strategy.zero_ranks()) {
+    refuse("--zero-shares has {} numbers, but ZeRO splits among {} replicas; give one for each",
+           mesh.zero_shares.size(), strategy.zero_ranks());
+  }
+}
+
 }  // namespace
 
 void require_feasible(const Graph& model, const Strategy& strategy) {
@@ -111,6 +125,7 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
     refuse("--shard-group {} does not divide the {} data-parallel replicas; use a number that does",
            strategy.shard_group, strategy.mesh.dp);
   }
+  require_shares(strategy);
   if (strategy.recompute_layers > std::max(blocks - 2, 0)) {
     refuse("--recompute-layers {} exceeds the model's {} layers; use {} or less",
            strategy.recompute_layers, blocks - 2, blocks - 2);

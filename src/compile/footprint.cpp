@@ -33,7 +33,7 @@ class OperandSizes {
       for (const ValueId id : *side) {
         const ValueInfo& value = program.graph.values[id];
         shares_.push_back(share_of(value.type.shape, value.layout, program.mesh, place));
-        counts_.push_back(held_elements(shares_.back(), value.layout, place).size());
+        counts_.push_back(held_elements(shares_.back(), value.layout, program.mesh, place).size());
       }
     }
   }

@@ -20,7 +20,8 @@ std::vector<std::string_view> roles_along(Axis axis, const Strategy& strategy) {
   if (axis == Axis::dp) return {role::batch};
   if (axis == Axis::cp) return {role::seq, role::source};
 
-  std::vector<std::string_view> roles = {role::heads, role::kv_heads, role::mlp, role::vocab};
+  std::vector<std::string_view> roles = {role::heads, role::kv_heads, role::mlp, role::vocab,
+                                         role::vocab_part};
   if (strategy.sequence_parallel) roles.insert(roles.end(), {role::seq, role::source});
   return roles;
 }

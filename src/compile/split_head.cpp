@@ -16,7 +16,7 @@ Graph split_head(Graph model, int parts) {
   Value logits = matmul(inputs[0], inputs[1], {.transpose_b = true});
   if (inputs.size() > 4) logits = logits + inputs[4];
 
-  const Dim part{.name = "vocab_part", .size = parts};
+  const Dim part{.name = role::vocab_part, .size = parts};
   const Type partial_lse{.dtype = DType::fp32, .shape = {part, logits.dim(0), logits.dim(1)}};
   const Value lse = builder.emit(op::log_sum_exp, {}, {logits}, {partial_lse})[0];
   const Value loss = builder.emit(op::cross_entropy, {}, {logits, lse, inputs[2], inputs[3]},

@@ -22,6 +22,9 @@ namespace {
 constexpr std::array<std::string_view, 7> opcode_names = {"compute", "start", "wait",  "free",
                                                           "fetch",   "stash", "settle"};
 
+constexpr std::array share_fields = {std::pair("tp_shares", &Mesh::tp_shares),
+                                     std::pair("zero_shares", &Mesh::zero_shares)};
+
 StageTask parse_task(Scanner& in, int rank, int ranks) {
   const std::string_view word = in.peek();
   constexpr std::array phases = {Phase::forward, Phase::backward, Phase::weight};
@@ -98,6 +101,10 @@ std::string to_text(const Graph& graph, const Instruction& instruction) {
 std::string to_text(const Program& program) {
   std::string out = "mesh";
   for (const Axis axis : all_axes) out += text(" {}={}", name_of(axis), program.mesh[axis]);
+  for (const auto& [name, field] : share_fields) {
+    if (!(program.mesh.*field).empty()) out += text(" {}", name);
+    for (const int share : program.mesh.*field) out += text(" {}", share);
+  }
   out += text("\nmicro_batches {}\n", program.micro_batches) + to_text(program.graph);
 
   for (const Instructions& instructions : program.ranks) {
@@ -119,6 +126,10 @@ Program parse_program(std::string_view text) {
     in.expect(name_of(axis));
     in.expect("=");
     program.mesh[axis] = in.index(any);
+  }
+  for (const auto& [name, field] : share_fields) {
+    if (!in.accept(name)) continue;
+    while (in.at_number()) (program.mesh.*field).push_back(in.index(any));
   }
   in.expect("micro_batches");
   program.micro_batches = in.index(any);

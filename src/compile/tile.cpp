@@ -8,6 +8,7 @@
 #include "compile/passes.h"
 #include "graph/op.h"
 #include "graph/ops.h"
+#include "graph/share.h"
 
 namespace plait {
 namespace {
@@ -37,7 +38,8 @@ std::optional<Cut> cut_of(const Shape& shape, std::int64_t largest, const Strate
     dim = std::ranges::max_element(shape, {}, room) - shape.begin();
   }
   // No rank's tile may be empty.
-  const std::int64_t most = std::max<std::int64_t>(shape[dim].size / strategy.mesh.tp, 1);
+  const std::int64_t most =
+      std::max<std::int64_t>(least_tensor_part(shape[dim].size, strategy.mesh), 1);
   return Cut{.dim = dim, .tiles = static_cast<int>(std::min(tiles, most))};
 }
 
@@ -212,7 +214,7 @@ class Tiler {
       return biases.empty() ? logits : logits + biases[tile];
     };
 
-    const Dim part{.name = role::vocab, .size = std::int64_t{tensor_ranks_} * cut.tiles};
+    const Dim part{.name = role::vocab_part, .size = std::int64_t{tensor_ranks_} * cut.tiles};
     const Type statistics{.dtype = DType::fp32, .shape = {part, x.dim(0), x.dim(1)}};
     Values parts;
     for (int tile = 0; tile < cut.tiles; ++tile) {

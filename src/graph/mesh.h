@@ -47,27 +47,44 @@ class Axes {
   unsigned bits_ = 0;
 };
 
-// One number for each axis: the sizes of a mesh, or a rank's place in it.
-template <int initial>
-struct PerAxis {
-  int pp = initial;
-  int dp = initial;
-  int cp = initial;
-  int tp = initial;
+// The number that a mesh or a place has for one axis.
+template <typename PerAxis>
+constexpr auto& along(PerAxis& numbers, Axis axis) {
+  const std::array members = {&numbers.pp, &numbers.dp, &numbers.cp, &numbers.tp};
+  return *members.at(static_cast<std::size_t>(axis));
+}
 
-  constexpr int& operator[](Axis axis) { return this->*member(axis); }
-  constexpr int operator[](Axis axis) const { return this->*member(axis); }
-  bool operator==(const PerAxis&) const = default;
+struct Mesh {
+  int pp = 1;
+  int dp = 1;
+  int cp = 1;
+  int tp = 1;
 
- private:
-  static constexpr auto member(Axis axis) {
-    constexpr std::array members = {&PerAxis::pp, &PerAxis::dp, &PerAxis::cp, &PerAxis::tp};
-    return members.at(static_cast<std::size_t>(axis));
-  }
+  // For unequal devices: the proportions in which the ranks along tp split the model, and those in
+  // a group of ZeRO's split its state. Empty for equal parts.
+  std::vector<int> tp_shares;
+  std::vector<int> zero_shares;
+
+  constexpr int& operator[](Axis axis) { return along(*this, axis); }
+  constexpr int operator[](Axis axis) const { return along(*this, axis); }
+  bool operator==(const Mesh&) const = default;
 };
 
-using Mesh = PerAxis<1>;
-using Place = PerAxis<0>;
+struct Place {
+  int pp = 0;
+  int dp = 0;
+  int cp = 0;
+  int tp = 0;
+
+  constexpr int& operator[](Axis axis) { return along(*this, axis); }
+  constexpr int operator[](Axis axis) const { return along(*this, axis); }
+  bool operator==(const Place&) const = default;
+};
+
+// Ranks that differ only along dp and cp, and agree in this, hold about as much as each other.
+inline int zero_share_at(const Mesh& mesh, const Place& place) {
+  return mesh.zero_shares.empty() ? 1 : mesh.zero_shares[place.dp % mesh.zero_shares.size()];
+}
 
 constexpr int rank_count(const Mesh& mesh) { return mesh.pp * mesh.dp * mesh.cp * mesh.tp; }
 

@@ -1,6 +1,8 @@
 #include "graph/share.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -35,6 +37,8 @@ Ranges ranges_of(const Dim& dim, Axes split, const Mesh& mesh, const Place& plac
     if (axis == Axis::cp) {
       append_slice(held, even_part(all, place.cp, 2 * mesh.cp), part);
       append_slice(held, even_part(all, (2 * mesh.cp) - 1 - place.cp, 2 * mesh.cp), part);
+    } else if (axis == Axis::tp && !mesh.tp_shares.empty() && takes_tp_shares(dim)) {
+      append_slice(held, parts_by_share(all.end, mesh.tp, mesh.tp_shares)[place.tp], part);
     } else {
       append_slice(held, even_part(all, place[axis], mesh[axis]), part);
     }
@@ -98,6 +102,32 @@ std::int64_t element_count(const Share& share) {
   return product;
 }
 
+Ranges parts_by_share(std::int64_t size, int count, const std::vector<int>& shares) {
+  Ranges parts;
+  parts.reserve(count);
+  const double total = std::reduce(shares.begin(), shares.end(), 0.0);
+  double so_far = 0;
+  for (int index = 0; index < count; ++index) {
+    if (std::ssize(shares) != count || size < count) {
+      parts.push_back(even_part({.end = size}, index, count));
+      continue;
+    }
+    so_far += shares[index];
+    const std::int64_t begin = index == 0 ? 0 : parts.back().end;
+    const std::int64_t end = std::llround(static_cast<double>(size) * so_far / total);
+    parts.push_back({.begin = begin, .end = std::clamp(end, begin + 1, size - count + index + 1)});
+  }
+  return parts;
+}
+
+bool takes_tp_shares(const Dim& dim) {
+  return !is_length(dim.name) && dim.name != role::vocab_part;
+}
+
+std::int64_t least_tensor_part(std::int64_t size, const Mesh& mesh) {
+  return std::ranges::min(parts_by_share(size, mesh.tp, mesh.tp_shares), {}, &Range::size).size();
+}
+
 Share share_of(const Shape& shape, const Layout& layout, const Mesh& mesh, Place place) {
   place.cp = (place.cp + mesh.cp - layout.rotation) % mesh.cp;
   Share share;
@@ -117,14 +147,18 @@ std::vector<Share> buffer_shares(const Shape& shape, const Layout& layout, const
   return shares;
 }
 
-Range held_elements(const Share& share, const Layout& layout, const Place& place) {
-  return even_part({.end = element_count(share)}, place.dp % layout.flat, layout.flat);
+Range held_elements(const Share& share, const Layout& layout, const Mesh& mesh,
+                    const Place& place) {
+  const std::int64_t all = element_count(share);
+  const int member = place.dp % layout.flat;
+  if (mesh.zero_shares.empty()) return even_part({.end = all}, member, layout.flat);
+  return parts_by_share(all, layout.flat, mesh.zero_shares)[member];
 }
 
 Bytes buffer_bytes(const Type& type, const Layout& layout, const Mesh& mesh, const Place& place) {
   std::int64_t count = 0;
   for (const Share& share : buffer_shares(type.shape, layout, mesh, place)) {
-    count += held_elements(share, layout, place).size();
+    count += held_elements(share, layout, mesh, place).size();
   }
   return count * size_of(type.dtype);
 }
@@ -141,7 +175,7 @@ bool shares_overlap(const Shape& shape, const Layout& layout, const Mesh& mesh) 
 Range owned_elements(const Shape& shape, const Layout& layout, const Mesh& mesh, const Place& place,
                      const std::vector<int>& holders) {
   const Share share = share_of(shape, layout, mesh, place);
-  Range owned = held_elements(share, layout, place);
+  Range owned = held_elements(share, layout, mesh, place);
 
   // An index that neighbours share belongs to the first of them.
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {

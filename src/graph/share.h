@@ -16,8 +16,18 @@ using Share = std::vector<Ranges>;
 std::int64_t index_count(const Ranges& ranges);
 std::int64_t element_count(const Share& share);
 
-// Sizes need not divide: shares differ by at most one index. Along cp a rank gets an early and a
-// late stretch of the sequence, which evens out the work of causal attention.
+// `size` indices in consecutive parts, in proportion to `shares`, or else `count` equal ones. While
+// there are enough indices, no part is empty.
+Ranges parts_by_share(std::int64_t size, int count, const std::vector<int>& shares);
+
+// Whether the mesh's `tp_shares` apply to a dimension. Lengths are always split equally.
+bool takes_tp_shares(const Dim& dim);
+
+// The fewest indices that a rank along tp gets of a dimension of this size.
+std::int64_t least_tensor_part(std::int64_t size, const Mesh& mesh);
+
+// Sizes need not divide: equal shares differ by at most one index. Along cp a rank gets an early
+// and a late stretch of the sequence, which evens out the work of causal attention.
 Share share_of(const Shape& shape, const Layout& layout, const Mesh& mesh, Place place);
 
 // The shares in a rank's buffer: its own, or every rank's along the axis of a stacked layout.
@@ -25,7 +35,7 @@ std::vector<Share> buffer_shares(const Shape& shape, const Layout& layout, const
                                  const Place& place);
 
 // The elements of a share that are in the rank's buffer: all, unless the layout is flat.
-Range held_elements(const Share& share, const Layout& layout, const Place& place);
+Range held_elements(const Share& share, const Layout& layout, const Mesh& mesh, const Place& place);
 
 Bytes buffer_bytes(const Type& type, const Layout& layout, const Mesh& mesh, const Place& place);
 

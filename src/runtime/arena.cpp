@@ -29,7 +29,7 @@ bool Arena::holds(ValueId state) const {
 Range Arena::held(ValueId value) const {
   const ValueInfo& info = program_.graph.values[value];
   return held_elements(share_of(info.type.shape, info.layout, program_.mesh, place_), info.layout,
-                       place_);
+                       program_.mesh, place_);
 }
 
 MemoryPlan::Slot Arena::slot_of(BufferId buffer) const {

@@ -59,7 +59,7 @@ Tensor Interpreter::tensor(const View& view, std::optional<Range> some) const {
                 .host = view.host};
   Share share = arena_.share(view);
   if (some || view.layout.flat > 1) {
-    const Range held = held_elements(share, view.layout, arena_.place());
+    const Range held = held_elements(share, view.layout, program_.mesh, arena_.place());
     const Range elements = some.value_or(held);
     tensor.data += (elements.begin - held.begin) * size_of(tensor.dtype);
     tensor.dims = {{.size = elements.size(), .whole = element_count(share), .ranges = {elements}}};

@@ -69,8 +69,9 @@ std::vector<std::int64_t> Transfers::counts(const View& whole, int flat) const {
   std::vector<std::int64_t> counts;
   for (const Share& share :
        buffer_shares(whole.type.shape, whole.layout, program_.mesh, arena_.place())) {
-    for (int member = 0; member < flat; ++member) {
-      counts.push_back(even_part({.end = element_count(share)}, member, flat).size());
+    for (const Range& part :
+         parts_by_share(element_count(share), flat, program_.mesh.zero_shares)) {
+      counts.push_back(part.size());
     }
   }
   return counts;

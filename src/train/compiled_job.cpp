@@ -1,6 +1,7 @@
 #include "train/compiled_job.h"
 
 #include <map>
+#include <tuple>
 
 #include "compile/compile.h"
 #include "compile/placement.h"
@@ -36,11 +37,12 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
                                  .offload_target = compiled.strategy.offload_target,
                                  .data_bytes = data_bytes};
 
-  // Along dp and cp the first rank has the largest shares, and stands for the others.
-  std::map<std::pair<int, int>, Footprint> known;
+  // Along dp and cp the first of like ranks has the largest shares, and stands for the others.
+  std::map<std::tuple<int, int, int>, Footprint> known;
   for (int rank = 0; rank < rank_count(mesh); ++rank) {
     const Place place = place_of(mesh, rank);
-    const auto [entry, is_new] = known.try_emplace({place.pp, place.tp});
+    const auto [entry, is_new] =
+        known.try_emplace({place.pp, place.tp, zero_share_at(mesh, place)});
     if (is_new) entry->second = footprint_of(compiled.program, place, options);
     compiled.footprints.push_back(entry->second);
   }

@@ -109,6 +109,7 @@ struct Job {
   std::optional<std::int64_t> pp;
   std::optional<bool> sequence_parallel;
   std::vector<std::int64_t> replica_rows;
+  std::vector<std::int64_t> tp_shares;
   std::optional<ScheduleName> schedule;
   std::vector<std::string> order;
   std::optional<std::int64_t> virtual_stages;
@@ -117,6 +118,7 @@ struct Job {
   std::optional<Bytes> memory;
   std::optional<std::int64_t> zero;
   std::optional<std::int64_t> shard_group;
+  std::vector<std::int64_t> zero_shares;
   std::optional<Gather> gather;
   std::optional<Recompute> recompute;
   std::optional<std::int64_t> recompute_layers;

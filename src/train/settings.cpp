@@ -226,6 +226,8 @@ std::vector<Setting> make_table() {
         "the layers in each stage (default: balanced by cost)"),
     row("replica-rows", &Job::replica_rows, WholeNumber{.least = 0},
         "each replica's share of a batch, for unequal devices"),
+    row("tp-shares", &Job::tp_shares, count,
+        "each tensor-parallel rank's share of the heads, MLP units and words"),
   });
 
   group("Memory, which never changes the result", {
@@ -234,6 +236,8 @@ std::vector<Setting> make_table() {
         "split over dp: 1 the optimizer's state, 2 gradients too, 3 weights too"),
     row("shard-group", &Job::shard_group, ranks,
         "with --zero, split within groups of N replicas (default: all)"),
+    row("zero-shares", &Job::zero_shares, count,
+        "with --zero, each replica's share of what its group splits (default: equal)"),
     row("gather", &Job::gather, Choice<Gather>{{.names = {"step", "micro-batch"}}},
         "how often ZeRO 2 and 3 communicate (default: step in a pipeline that has the memory)"),
     row("recompute", &Job::recompute, Choice<Recompute>{{.names = {"none", "selective", "full"}}},
@@ -327,6 +331,8 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("dp")) job.devices.reset();
   if (given("pp", "virtual-stages")) job.stage_layers.clear();
   if (given("zero") && flags.at("zero") == Words{"0"}) job.shard_group.reset();
+  if (given("tp")) job.tp_shares.clear();
+  if (given("devices", "dp", "tp", "cp", "pp", "zero", "shard-group")) job.zero_shares.clear();
   if (given("recompute")) job.recompute_layers.reset();
   if (given("recompute-layers")) job.recompute.reset();
   if (given("offload") && flags.at("offload") != Words{"nvme"}) job.offload_dir.reset();

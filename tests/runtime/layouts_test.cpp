@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <random>
 
+#include "graph/share.h"
 #include "runtime/experiment.h"
 #include "support/configs.h"
 #include "support/device.h"
@@ -30,6 +31,12 @@ class Draw {
 
   int from(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
   bool coin() { return from(0, 1) == 1; }
+
+  std::vector<int> shares(int ranks) {
+    std::vector<int> drawn(ranks);
+    for (int& share : drawn) share = from(1, 9);
+    return drawn;
+  }
 
   Sizes sizes() {
     const int kv_heads = from(1, 3);
@@ -85,7 +92,12 @@ TEST(Layouts, RandomOnesGiveEveryGradientOfOneDevice) {
     experiment.longest_row = draw.from(3, 21);
     experiment.lazy = draw.coin();
 
-    const auto [pp, dp, cp, tp] = strategy.mesh;
+    if (draw.coin()) experiment.strategy.mesh.tp_shares = draw.shares(strategy.mesh.tp);
+    if (draw.coin() && strategy.zero > 0) {
+      experiment.strategy.mesh.zero_shares = draw.shares(strategy.zero_ranks());
+    }
+
+    const auto [pp, dp, cp, tp, tp_shares, zero_shares] = strategy.mesh;
     SCOPED_TRACE(text("seed {}: {} at pp {} dp {} cp {} tp {}", seed, family, pp, dp, cp, tp));
     expect_as_on_one_device(experiment);
   }
@@ -97,6 +109,23 @@ TEST(Layouts, HeadsNeedNotDivide) {
   for (const int tp : {3, 4}) {
     expect_as_on_one_device(
         experiment_on("qwen3", {.heads = 14, .kv_heads = 2, .vocab = 257}, {.mesh = {.tp = tp}}));
+  }
+}
+
+TEST(Layouts, SharesMayBeUnequal) {
+  const Mesh mesh{.dp = 2, .tp = 3, .tp_shares = {50, 1, 9}, .zero_shares = {1, 3}};
+  const Dim heads{.name = role::heads, .size = 14};
+  const Layout split{.split = {{Axis::tp}}, .flat = 2};
+  EXPECT_EQ(share_of({heads}, split, mesh, {.tp = 0}), (Share{{{0, 12}}}));
+  EXPECT_EQ(share_of({heads}, split, mesh, {.tp = 1}), (Share{{{12, 13}}}));
+  EXPECT_EQ(held_elements({{{0, 12}}}, split, mesh, {.dp = 1}), (Range{3, 12}));
+
+  for (const int zero : {1, 3}) {
+    const Experiment experiment =
+        experiment_on("qwen3", {.heads = 14, .kv_heads = 2, .vocab = 257},
+                      {.mesh = mesh, .sequence_parallel = zero == 1, .zero = zero, .tiles = zero});
+    expect_as_on_one_device(experiment);
+    EXPECT_EQ(parse_program(to_text(program_for(experiment))).mesh, mesh);
   }
 }
 
