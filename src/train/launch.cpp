@@ -13,6 +13,7 @@
 #include "comm/mpi.h"
 #include "comm/nccl.h"
 #include "train/launch_environment.h"
+#include "train/launch_signals.h"
 #include "train/launch_supervisor.h"
 
 namespace plait {
@@ -172,9 +173,13 @@ int join_job(const LaunchOptions& options, const LaunchedRank& place, const Rank
 std::filesystem::path this_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 Command rank_command(std::vector<std::string> words, const LaunchOptions& options) {
+  // mpirun resets its ranks' signals, so a shell shields each until it listens for them.
+  if (options.stops_gracefully && !words.empty()) {
+    words.insert(words.end(), {"/bin/sh", "-c", R"(trap "" TERM USR1 INT; exec "$0" "$@")"});
+  }
   words.push_back(this_program());
   words.insert(words.end(), options.arguments.begin(), options.arguments.end());
-  return {.words = std::move(words)};
+  return {.words = std::move(words), .stops_gracefully = options.stops_gracefully};
 }
 
 Outcome start_mpi_ranks(const LaunchOptions& options) {
@@ -194,7 +199,7 @@ Outcome start_mpi_ranks(const LaunchOptions& options) {
       "-x", "LD_PRELOAD=" + preloaded}, options);
   // clang-format on
   command.environment["LD_PRELOAD"] = text("/proc/{}/fd/{}", getpid(), loopback.get());
-  command.end_signal = SIGTERM;
+  command.end_signal = SIGHUP;  // which mpirun takes as it does SIGTERM, and is never blocked
   return supervise({command});
 }
 
@@ -239,6 +244,9 @@ void check_launch(const LaunchOptions& options) {
 }
 
 int launch(const LaunchOptions& options, const RankMain& main) {
+  std::optional<StopListener> listener;
+  if (options.stops_gracefully) listener.emplace();
+
   if (const std::optional<LaunchedRank> place = launched_rank()) {
     return join_job(options, *place, main);
   }

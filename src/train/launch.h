@@ -21,6 +21,9 @@ struct LaunchOptions {
   // Seconds after which a rank that is stopped or stalled ends the job. A busy one is never blamed.
   double timeout = Timeout().seconds;
 
+  // SIGTERM, SIGUSR1 and Ctrl-C do not end the job, but make `stop_requested` true in its ranks.
+  bool stops_gracefully = false;
+
   // The arguments that make another `plait` process reach `launch` with the same job, without the
   // program's name.
   std::vector<std::string> arguments;

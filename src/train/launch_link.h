@@ -29,6 +29,7 @@ struct RankLink {
   pid_t process = 0;
   std::optional<int> rank;
   std::optional<Outcome> outcome;
+  bool told_to_stop = false;
 
   // Takes in what the socket has ready.
   void read();

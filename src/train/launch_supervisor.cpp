@@ -10,6 +10,9 @@
 #include <chrono>
 #include <cstdio>
 #include <functional>
+#include <utility>
+
+#include "train/launch_signals.h"
 
 namespace plait {
 namespace {
@@ -41,11 +44,15 @@ pid_t spawn(Command command, const Descriptor& output) {
   const std::vector<char*> variables = pointers_to(environment);
   const Descriptor input(open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null");
 
+  sigset_t blocked = stop_signal_set();
+  if (!command.stops_gracefully) sigemptyset(&blocked);
+
   const pid_t parent = getpid();
   const pid_t child = check_call(fork(), "start a process");
   if (child != 0) return child;
 
   // Other threads may have held locks at the fork, so only system calls follow.
+  sigprocmask(SIG_SETMASK, &blocked, nullptr);
   prctl(PR_SET_PDEATHSIG, command.end_signal);
   dup2(input.get(), STDIN_FILENO);
   dup2(output.get(), STDOUT_FILENO);
@@ -86,6 +93,7 @@ class Supervisor {
     command.environment[launcher_variable] = listener_.name();
     if (isatty(STDERR_FILENO) != 0) command.environment["PLAIT_TERMINAL"] = "1";
     children_.emplace(spawn(command, output_), command.end_signal);
+    stops_gracefully_ = command.stops_gracefully;
   }
 
   Outcome await_outcome() {
@@ -112,6 +120,15 @@ class Supervisor {
     while (!is_over() && (!limit || Clock::now() - start < *limit)) {
       read_links();
       reap_children();
+      if (stops_gracefully_ && stop_requested()) pass_on_stop();
+    }
+  }
+
+  // A rank listens for the signal before it opens its link.
+  void pass_on_stop() {
+    for (RankLink& link : links_) {
+      if (!is_alive(link) || link.outcome) continue;
+      if (!std::exchange(link.told_to_stop, true)) kill(link.process, SIGUSR1);
     }
   }
 
@@ -156,6 +173,7 @@ class Supervisor {
   Descriptor output_{memfd_create("plait-output", MFD_CLOEXEC), "collect the job's output"};
   std::map<pid_t, int> children_;  // those still running, and the signal that ends each
   std::vector<RankLink> links_;
+  bool stops_gracefully_ = false;
 
   std::optional<Outcome> first_report_;  // of a failure
   std::optional<int> first_dead_;        // a rank that ended without a word

@@ -16,6 +16,9 @@ struct Command {
 
   // What ends it, also when this process dies. mpirun must get the chance to end its ranks.
   int end_signal = SIGKILL;
+
+  // It starts with the stop signals blocked, and its ranks are told of a request to stop.
+  bool stops_gracefully = false;
 };
 
 // The commands are ranks, or start them, and each rank opens a LauncherLink. All other output, such

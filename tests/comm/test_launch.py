@@ -40,12 +40,16 @@ def run(words, **variables):
     return result.returncode, result.stdout, result.stderr
 
 
-def under_mpirun(words, btl="self,sm"):
+def mpirun(btl="self,sm"):
     """Like Plait's own mpirun, this one listens on loopback only."""
     library = Path(PROBE).with_name("libplait_loopback.so")
     flags = f"--allow-run-as-root -n 3 --oversubscribe --mca pml ob1 --mca btl {btl}"
     flags += " --mca btl_tcp_if_include lo"
-    return run(["mpirun", *flags.split(), *words], LD_PRELOAD=str(library))
+    return ["env", f"LD_PRELOAD={library}", "mpirun", *flags.split()]
+
+
+def under_mpirun(words, btl="self,sm"):
+    return run([*mpirun(btl), *words])
 
 
 def status_of(pid):
@@ -57,11 +61,11 @@ def status_of(pid):
 
 
 class Job:
-    """Three MPI ranks that sum for ever."""
+    """Three ranks that sum until something ends them."""
 
-    def __init__(self, timeout):
+    def __init__(self, words):
         self.launcher = subprocess.Popen(
-            command("loop", ranks=3, timeout=timeout),
+            words,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -71,7 +75,8 @@ class Job:
         )
         lines = sorted(self.launcher.stdout.readline() for _ in range(3))
         self.ranks = [int(line.split()[1]) for line in lines]
-        self.processes = [self.launcher.pid, status_of(self.ranks[0])[1], *self.ranks]
+        parents = {status_of(self.ranks[0])[1]} - {os.getpid()}
+        self.processes = {self.launcher.pid, *parents, *self.ranks}
         maps = Path(f"/proc/{self.ranks[0]}/maps").read_text()
         self.shared_memory = set(re.findall(r"/dev/shm/sm_segment\S+", maps))
 
@@ -89,8 +94,8 @@ class Job:
 def start():
     jobs = []
 
-    def start_job(timeout=600):
-        jobs.append(Job(timeout))
+    def start_job(scenario="loop", launcher=(), **options):
+        jobs.append(Job([*launcher, *command(scenario, ranks=3, **options)]))
         return jobs[-1]
 
     yield start_job
@@ -196,6 +201,47 @@ def test_no_rank_outlives_the_launcher(start, sent):
     os.kill(job.ranks[1], signal.SIGSTOP)  # this one cannot even notice
     (os.killpg if sent == signal.SIGINT else os.kill)(job.launcher.pid, sent)
     assert job.end() == (-sent, "")
+
+
+@pytest.mark.parametrize(
+    ("transport", "target", "sent"),
+    [
+        ("threads", "launcher", signal.SIGTERM),
+        ("threads", "group", signal.SIGINT),
+        pytest.param("mpi", "launcher", signal.SIGUSR1, marks=needs_mpi),
+        pytest.param("mpi", "group", signal.SIGINT, marks=needs_mpi),
+        pytest.param("mpi", "everything", signal.SIGTERM, marks=needs_mpi),
+        pytest.param("mpi", "rank", signal.SIGTERM, marks=needs_mpi),
+    ],
+)
+def test_a_signal_asks_the_ranks_to_stop(start, transport, target, sent):
+    job = start("loop-until-asked", transport=transport)
+    targets = {
+        "launcher": [job.launcher.pid],
+        "group": [-job.launcher.pid],
+        "everything": job.processes,
+        "rank": [job.ranks[1]],
+    }
+    for pid in targets[target]:
+        os.kill(pid, sent)
+    assert job.end() == (0, "")
+
+
+@needs_mpi
+def test_another_mpirun_passes_on_sigusr1(start):
+    job = start("loop-until-asked", launcher=mpirun())
+    job.launcher.send_signal(signal.SIGUSR1)
+    assert job.end()[0] == 0
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_only_a_second_interrupt_ends_a_job_that_does_not_stop(start, transport):
+    job = start("loop-regardless", transport=transport)
+    os.killpg(job.launcher.pid, signal.SIGINT)
+    time.sleep(2)  # mpirun would have killed its ranks after one
+    assert all(map(status_of, job.processes))
+    os.killpg(job.launcher.pid, signal.SIGINT)
+    assert job.end() == (-signal.SIGINT, "")
 
 
 @needs_mpi

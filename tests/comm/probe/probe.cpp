@@ -2,6 +2,7 @@
 //   launch_probe DEVICE TRANSPORT RANKS TIMEOUT SCENARIO [WORD...]
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +11,7 @@
 #include "base/error.h"
 #include "comm/cases/cases.h"
 #include "train/launch.h"
+#include "train/launch_signals.h"
 
 namespace plait {
 namespace {
@@ -22,6 +24,10 @@ void say(const std::string& line) {
 void compute_for(double seconds) {
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
   while (std::chrono::steady_clock::now() < end) usleep(10'000);
+}
+
+bool anyone_wants_to_stop(Transport& transport) {
+  return std::ranges::count(transport.share(stop_requested() ? "stop" : ""), "stop") > 0;
 }
 
 // Rank 1 is the odd one out, while a transfer is in flight.
@@ -39,8 +45,9 @@ void misbehave(const std::string& scenario, double timeout, Device& device, Tran
   if (scenario == "busy" && odd) compute_for(2.5 * timeout);
   group->all_reduce({array.buffer()})();
 
-  if (scenario == "loop") say(text("{} {}", transport.rank(), getpid()));
-  while (scenario == "loop") {
+  if (!scenario.starts_with("loop")) return;
+  say(text("{} {}", transport.rank(), getpid()));
+  while (scenario != "loop-until-asked" || !anyone_wants_to_stop(transport)) {
     usleep(20'000);
     group->all_reduce({array.buffer()})();
   }
@@ -64,6 +71,7 @@ int probe(const std::vector<std::string>& words) {
                                  .transport = transports.at(words[1]),
                                  .ranks = std::stoi(words[2]),
                                  .timeout = std::stod(words[3]),
+                                 .stops_gracefully = scenario.starts_with("loop-"),
                                  .arguments = words};
 
   return launch(options, [&](Device& device, Transport& transport) {

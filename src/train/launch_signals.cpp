@@ -1,0 +1,72 @@
+#include "train/launch_signals.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdint>
+#include <ctime>
+
+namespace plait {
+namespace {
+
+// A signal handler can reach nothing but globals.
+std::atomic<bool> requested = false;
+std::atomic<std::int64_t> first_interrupt = 0;  // in milliseconds, or 0 if there was none
+
+// A wrapper such as `timeout` signals both its child and the child's group, which is one request.
+constexpr std::int64_t echo_milliseconds = 100;
+
+bool is_second_interrupt() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  const std::int64_t now = (time.tv_sec * 1000) + (time.tv_nsec / 1'000'000);
+  std::int64_t first = 0;
+  return !first_interrupt.compare_exchange_strong(first, now) && now - first > echo_milliseconds;
+}
+
+void note_request(int number) {
+  requested = true;
+  if (number == SIGINT && is_second_interrupt()) {
+    std::signal(SIGINT, SIG_DFL);
+    std::raise(SIGINT);
+  }
+}
+
+}  // namespace
+
+StopListener::StopListener() {
+  struct sigaction action{};
+  sigaction(SIGTERM, nullptr, &action);
+  if (action.sa_handler != note_request) {
+    requested = false;
+    first_interrupt = 0;
+  }
+
+  action = {};
+  action.sa_handler = note_request;
+  action.sa_flags = SA_RESTART;
+  for (std::size_t i = 0; i < stop_signals.size(); ++i) {
+    sigaction(stop_signals[i], &action, &earlier_[i]);
+  }
+
+  // Plait's launcher holds them back until a rank has come this far.
+  const sigset_t held = stop_signal_set();
+  pthread_sigmask(SIG_UNBLOCK, &held, nullptr);
+}
+
+StopListener::~StopListener() {
+  for (std::size_t i = 0; i < stop_signals.size(); ++i) {
+    sigaction(stop_signals[i], &earlier_[i], nullptr);
+  }
+}
+
+bool stop_requested() { return requested; }
+
+sigset_t stop_signal_set() {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int number : stop_signals) sigaddset(&set, number);
+  return set;
+}
+
+}  // namespace plait
