@@ -1,16 +1,22 @@
 #include "io/checkpoint.h"
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
+#include <future>
+#include <sstream>
+#include <thread>
 
-#include "io/json.h"
+#include "io/checksum.h"
 
 namespace plait {
 namespace {
 
-constexpr std::int64_t checkpoint_version = 1;
-constexpr std::string_view manifest_name = "manifest.json";
 constexpr std::string_view step_prefix = "step-";
+
+// These keep a fast disk busy, in a few MiB of memory.
+constexpr unsigned most_verifying_threads = 8;
+constexpr std::int64_t verified_elements = 1 << 17;
 
 // N, if the name is exactly step-N.
 std::optional<std::int64_t> step_named(std::string_view name) {
@@ -19,29 +25,6 @@ std::optional<std::int64_t> step_named(std::string_view name) {
   std::int64_t step = -1;
   std::from_chars(name.data(), name.data() + name.size(), step);
   return step >= 0 && name == std::to_string(step) ? std::optional(step) : std::nullopt;
-}
-
-// A folder gets its name only once it is whole, and loses it before anything in it is deleted.
-std::map<std::int64_t, Path> committed_checkpoints(const Path& checkpoints) {
-  std::map<std::int64_t, Path> by_step;
-  for (const Path& folder : list_folder(checkpoints)) {
-    const std::optional<std::int64_t> step = step_named(folder.filename().string());
-    if (step && std::filesystem::exists(folder / manifest_name)) by_step[*step] = folder;
-  }
-  return by_step;
-}
-
-std::string manifest_text(const Manifest& manifest) {
-  Json stored;
-  stored["version"] = checkpoint_version;
-  stored["step"] = manifest.step;
-  stored["updates"] = manifest.updates;
-  stored["loss_scale"] = manifest.loss_scale;
-  stored["steps_at_scale"] = manifest.steps_at_scale;
-  stored["data"]["epoch"] = manifest.data.epoch;
-  stored["data"]["row"] = manifest.data.row;
-  stored["job"] = manifest.job;
-  return json_file_text(stored);
 }
 
 void require_parameters(const TensorSetReader& slot, std::string_view slot_name,
@@ -56,6 +39,41 @@ void require_parameters(const TensorSetReader& slot, std::string_view slot_name,
   }
 }
 
+std::uint64_t stored_checksum(const TensorSetReader& slot, const std::string& name) {
+  const std::int64_t count = slot.tensors().at(name).bytes.size() / size_of(DType::fp32);
+  std::uint64_t sum = 0;
+  std::vector<float> values;
+  for (std::int64_t begin = 0; begin < count; begin += verified_elements) {
+    values.resize(std::min(verified_elements, count - begin));
+    slot.read(name, begin, values);
+    sum += checksum_of(values, begin);
+  }
+  return sum;
+}
+
+void verify_slot(const Path& checkpoint, const std::string& slot_name,
+                 const Checksums::mapped_type& sums) {
+  const TensorSetReader slot(checkpoint, slot_name);
+  const std::vector<std::pair<std::string, std::uint64_t>> tensors(sums.begin(), sums.end());
+
+  std::atomic<std::size_t> next = 0;
+  const auto verify_some = [&] {
+    for (std::size_t i = next++; i < tensors.size(); i = next++) {
+      const auto& [name, sum] = tensors[i];
+      const auto found = slot.tensors().find(name);
+      if (found == slot.tensors().end() || found->second.dtype() != DType::fp32)
+        refuse("its {} has no '{}' of fp32", slot_name, name);
+      if (stored_checksum(slot, name) != sum)
+        refuse("'{}' in its {} does not match its checksum", name, slot_name);
+    }
+  };
+
+  std::vector<std::future<void>> threads(
+      std::clamp(std::thread::hardware_concurrency(), 1U, most_verifying_threads));
+  for (auto& thread : threads) thread = std::async(std::launch::async, verify_some);
+  for (auto& thread : threads) thread.get();
+}
+
 }  // namespace
 
 CheckpointWriter::CheckpointWriter(const Path& checkpoints, Manifest manifest,
@@ -66,6 +84,7 @@ CheckpointWriter::CheckpointWriter(const Path& checkpoints, Manifest manifest,
       manifest_(std::move(manifest)) {
   for (const std::string& slot : slots) {
     slots_.try_emplace(slot, staging_, slot, parameters, DType::fp32);
+    for (const Parameter& parameter : parameters) checksums_[slot][parameter.name] = 0;
   }
 }
 
@@ -83,31 +102,60 @@ void CheckpointWriter::begin() const {
 
 void CheckpointWriter::write(std::string_view slot, const Parameter& parameter, std::int64_t begin,
                              std::span<const float> values) {
-  slots_.at(std::string(slot)).write(parameter.name, begin, values);
+  const std::string slot_name(slot);
+  slots_.at(slot_name).write(parameter.name, begin, values);
+  checksums_.at(slot_name).at(parameter.name) += checksum_of(values, begin);
 }
 
-void CheckpointWriter::finish() {
+Path CheckpointWriter::receipt_of(int rank) const { return staging_ / text("receipt-{}", rank); }
+
+void CheckpointWriter::finish(int rank) {
   for (auto& [name, slot] : slots_) slot.finish();
+  if (rank == 0) return;
+
+  std::string receipt;
+  for (const auto& [slot, tensors] : checksums_) {
+    for (const auto& [name, sum] : tensors) receipt += text("{}\n", sum);
+  }
+  replace_text(receipt_of(rank), receipt);
+}
+
+bool CheckpointWriter::collect(int rank) {
+  // NFS remembers for a while that a name was missing, but lists a folder afresh.
+  if (std::ranges::count(list_folder(staging_), receipt_of(rank)) == 0) return false;
+
+  std::istringstream receipt(read_text(receipt_of(rank)));
+  for (auto& [slot, tensors] : checksums_) {
+    for (auto& [name, sum] : tensors) {
+      std::uint64_t part = 0;
+      if (!(receipt >> part)) fail("{} is damaged", receipt_of(rank).string());
+      sum += part;
+    }
+  }
+  remove_tree(receipt_of(rank));
+  return true;
 }
 
 void CheckpointWriter::commit() const {
-  write_text(staging_ / manifest_name, manifest_text(manifest_));
+  write_manifest(staging_, manifest_, checksums_);
   replace_folder(staging_, folder_);
 }
 
-Manifest read_manifest(const Path& checkpoint) {
-  return read_json(checkpoint / manifest_name, [&](const Json& stored) -> Manifest {
-    if (const std::int64_t version = stored.at("version"); version != checkpoint_version) {
-      refuse("{} is a checkpoint of version {}, and this Plait reads version {}; upgrade Plait",
-             checkpoint.string(), version, checkpoint_version);
+void verify_checkpoint(const Path& checkpoint, std::string_view only_slot) {
+  const Checksums checksums = read_checksums(checkpoint);
+  try {
+    for (const auto& [slot, sums] : checksums) {
+      if (only_slot.empty() || slot == only_slot) verify_slot(checkpoint, slot, sums);
     }
-    return {.step = stored.at("step"),
-            .updates = stored.at("updates"),
-            .loss_scale = stored.at("loss_scale"),
-            .steps_at_scale = stored.at("steps_at_scale"),
-            .data = {.epoch = stored.at("data").at("epoch"), .row = stored.at("data").at("row")},
-            .job = stored.at("job")};
-  });
+    if (!checksums.empty() || !only_slot.empty()) return;
+    for (const Path& path : list_folder(checkpoint)) {
+      if (path.extension() == ".safetensors") read_safetensors_header({path, File::Mode::read});
+    }
+  } catch (const InputError& error) {
+    // The advice that follows the cause is about downloads.
+    const std::string message = error.what();
+    throw DamagedCheckpoint(checkpoint, message.substr(0, message.rfind("; ")));
+  }
 }
 
 CheckpointReader::CheckpointReader(const Path& checkpoint, std::span<const Parameter> parameters,
@@ -128,14 +176,34 @@ void CheckpointReader::read(std::string_view slot, const Parameter& parameter, s
   slots_.at(std::string(slot)).read(parameter.name, begin, values);
 }
 
+// A folder gets its name only once it is whole, and loses it before anything in it is deleted.
+std::map<std::int64_t, Path> list_checkpoints(const Path& checkpoints) {
+  std::map<std::int64_t, Path> by_step;
+  for (const Path& folder : list_folder(checkpoints)) {
+    const std::optional<std::int64_t> step = step_named(folder.filename().string());
+    if (!step) continue;
+    if (std::filesystem::exists(folder / manifest_name) || has_tensor_set(folder, "weight"))
+      by_step[*step] = folder;
+  }
+  return by_step;
+}
+
 std::optional<Path> last_checkpoint(const Path& checkpoints) {
-  const auto by_step = committed_checkpoints(checkpoints);
+  const auto by_step = list_checkpoints(checkpoints);
   if (by_step.empty()) return std::nullopt;
   return by_step.rbegin()->second;
 }
 
+Path set_aside(const Path& checkpoint) {
+  Path aside = text("{}.damaged", checkpoint.string());
+  for (int copy = 2; std::filesystem::exists(aside); ++copy)
+    aside = text("{}.damaged-{}", checkpoint.string(), copy);
+  move_into_place(checkpoint, aside);
+  return aside;
+}
+
 void prune_checkpoints(const Path& checkpoints, std::int64_t keep) {
-  auto by_step = committed_checkpoints(checkpoints);
+  auto by_step = list_checkpoints(checkpoints);
   for (; std::ssize(by_step) > std::max<std::int64_t>(keep, 1); by_step.erase(by_step.begin())) {
     const Path& oldest = by_step.begin()->second;
     const Path doomed = hidden_beside(oldest, "deleted");

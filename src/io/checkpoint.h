@@ -11,34 +11,18 @@
 #include <vector>
 
 #include "graph/parameter.h"
+#include "io/manifest.h"
 #include "io/tensor_set.h"
 
 namespace plait {
 
-// Where the next step starts. Both count from 0.
-struct DataPosition {
-  std::int64_t epoch = 0;
-  std::int64_t row = 0;
-
-  bool operator==(const DataPosition&) const = default;
-};
-
-struct Manifest {
-  std::int64_t step = 0;     // steps done
-  std::int64_t updates = 0;  // those of them that were applied
-  double loss_scale = 1;
-  std::int64_t steps_at_scale = 0;  // since the loss scale last changed
-  DataPosition data;
-  std::map<std::string, std::string> job;  // the settings that a resumed run must share
-
-  bool operator==(const Manifest&) const = default;
-};
-
-// Every rank constructs one, which touches no file. Then, with a barrier after each line:
+// Every rank constructs one, which touches no file. Then:
 //
-//   one rank    begin()
-//   every rank  write(...) for the elements that it owns, then finish()
-//   one rank    commit(), only if every rank succeeded, and then prune_checkpoints(...)
+//   rank 0      begin(), and a barrier
+//   every rank  write(...) for the elements that it owns, then finish(rank)
+//   rank 0      collect(rank) from each of the others, then commit()
+//
+// After the barrier the ranks meet only in the folder, so each can do its part in the background.
 class CheckpointWriter {
  public:
   CheckpointWriter(const Path& checkpoints, Manifest manifest,
@@ -50,22 +34,32 @@ class CheckpointWriter {
   void begin() const;
   void write(std::string_view slot, const Parameter& parameter, std::int64_t begin,
              std::span<const float> values);
-  void finish();
+
+  // Flushes. All but rank 0 then leave a receipt, with the checksums of what they wrote.
+  void finish(int rank = 0);
+
+  // Takes a rank's receipt, or returns false if it is not there yet.
+  [[nodiscard]] bool collect(int rank);
+
   void commit() const;
 
  private:
+  [[nodiscard]] Path receipt_of(int rank) const;
+
   Path folder_;
   Path staging_;
   Manifest manifest_;
   std::map<std::string, TensorSetWriter, std::less<>> slots_;
+  Checksums checksums_;
 };
 
-// Refuses a manifest that is damaged or of a later version.
-Manifest read_manifest(const Path& checkpoint);
+// Reads every tensor, or those of one slot, and throws DamagedCheckpoint unless all are as they
+// were written. In version 1 it finds only files that are cut short.
+void verify_checkpoint(const Path& checkpoint, std::string_view only_slot = {});
 
 class CheckpointReader {
  public:
-  // Refuses a checkpoint that lacks one of the slots or parameters, or is damaged.
+  // Refuses a checkpoint that lacks one of the slots or parameters. It verifies no values.
   CheckpointReader(const Path& checkpoint, std::span<const Parameter> parameters,
                    std::span<const std::string> slots);
 
@@ -76,8 +70,12 @@ class CheckpointReader {
   std::map<std::string, TensorSetReader, std::less<>> slots_;
 };
 
-// The committed checkpoint with the highest step. `checkpoints` need not exist.
+// Those that are committed, by step. `checkpoints` need not exist.
+std::map<std::int64_t, Path> list_checkpoints(const Path& checkpoints);
 std::optional<Path> last_checkpoint(const Path& checkpoints);
+
+// Renames a damaged checkpoint so that no run uses or deletes it, and returns its new path.
+Path set_aside(const Path& checkpoint);
 
 // Deletes all but the last `keep`, which is at least 1.
 void prune_checkpoints(const Path& checkpoints, std::int64_t keep);

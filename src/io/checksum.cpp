@@ -1,6 +1,7 @@
 #include "io/checksum.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <vector>
 
@@ -10,10 +11,11 @@ namespace plait {
 namespace {
 
 constexpr std::size_t word_size = sizeof(std::uint64_t);
+constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15ULL;
 
 // The constant keeps a run of zeros from leaving the state at zero.
 constexpr std::uint64_t absorb(std::uint64_t state, std::uint64_t word) {
-  return mix(state + word + 0x9E3779B97F4A7C15ULL);
+  return mix(state + word + golden_ratio);
 }
 
 }  // namespace
@@ -49,6 +51,17 @@ std::uint64_t checksum_of(const File& file, Bytes count) {
     checksum.add(buffer);
   }
   return checksum.value();
+}
+
+std::uint64_t checksum_of(std::span<const float> values, std::int64_t begin) {
+  std::uint64_t sum = 0;
+  std::uint64_t place = begin * golden_ratio;
+  for (const float value : values) {
+    place += golden_ratio;
+    const auto bits = std::bit_cast<std::uint32_t>(value);
+    sum += bits == 0 ? 0 : mix(place + bits);
+  }
+  return sum;
 }
 
 }  // namespace plait

@@ -1,5 +1,5 @@
-// A 64-bit hash of a stream of bytes. It detects change and damage, and is no defence against
-// forgery. Token files store it, so its definition is part of their format.
+// 64-bit hashes that detect change and damage, and are no defence against forgery. Token files and
+// checkpoints store them, so their definitions are part of those formats.
 #pragma once
 
 #include <cstddef>
@@ -24,5 +24,10 @@ class Checksum {
 
 // Of the file's first `count` bytes.
 std::uint64_t checksum_of(const File& file, Bytes count);
+
+// Of a tensor's elements from `begin` on. A tensor's checksum is the sum of its parts', so ranks
+// can each take theirs, in any layout. Zeros add nothing, so elements that no rank writes need
+// none.
+std::uint64_t checksum_of(std::span<const float> values, std::int64_t begin);
 
 }  // namespace plait

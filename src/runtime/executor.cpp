@@ -94,6 +94,10 @@ void Executor::store(std::string_view slot, const std::function<void(const Slice
   rank_->main->state().store(slot, take);
 }
 
+void Executor::lend(std::function<void()> give_back) {
+  rank_->main->state().lend(std::move(give_back));
+}
+
 StepResult Executor::step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,
                           std::vector<Activity>* timeline) {
   const auto labels = static_cast<double>(std::max<std::int64_t>(settings.labels, 1));

@@ -76,6 +76,10 @@ class Executor {
   // owner, and replicas own equal parts.
   void store(std::string_view slot, const std::function<void(const Slice&)>& take);
 
+  // Lets another thread go on reading the slices that last. `give_back` waits for that thread, and
+  // is called just before the state next changes.
+  void lend(std::function<void()> give_back);
+
   // Takes this replica's `program().micro_batches` micro-batches. If `timeline` is given, appends
   // to it what the rank did.
   StepResult step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,

@@ -40,6 +40,9 @@ std::vector<float> Interpreter::result(const std::string& name) {
 
 void Interpreter::execute(const Instruction& instruction) {
   const auto [opcode, subject, micro_batch] = instruction;
+  if (opcode == Opcode::compute || opcode == Opcode::start)
+    state_.before_running(graph_.nodes[subject]);
+
   switch (opcode) {
     case Opcode::compute: compute(graph_.nodes[subject], micro_batch); break;
     case Opcode::start: transfers_.start(subject, micro_batch); break;

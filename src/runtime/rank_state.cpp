@@ -1,5 +1,7 @@
 #include "runtime/rank_state.h"
 
+#include <utility>
+
 #include "compile/placement.h"
 
 namespace plait {
@@ -43,18 +45,32 @@ Bytes RankState::offset_of(const Chunk& chunk) const {
 }
 
 void RankState::visit(const Chunk& chunk, Range some, std::span<float> values,
-                      const std::function<void(const Slice&)>& visitor) const {
+                      const std::function<void(const Slice&)>& visitor, bool lasts) const {
   const ValueInfo& value = graph_.values[chunk.value];
   const Share share = share_of(value.type.shape, value.layout, program_.mesh, arena_.place());
   for (const auto& [local, global] : stretches_of(value.type.shape, share, some)) {
     visitor({.parameter = graph_.parameters[value.parameter],
              .slot = value.name,
              .begin = global.begin,
-             .values = values.subspan(local - chunk.elements.begin, global.size())});
+             .values = values.subspan(local - chunk.elements.begin, global.size()),
+             .lasts = lasts});
+  }
+}
+
+void RankState::take_back() {
+  if (give_back_) std::exchange(give_back_, {})();
+}
+
+void RankState::before_running(const Node& node) {
+  if (!give_back_) return;
+  for (const ValueId output : node.outputs) {
+    const ValueId buffer = buffer_of(graph_, output, whole_step).value;
+    if (graph_.values[buffer].lifetime == Lifetime::run) take_back();
   }
 }
 
 void RankState::load(std::string_view slot, const std::function<void(const Slice&)>& fill) {
+  take_back();
   std::vector<float> values;
   std::vector<std::byte> stored;
   for (const Chunk& chunk : chunks_of(slot)) {
@@ -81,6 +97,13 @@ void RankState::store(std::string_view slot, const std::function<void(const Slic
     const Range own = intersect(chunk.elements, owned(chunk.value));
     const ValueInfo& value = graph_.values[chunk.value];
     if (own.empty() || is_frozen(graph_, value)) continue;
+
+    if (device_.kind() == DeviceKind::cpu && value.type.dtype == DType::fp32 && !value.offloaded) {
+      std::byte* const data = arena_.peek(chunk.value, whole_step).data + offset_of(chunk);
+      visit(chunk, own, std::span(reinterpret_cast<float*>(data), chunk.elements.size()), take,
+            /*lasts=*/true);
+      continue;
+    }
     values.resize(chunk.elements.size());
     stored.resize(values.size() * size_of(value.type.dtype));
 

@@ -23,6 +23,12 @@ class RankState {
   void load(std::string_view slot, const std::function<void(const Slice&)>& fill);
   void store(std::string_view slot, const std::function<void(const Slice&)>& take);
 
+  // Another thread reads slices that last, and `give_back` waits for it.
+  void lend(std::function<void()> give_back) { give_back_ = std::move(give_back); }
+
+  // Takes back what is lent, if the node changes state.
+  void before_running(const Node& node);
+
  private:
   // Consecutive elements of a value's share.
   struct Chunk {
@@ -33,7 +39,8 @@ class RankState {
   [[nodiscard]] std::vector<Chunk> chunks_of(std::string_view slot) const;
   [[nodiscard]] Bytes offset_of(const Chunk& chunk) const;
   void visit(const Chunk& chunk, Range some, std::span<float> values,
-             const std::function<void(const Slice&)>& visitor) const;
+             const std::function<void(const Slice&)>& visitor, bool lasts = false) const;
+  void take_back();
 
   const Program& program_;
   const Graph& graph_;
@@ -41,6 +48,7 @@ class RankState {
   Device& device_;
   OffloadLane* lane_;
   std::vector<std::vector<int>> holders_;
+  std::function<void()> give_back_;
 };
 
 }  // namespace plait

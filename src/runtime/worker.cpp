@@ -19,6 +19,11 @@ std::function<void()> Worker::add(std::function<void()> task) {
   return [this, count = added_] { wait_for(count); };
 }
 
+void Worker::check() {
+  const std::scoped_lock lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+}
+
 void Worker::wait_for(std::size_t tasks) {
   std::unique_lock lock(mutex_);
   allowed_ = std::max(allowed_, tasks);

@@ -19,6 +19,9 @@ class Worker {
   // Returns a function that waits for the task, and throws what it or an earlier one threw.
   std::function<void()> add(std::function<void()> task);
 
+  // Throws what a task threw, without waiting for any.
+  void check();
+
   // Wakes whoever waits. A rank's watchdog takes that for a sign of life.
   void show_progress() { finished_more_.notify_all(); }
 

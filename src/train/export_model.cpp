@@ -80,6 +80,7 @@ CheckpointReader open_checkpoint(const Path& checkpoint, const Path& model_folde
     refuse("{} was not trained from {}: {}; pass the --model that it was trained from",
            checkpoint.string(), model_folder.string(), changes);
   }
+  verify_checkpoint(checkpoint, "weight");
   return {checkpoint, trained_among(model.parameters), std::array<std::string, 1>{"weight"}};
 }
 

@@ -91,6 +91,7 @@ struct Job {
   std::optional<std::int64_t> save_every;
   std::optional<std::int64_t> keep;
   bool no_save = false;
+  bool blocking_saves = false;
   std::optional<DType> export_dtype;
 
   std::optional<DeviceKind> device;
@@ -98,6 +99,7 @@ struct Job {
   std::optional<std::int64_t> threads;
   std::optional<TransportKind> transport;
   double timeout = Timeout().seconds;
+  std::int64_t max_restarts = 0;
   bool lazy = false;
   std::vector<std::string> cluster;
   std::vector<std::string> planned;

@@ -7,7 +7,9 @@
 
 #include "base/error.h"
 #include "runtime/link_check.h"
+#include "train/agreement.h"
 #include "train/best.h"
+#include "train/checkpointer.h"
 #include "train/curves.h"
 #include "train/loss_scale.h"
 #include "train/metrics.h"
@@ -16,7 +18,6 @@
 #include "train/progress.h"
 #include "train/run_folder.h"
 #include "train/saving.h"
-#include "train/settings.h"
 #include "train/state.h"
 #include "train/trace.h"
 
@@ -46,6 +47,12 @@ struct Leader {
   bool has_warned = false;
 };
 
+// What the ranks settle after each step.
+struct Decision {
+  bool saves = false;
+  bool is_spoiled = false;  // the checkpoint under way is not finite
+};
+
 // Every rank takes the same decisions, from values that are the same on all.
 class Loop {
  public:
@@ -62,8 +69,9 @@ class Loop {
                    .scoring = run.scoring}),
         share_(share_of_rank(job_, run.strategy, transport.rank())),
         state_(start.manifest),
-        has_checkpoint_(start.checkpoint.has_value()) {
-    load_state(executor_, run, start);
+        has_checkpoint_(start.checkpoint.has_value()),
+        checkpointer_(run, state_of(executor_), transport) {
+    load_state(state_of(executor_), run, start);
     if (transport.rank() == 0) leader_.emplace(job_, state_.step + 1);
     if (leader_ && job_.keep_best) leader_->best.emplace(run);
   }
@@ -75,10 +83,11 @@ class Loop {
     while (state_.step < job_.steps) {
       StepMetrics metrics = take_step(state_.step + 1 == traced_step);
       if (evaluation_is_due()) metrics.scores = evaluate(executor_, *run_.inputs.eval_data, share_);
-      const bool saves = compare_notes(metrics);
+      const Decision decision = compare_notes(metrics);
+      if (decision.is_spoiled) finish_saving();
       if (leader_) record(metrics);
       if (metrics.scores && job_.keep_best) keep_if_best(metrics.scores->loss);
-      if (saves) save();
+      if (decision.saves) save();
     }
   }
 
@@ -100,16 +109,18 @@ class Loop {
       leader_->progress.end_line();
       std::cerr << text("evaluation after step {}: {}\n", metrics.step, describe(*metrics.scores));
     }
-    leader_->retention.after_good_step();
+    checkpointer_.afterwards([this] { leader_->retention.after_good_step(); });
     watch_memory(metrics);
   }
 
   void keep_if_best(double loss) {
     const bool is_best = leader_ && leader_->best->is_beaten(state_.step, loss);
     if (transport_.share(is_best ? "best" : "").front().empty()) return;
+    finish_saving();
     if (leader_) leader_->best->clear_way(state_.step);
-    if (save_state(executor_, transport_, run_, state_, paths_.best()) && leader_)
-      leader_->best->record(state_.step, loss);
+    start_saving(paths_.best());
+    finish_saving();
+    if (leader_) leader_->best->record(state_.step, loss);
   }
 
   StepResult execute(const StepData& data, double rate, std::vector<Activity>* timeline = nullptr) {
@@ -162,12 +173,17 @@ class Loop {
     state_.steps_at_scale = after.steps;
   }
 
-  // Gathers every rank's memory, and says whether to save. Clocks differ, so rank 0's decides.
-  bool compare_notes(StepMetrics& metrics) {
-    const bool is_due = save_is_due(job_, state_.step, Clock::now() - last_save_);
-    const auto notes = transport_.share(text("{:d}{}", is_due, device_.peak_bytes()));
-    for (const std::string& note : notes) metrics.peak_bytes.push_back(std::stoll(note.substr(1)));
-    return notes.front().front() == '1';
+  // Also gathers every rank's memory. Clocks differ, so rank 0's says whether a save is due.
+  Decision compare_notes(StepMetrics& metrics) {
+    const bool is_due = leader_ && save_is_due(job_, state_.step, Clock::now() - last_save_);
+    Decision decision;
+    for (const std::string& note : transport_.share(
+             text("{:d}{:d} {}", is_due, checkpointer_.is_spoiled(), device_.peak_bytes()))) {
+      decision.saves |= note[0] == '1';
+      decision.is_spoiled |= note[1] == '1';
+      metrics.peak_bytes.push_back(std::stoll(note.substr(note.find(' '))));
+    }
+    return decision;
   }
 
   // The kernels' temporaries are estimated. If that proves wrong, stopping would lose more.
@@ -182,11 +198,20 @@ class Loop {
         readable_size(std::ranges::max(run_.peaks)));
   }
 
+  void start_saving(const Path& checkpoints) {
+    saved_step_ = state_.step;
+    checkpointer_.start(state_, checkpoints);
+  }
+
+  void finish_saving() {
+    if (!checkpointer_.finish()) stop({});
+  }
+
   void save() {
-    if (!save_state(executor_, transport_, run_, state_, paths_.checkpoints())) {
-      stop(text("the weights or the optimizer's state are not finite after step {}", state_.step));
-    }
-    if (leader_) leader_->retention.after_save();
+    finish_saving();
+    start_saving(paths_.checkpoints());
+    if (leader_) checkpointer_.afterwards([this] { leader_->retention.after_save(); });
+    if (job_.blocking_saves || state_.step == job_.steps) finish_saving();
 
     // No step follows the last checkpoint, so before it may displace another it is tried with one
     // whose update is thrown away.
@@ -208,7 +233,11 @@ class Loop {
     }
   }
 
-  [[noreturn]] void stop(const std::string& cause) {
+  // If the state was not finite already when it was last saved, that is the earlier cause.
+  [[noreturn]] void stop(std::string cause) {
+    if (!checkpointer_.finish())
+      cause =
+          text("the weights or the optimizer's state are not finite after step {}", saved_step_);
     if (leader_) {
       leader_->progress.end_line();
       leader_->retention.after_bad_step();
@@ -251,22 +280,23 @@ class Loop {
 
   Manifest state_;  // after the steps so far
   bool has_checkpoint_;
+  std::int64_t saved_step_ = 0;
   Clock::time_point last_save_ = Clock::now();
   std::optional<Leader> leader_;
+  Checkpointer checkpointer_;  // last, as its thread uses the executor's memory and the leader
 };
 
 }  // namespace
 
 void train_rank(const PreparedRun& run, Device& device, Transport& transport) {
-  const std::vector<std::string> shares =
-      transport.share(join(find_setting("replica-rows", "", "").print(run.job), " "));
-  if (std::ranges::count(shares, shares.front()) < transport.size()) {
-    refuse(
-        "the ranks disagree on each replica's rows, as their hosts differ; describe the hosts with "
-        "--cluster");
-  }
+  require_same_job(run, transport);
+  require_shared_folder(run.job, transport);
+  const Start start = find_start(run);
+  require_same_start(start, transport);
+  if (start.manifest.step >= run.job.steps) return;
+
   check_links(device, transport, 1, link_deadline(run.job));
-  Loop(run, find_start(run), device, transport).train();
+  Loop(run, start, device, transport).train();
 }
 
 }  // namespace plait

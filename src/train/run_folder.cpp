@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <ranges>
 
 #include "io/checkpoint.h"
 #include "io/json.h"
@@ -68,8 +69,14 @@ void RunFolder::read_record() {
   }
 
   // A checkpoint speaks for itself, so one that is copied into a new folder resumes there.
-  if (const std::optional<Path> checkpoint = last_checkpoint(paths_.checkpoints())) {
-    identity_ = read_manifest(*checkpoint).job;
+  for (const auto& [step, checkpoint] :
+       std::views::reverse(list_checkpoints(paths_.checkpoints()))) {
+    try {
+      identity_ = read_manifest(checkpoint).job;
+      return;
+    } catch (const DamagedCheckpoint&) {
+      continue;  // the run names it once it looks for its start
+    }
   }
 }
 

@@ -188,6 +188,8 @@ std::vector<Setting> make_table() {
         "steps between checkpoints (default: about ten minutes)"),
     row("keep", &Job::keep, count, "checkpoints to keep (default: 2, or all with --save-every)"),
     row("no-save", &Job::no_save, Switch{}, "write neither checkpoints nor the model"),
+    row("blocking-saves", &Job::blocking_saves, Switch{},
+        "wait for each checkpoint, instead of writing it behind the next steps"),
     row("export-dtype", &Job::export_dtype, dtype, "of the exported weights (default: the source model's)"),
   });
 
@@ -201,6 +203,8 @@ std::vector<Setting> make_table() {
         "(default: nccl for cuda, mpi for cpu)"),
     row("timeout", &Job::timeout, Number{.may_be_zero = false},
         "seconds after which a stopped or stalled rank ends the job"),
+    row("max-restarts", &Job::max_restarts, WholeNumber{.least = 0},
+        "times to resume by itself after a failure, on the devices that are left"),
     row("lazy", &Job::lazy, Switch{}, "for tests: delay transfers and poison freed memory"),
     row("cluster", &Job::cluster, Text{"NAME|FILE"},
         "the hardware to plan for, such as 4x8xH100 (default: this machine)"),
@@ -277,8 +281,8 @@ std::optional<std::string> known_elsewhere(const std::string& name) {
 }
 
 bool places_job(const Setting& setting) {
-  const bool is_idle =
-      setting.name == "timeout" || setting.name == "lazy" || setting.name == "planned";
+  const bool is_idle = setting.name == "timeout" || setting.name == "max-restarts" ||
+                       setting.name == "lazy" || setting.name == "planned";
   return setting.is_layout || (setting.group == "Devices" && !is_idle);
 }
 

@@ -1,7 +1,7 @@
 #include "train/state.h"
 
-#include <algorithm>
-#include <cmath>
+#include <iostream>
+#include <ranges>
 
 #include "runtime/initialize.h"
 #include "train/loss_scale.h"
@@ -10,13 +10,9 @@
 namespace plait {
 namespace {
 
-bool all_finite(std::span<const float> values) {
-  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-}
-
-// It is a barrier too.
-bool true_on_all_ranks(Transport& transport, bool here) {
-  return std::ranges::count(transport.share(here ? "yes" : "no"), "no") == 0;
+Start fresh_start(const PreparedRun& run) {
+  const double scale = run.job.precision == DType::fp16 ? LossScale::initial : 1;
+  return {.manifest = {.loss_scale = scale, .job = run.identity}};
 }
 
 }  // namespace
@@ -26,23 +22,52 @@ std::vector<std::string> slots_of(OptimizerKind optimizer) {
   return {"weight", "exp_avg", "exp_avg_sq"};
 }
 
-Start find_start(const PreparedRun& run) {
-  if (const auto checkpoint = last_checkpoint(RunPaths{run.job.out}.checkpoints())) {
-    return {checkpoint, read_manifest(*checkpoint)};
-  }
-  const double scale = run.job.precision == DType::fp16 ? LossScale::initial : 1;
-  return {.manifest = {.loss_scale = scale, .job = run.identity}};
+StateAccess state_of(Executor& executor) {
+  return {.slots = executor.slots(),
+          .load = std::bind_front(&Executor::load, &executor),
+          .store = std::bind_front(&Executor::store, &executor),
+          .lend = std::bind_front(&Executor::lend, &executor)};
 }
 
-void load_state(Executor& executor, const PreparedRun& run, const Start& start) {
+Start find_sound_start(const PreparedRun& run) {
+  const auto by_step = list_checkpoints(RunPaths{run.job.out}.checkpoints());
+  if (by_step.empty()) return fresh_start(run);
+
+  std::vector<std::pair<Path, std::string>> damaged;
+  for (const auto& [step, checkpoint] : std::views::reverse(by_step)) {
+    try {
+      verify_checkpoint(checkpoint);
+      return {checkpoint, read_manifest(checkpoint), damaged};
+    } catch (const DamagedCheckpoint& error) {
+      damaged.emplace_back(checkpoint, error.what());
+    }
+  }
+  refuse("{}, and {}; restore it from a copy, or move {} away to train from the start",
+         damaged.front().second,
+         damaged.size() == 1 ? "there is none before it" : "so are all before it",
+         RunPaths{run.job.out}.checkpoints().string());
+}
+
+void set_aside_damaged(const Start& start) {
+  for (const auto& [checkpoint, cause] : start.damaged) {
+    std::cerr << text("plait: warning: {}; it is now {}, and the run goes on from {}\n", cause,
+                      set_aside(checkpoint).filename().string(),
+                      start.checkpoint->filename().string());
+  }
+}
+
+Start find_start(const PreparedRun& run) {
+  const std::optional<Path> checkpoint = last_checkpoint(RunPaths{run.job.out}.checkpoints());
+  return checkpoint ? Start{checkpoint, read_manifest(*checkpoint)} : fresh_start(run);
+}
+
+void load_state(const StateAccess& state, const PreparedRun& run, const Start& start) {
   std::optional<CheckpointReader> checkpoint;
   if (start.checkpoint)
-    checkpoint.emplace(*start.checkpoint, trained_among(run.program.graph.parameters),
-                       executor.slots());
+    checkpoint.emplace(*start.checkpoint, trained_among(run.program.graph.parameters), state.slots);
 
-  for (const std::string& slot :
-       checkpoint ? executor.slots() : std::vector<std::string>{"weight"}) {
-    executor.load(slot, [&](const Slice& slice) {
+  for (const std::string& slot : checkpoint ? state.slots : std::vector<std::string>{"weight"}) {
+    state.load(slot, [&](const Slice& slice) {
       if (checkpoint && !slice.parameter.frozen) {
         checkpoint->read(slot, slice.parameter, slice.begin, slice.values);
       } else if (run.weights && run.weights->has(slice.parameter)) {
@@ -52,37 +77,6 @@ void load_state(Executor& executor, const PreparedRun& run, const Start& start) 
       }
     });
   }
-}
-
-bool save_state(Executor& executor, Transport& transport, const PreparedRun& run,
-                const Manifest& manifest, const Path& checkpoints) {
-  const RunPaths paths{run.job.out};
-  const std::vector<std::string> slots = executor.slots();
-  CheckpointWriter writer(checkpoints, manifest, trained_among(run.program.graph.parameters),
-                          slots);
-  const bool leads = transport.rank() == 0;
-
-  if (leads) writer.begin();
-  transport.share({});
-
-  bool finite = true;
-  for (const std::string& slot : slots) {
-    executor.store(slot, [&](const Slice& slice) {
-      finite = finite && all_finite(slice.values);
-      writer.write(slot, slice.parameter, slice.begin, slice.values);
-    });
-  }
-  writer.finish();
-
-  // A rank that failed never gets here, so the commit never happens.
-  if (!true_on_all_ranks(transport, finite)) return false;
-  if (leads) {
-    // A resumed run does not write these rows again, so they must outlast a power cut as well.
-    File(paths.metrics(), File::Mode::update).finish();
-    writer.commit();
-  }
-  transport.share({});
-  return true;
 }
 
 }  // namespace plait

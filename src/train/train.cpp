@@ -50,7 +50,7 @@ Bytes space_needed(const PreparedRun& run, const Start& start) {
     elements += parameter.count();
   const Bytes checkpoint =
       elements * size_of(DType::fp32) * std::ssize(slots_of(run.job.optimizer));
-  const std::int64_t existing = std::ssize(list_folder(RunPaths{run.job.out}.checkpoints()));
+  const std::int64_t existing = std::ssize(list_checkpoints(RunPaths{run.job.out}.checkpoints()));
   const std::int64_t best = run.job.keep_best ? 2 : 0;
   return offloaded +
          (checkpoint * (best + most_new_checkpoints(run.job, start.manifest.step, existing))) +
@@ -125,8 +125,7 @@ void inherit_saving(Job& job) {
 // Under an outside launcher every rank prepares the run, but only the first sees to its folder.
 int follow(Job job) {
   const Path model_folder = find_model(job, !job.from_scratch);
-  const PreparedRun run = prepare_run(std::move(job), model_folder);
-  return find_start(run).manifest.step >= run.job.steps ? 0 : launch_ranks(run);
+  return launch_ranks(prepare_run(std::move(job), model_folder));
 }
 
 }  // namespace
@@ -144,7 +143,7 @@ int train(Job job) {
   note_planned(run.job, asked);
   folder.require_same_job(run.identity);
 
-  const Start start = find_start(run);
+  const Start start = find_sound_start(run);
   const bool is_finished = start.manifest.step == run.job.steps;
   require_resumable(run, start);
   if (run.job.keep_best) BestCheckpoint{run};  // refuses one that was chosen on other data
@@ -158,11 +157,13 @@ int train(Job job) {
 
   // Only now is anything in the folder changed.
   clear_checkpoint_leftovers(folder.paths().checkpoints());
+  set_aside_damaged(start);
   if (!is_finished) folder.require_space(space_needed(run, start));
   folder.claim(run.identity);
   trim_metrics(folder.paths().metrics(), start.manifest.step);
   if (!is_finished) return train_remaining_steps(run, start, folder);
 
+  if (launched_rank()) launch_ranks(run);  // which tells the others that nothing is left
   const bool exported = export_result(run, folder);
   if (!std::filesystem::exists(folder.paths().report())) write_report(run);
   std::cerr << text("already finished {}{}; {}\n", counted(*run.job.steps, "step"),

@@ -47,6 +47,7 @@ class CheckpointTest : public ScratchTest {
     EXPECT_EQ(checkpoint.filename(), text("step-{}", manifest.step));
     EXPECT_EQ(manifest, manifest_at(manifest.step));
 
+    verify_checkpoint(checkpoint);
     const CheckpointReader reader(checkpoint, parameters, slots);
     for (const std::string& slot : slots) {
       for (const Parameter& parameter : parameters) {
@@ -139,10 +140,10 @@ TEST_F(CheckpointTest, RefusesOneThatIsDamagedOrForAnotherModel) {
   parameters[1].stored_shape = {6};
   EXPECT_TRUE(says({"step-3", "ln.bias", "[6]"}, open));
 
-  put("step-3/manifest.json", R"({"version": 2})");
-  EXPECT_TRUE(says({"version 2", "upgrade"}, [&] { read_manifest(checkpoint); }));
+  put("step-3/manifest.json", R"({"version": 3})");
+  EXPECT_TRUE(says({"version 3", "upgrade"}, [&] { read_manifest(checkpoint); }));
   put("step-3/manifest.json", R"({"version": 1})");
-  EXPECT_TRUE(says({"manifest.json is damaged"}, [&] { read_manifest(checkpoint); }));
+  EXPECT_TRUE(says({"is damaged", "manifest.json"}, [&] { read_manifest(checkpoint); }));
 }
 
 }  // namespace

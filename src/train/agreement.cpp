@@ -1,0 +1,137 @@
+#include "train/agreement.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <random>
+#include <set>
+#include <sstream>
+#include <thread>
+
+#include "base/random.h"
+#include "train/run_folder.h"
+#include "train/settings.h"
+#include "train/wording.h"
+
+namespace plait {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A network file system may take a moment to show a new file.
+constexpr auto folder_patience = 5s;
+
+using Facts = std::map<std::string, std::string>;
+
+std::string this_host() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
+}
+
+Facts facts_of(const PreparedRun& run) {
+  // Paths count by what they hold, and the rest are each host's own, or only rank 0's concern.
+  const std::set<std::string> may_differ = {
+      "model",   "revision", "data",    "eval-data",  "out",  "adapter",     "chat-template",
+      "cluster", "threads",  "planned", "save-every", "keep", "offload-dir", "tensorboard"};
+
+  Facts facts = run.identity;
+  for (const Setting& setting : settings()) {
+    if (!may_differ.contains(setting.name))
+      facts["--" + setting.name] = join(setting.print(run.job), " ");
+  }
+  if (run.inputs.eval_data)
+    facts["the evaluation data"] = run.inputs.eval_data->corpus().fingerprint();
+  return facts;
+}
+
+std::string packed(const Facts& facts) {
+  std::string message;
+  for (const auto& [name, value] : facts) message += name + '\0' + value + '\0';
+  return message;
+}
+
+Facts unpacked(const std::string& message) {
+  Facts facts;
+  std::istringstream fields(message);
+  for (std::string name; std::getline(fields, name, '\0');) std::getline(fields, facts[name], '\0');
+  return facts;
+}
+
+std::string differences(Facts theirs, Facts ours) {
+  for (const auto& [name, value] : ours) theirs.try_emplace(name);
+  std::vector<std::string> found;
+  for (const auto& [name, value] : theirs) {
+    if (value == ours[name]) continue;
+    const auto shown = [](const std::string& one) { return one.empty() ? "none" : one; };
+    found.push_back(text("{} ({:.40} against {:.40})", name, shown(value), shown(ours[name])));
+  }
+  return join(found, ", ");
+}
+
+// Only hashes travel, unless they differ.
+void require_same(const Facts& facts, Transport& transport, std::string_view advice) {
+  const std::string message = packed(facts);
+  const std::vector<std::string> hashes = transport.share(std::to_string(hash_text(message)));
+  const auto odd = std::ranges::find_if(hashes, [&](auto& hash) { return hash != hashes[0]; });
+  if (odd == hashes.end()) return;
+
+  const auto rank = odd - hashes.begin();
+  const bool speaks = transport.rank() == 0 || transport.rank() == rank;
+  const std::vector<std::string> messages = transport.share(speaks ? message : "");
+  const std::vector<std::string> hosts = transport.share(this_host());
+  refuse("rank {} on {} differs from rank 0 on {} in {}; {}", rank, hosts[rank], hosts[0],
+         differences(unpacked(messages[rank]), unpacked(messages[0])), advice);
+}
+
+bool appears(const Path& file, const std::string& contents) {
+  const auto deadline = std::chrono::steady_clock::now() + folder_patience;
+  while (std::ranges::count(list_folder(file.parent_path()), file) == 0 ||
+         read_text(file) != contents) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(100ms);
+  }
+  return true;
+}
+
+}  // namespace
+
+void require_same_job(const PreparedRun& run, Transport& transport) {
+  require_same({{"Plait's version", PLAIT_VERSION}}, transport, "install one version on all hosts");
+  require_same(facts_of(run), transport,
+               "give all ranks the same job, model and data, and if their hosts differ, describe "
+               "those with --cluster");
+}
+
+void require_shared_folder(const Job& job, Transport& transport) {
+  const std::optional<LaunchedRank> launched = launched_rank();
+  if (job.no_save || !launched || launched->launcher == Launcher::plait) return;
+
+  const Path probe = Path(job.out) / ".probe";
+  std::string token;
+  if (transport.rank() == 0) {
+    token = std::to_string(std::random_device()());
+    write_text(probe, token);
+  }
+  token = transport.share(token).front();
+  const std::vector<std::string> strangers =
+      transport.share(appears(probe, token) ? "" : text("{} on {}", job.out, this_host()));
+  if (transport.rank() == 0) remove_tree(probe);
+
+  for (std::size_t rank = 0; rank < strangers.size(); ++rank) {
+    if (strangers[rank].empty()) continue;
+    refuse(
+        "--out is not shared: rank {} does not see rank 0's files in {}, and all ranks write each "
+        "checkpoint together; choose a folder that all hosts mount, or pass --no-save",
+        rank, strangers[rank]);
+  }
+}
+
+void require_same_start(const Start& start, Transport& transport) {
+  require_same({{"the last checkpoint's step", std::to_string(start.manifest.step)}}, transport,
+               "put --out in a folder that all hosts mount");
+}
+
+}  // namespace plait
