@@ -71,6 +71,14 @@ Cases large_matmul_cases(Maker& make) {
     cases.push_back(matmul_case(make, sizes, true, false, true));
   }
   cases.push_back(matmul_case(make, {131, 135, 139}, true, true, false));
+
+  // Several blocks and slices, with whole patches and every width of a last one.
+  cases.push_back(matmul_case(make, {25, 391, 400}, false, false, false));
+  cases.push_back(matmul_case(make, {24, 391, 416}, false, true, true));
+  cases.push_back(matmul_case(make, {395, 389, 53}, true, false, false));
+  for (std::size_t i = cases.size() - 3, end = cases.size(); i < end; ++i) {
+    cases.emplace_back(Case(cases[i])).inputs.pop_back();  // the bias
+  }
   return cases;
 }
 
@@ -192,9 +200,17 @@ TEST_P(TunedCpu, OlderInstructionSetsAgree) {
     hwy::DisableTargets(newest - 1);  // a newer set has a lower bit
     SCOPED_TRACE(describe_kernels());
     for (const auto make_cases :
-         {elementwise_cases, layer_cases, loss_cases, large_attention_cases}) {
+         {elementwise_cases, layer_cases, loss_cases, large_matmul_cases, large_attention_cases}) {
       for (const Case& test : make_cases(make)) expect_matches_plain(*one_thread, test);
     }
+  }
+}
+
+TEST(TunedCpuMatmul, DoesNotDependOnTheThreads) {
+  Maker make(DType::fp32);
+  for (const Case& test : large_matmul_cases(make)) {
+    expect_identical(run(*open_device({.threads = 1}), test),
+                     run(*open_device({.threads = 3}), test));
   }
 }
 
@@ -243,8 +259,7 @@ TEST_P(TunedCpu, ARepeatedCallTakesNoPageFaults) {
   for (const Case& test : {head_case(make, 45, 4133, false), large_attention_cases(make)[3],
                            matmul_case(make, {131, 135, 139}, true, false, true)}) {
     run(*one_thread, test, [&](std::string_view /*op*/, const Call& call) {
-      // The workspace reaches its size in two calls, and the heap under oneDNN's sgemm in a few
-      // more.
+      // The workspace reaches its size in two calls.
       constexpr int calls = 16;
       for (int i = 0; i < calls; ++i) one_thread->run(test.op, call);
 

@@ -1,11 +1,9 @@
 #include "kernels/cpu/gemm.h"
 
-#include <malloc.h>
 #include <omp.h>
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
 
@@ -55,57 +53,24 @@ Memory::desc bias_layout(const Product& product) {
   return layout_of({{product.bias, 1, product.y.columns}});
 }
 
-// sgemm takes its packing buffer from malloc on each call. Left to itself, glibc would return it to
-// the system each time, and the next call would fault every page in again.
-void keep_freed_buffers() {
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 128 << 20);
-  mallopt(M_MXFAST, 0);
-}
-
-// That buffer is aligned, so glibc cuts a scrap off each end. If it keeps those in its caches of
-// small blocks, the buffer's hole is too short for the next call, and the heap grows by tens of
-// MiB, which no forecast of memory could follow. Full caches take no scraps.
-void fill_small_block_caches() {
-  for (std::size_t size = 24; size <= 1032; size += 16) {
-    std::array<void* volatile, 7> blocks{};
-    for (auto& block : blocks) block = ::operator new(size);
-    for (auto& block : blocks) ::operator delete(block);
-  }
-}
-
-// With a transposed `a`, as in every weight's gradient, this is up to half again as fast as the
-// matmul.
-void sgemm(const Product& product) {
-  const auto& [a, b, y, bias, accumulate] = product;
-  for (std::int64_t row = 0; bias != nullptr && row < y.rows; ++row) {
-    float* const sums = y[row].floats();
-    if (accumulate) {
-      std::transform(bias, bias + y.columns, sums, sums, std::plus());
-    } else {
-      std::copy_n(bias, y.columns, sums);
-    }
-  }
-  if (y.columns * a.columns() > 1 << 15) fill_small_block_caches();
-  const dnnl::status status =
-      dnnl::sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', y.rows, y.columns,
-                  a.columns(), 1, a.stored.first.floats(), a.stored.pitch, b.stored.first.floats(),
-                  b.stored.pitch, accumulate || bias != nullptr ? 1 : 0, y.first.floats(), y.pitch);
-  if (status != dnnl::status::success)
-    fail("matmul: oneDNN's sgemm failed, perhaps for lack of memory");
-}
-
-// The part of a product that makes one block of `y`.
-Product part_of(const Product& whole, Range rows, Range columns) {
-  const Range depth{0, whole.a.columns()};
-  return {.a = whole.a.block(rows, depth),
-          .b = whole.b.block(depth, columns),
-          .y = whole.y.block(rows, columns),
-          .bias = whole.bias != nullptr ? whole.bias + columns.begin : nullptr,
-          .accumulate = whole.accumulate};
-}
-
 }  // namespace
+
+Product Product::part(Range rows, Range columns) const {
+  const Range depth{0, a.columns()};
+  return {.a = a.block(rows, depth),
+          .b = b.block(depth, columns),
+          .y = y.block(rows, columns),
+          .bias = bias != nullptr ? bias + columns.begin : nullptr,
+          .accumulate = accumulate};
+}
+
+Product Product::slice(Range depth) const {
+  return {.a = a.block({0, y.rows}, depth),
+          .b = b.block(depth, {0, y.columns}),
+          .y = y,
+          .bias = depth.begin == 0 ? bias : nullptr,
+          .accumulate = accumulate || depth.begin > 0};
+}
 
 // Runs a product of 16-bit factors on oneDNN's matmul.
 class Gemm::Primitives {
@@ -175,9 +140,7 @@ class Gemm::Primitives {
 };
 
 Gemm::Gemm(const Team& team, Workspace& workspace)
-    : team_(team), workspace_(workspace), primitives_(std::make_unique<Primitives>()) {
-  keep_freed_buffers();
-}
+    : team_(team), workspace_(workspace), primitives_(std::make_unique<Primitives>()) {}
 
 Gemm::~Gemm() = default;
 
@@ -188,7 +151,7 @@ void Gemm::multiply(const Product& product) {
   const Blocks columns(product.y.columns, tile_columns);
   for (std::int64_t row = 0; row < rows.size(); ++row) {
     for (std::int64_t column = 0; column < columns.size(); ++column) {
-      multiply_tile(part_of(product, rows[row], columns[column]));
+      multiply_tile(product.part(rows[row], columns[column]));
     }
   }
 }
@@ -200,16 +163,13 @@ void Gemm::multiply_tile(const Product& product) {
   // A 16-bit result is rounded once, from the whole sum.
   Scratch scratch(workspace_);
   const bool direct = y.dtype() == DType::fp32 || (slices.size() == 1 && has_arithmetic(y.dtype()));
-  const Matrix sums = direct ? y : scratch.matrix(y.rows, y.columns);
+  Product sums = product;
+  if (!direct) sums.y = scratch.matrix(y.rows, y.columns);
 
   for (std::int64_t slice = 0; slice < slices.size(); ++slice) {
-    multiply_slice({.a = product.a.block({0, y.rows}, slices[slice]),
-                    .b = product.b.block(slices[slice], {0, y.columns}),
-                    .y = sums,
-                    .bias = slice == 0 ? product.bias : nullptr,
-                    .accumulate = product.accumulate || slice > 0});
+    multiply_slice(sums.slice(slices[slice]));
   }
-  if (!direct) convert(team_, sums, y);
+  if (!direct) convert(team_, sums.y, y);
 }
 
 void Gemm::multiply_slice(const Product& product) {
@@ -220,11 +180,11 @@ void Gemm::multiply_slice(const Product& product) {
   const Blocks panels(product.y.columns, is_fp32 ? tile_columns : panel_columns);
   for (std::int64_t index = 0; index < panels.size(); ++index) {
     Scratch panel_scratch(workspace_);
-    Product panel = part_of(product, {0, product.y.rows}, panels[index]);
+    Product panel = product.part({0, product.y.rows}, panels[index]);
     panel.a = a;
     panel.b = in_arithmetic_type(panel.b, panel_scratch);
     if (a.stored.dtype() == DType::fp32) {
-      sgemm(panel);
+      multiply_fp32(team_, workspace_, panel);
     } else {
       primitives_->run(panel, panel_scratch);
     }

@@ -1,4 +1,5 @@
-// Matrix products of any size and floating-point type, on oneDNN.
+// Matrix products of any size and floating-point type. oneDNN does the arithmetic in a 16-bit type
+// that the CPU has, and simd/large_product.h does it in fp32.
 #pragma once
 
 #include <memory>
@@ -17,6 +18,12 @@ struct Product {
   Matrix y;                 // has that type too, or is fp32
   float* bias = nullptr;    // one for each column, if any
   bool accumulate = false;  // add to `y`, which is then fp32
+
+  // What makes one block of `y`.
+  [[nodiscard]] Product part(Range rows, Range columns) const;
+
+  // The terms from a stretch of the summed dimension. Run in order, the slices make the whole.
+  [[nodiscard]] Product slice(Range depth) const;
 };
 
 class Gemm {

@@ -23,6 +23,7 @@
 #include "kernels/cpu/simd/embeddings.h"
 #include "kernels/cpu/simd/few_rows.h"
 #include "kernels/cpu/simd/head_loss.h"
+#include "kernels/cpu/simd/large_product.h"
 #include "kernels/cpu/simd/norms.h"
 #include "kernels/cpu/simd/optimizers.h"
 
@@ -73,6 +74,7 @@ namespace plait::cpu {
 
 HWY_EXPORT(find_kernel);
 HWY_EXPORT(copy_matrix);
+HWY_EXPORT(multiply_large);
 HWY_EXPORT(multiply_few_rows);
 HWY_EXPORT(instruction_set);
 
@@ -80,6 +82,10 @@ Kernel find_simd_kernel(std::string_view op) { return HWY_DYNAMIC_DISPATCH(find_
 
 void convert(const Team& team, const Matrix& from, const Matrix& to) {
   HWY_DYNAMIC_DISPATCH(copy_matrix)(team, from, to);
+}
+
+void multiply_fp32(const Team& team, Workspace& workspace, const Product& product) {
+  HWY_DYNAMIC_DISPATCH(multiply_large)(team, workspace, product);
 }
 
 void multiply_unpacked(Context& context, const Product& product) {

@@ -15,6 +15,9 @@ Kernel find_simd_kernel(std::string_view op);
 // Copies between two matrices of one shape and any types.
 void convert(const Team& team, const Matrix& from, const Matrix& to);
 
+// For a product whose operands are all fp32.
+void multiply_fp32(const Team& team, Workspace& workspace, const Product& product);
+
 // For a product with a few rows, whose `a` is not transposed.
 void multiply_unpacked(Context& context, const Product& product);
 

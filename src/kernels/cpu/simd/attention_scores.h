@@ -15,6 +15,7 @@
 
 #include "kernels/cpu/attention_plan.h"
 #include "kernels/cpu/simd/functions.h"
+#include "kernels/cpu/simd/packing.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/small_product.h"
 
@@ -38,18 +39,6 @@ inline void copy_padded(const Matrix& from, const Matrix& to, float factor = 1) 
   }
   if (to.columns > from.columns) clear_matrix(to.some_columns({from.columns, to.columns}));
   clear_matrix(to.some_rows({from.rows, to.rows}));
-}
-
-// Both are fp32, and `from` has whole vectors of rows.
-inline void copy_transposed(const Matrix& from, const Matrix& to) {
-  const hn::RebindToSigned<Floats> integers;
-  const auto down = hn::Iota(integers, 0) * hn::Set(integers, static_cast<int>(from.pitch));
-  for_whole_lanes(from.rows, [&](Lanes at) {
-    const float* corner = from[at.index].floats();
-    for (std::int64_t row = 0; row < to.rows; ++row) {
-      at.store(to[row].floats(), hn::GatherIndex(Floats(), corner + row, down));
-    }
-  });
 }
 
 // One thread's buffers, and the steps that fill them.

@@ -1,0 +1,154 @@
+// Products of large fp32 matrices. A block of `b` is packed to stay in the second-level cache, and
+// the panels of `a` pass by it. Unless `a` is transposed they are read in place, each being fetched
+// while the one before is multiplied, which spares the copy that a library's sgemm makes.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "kernels/cpu/simd/patch.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+
+// Only this decides the order of a sum, so results depend on neither the threads nor the cache.
+inline constexpr std::int64_t block_depth = 384;
+
+// A block takes up to half of the cache. Many threads get narrow ones, since each packs its own.
+inline std::int64_t block_columns(std::int64_t columns, int threads) {
+  static const std::int64_t fitting = sysconf(_SC_LEVEL2_CACHE_SIZE) / (2 * block_depth * 4);
+  const std::int64_t share = round_up(divide_up(columns, threads), strip_columns);
+  return std::clamp<std::int64_t>(std::min(fitting, share), 96, 384) / strip_columns *
+         strip_columns;
+}
+
+// One slice of the summed dimension of `a`, in whole panels.
+class Panels {
+ public:
+  Panels(const Team& team, const Factor& a, Scratch& scratch)
+      : is_packed(a.transposed),
+        rows_in_place_(is_packed ? 0 : a.rows() / panel_rows * panel_rows),
+        stored_(a.stored),
+        depth_(a.columns()),
+        copy_(scratch.array<float>(round_up(a.rows() - rows_in_place_, panel_rows) * depth_)) {
+    if (is_packed) {
+      team.split(depth_, a.rows(), [&](Range steps, int /*thread*/) {
+        pack_strips<panel_rows>(stored_, steps, copy_);
+      });
+    } else if (rows_in_place_ < a.rows()) {
+      std::fill_n(copy_, panel_rows * depth_, 0);
+      for (std::int64_t row = rows_in_place_; row < a.rows(); ++row) {
+        std::copy_n(stored_[row].floats(), depth_, start(row));
+      }
+    }
+  }
+
+  // Of the panel with this first row.
+  [[nodiscard]] float* start(std::int64_t row) const {
+    return row < rows_in_place_ ? stored_[row].floats() : copy_ + ((row - rows_in_place_) * depth_);
+  }
+  [[nodiscard]] std::int64_t pitch(std::int64_t row) const {
+    return row < rows_in_place_ ? stored_.pitch : depth_;
+  }
+
+  const bool is_packed;
+
+ private:
+  std::int64_t rows_in_place_;
+  Matrix stored_;
+  std::int64_t depth_;
+  float* copy_;  // of the other rows
+};
+
+template <bool is_packed>
+auto kernel_for(std::int64_t columns) {
+  if (columns > 2 * lane_count) return &multiply_panel<is_packed, strip_vectors>;
+  return columns > lane_count ? &multiply_panel<is_packed, 2> : &multiply_panel<is_packed, 1>;
+}
+
+// Completes `patch` for a part of the result, which may be smaller than a patch.
+inline void multiply_into(const Matrix& y, const float* bias, bool accumulate, bool is_packed,
+                          Patch& patch) {
+  static constexpr std::array<float, strip_columns> zeros{};
+  const auto kernel = is_packed ? kernel_for<true>(y.columns) : kernel_for<false>(y.columns);
+  const bool has_both = accumulate && bias != nullptr;
+  if (bias == nullptr) bias = zeros.data();
+
+  if (y.rows == panel_rows && y.columns % lane_count == 0 && !has_both) {
+    patch.y = y.first.floats();
+    patch.y_pitch = y.pitch;
+    patch.start = accumulate ? patch.y : bias;
+    patch.start_pitch = accumulate ? y.pitch : 0;
+    return kernel(patch);
+  }
+
+  std::array<float, panel_rows * strip_columns> sums;
+  patch.y = sums.data();
+  patch.y_pitch = strip_columns;
+  patch.start = zeros.data();
+  patch.start_pitch = 0;
+  kernel(patch);
+  for (std::int64_t row = 0; row < y.rows; ++row) {
+    float* out = y[row].floats();
+    for (std::int64_t i = 0; i < y.columns; ++i) {
+      out[i] = (accumulate ? out[i] : 0) + bias[i] + sums[(row * strip_columns) + i];
+    }
+  }
+}
+
+// Makes some rows of a product whose `b` is one block. `room` is for packing that.
+inline void multiply_block(const Product& product, const Panels& panels, Range rows, float* room) {
+  const auto& [a, b, y, bias, accumulate] = product;
+  pack_strips<strip_columns>(b, room);
+  const std::int64_t rows_ahead = divide_up(panel_rows, divide_up(y.columns, strip_columns));
+
+  Patch patch{.depth = b.rows()};
+  for (std::int64_t row = rows.begin; row < rows.end; row += panel_rows) {
+    const Range down{row, std::min(row + panel_rows, rows.end)};
+    patch.a = panels.start(row);
+    patch.a_pitch = panels.pitch(row);
+
+    std::int64_t fetched = 0;  // each strip fetches a share of the next panel
+    for (std::int64_t column = 0; column < y.columns; column += strip_columns) {
+      patch.b = room + (column * patch.depth);
+      patch.ahead = patch.a + ((panel_rows + fetched) * patch.a_pitch);
+      patch.rows_ahead = down.end < rows.end ? std::min(rows_ahead, panel_rows - fetched) : 0;
+      fetched += patch.rows_ahead;
+      multiply_into(y.block(down, {column, std::min(column + strip_columns, y.columns)}),
+                    bias != nullptr ? bias + column : nullptr, accumulate, panels.is_packed, patch);
+    }
+  }
+}
+
+inline void multiply_large(const Team& team, Workspace& workspace, const Product& product) {
+  const std::int64_t rows = product.y.rows;
+  const Blocks slices(product.a.columns(), block_depth, line_floats);
+  const Blocks blocks(product.y.columns, block_columns(product.y.columns, team.size()),
+                      strip_columns);
+
+  // The rows are cut only so far that all threads have equally many tasks.
+  const std::int64_t cuts = team.size() / std::gcd(team.size(), blocks.size());
+  const Blocks parts(rows, round_up(divide_up(rows, cuts), panel_rows), panel_rows);
+
+  Scratch scratch(workspace);
+  const Matrix rooms =
+      scratch.matrix(team.size(), slices[0].size() * round_up(blocks[0].size(), strip_columns));
+  for (std::int64_t index = 0; index < slices.size(); ++index) {
+    const Product slice = product.slice(slices[index]);
+    Scratch slice_scratch(workspace);
+    const Panels panels(team, slice.a, slice_scratch);
+
+    const std::int64_t cost = parts[0].size() * rooms.columns / lane_count;
+    team.split(blocks.size() * parts.size(), cost, [&](Range tasks, int thread) {
+      for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
+        multiply_block(slice.part({0, rows}, blocks[task / parts.size()]), panels,
+                       parts[task % parts.size()], rooms[thread].floats());
+      }
+    });
+  }
+}
+
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

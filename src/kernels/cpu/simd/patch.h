@@ -1,0 +1,127 @@
+// The innermost loop of a large product: a panel of a few rows of `a` times a strip of a few
+// columns of `b` gives a patch of the result, whose sums never leave the registers.
+#if defined(PLAIT_SIMD_PATCH_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLAIT_SIMD_PATCH_H
+#undef PLAIT_SIMD_PATCH_H
+#else
+#define PLAIT_SIMD_PATCH_H
+#endif
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/cpu/simd/packing.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+
+// The sums take three quarters of the registers.
+inline constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
+inline constexpr std::int64_t panel_rows = has_32_registers ? 8 : 6;
+inline constexpr int strip_vectors = has_32_registers ? 3 : 2;
+inline constexpr std::int64_t strip_columns = strip_vectors * lane_count;
+
+// y = start + a b
+struct Patch {
+  const float* a;  // [panel_rows, depth], or if it is packed [depth, panel_rows]
+  std::int64_t a_pitch;
+  const float* b;  // [depth, strip_columns]
+  std::int64_t depth;
+  float* y;
+  std::int64_t y_pitch;
+  const float* start;
+  std::int64_t start_pitch;
+
+  // Rows of the next panel, of `depth` elements and `a_pitch` apart, to fetch meanwhile.
+  const float* ahead;
+  std::int64_t rows_ahead;
+};
+
+// Left to itself, GCC reorders the products and then copies sums between registers.
+HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  auto raw = sum.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  sum.raw = raw;
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+// Multiplies only the first `vectors` of the strip.
+template <bool is_packed, int vectors>
+HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
+  const float* a = patch.a;
+  const float* b = patch.b;
+  const std::int64_t down = is_packed ? 1 : patch.a_pitch;
+
+  std::array<Vector, panel_rows * vectors> sums;
+#pragma GCC unroll 24
+  for (Vector& sum : sums) sum = splat(0);
+
+  const auto step = [&] {
+    std::array<Vector, vectors> right;
+#pragma GCC unroll 3
+    for (int i = 0; i < vectors; ++i) right[i] = hn::Load(Floats(), b + (i * lane_count));
+#pragma GCC unroll 8
+    for (int row = 0; row < panel_rows; ++row) {
+      const Vector left = splat(a[row * down]);
+#pragma GCC unroll 3
+      for (int i = 0; i < vectors; ++i) add_product(sums[(row * vectors) + i], left, right[i]);
+    }
+    a += is_packed ? panel_rows : 1;
+    b += strip_columns;
+  };
+
+  // Memory is fetched a line in several steps. Any faster, and it would crowd out the reading of
+  // `b`.
+  constexpr int group = has_32_registers ? 4 : 8;
+  std::int64_t groups = patch.depth / group;
+  const auto step_beside = [&](std::int64_t count, auto fetch) {
+    count = std::clamp<std::int64_t>(count, 0, groups);
+    groups -= count;
+#pragma GCC unroll 1
+    for (std::int64_t index = 0; index < count; ++index) {
+      fetch(index);
+#pragma GCC unroll 8
+      for (int i = 0; i < group; ++i) step();
+    }
+  };
+
+  float* y = patch.y;
+  const std::int64_t y_pitch = patch.y_pitch;
+  constexpr int lines = divide_up(vectors * lane_count, line_floats);  // in a row of the patch
+  step_beside(lines * panel_rows, [&](std::size_t i) {
+    fetch_to_l2(y + (i % panel_rows * y_pitch) + (i / panel_rows * line_floats));
+  });
+  for (std::int64_t row = 0; row < patch.rows_ahead; ++row) {
+    step_beside(divide_up(patch.depth, line_floats),
+                [next = patch.ahead + (row * patch.a_pitch)](std::int64_t line) {
+                  fetch_to_l2(next + (line * line_floats));
+                });
+  }
+  step_beside(groups - panel_rows, [](std::int64_t /*index*/) {});
+  step_beside(groups, [&](std::int64_t row) {
+#pragma GCC unroll 3
+    for (int line = 0; line < lines; ++line)
+      fetch_to_l1(y + (row * y_pitch) + (line * line_floats));
+  });
+#pragma GCC unroll 1
+  for (std::int64_t i = 0; i < patch.depth % group; ++i) step();
+
+  const float* start = patch.start;
+  const std::int64_t start_pitch = patch.start_pitch;
+#pragma GCC unroll 8
+  for (int row = 0; row < panel_rows; ++row, y += y_pitch, start += start_pitch) {
+#pragma GCC unroll 3
+    for (int i = 0; i < vectors; ++i) {
+      const Vector before = hn::LoadU(Floats(), start + (i * lane_count));
+      hn::StoreU(before + sums[(row * vectors) + i], Floats(), y + (i * lane_count));
+    }
+  }
+}
+
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
