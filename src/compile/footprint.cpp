@@ -48,24 +48,23 @@ class OperandSizes {
   std::vector<std::int64_t> counts_;
 };
 
-// sgemm packs a slice of each factor into memory from malloc, whose heap settles at up to three
-// times the largest such request.
-Bytes packing_heap(double rows, double depth, double columns) {
-  return std::llround(3 * wide * std::min(depth, 256.0) *
-                      (std::min(rows, 4096.0) + std::min(columns, 4096.0)));
-}
-
-Bytes packing_heap(const Node& node, const OperandSizes& sizes) {
+// A product packs a slice of `a` if that is transposed, and a block of `b` for each thread.
+Bytes cpu_packing(const Node& node, const OperandSizes& sizes, int threads) {
   const auto count = [&](std::size_t operand) { return std::max<double>(1, sizes.count(operand)); };
+  const auto packed = [&](double transposed_rows, double depth, double columns) {
+    constexpr double block = 384;
+    return std::llround(wide * std::min(depth, block) *
+                        (std::min(transposed_rows, 4096.0) + (threads * std::min(columns, block))));
+  };
   if (node.op == &op::head_loss) {
     const double embed = count(0) / count(2);
-    const double words = std::min(count(1) / embed, 2048.0);
-    return std::max(packing_heap(words, embed, count(2)), packing_heap(words, count(2), embed));
+    return packed(std::min(count(2), 1024.0), count(1) / embed, embed);
   }
   if (node.op != &op::matmul) return 0;
 
   const double depth = std::sqrt(count(0) * count(1) / count(node.inputs.size()));
-  return packing_heap(count(0) / depth, depth, count(1) / depth);
+  return packed(node.attributes.flag("transpose_a") ? count(0) / depth : 0, depth,
+                count(1) / depth);
 }
 
 // What the kernels in kernels/cpu borrow. 16-bit factors may be widened, a tile at a time.
@@ -108,7 +107,6 @@ Bytes gpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype) {
 
 Bytes scratch_of(const Program& program, const Place& place, const FootprintOptions& options) {
   Bytes most = 0;
-  Bytes heap = 0;
   for (const Node& node : program.graph.nodes) {
     if (node.op->transfer || !runs_on(node, place.pp, program.mesh.pp)) continue;
     if (runs_on_host(program.graph, node) || (!options.on_gpu && node.op->flops == nullptr))
@@ -117,10 +115,10 @@ Bytes scratch_of(const Program& program, const Place& place, const FootprintOpti
     const OperandSizes sizes(program, place, node);
     const DType dtype = program.graph.values[node.inputs[0]].type.dtype;
     most = std::max(most, options.on_gpu ? gpu_scratch(node, sizes, dtype)
-                                         : cpu_scratch(node, sizes, dtype, options.threads));
-    if (!options.on_gpu) heap = std::max(heap, packing_heap(node, sizes));
+                                         : cpu_scratch(node, sizes, dtype, options.threads) +
+                                               cpu_packing(node, sizes, options.threads));
   }
-  return most + heap;
+  return most;
 }
 
 }  // namespace
