@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "compile/images.h"
 #include "compile/passes.h"
 #include "compile/placement.h"
 #include "graph/op.h"
@@ -86,7 +87,11 @@ Graph add_master_weights(Graph graph) {
 
 Graph add_optimizer(Graph graph, const Optimizer& optimizer) {
   Builder builder(std::move(graph));
-  const Values weights = master_weights(builder);
+  Values weights;
+  Values statistics;
+  for (const Value& state : master_weights(builder)) {
+    (parameter_of(state).statistic ? statistics : weights).push_back(state);
+  }
   builder.move_to(Phase::update, 0);
 
   const Value squares =
@@ -101,6 +106,7 @@ Graph add_optimizer(Graph graph, const Optimizer& optimizer) {
                                       {squares, loss_sum, loss_scale}, {scalar, scalar});
 
   for (const Value& weight : weights) update(weight, clipped[1], optimizer);
+  update_statistics(statistics, clipped[1], loss_scale);
   return builder.finish({{"loss", loss_sum}, {"grad_norm", clipped[0]}, {"factor", clipped[1]}});
 }
 

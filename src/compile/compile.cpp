@@ -1,6 +1,7 @@
 #include "compile/compile.h"
 
 #include "compile/feasible.h"
+#include "compile/images.h"
 #include "compile/inference.h"
 #include "compile/passes.h"
 
@@ -43,6 +44,7 @@ Program compile_forward(Graph graph, Strategy strategy) {
 Graph lower(const Graph& model, const Optimizer& optimizer, const Strategy& strategy) {
   require_feasible(model, strategy);
   Graph graph = split_head(model, head_parts(strategy));
+  graph = use_batch_statistics(add_halos(std::move(graph), strategy.mesh.cp), strategy.mesh);
   graph = differentiate(std::move(graph));
   graph = recompute(std::move(graph), strategy);
   graph = tile(std::move(graph), strategy);
@@ -62,7 +64,8 @@ Program compile(const Graph& model, const Optimizer& optimizer, const Strategy& 
 
 Program compile_scoring(const Graph& model, const Strategy& strategy) {
   require_feasible(model, strategy);
-  return compile_forward(for_scoring(model, head_parts(strategy)), strategy);
+  return compile_forward(for_scoring(add_halos(model, strategy.mesh.cp), head_parts(strategy)),
+                         strategy);
 }
 
 Program compile_generation(const Graph& model, const Strategy& strategy, std::int64_t length) {

@@ -19,8 +19,10 @@ struct TensorLimit {
 };
 
 TensorLimit tensor_limit(const Graph& model) {
-  const std::map<std::string_view, std::string_view> units = {
-      {role::heads, "attention heads"}, {role::mlp, "MLP units"}, {role::vocab, "words"}};
+  const std::map<std::string_view, std::string_view> units = {{role::heads, "attention heads"},
+                                                              {role::mlp, "MLP units"},
+                                                              {role::vocab, "words"},
+                                                              {role::channels, "channels"}};
   TensorLimit limit;
   for (const ValueInfo& value : model.values) {
     for (const Dim& dim : value.type.shape) {

@@ -18,10 +18,10 @@ namespace {
 std::vector<std::string_view> roles_along(Axis axis, const Strategy& strategy) {
   if (strategy.mesh[axis] == 1 || axis == Axis::pp) return {};
   if (axis == Axis::dp) return {role::batch};
-  if (axis == Axis::cp) return {role::seq, role::source};
+  if (axis == Axis::cp) return {role::seq, role::source, role::height};
 
-  std::vector<std::string_view> roles = {role::heads, role::kv_heads, role::mlp, role::vocab,
-                                         role::vocab_part};
+  std::vector<std::string_view> roles = {role::heads, role::kv_heads,   role::mlp,
+                                         role::vocab, role::vocab_part, role::channels};
   if (strategy.sequence_parallel) roles.insert(roles.end(), {role::seq, role::source});
   return roles;
 }

@@ -90,12 +90,15 @@ using Ops = std::vector<const Op*>;
 Ops arithmetic_ops();
 Ops activation_ops();
 Ops attention_ops();
+Ops batch_norm_ops();
+Ops convolution_ops();
 Ops decoding_ops();
 Ops embedding_ops();
 Ops loss_ops();
 Ops matmul_ops();
 Ops norm_ops();
 Ops optimizer_ops();
+Ops patch_ops();
 Ops transfer_ops();
 
 Ops all_ops();

@@ -30,6 +30,9 @@ struct Parameter {
   // It is held once, in the type that the model computes in, and has no gradient.
   bool frozen = false;
 
+  // One of batch norm's running statistics. It is fp32, and the optimizer keeps no state for it.
+  bool statistic = false;
+
   [[nodiscard]] std::int64_t count() const {
     std::int64_t product = 1;
     for (const std::int64_t size : stored_shape) product *= size;

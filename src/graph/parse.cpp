@@ -81,6 +81,7 @@ class Parser {
     while (clause("alias", [&] { parameter.aliases.push_back(in_.quoted()); })) {
     }
     parameter.may_be_new = in_.accept("may_be_new");
+    parameter.statistic = in_.accept("statistic");
     parameter.frozen = in_.accept("frozen");
     graph_.parameters.push_back(parameter);
   }

@@ -43,6 +43,7 @@ std::string show(const Parameter& parameter) {
                           show(parameter.stored_shape), mean, deviation, zero_row);
   for (const std::string& alias : parameter.aliases) line += text(" alias({})", show(alias));
   if (parameter.may_be_new) line += " may_be_new";
+  if (parameter.statistic) line += " statistic";
   return parameter.frozen ? line + " frozen" : line;
 }
 

@@ -46,6 +46,8 @@ constexpr const char* kv_heads = "kv_heads";
 constexpr const char* mlp = "mlp";
 constexpr const char* vocab = "vocab";
 constexpr const char* vocab_part = "vocab_part";  // an index for each rank's words, or tile of them
+constexpr const char* height = "height";          // of an image
+constexpr const char* channels = "channels";
 }  // namespace role
 
 inline bool is_length(std::string_view name) { return name == role::seq || name == role::source; }

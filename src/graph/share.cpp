@@ -34,7 +34,7 @@ Ranges ranges_of(const Dim& dim, Axes split, const Mesh& mesh, const Place& plac
 
     const Range all{.begin = 0, .end = index_count(held)};
     Ranges part;
-    if (axis == Axis::cp) {
+    if (axis == Axis::cp && dim.name != role::height) {
       append_slice(held, even_part(all, place.cp, 2 * mesh.cp), part);
       append_slice(held, even_part(all, (2 * mesh.cp) - 1 - place.cp, 2 * mesh.cp), part);
     } else if (axis == Axis::tp && !mesh.tp_shares.empty() && takes_tp_shares(dim)) {

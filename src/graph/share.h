@@ -27,7 +27,8 @@ bool takes_tp_shares(const Dim& dim);
 std::int64_t least_tensor_part(std::int64_t size, const Mesh& mesh);
 
 // Sizes need not divide: equal shares differ by at most one index. Along cp a rank gets an early
-// and a late stretch of the sequence, which evens out the work of causal attention.
+// and a late stretch of the sequence, which evens out the work of causal attention, but of an
+// image it gets one band.
 Share share_of(const Shape& shape, const Layout& layout, const Mesh& mesh, Place place);
 
 // The shares in a rank's buffer: its own, or every rank's along the axis of a stacked layout.

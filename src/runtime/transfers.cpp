@@ -100,8 +100,9 @@ Wait Transfers::begin(NodeId id, int micro_batch) {
   if (node.op == &op::shift) {
     const int ring = program_.mesh.cp;
     const int own = arena_.place().cp;
-    return group.exchange(buffer(input()), (own + 1) % ring, buffer(output()),
-                          (own + ring - 1) % ring);
+    const int ahead = node.attributes.flag("back") ? ring - 1 : 1;
+    return group.exchange(buffer(input()), (own + ahead) % ring, buffer(output()),
+                          (own + ring - ahead) % ring);
   }
 
   const int peer = peer_of(node) > arena_.place().pp ? 1 : 0;

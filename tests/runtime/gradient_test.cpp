@@ -165,6 +165,10 @@ TEST(Gradients, EveryRuleIsAmongTheCases) {
   for (const auto& [name, layer] : layers()) {
     for (const Node& node : experiment_on(layer).model(1, 1).nodes) tested.insert(node.op);
   }
+  // test_vision.py and test_llava.py compare these with PyTorch's autograd.
+  for (const Ops& ops : {convolution_ops(), batch_norm_ops(), patch_ops(), Ops{&op::shift}}) {
+    tested.insert(ops.begin(), ops.end());
+  }
   for (const Op* op : all_ops()) {
     EXPECT_TRUE(op->gradient == nullptr || tested.contains(op)) << op->name;
   }

@@ -1,5 +1,6 @@
 // Ops that change where a value is, and not what it is. Only the compiler emits them, and the
 // executor runs them itself.
+#include "graph/image_ops.h"
 #include "graph/op.h"
 
 namespace plait {
@@ -18,8 +19,20 @@ const Op op::all_reduce{.name = "all_reduce", .transfer = true};
 const Op op::all_gather{.name = "all_gather", .transfer = true};
 const Op op::reduce_scatter{.name = "reduce_scatter", .transfer = true};
 
-// Passes each rank's share to the next rank on the context ring.
-const Op op::shift{.name = "shift", .transfer = true};
+// Passes each rank's share to the next rank on the context ring, or `back`.
+const Op op::shift{
+    .name = "shift",
+    .gradient = [](const Backward& b) -> Gradients {
+      return {shifted(b.gradient(), !b.attributes.flag("back"))};
+    },
+    .transfer = true,
+};
+
+Value shifted(Value x, bool back) {
+  const Value moved = x.builder().emit(op::shift, {{"back", back}}, {x}, {x.type()})[0];
+  x.builder().graph().nodes.back().over = {Axis::cp};
+  return moved;
+}
 
 // Between pipeline ranks. `peer` is the other rank. `message` lets the verifier check that the two
 // belong together; no transport sees it.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "kernels/aten/images.h"
 
 namespace plait::plain {
 namespace {
@@ -31,6 +32,26 @@ constexpr std::pair<std::string_view, Kernel> kernels[] = {
     {"attention", attention},
     {"attention_grad", attention_grad},
     {"merge_attention", merge_attention},
+    {"convolution", convolution},
+    {"convolution_input_grad", convolution_input_grad},
+    {"convolution_weight_grad", convolution_weight_grad},
+    {"max_pool", max_pool},
+    {"max_pool_grad", max_pool_grad},
+    {"mean_pool", mean_pool},
+    {"mean_pool_grad", mean_pool_grad},
+    {"edges", edges},
+    {"edges_grad", edges_grad},
+    {"batch_norm", batch_norm},
+    {"batch_norm_grad", batch_norm_grad},
+    {"moments", moments},
+    {"normalize", normalize},
+    {"normalize_sums", normalize_sums},
+    {"normalize_grad", normalize_grad},
+    {"statistics_step", statistics_step},
+    {"as_tokens", as_tokens},
+    {"as_tokens_grad", as_tokens_grad},
+    {"take", take},
+    {"take_grad", take_grad},
     {"matmul", matmul},
     {"head_loss", head_loss},
     {"hits", hits},

@@ -26,6 +26,8 @@ constexpr Bytes staging_bytes = Bytes{16} << 20;
 void keep_sums_in_fp32() {
   at::Context& context = at::globalContext();
   context.setAllowTF32CuBLAS(false);
+  context.setAllowTF32CuDNN(false);
+  context.setDeterministicCuDNN(true);  // or ranks that repeat a convolution would drift apart
   context.setAllowFP16ReductionCuBLAS(false);
   context.setAllowBF16ReductionCuBLAS(false);
 }
