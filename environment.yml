@@ -22,6 +22,7 @@ dependencies:
   # Hugging Face glue
   - transformers
   - jinja2
+  - pillow
   - pyarrow-core
   - libparquet
   - libarrow-dataset  # for the optional datasets library

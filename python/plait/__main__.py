@@ -60,14 +60,31 @@ def run_tokenize(arguments: argparse.Namespace) -> Iterator[str]:
     from plait.documents import Encoder
     from plait.examples import Chats
     from plait.forms import Recognizer, Task
+    from plait.pictured import PicturedEncoder
     from plait.prepare import Notes, prepare_file
 
-    encoder = Encoder(arguments.model, Task(arguments.task), arguments.seq)
+    kind = PicturedEncoder if arguments.images else Encoder
+    encoder = kind(arguments.model, Task(arguments.task), arguments.seq)
     recognizer = Recognizer(encoder.task, dict(arguments.column))
     for path in arguments.files:
         notes = Notes()
         yield from prepare_file(path, encoder, recognizer, Chats(arguments.chats), notes)
         yield "\n" + notes.to_json()
+
+
+def run_image_format(arguments: argparse.Namespace) -> Iterator[str]:
+    """Print the size of a model's prepared images, and how their bytes become its inputs."""
+    from plait.images import Preparation
+
+    yield json.dumps(Preparation(arguments.model, arguments.colors).measure()._asdict())
+
+
+def run_decode_images(arguments: argparse.Namespace) -> Iterator[str]:
+    """Append the prepared pixels of the listed images to a file."""
+    from plait.images import Preparation, append_images
+
+    append_images(Preparation(arguments.model, arguments.colors), arguments.list, arguments.out)
+    yield "done"
 
 
 def run_spell(arguments: argparse.Namespace) -> Iterator[str]:
@@ -121,6 +138,12 @@ def make_parser() -> argparse.ArgumentParser:
     command("spell", run_spell, "--model").add_argument("ids", nargs="*", type=json.loads)
     command("curves", run_curves, "--out").add_argument("--first-step", type=int, required=True)
 
+    for reader in (
+        command("image-format", run_image_format, "--model"),
+        command("decode-images", run_decode_images, "--model", "--list", "--out"),
+    ):
+        reader.add_argument("--colors", type=int, required=True)
+
     converse = command("converse", run_converse, "--model")
     converse.add_argument("--task", required=True)
     converse.add_argument("--chats", default="questions")
@@ -129,6 +152,7 @@ def make_parser() -> argparse.ArgumentParser:
     tokenize.add_argument("--task", required=True)
     tokenize.add_argument("--chats", default="questions")
     tokenize.add_argument("--seq", type=int)
+    tokenize.add_argument("--images", action="store_true")
     for reader in (tokenize, command("labels", run_labels)):
         reader.add_argument("files", nargs="+", type=Path)
         reader.add_argument(

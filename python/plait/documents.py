@@ -39,9 +39,12 @@ class Encoder:
         return load_tokenizer(self.folder)
 
     @functools.cached_property
+    def templates(self) -> dict[str, str]:
+        return read_templates(self.folder)
+
+    @functools.cached_property
     def template(self) -> ChatTemplate | None:
-        templates = read_templates(self.folder)
-        return ChatTemplate(templates, self.tokenizer) if "default" in templates else None
+        return ChatTemplate(self.templates, self.tokenizer) if "default" in self.templates else None
 
     def record(self, example: Example) -> Record:
         match example:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from plait.chat import read_templates
 from plait.documents import Encoder, Record
 from plait.errors import InputError, RowError, located
 from plait.examples import Chat, Chats, Example, Skipped, example_of
@@ -15,13 +15,21 @@ from plait.formats import read_rows
 from plait.formats.data_file import SAMPLE, DataFile
 from plait.formats.row import Row
 from plait.forms import NEEDS, Form, Layout, Recognizer, Task
+from plait.pictured import PicturedEncoder, split_off_image, with_marker
 from plait.progress import with_progress
 from plait.workers import map_on_all_cores
 
 BATCH_SIZE = 1 << 17  # characters for a worker at a time
 MOST_FORMS_NOTED = 4
 
-Batch = list[tuple[str, Example]]  # each with its place
+
+class Placed(NamedTuple):
+    place: str
+    example: Example
+    image: str | None
+
+
+Batch = list[Placed]
 
 
 @dataclass
@@ -39,7 +47,7 @@ def prepare_file(
     path: Path, encoder: Encoder, recognizer: Recognizer, chats: Chats, notes: Notes
 ) -> Iterator[str]:
     """Yields one or more lines of JSON at a time. `notes` is complete after the last."""
-    if "default" not in read_templates(encoder.folder):
+    if "default" not in encoder.templates:
         if chats is Chats.ALL:
             raise InputError(
                 "the model has no chat template of its own; use --chat-template chatml"
@@ -51,7 +59,8 @@ def prepare_file(
         if rows is None:
             lines: Iterator[str] = map(_as_line, _text_records(file, encoder))
         else:
-            examples = _examples(path, rows, recognizer, chats, notes)
+            has_images = isinstance(encoder, PicturedEncoder)
+            examples = _examples(path, rows, recognizer, chats, notes, has_images)
             encode = functools.partial(_encode, path, encoder)
             lines = map_on_all_cores(encode, _batches(examples))
         yield from with_progress(lines, file.share_read)
@@ -68,14 +77,20 @@ def _text_records(file: DataFile, encoder: Encoder) -> Iterator[Record]:
 
 
 def _examples(
-    path: Path, rows: Iterable[Row], recognizer: Recognizer, chats: Chats, notes: Notes
-) -> Iterator[tuple[str, Example]]:
+    path: Path,
+    rows: Iterable[Row],
+    recognizer: Recognizer,
+    chats: Chats,
+    notes: Notes,
+    has_images: bool,
+) -> Iterator[Placed]:
     noted = None
-    for place, fields in rows:
-        if not fields:
+    for place, row in rows:
+        if not row:
             notes.skipped["with no text"] += 1
             continue
         with located(path, place):
+            fields, image = split_off_image(row) if has_images else (row, None)
             layout = recognizer.layout_of(fields)
             example = example_of(fields, layout, recognizer.task, chats)
         if isinstance(example, Skipped):
@@ -85,7 +100,7 @@ def _examples(
         if layout is not noted and len(notes.forms) < MOST_FORMS_NOTED:
             noted, form = layout, _describe(layout, example)
             notes.forms += [form] if form and form not in notes.forms else []
-        yield place, example
+        yield Placed(place, with_marker(example) if image else example, image)
 
 
 def _describe(layout: Layout, example: Example) -> str:
@@ -99,7 +114,7 @@ def _describe(layout: Layout, example: Example) -> str:
     return form
 
 
-def _batches(examples: Iterable[tuple[str, Example]]) -> Iterator[Batch]:
+def _batches(examples: Iterable[Placed]) -> Iterator[Batch]:
     batch: Batch = []
     size = 0
     for placed in examples:
@@ -114,9 +129,10 @@ def _batches(examples: Iterable[tuple[str, Example]]) -> Iterator[Batch]:
 
 def _encode(path: Path, encoder: Encoder, batch: Batch) -> str:
     lines = []
-    for place, example in batch:
+    for place, example, image in batch:
         with located(path, place):
-            lines.append(_as_line({"place": place} | encoder.record(example)))
+            record = {"place": place} | encoder.record(example)
+            lines.append(_as_line(record | {"image": image} if image else record))
     return "\n".join(lines)
 
 

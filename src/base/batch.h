@@ -36,6 +36,12 @@ struct HostArray {
 //   source_spans   [batch, source, 2]
 //   cross_spans    [batch, seq, 2]     the source tokens that a target token reads; never empty
 //
+// Models of images read one in each row. A classifier's `seq` is 1.
+//
+//   pixels            [batch, height, width, color]
+//   source_positions  [batch, source]  for a transformer, whose `source` is the image's patches
+//   places            [batch, seq]     the patch that stands at each position, or -1
+//
 // Any other name may be an input too. One without a `batch` dimension is the same on all replicas.
 using MicroBatch = std::map<std::string, HostArray, std::less<>>;
 

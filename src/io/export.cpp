@@ -41,9 +41,8 @@ void ExportWriter::begin() const {
   for (const auto& [name, contents] : options_.adapter_files) write_text(staging_ / name, contents);
 
   std::vector<Path> copied = tokenizer_files(options_.source);
-  if (const Path generation = "generation_config.json";
-      std::filesystem::exists(options_.source / generation)) {
-    copied.push_back(generation);
+  for (const Path name : companion_files) {
+    if (std::filesystem::exists(options_.source / name)) copied.push_back(name);
   }
   // By contents, because the Hub's cache holds links and read-only files.
   for (const Path& name : copied) {

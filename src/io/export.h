@@ -65,4 +65,11 @@ constexpr std::array tokenizer_patterns = {"tokenizer.json",
 // Those of them that `folder` has, relative to it.
 std::vector<Path> tokenizer_files(const Path& folder);
 
+// Either may say how a model's images are prepared.
+constexpr std::array image_processor_files = {"preprocessor_config.json", "processor_config.json"};
+
+// What else goes wherever the model goes.
+constexpr std::array companion_files = {"generation_config.json", image_processor_files[0],
+                                        image_processor_files[1]};
+
 }  // namespace plait

@@ -1,6 +1,6 @@
 // The architectures. Each reads its config, and writes its loss into the graph of `root`.
 //
-// A new block begins before each transformer layer and before the head.
+// A new block begins before each transformer layer or residual block, and before the head.
 #pragma once
 
 #include "models/config.h"
@@ -26,5 +26,9 @@ Model t5(const Scope& root, const Config& config);
 
 Model bert(const Scope& root, const Config& config);
 Model roberta(const Scope& root, const Config& config);
+
+Model resnet(const Scope& root, const Config& config);
+Model vit(const Scope& root, const Config& config);
+Model llava(const Scope& root, const Config& config);
 
 }  // namespace plait

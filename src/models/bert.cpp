@@ -10,8 +10,6 @@
 namespace plait {
 namespace {
 
-constexpr std::int64_t most_classes = 1 << 20;
-
 struct Bert {
   Dim vocab, positions, token_types, embed, heads, head_dim, mlp;
   std::int64_t layers = 0;
@@ -48,27 +46,6 @@ Bert read(const Config& config, std::int64_t default_vocab, std::int64_t default
       .attention_dropout = config["attention_probs_dropout_prob"].rate(0.1),
       .classifier_dropout = config["classifier_dropout"].rate(hidden_dropout),
   };
-}
-
-std::vector<std::string> read_classes(const Config& config) {
-  constexpr std::string_view single = "single_label_classification";
-  if (const Config problem = config["problem_type"]; problem.word(single) != single) {
-    problem.reject(text("Plait has only \"{}\"", single));
-  }
-
-  const Config names = config["id2label"];
-  const Config count = config["num_labels"];
-  const std::int64_t classes =
-      count.integer(names.given() ? std::ssize(names.keys()) : 2, 1, most_classes);
-  if (classes < 2) {
-    (count.given() ? count : names).reject("Plait lacks regression; give two classes or more");
-  }
-
-  std::vector<std::string> class_names(classes);
-  for (std::int64_t index = 0; index < classes; ++index) {
-    class_names[index] = names[std::to_string(index)].word(text("LABEL_{}", index));
-  }
-  return class_names;
 }
 
 // `name` is "Bert" or "Roberta", and `base` the encoder's scope.

@@ -55,6 +55,8 @@ Config Config::first_of(std::initializer_list<std::string_view> keys) const {
 
 bool Config::given() const { return !missing() && !value_->is_null(); }
 
+bool Config::is_list() const { return given() && value_->is_array(); }
+
 bool Config::flag(bool fallback) const {
   if (!given()) return fallback;
   if (!value_->is_boolean()) reject("it must be true or false");

@@ -28,6 +28,8 @@ class Config {
   [[nodiscard]] bool missing() const { return value_ == nullptr; }
   [[nodiscard]] bool given() const;  // neither missing nor null
 
+  [[nodiscard]] bool is_list() const;
+
   // Each refuses a value of another type or out of its range, and returns `fallback` if none is
   // given.
   [[nodiscard]] bool flag(bool fallback) const;

@@ -80,9 +80,13 @@ double score_scale(const Dim& head_dim) { return 1 / std::sqrt(head_dim.size); }
 Words::Words(const Scope& s, const Dim& vocab, const Dim& embed, WordOptions options)
     : options_(std::move(options)),
       table_(
-          (s / "weight").matrix({vocab}, {embed}, options_.padding_row, table_aliases(options_))) {}
+          (s / "weight").matrix({vocab}, {embed}, options_.padding_row, table_aliases(options_))),
+      beside_(s.beside_words()) {}
 
-Value Words::embed(Value tokens) const { return embedding(tokens, table_, options_.padding_row); }
+Value Words::embed(Value tokens) const {
+  const Value x = embedding(tokens, table_, options_.padding_row);
+  return beside_ ? x + *beside_ : x;
+}
 
 Value Words::loss(const Scope& root, Value x, std::optional<Value> bias) const {
   const Value head =

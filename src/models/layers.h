@@ -57,6 +57,7 @@ class Words {
  private:
   WordOptions options_;
   Value table_;
+  std::optional<Value> beside_;
 };
 
 }  // namespace plait

@@ -1,9 +1,11 @@
 #include "models/model.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
 #include "models/architectures.h"
+#include "models/freeze.h"
 #include "models/settings.h"
 
 namespace plait {
@@ -13,6 +15,7 @@ struct Architecture {
   std::string_view model_type;
   Model (*write)(const Scope& root, const Config& config);
   std::string_view classifier;
+  bool reads_images = false;
 };
 
 constexpr auto architectures = std::to_array<Architecture>({
@@ -20,11 +23,14 @@ constexpr auto architectures = std::to_array<Architecture>({
     {"gpt2", gpt2},
     {"gpt_neo", gpt_neo},
     {"llama", llama},
+    {"llava", llava, "", true},
     {"mistral", mistral},
     {"qwen2", qwen2},
     {"qwen3", qwen3},
+    {"resnet", resnet, "ResNetForImageClassification", true},
     {"roberta", roberta, "RobertaForSequenceClassification"},
     {"t5", t5},
+    {"vit", vit, "ViTForImageClassification", true},
 });
 
 Architecture find_architecture(const Config& model_type) {
@@ -77,11 +83,21 @@ std::optional<std::string> classifier_for(std::string_view config_json) {
   return name.empty() ? std::nullopt : std::optional(name);
 }
 
+bool reads_images(std::string_view config_json) {
+  const std::string model_type = Config::parse(config_json)["model_type"].word("");
+  const auto* const found = std::ranges::find(architectures, model_type, &Architecture::model_type);
+  return found != architectures.end() && found->reads_images;
+}
+
 Graph build_model(std::string_view config_json, const ModelOptions& options) {
   Builder builder;
   const Model model = write_model(builder, config_json, options);
   Graph graph = builder.finish({{"loss", model.loss}});
+  freeze(graph, options.training.frozen, model.facts.base_prefix);
   if (!options.lora) return graph;
+
+  if (model.facts.image) refuse("Plait lacks LoRA for models of images; use --freeze instead");
+  if (!options.training.frozen.empty()) refuse("LoRA freezes the whole model; leave --freeze out");
 
   Lora lora = *options.lora;
   lora.dropout = options.dropout.value_or(lora.dropout);

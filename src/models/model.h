@@ -14,6 +14,20 @@ namespace plait {
 
 enum class Task : std::uint8_t { causal_lm, seq2seq, masked_lm, classification };
 
+// The one image that a model reads in each row.
+struct ImageFacts {
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::int64_t colors = 0;
+  std::int64_t patches = 0;  // the tokens of a transformer over it, with a class token; or 0
+
+  // For a decoder, whose text has `token` once for each patch after the skipped ones.
+  std::int64_t token = -1;
+  std::int64_t skipped_patches = 0;
+
+  [[nodiscard]] std::int64_t tokens() const { return patches - skipped_patches; }
+};
+
 // What the data pipeline and the exporter need to know of a model.
 struct ModelFacts {
   std::string architecture;  // the transformers class that opens the result
@@ -27,10 +41,20 @@ struct ModelFacts {
   std::int64_t first_position = 0;       // of a document's first token; RoBERTa's is not 0
   std::int64_t pad_token = 0;
   std::int64_t decoder_start_token = 0;  // for seq2seq
+  std::optional<ImageFacts> image;
 
   // What the import of a model has found out.
   bool packs = true;          // documents that share a row stay apart
   bool fixed_length = false;  // every row must be padded to the full length
+};
+
+inline bool classifies_images(const ModelFacts& facts) {
+  return facts.image && facts.task == Task::classification;
+}
+
+struct Training {
+  std::vector<std::string> frozen;  // parts of the model, by the start of their weights' names
+  bool sync_batch_norm = false;
 };
 
 struct ModelOptions {
@@ -39,14 +63,18 @@ struct ModelOptions {
   std::int64_t seq = 1;           // the most tokens in a row, and in an encoder's row
   std::optional<double> dropout;  // overrides every rate in the config
   std::optional<Lora> lora;
+  Training training;
 };
 
 // Both refuse an architecture, or an option that changes its mathematics, that Plait lacks. The
 // config's "architectures" chooses the task where a model has several.
 ModelFacts model_facts(std::string_view config_json);
 
-// The transformers class with which this kind of model classifies a text, if Plait has one.
+// The transformers class with which this kind of model classifies, if Plait has one.
 std::optional<std::string> classifier_for(std::string_view config_json);
+
+// Whether the facts have an image, for a config that may not be fit for training yet.
+bool reads_images(std::string_view config_json);
 
 // The graph reads the inputs in base/batch.h, and has one result, "loss".
 Graph build_model(std::string_view config_json, const ModelOptions& options);

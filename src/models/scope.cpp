@@ -30,6 +30,12 @@ Scope Scope::may_be_new() const {
   return same;
 }
 
+Scope Scope::beside_words(Value vectors) const {
+  Scope same = *this;
+  same.beside_words_ = vectors;
+  return same;
+}
+
 Value Scope::matrix(const Shape& rows, const Shape& columns, std::int64_t zero_row,
                     std::vector<std::string> aliases) const {
   const Initializer random{.deviation = deviation_, .zero_row = zero_row};
@@ -38,6 +44,14 @@ Value Scope::matrix(const Shape& rows, const Shape& columns, std::int64_t zero_r
 
 Value Scope::vector(const Shape& shape, double start, std::vector<std::string> aliases) const {
   return declare({.aliases = std::move(aliases), .initializer = {.mean = start}}, {shape});
+}
+
+Value Scope::tensor(const std::vector<Shape>& stored) const {
+  return declare({.initializer = {.deviation = deviation_}}, stored);
+}
+
+Value Scope::statistic(const Shape& shape, double start) const {
+  return declare({.initializer = {.mean = start}, .statistic = true}, {shape});
 }
 
 Value Scope::declare(Parameter parameter, const std::vector<Shape>& stored) const {
@@ -54,7 +68,8 @@ Value Scope::declare(Parameter parameter, const std::vector<Shape>& stored) cons
   parameter.name = name_;
   parameter.may_be_new = may_be_new_;
   for (const Shape& factors : stored) parameter.stored_shape.push_back(element_count(factors));
-  return builder_->parameter(std::move(parameter), {options_->dtype, shape});
+  const DType dtype = parameter.statistic ? DType::fp32 : options_->dtype;
+  return builder_->parameter(std::move(parameter), {dtype, shape});
 }
 
 }  // namespace plait

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,10 @@ class Scope {
   // The same place, as part of a task's head, which pretrained weights may lack.
   [[nodiscard]] Scope may_be_new() const;
 
+  // The same place, in a decoder that adds these vectors to those of its words.
+  [[nodiscard]] Scope beside_words(Value vectors) const;
+  [[nodiscard]] std::optional<Value> beside_words() const { return beside_words_; }
+
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Builder& builder() const { return *builder_; }
   [[nodiscard]] const ModelOptions& options() const { return *options_; }
@@ -37,6 +42,12 @@ class Scope {
   [[nodiscard]] Value vector(const Shape& shape, double start,
                              std::vector<std::string> aliases = {}) const;
 
+  // Like a matrix, with any number of stored dimensions.
+  [[nodiscard]] Value tensor(const std::vector<Shape>& stored) const;
+
+  // Like a vector, but a running statistic.
+  [[nodiscard]] Value statistic(const Shape& shape, double start) const;
+
  private:
   [[nodiscard]] Value declare(Parameter parameter, const std::vector<Shape>& stored) const;
 
@@ -45,6 +56,7 @@ class Scope {
   std::string name_;
   double deviation_ = 0;
   bool may_be_new_ = false;
+  std::optional<Value> beside_words_;
 };
 
 }  // namespace plait

@@ -10,6 +10,8 @@
 namespace plait {
 namespace {
 
+constexpr std::int64_t most_classes = 1 << 20;
+
 constexpr auto activations = std::to_array<std::pair<std::string_view, Activation>>({
     {"gelu", Activation::gelu},
     {"gelu_python", Activation::gelu},
@@ -68,6 +70,27 @@ std::string read_architecture(const Config& config, std::string_view bare,
   }
   named.front().reject(
       text("Plait lacks that head; to train these weights for another task, name {}", known));
+}
+
+std::vector<std::string> read_classes(const Config& config) {
+  constexpr std::string_view single = "single_label_classification";
+  if (const Config problem = config["problem_type"]; problem.word(single) != single) {
+    problem.reject(text("Plait has only \"{}\"", single));
+  }
+
+  const Config names = config["id2label"];
+  const Config count = config["num_labels"];
+  const std::int64_t classes =
+      count.integer(names.given() ? std::ssize(names.keys()) : 2, 1, most_classes);
+  if (classes < 2) {
+    (count.given() ? count : names).reject("Plait lacks regression; give two classes or more");
+  }
+
+  std::vector<std::string> class_names(classes);
+  for (std::int64_t index = 0; index < classes; ++index) {
+    class_names[index] = names[std::to_string(index)].word(text("LABEL_{}", index));
+  }
+  return class_names;
 }
 
 std::int64_t read_window(const Config& kind, std::string_view global, std::string_view local,

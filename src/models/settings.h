@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "graph/ops.h"
 #include "models/config.h"
@@ -39,6 +40,9 @@ std::int64_t read_padding_row(const Config& config, const Dim& vocab, std::int64
 // names `bare`, the model without a head.
 std::string read_architecture(const Config& config, std::string_view bare,
                               std::initializer_list<std::string_view> classes);
+
+// The name of each of a classifier's classes.
+std::vector<std::string> read_classes(const Config& config);
 
 // The window that a layer of this kind has: `window` if it is named `local`, 0 if `global`.
 std::int64_t read_window(const Config& kind, std::string_view global, std::string_view local,

@@ -24,7 +24,8 @@ Graph model_of(const JobFacts& job, const RunPlan& plan) {
                       .batch = plan.micro_batch * plan.strategy.mesh.dp,
                       .seq = round_up(job.seq, length_multiple(plan.strategy)),
                       .dropout = job.dropout,
-                      .lora = job.lora});
+                      .lora = job.lora,
+                      .training = job.training});
 }
 
 std::string limit_of(const RunPlan& plan) {

@@ -26,6 +26,7 @@ struct JobFacts {
   DType precision = DType::fp32;
   std::optional<double> dropout;
   std::optional<Lora> lora;
+  Training training;
   Optimizer optimizer;
   std::optional<std::int64_t> steps;
   Bytes data_bytes = 0;  // that each process holds of the data

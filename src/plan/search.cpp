@@ -137,8 +137,11 @@ class Finals {
 
 Candidates candidates_for(const PlanRequest& request) {
   const JobFacts& job = request.job;
-  const ModelOptions one_row{
-      .dtype = job.precision, .seq = job.seq, .dropout = job.dropout, .lora = job.lora};
+  const ModelOptions one_row{.dtype = job.precision,
+                             .seq = job.seq,
+                             .dropout = job.dropout,
+                             .lora = job.lora,
+                             .training = job.training};
   return rank_candidates(request, build_model(job.writer, job.config, one_row));
 }
 

@@ -6,6 +6,7 @@
 #include "compile/compile.h"
 #include "compile/placement.h"
 #include "train/adapter.h"
+#include "train/batch_statistics.h"
 #include "train/placement.h"
 
 namespace plait {
@@ -27,7 +28,8 @@ Graph model_of(const Job& job, const Workload& work, const Strategy& strategy, b
                                divide_up(most_replica_rows(job, work.rows), strategy.micro_batches),
                       .seq = round_up(*job.seq, length_multiple(strategy)),
                       .dropout = trains ? job.dropout : 0.0,
-                      .lora = lora_of(job)});
+                      .lora = lora_of(job),
+                      .training = training_of(job)});
 }
 
 void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {

@@ -1,6 +1,8 @@
 #include "train/data_settings.h"
 
+#include "io/pretrained.h"
 #include "train/data/adapt_model.h"
+#include "train/data/image_folder.h"
 #include "train/data/labels.h"
 
 namespace plait {
@@ -23,7 +25,9 @@ Path with_template_of(Job& job, const Path& folder) {
 
 Path with_classes_of(Job& job, const Path& folder) {
   const bool may_have_labels = !job.data.empty() && job.label_column != "none";
-  if (job.labels.empty() && may_have_labels && lacks_classes(folder)) {
+  if (job.labels.empty() && may_have_labels && reads_images(read_model_config(folder))) {
+    job.labels = new_image_classes(job.data, folder);
+  } else if (job.labels.empty() && may_have_labels && lacks_classes(folder)) {
     job.labels = find_labels(job.data, reading_of(job));
   }
   return job.labels.empty() ? folder : with_classes(folder, job.labels);
@@ -47,7 +51,7 @@ RowReading reading_of(const Job& job) {
 
 Path adapt_model(Job& job, const Path& folder, bool with_weights) {
   const Path readable = with_weights ? with_safetensors(folder) : folder;
-  return with_classes_of(job, with_template_of(job, readable));
+  return with_image_size(with_classes_of(job, with_template_of(job, readable)));
 }
 
 }  // namespace plait

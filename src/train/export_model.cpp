@@ -10,7 +10,9 @@
 #include "io/checkpoint.h"
 #include "io/export.h"
 #include "models/model.h"
+#include "runtime/initialize.h"
 #include "train/adapter.h"
+#include "train/batch_statistics.h"
 #include "train/job_file.h"
 #include "train/merge.h"
 #include "train/preflight.h"
@@ -63,9 +65,12 @@ void write_folder(const ExportOptions& options, std::span<const Parameter> param
   }
 }
 
-void take_lora_settings(Job& job, const Manifest& manifest) {
+// Those that say which weights a checkpoint lacks, and how they started.
+void take_model_settings(Job& job, const Manifest& manifest) {
   for (const auto& [key, value] : manifest.job) {
-    if (!key.starts_with("--lora-")) continue;
+    if (!key.starts_with("--lora-") && key != "--freeze" && key != "--from-scratch" &&
+        key != "--seed")
+      continue;
     std::istringstream words(value);
     assign(job, find_setting(key.substr(2), "setting", "--"),
            Words(std::istream_iterator<std::string>(words), {}), key);
@@ -84,6 +89,48 @@ CheckpointReader open_checkpoint(const Path& checkpoint, const Path& model_folde
   return {checkpoint, trained_among(model.parameters), std::array<std::string, 1>{"weight"}};
 }
 
+void require_same_start(const Job& job, const Path& checkpoint, const StartingWeights& start,
+                        const Graph& model) {
+  if (starts_from(read_manifest(checkpoint).job, fingerprint(start, model.parameters))) return;
+  refuse("{} was trained on other weights than {}; pass the --model that it was trained from",
+         checkpoint.string(), *job.model);
+}
+
+// Whether an export has weights that only the starting model holds.
+bool needs_start(const Job& job, const Path& model_folder) {
+  if (job.from_scratch || lora_of(job)) return false;
+  const Graph model = build_model(read_model_config(model_folder), {.training = training_of(job)});
+  return std::ranges::any_of(model.parameters, &Parameter::frozen);
+}
+
+// PyTorch's batch norm counts its updates. It never reads the count, but misses it if it is absent.
+constexpr std::string_view counter_name = "num_batches_tracked";
+
+std::vector<Parameter> with_counters(std::vector<Parameter> parameters) {
+  constexpr std::string_view mean_name = "running_mean";
+  for (const Parameter& parameter : std::vector(parameters)) {
+    const std::string& name = parameter.name;
+    if (!parameter.statistic || !name.ends_with(mean_name)) continue;
+    parameters.push_back(
+        {.name = text("{}{}", name.substr(0, name.size() - mean_name.size()), counter_name),
+         .frozen = parameter.frozen});
+  }
+  return parameters;
+}
+
+void export_adapter(const Job& job, const Graph& model, const CheckpointReader& trained,
+                    ExportOptions options, Task task) {
+  options.adapter_files = adapter_files(job, model, task);
+  std::vector<Parameter> parameters = trained_among(model.parameters);
+  for (Parameter& parameter : parameters) parameter.name.insert(0, adapter_prefix);
+
+  write_folder(options, parameters,
+               [&](Parameter parameter, std::int64_t begin, std::span<float> values) {
+                 parameter.name.erase(0, adapter_prefix.size());
+                 trained.read("weight", parameter, begin, values);
+               });
+}
+
 // Without a checkpoint, the job's own adapter is merged.
 void export_merged(const Job& job, const std::optional<Path>& checkpoint, const Path& model_folder,
                    const Path& destination) {
@@ -97,11 +144,7 @@ void export_merged(const Job& job, const std::optional<Path>& checkpoint, const 
   const StartingWeights start(job, model_folder, model.parameters, facts.base_prefix);
   std::optional<CheckpointReader> trained;
   if (checkpoint) trained.emplace(open_checkpoint(*checkpoint, model_folder, model));
-  if (checkpoint &&
-      !starts_from(read_manifest(*checkpoint).job, fingerprint(start, model.parameters))) {
-    refuse("{} was trained on other weights than {}; pass the --model that it was trained from",
-           checkpoint->string(), *job.model);
-  }
+  if (checkpoint) require_same_start(job, *checkpoint, start, model);
 
   const auto read = [&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
     trained && !parameter.frozen ? trained->read("weight", parameter, begin, values)
@@ -120,21 +163,30 @@ void export_model(const Job& job, const Path& checkpoint, const Path& model_fold
                   const Path& destination) {
   const std::string config = read_model_config(model_folder);
   const ModelFacts facts = model_facts(config);
-  const std::optional<Lora> lora = lora_of(job);
-  const Graph model = build_model(config, {.lora = lora});
-  const CheckpointReader reader = open_checkpoint(checkpoint, model_folder, model);
+  const Graph model = build_model(config, {.lora = lora_of(job), .training = training_of(job)});
+  const CheckpointReader trained = open_checkpoint(checkpoint, model_folder, model);
+  const ExportOptions options{model_folder, destination, facts.architecture,
+                              job.export_dtype.value_or(DType::fp32)};
+  if (lora_of(job)) return export_adapter(job, model, trained, options, facts.task);
 
-  ExportOptions options{model_folder, destination, facts.architecture,
-                        job.export_dtype.value_or(DType::fp32)};
-  if (lora) options.adapter_files = adapter_files(job, model, facts.task);
-  const std::string_view prefix = lora ? adapter_prefix : "";
-  std::vector<Parameter> parameters = trained_among(model.parameters);
-  for (Parameter& parameter : parameters) parameter.name.insert(0, prefix);
+  std::optional<StartingWeights> start;
+  if (needs_start(job, model_folder)) {
+    start.emplace(job, model_folder, model.parameters, facts.base_prefix);
+    require_same_start(job, checkpoint, *start, model);
+  }
+  const float updates = std::min<float>(read_manifest(checkpoint).updates, fp16_overflow / 2);
 
-  write_folder(options, parameters,
-               [&](Parameter parameter, std::int64_t begin, std::span<float> values) {
-                 parameter.name.erase(0, prefix.size());
-                 reader.read("weight", parameter, begin, values);
+  write_folder(options, with_counters(model.parameters),
+               [&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
+                 if (parameter.name.ends_with(counter_name)) {
+                   values[0] = parameter.frozen ? 0 : updates;
+                 } else if (!parameter.frozen) {
+                   trained.read("weight", parameter, begin, values);
+                 } else if (start) {
+                   start->read(parameter, begin, values);
+                 } else {
+                   initialize(parameter, job.seed, begin, values);
+                 }
                });
 }
 
@@ -154,7 +206,7 @@ Path export_command(const Path& source, const Path& destination, const Flags& fl
              std::filesystem::exists(file)) {
     job = read_job_file(file);
   }
-  if (checkpoint) take_lora_settings(job, read_manifest(*checkpoint));
+  if (checkpoint) take_model_settings(job, read_manifest(*checkpoint));
   job = with_flags(job, flags);
   if (!job.model) {
     refuse("{} is not in a run's folder; add the --model that it was trained from",
@@ -162,7 +214,9 @@ Path export_command(const Path& source, const Path& destination, const Flags& fl
   }
 
   job.data.clear();  // which may be gone; the job has what the model needs of it
-  const Path model_folder = find_model(job, /*with_weights=*/merges);
+  Path model_folder = find_model(job, /*with_weights=*/merges);
+  if (!merges && needs_start(job, model_folder))
+    model_folder = find_model(job, /*with_weights=*/true);
   if (merges) {
     export_merged(job, checkpoint, model_folder, absolute_path(destination));
   } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "io/pretrained.h"
 #include "runtime/link_check.h"
 #include "train/adapter.h"
 #include "train/job_file.h"
@@ -55,7 +56,15 @@ Path prepare_inference(Job& job) {
   check_memory_settings(job);
   resolve_plain_layout(job);
   check_launch(launch_options(job, {}));
-  return find_model(job, /*with_weights=*/true);
+
+  const bool has_labels = !job.labels.empty();
+  Path folder = find_model(job, /*with_weights=*/true);
+  if (!has_labels && !job.labels.empty() && reads_images(read_model_config(folder))) {
+    refuse(
+        "{} lacks some of the data's classes ({:.200}); name the folders as its \"id2label\" does",
+        *job.model, join(job.labels, ", "));
+  }
+  return folder;
 }
 
 FrozenModel::FrozenModel(const Job& job, const Path& model_folder, const Workload& work,

@@ -66,6 +66,8 @@ struct Job {
   std::optional<DType> precision;
   std::optional<DType> moments;
   std::optional<double> dropout;
+  std::vector<std::string> freeze;
+  bool sync_batch_norm = false;
 
   std::optional<SyncKind> sync;
   std::optional<std::int64_t> islands;

@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "plan/render.h"
 #include "train/adapter.h"
+#include "train/batch_statistics.h"
 #include "train/doctor/host.h"
 #include "train/placement.h"
 
@@ -79,6 +80,7 @@ bool is_started_by_plait() {
 }  // namespace
 
 PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
+  const FixedFlags fixed = keeping_statistics(fixed_flags(job), job, work, device_count(cluster));
   return {.job = {.config = work.config,
                   .writer = work.writer,
                   .batch = work.rows,
@@ -86,12 +88,13 @@ PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
                   .precision = *job.precision,
                   .dropout = job.dropout,
                   .lora = lora_of(job),
+                  .training = training_of(job),
                   .optimizer = optimizer_of(job),
                   .steps = job.steps,
                   .data_bytes = work.data_bytes},
           .cluster = std::move(cluster),
           .memory = job.memory,
-          .fixed = fixed_flags(job),
+          .fixed = fixed,
           .threads = static_cast<int>(job.threads.value_or(1)),
           .sharing_ranks = job.transport ? ranks_sharing_memory(job) : 1};
 }

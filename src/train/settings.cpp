@@ -95,7 +95,7 @@ std::vector<Setting> make_table() {
     defining(row("from-scratch", &Job::from_scratch, Switch{},
                  "start from random weights; config.json is enough")),
     row("data", &Job::data, Text{"PATH"}, 
-        "text, JSON, CSV, TSV or Parquet: files, folders, globs or hf:NAME"),
+        "text, JSON, CSV, TSV, Parquet or images: files, folders, globs or hf:NAME"),
     row("out", &Job::out, Text{"DIR"}, "the run's folder; the same command resumes it"),
   });
 
@@ -142,6 +142,10 @@ std::vector<Setting> make_table() {
     defining(row("moments", &Job::moments, Choice<DType>{{.names = {"fp32", "bf16"}}},
                  "AdamW's; bf16 saves 4 bytes a parameter, and rounds stochastically")),
     defining(row("dropout", &Job::dropout, fraction, "overrides every dropout rate of the model")),
+    defining(row("freeze", &Job::freeze, Text{"PREFIX"},
+                 "parts of the model to leave as they are, such as vision_tower")),
+    defining(row("sync-batch-norm", &Job::sync_batch_norm, Switch{},
+                 "take batch norm's statistics over all replicas, and not on each")),
   });
 
   group(sync_group, {

@@ -4,7 +4,9 @@
 #include <array>
 
 #include "base/error.h"
+#include "models/freeze.h"
 #include "plan/render.h"
+#include "train/batch_statistics.h"
 #include "train/offload_folder.h"
 #include "train/settings.h"
 #include "train/wording.h"
@@ -21,6 +23,7 @@ std::string describe_model(const PreparedRun& run) {
   std::int64_t trained = 0;
   std::vector<std::string> new_names;
   for (const Parameter& parameter : run.program.graph.parameters) {
+    if (parameter.statistic) continue;
     count += parameter.count();
     trained += parameter.frozen ? 0 : parameter.count();
     const bool is_adapter =
@@ -32,7 +35,10 @@ std::string describe_model(const PreparedRun& run) {
   std::string line = text("{} ({}), {}", *run.job.model,
                           run.inputs.data.corpus().facts.architecture, counted(count, "parameter"));
   if (!run.weights) line += ", from scratch";
-  if (trained < count) line += text(", of which LoRA trains {}", with_commas(trained));
+  if (trained < count) {
+    const bool is_lora = run.job.lora_rank || run.job.adapter;
+    line += text(", of which {} trains {}", is_lora ? "LoRA" : "this run", with_commas(trained));
+  }
   if (!new_names.empty()) line += text("; new: {}", join(new_names, ", "));
   return line;
 }
@@ -106,6 +112,11 @@ std::string describe_steps(const PreparedRun& run, const Start& start) {
 
 std::string describe_data(const Dataset& data, std::int64_t seq) {
   const DataSummary& summary = data.summary();
+  const ModelFacts& facts = data.corpus().facts;
+  if (classifies_images(facts)) {
+    return text("{} of {} x {}{}", counted(summary.rows, "image"), facts.image->height,
+                facts.image->width, describe_reading(data.corpus()));
+  }
   std::string line = text("{} in {} of up to {}, from {}", counted(summary.tokens, "token"),
                           counted(summary.rows, "row"), with_commas(seq),
                           counted(std::ssize(data.corpus().sources), "file"));
@@ -128,6 +139,8 @@ std::vector<std::pair<std::string, std::string>> facts_of(const PreparedRun& run
   if (run.inputs.eval_data)
     facts.emplace_back("eval", describe_data(*run.inputs.eval_data, *run.job.seq));
   facts.insert(facts.end(), {{"layout", describe_layout(run)}, {"memory", describe_memory(run)}});
+  if (has_batch_statistics(run.program.graph))
+    facts.emplace_back("norms", describe_statistics(run.job, run.strategy));
   return facts;
 }
 

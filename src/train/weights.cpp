@@ -40,13 +40,13 @@ StartingWeights::StartingWeights(const Job& job, const Path& model_folder,
     if (parameter.frozen && !has(parameter)) {
       refuse(
           "{} lacks {}, which would stay random; give a model that has it, or train it without "
-          "LoRA",
+          "LoRA or --freeze",
           *job.model, parameter.name);
     }
     if (parameter.frozen && base_.has_new_words()) {
       refuse(
-          "the chat template adds tokens, whose embeddings LoRA would not train; start from a chat "
-          "model, or train without LoRA");
+          "the chat template adds tokens, whose embeddings may be frozen; start from a chat "
+          "model, or train without LoRA or --freeze");
     }
   }
 }

@@ -10,6 +10,7 @@
 #include "models/config.h"
 #include "models/model.h"
 #include "train/data/cache.h"
+#include "train/data/images.h"
 #include "train/data/model_source.h"
 #include "train/data/python.h"
 
@@ -23,8 +24,9 @@ std::vector<Path> model_files(const Path& folder) {
   std::vector<Path> names = tokenizer_files(folder);
   for (const Path& file : list_folder(folder)) {
     const std::string name = file.filename();
-    if (name == "config.json" || name == "generation_config.json" || name == stored_changes_name ||
-        name.find(".safetensors") != std::string::npos || is_old_weights(name)) {
+    if (name == "config.json" || std::ranges::count(companion_files, name) > 0 ||
+        name == stored_changes_name || name.find(".safetensors") != std::string::npos ||
+        is_old_weights(name)) {
       names.emplace_back(name);
     }
   }
@@ -123,10 +125,40 @@ Path with_chat_template(const Path& folder, const std::string& source) {
         Json::parse(call_on_model("give-template", folder, derived, {"--template=" + found}));
     const auto [words, added] = counts;
 
+    if (words > facts.vocab && facts.image) {
+      refuse("--chat-template {} needs new tokens, for which {} has no room; give another", source,
+             facts.architecture);
+    }
+
     // Many embeddings have rows to spare, and then the new tokens take those.
     if (words > facts.vocab) write_config(folder, derived, {{"vocab_size", words}});
     if (words <= facts.vocab && added == 0) return;
     write_stored_changes(derived, {.stored_vocab = facts.vocab});
+  });
+}
+
+Path with_image_size(const Path& folder) {
+  const std::string config = read_model_config(folder);
+  if (!reads_images(config)) return folder;
+  const ImageFacts image = *model_facts(config).image;
+
+  const auto is_there = [&](const char* name) { return std::filesystem::exists(folder / name); };
+  if (std::ranges::none_of(image_processor_files, is_there)) {
+    return derive(folder, "image processor", [&](const Path& derived) {
+      write_text(derived / image_processor_files[0], default_image_processor(image));
+    });
+  }
+
+  const ImageFormat format = image_format(folder, image.colors);
+  if (format.height == image.height && format.width == image.width) return folder;
+  if (image.patches > 0) {
+    refuse(
+        "the image processor in {} makes images of {} x {}, but config.json has {} x {}; make the "
+        "two agree",
+        folder.string(), format.height, format.width, image.height, image.width);
+  }
+  return derive(folder, "image size", [&](const Path& derived) {
+    write_config(folder, derived, {{"image_size", {format.height, format.width}}});
   });
 }
 
@@ -139,7 +171,8 @@ bool lacks_classes(const Path& folder) {
 
 Path with_classes(const Path& folder, std::span<const std::string> names) {
   const std::optional<std::string> classifier = classifier_for(read_model_config(folder));
-  if (!classifier) refuse("--labels is for BERT and RoBERTa, which can classify; leave it out");
+  if (!classifier)
+    refuse("--labels is for BERT, RoBERTa, ResNet and ViT, which can classify; leave it out");
   if (names.size() < 2 || std::set(names.begin(), names.end()).size() < names.size()) {
     refuse("a classifier needs two or more different labels, not {:.80}; list them with --labels",
            join(names, ", "));

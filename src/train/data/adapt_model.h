@@ -17,6 +17,10 @@ Path with_safetensors(const Path& folder);
 // tokens that the template needs join the tokenizer and the vocabulary.
 Path with_chat_template(const Path& folder, const std::string& source);
 
+// Has the config and the image processor agree on the size of an image, which a ResNet's config
+// leaves open. A model of images without a processor gets a plain one.
+Path with_image_size(const Path& folder);
+
 // Whether the model is an encoder that labelled data should turn into a classifier.
 bool lacks_classes(const Path& folder);
 

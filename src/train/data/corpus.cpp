@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "base/strings.h"
 #include "train/data/cache.h"
+#include "train/data/image_folder.h"
 #include "train/data/json_lines.h"
 #include "train/data/python.h"
 #include "train/data/sources.h"
@@ -58,8 +59,7 @@ class Preparer {
     const std::optional<File> lock = keep_missing(shelf, works);
     for (Work* work : works) {
       store(shelf, *work, [&](TokenFileWriter& writer) {
-        add_token_rows(writer, work->file, corpus_.facts);
-        return ReadingNotes{};
+        return add_token_rows(writer, work->file, corpus_.facts);
       });
     }
   }
@@ -72,6 +72,7 @@ class Preparer {
     if (corpus_.facts.task == Task::classification) {
       arguments.push_back(text("--seq={}", reading.seq));
     }
+    if (corpus_.facts.image) arguments.emplace_back("--images");
     const CacheShelf shelf = shelf_for(join(arguments, "\n") + tokenizer_key(corpus_.model_folder));
     const std::optional<File> lock = keep_missing(shelf, works);
 
@@ -88,8 +89,10 @@ class Preparer {
  private:
   [[nodiscard]] CacheShelf shelf_for(std::string_view settings) const {
     const ModelFacts& facts = corpus_.facts;
-    return {"tokens", text("{} {} {} {} {} {}", name_of(facts.task), facts.vocab, facts.classes,
-                           facts.token_types, join(facts.class_names, "\n"), settings)};
+    const std::string image =
+        facts.image ? text(" {} {}", facts.image->token, facts.image->tokens()) : "";
+    return {"tokens", text("{} {} {} {} {} {}{}", name_of(facts.task), facts.vocab, facts.classes,
+                           facts.token_types, join(facts.class_names, "\n"), settings, image)};
   }
 
   // Leaves the works that the cache lacks. If there are any, it returns the lock for making them.
@@ -108,9 +111,7 @@ class Preparer {
   ReadingNotes receive(PythonCall& python, const Work& work, TokenFileWriter& writer) const {
     ReadingNotes notes;
     for (auto record = python.next_line(); !record.empty(); record = python.next_line()) {
-      const std::int64_t cut = add_tokenized_text(writer, record, work.source, corpus_.facts);
-      notes.cut_documents += cut > 0 ? 1 : 0;
-      notes.cut_tokens += cut;
+      add_tokenized_text(writer, record, work.source, corpus_.facts, notes);
     }
     notes.add(ReadingNotes::from_json(std::string(python.next_line())));
     return notes;
@@ -167,12 +168,15 @@ void require_fit(const Path& source, const TokenFile& file, const ModelFacts& fa
 std::string Corpus::fingerprint() const {
   std::uint64_t hash = 0;
   for (const TokenFile& file : files) hash = random_word(hash, file.checksum());
+  for (const Images& some : images) hash = random_word(hash, some.checksum());
   return text("{:016x}", hash);
 }
 
 Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_folder,
                       const ModelFacts& facts, const RowReading& reading,
                       const std::function<void(const Path&)>& on_tokenize) {
+  if (classifies_images(facts))
+    return read_image_folders(paths, model_folder, facts, reading, on_tokenize);
   Corpus corpus{.model_folder = model_folder, .facts = facts, .sources = find_sources(paths)};
 
   std::vector<Work> works;
@@ -197,6 +201,13 @@ Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_fold
     require_fit(work.source, *work.tokens, facts);
     corpus.files.push_back(std::move(*work.tokens));
     corpus.notes.add(work.notes);
+    if (!facts.image) continue;
+
+    if (std::ssize(work.notes.images) != corpus.files.back().documents()) {
+      refuse("{} is a token file, which holds no images; give its source", work.source.string());
+    }
+    corpus.images.emplace_back(work.source, work.notes.images, model_folder, *facts.image,
+                               on_tokenize);
   }
   return corpus;
 }

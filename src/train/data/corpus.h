@@ -8,6 +8,7 @@
 
 #include "io/token_file.h"
 #include "models/model.h"
+#include "train/data/images.h"
 #include "train/data/reading.h"
 
 namespace plait {
@@ -17,9 +18,11 @@ struct Corpus {
   ModelFacts facts;
   std::vector<Path> sources;     // the user's files, and names on the Hub
   std::vector<TokenFile> files;  // one for each source
+  std::vector<Images> images;    // one for each source too, if the model reads them
   ReadingNotes notes;            // of all sources
 
-  // Depends on the tokens and their order alone, not on where the files are or when they changed.
+  // Depends on the tokens, the pixels and their order alone, not on where the files are or when
+  // they changed.
   [[nodiscard]] std::string fingerprint() const;
 };
 

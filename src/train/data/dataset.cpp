@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/range.h"
+#include "train/data/image_inputs.h"
 #include "train/data/shuffle.h"
 
 namespace plait {
@@ -53,7 +54,8 @@ Range part_of(Range rows, const ReplicaShare& share) {
 Dataset::Dataset(Corpus corpus, const DataOptions& options)
     : corpus_(std::move(corpus)),
       options_(options),
-      rows_(make_rows(corpus_.files, options.seq, options.pack, options.documents)),
+      rows_(make_rows(corpus_.files, options.seq, options.pack && !corpus_.facts.image,
+                      options.documents)),
       masking_(masking_for(corpus_)) {
   rows_.summary.cut_documents += corpus_.notes.cut_documents;
   rows_.summary.cut_tokens += corpus_.notes.cut_tokens;
@@ -120,6 +122,7 @@ void Dataset::append_piece(RowInputs& inputs, const Piece& piece, std::uint64_t 
   const Document document = slice(whole, piece);
   append_document(inputs, document, corpus_.facts);
   keep_closing_token(inputs, whole, corpus_.facts.task);
+  if (corpus_.facts.image) inputs.image = corpus_.images[piece.file].of_document(piece.document);
   if (needs_masks(document, corpus_.facts.task)) {
     draw_masks(*masking_, random_word(mask_key, begin), std::span(inputs.tokens).subspan(begin),
                std::span(inputs.labels).subspan(begin));
@@ -176,8 +179,9 @@ StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {
 
   for (std::int64_t index = 0; index < share.micro_batches; ++index) {
     const Range part = even_part({.end = own.size()}, index, share.micro_batches);
-    data.micro_batches.push_back(stack_rows(std::span(own_rows).subspan(part.begin, part.size()),
-                                            corpus_.facts, options_.seq, share.length_multiple));
+    const auto stack = corpus_.facts.image ? stack_rows_with_images : stack_rows;
+    data.micro_batches.push_back(stack(std::span(own_rows).subspan(part.begin, part.size()),
+                                       corpus_.facts, options_.seq, share.length_multiple));
   }
   return data;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/strings.h"
+#include "train/data/image_rows.h"
 #include "train/data/json_row.h"
 #include "train/data/labels.h"
 
@@ -65,7 +66,7 @@ Token class_of(const JsonRow& row, const ModelFacts& facts) {
 }
 
 void add_document(TokenFileWriter& writer, const JsonRow& row, const ModelFacts& facts,
-                  bool divisible) {
+                  bool divisible, ReadingNotes& notes) {
   reject_unhonoured_fields(row);
   FieldDomain label_domain = vocabulary(facts);
   label_domain.admits_no_label = true;
@@ -85,6 +86,10 @@ void add_document(TokenFileWriter& writer, const JsonRow& row, const ModelFacts&
   if (facts.task == Task::causal_lm || facts.task == Task::masked_lm) {
     TokenList labels = row.aligned_list("labels", label_domain);
     drop_padding(labels, mask);
+    if (facts.image) {
+      notes.images.push_back(place_image(row, *facts.image, ids, labels));
+      divisible = divisible && notes.images.back().empty();
+    }
     writer.add({.ids = ids, .labels = labels, .token_types = types, .divisible = divisible});
     return;
   }
@@ -135,15 +140,17 @@ std::vector<std::string> labels_of_token_rows(const Path& source) {
   return labels;
 }
 
-void add_token_rows(TokenFileWriter& writer, const Path& source, const ModelFacts& facts) {
+ReadingNotes add_token_rows(TokenFileWriter& writer, const Path& source, const ModelFacts& facts) {
+  ReadingNotes notes;
   JsonRowReader reader(source);
   while (const std::optional<JsonRow> row = reader.next()) {
-    add_document(writer, *row, facts, /*divisible=*/false);
+    add_document(writer, *row, facts, /*divisible=*/false, notes);
   }
+  return notes;
 }
 
-std::int64_t add_tokenized_text(TokenFileWriter& writer, std::string_view record,
-                                const Path& source, const ModelFacts& facts) {
+void add_tokenized_text(TokenFileWriter& writer, std::string_view record, const Path& source,
+                        const ModelFacts& facts, ReadingNotes& notes) {
   JsonRow row{.source = source, .fields = Json::parse(record, nullptr, /*allow_exceptions=*/false)};
   if (!row.fields.is_object()) fail("the tokenizer broke off within {}", source.string());
   row.place = row.fields.value("place", "");
@@ -151,9 +158,11 @@ std::int64_t add_tokenized_text(TokenFileWriter& writer, std::string_view record
   if (row.has("continues")) {
     writer.extend(row.list("input_ids", vocabulary(facts)));
   } else {
-    add_document(writer, row, facts, row.has("divisible"));
+    add_document(writer, row, facts, row.has("divisible"), notes);
   }
-  return row.fields.value("cut", std::int64_t{0});
+  const std::int64_t cut = row.fields.value("cut", std::int64_t{0});
+  notes.cut_documents += cut > 0 ? 1 : 0;
+  notes.cut_tokens += cut;
 }
 
 }  // namespace plait

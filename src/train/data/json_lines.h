@@ -7,6 +7,7 @@
 
 #include "io/token_file.h"
 #include "models/model.h"
+#include "train/data/reading.h"
 
 namespace plait {
 
@@ -17,11 +18,11 @@ bool holds_token_rows(const Path& source);
 // row has none.
 std::vector<std::string> labels_of_token_rows(const Path& source);
 
-void add_token_rows(TokenFileWriter& writer, const Path& source, const ModelFacts& facts);
+ReadingNotes add_token_rows(TokenFileWriter& writer, const Path& source, const ModelFacts& facts);
 
-// Adds one record of `python -m plait tokenize`, which has the form of a row. Returns how many
-// tokens the tokenizer cut from it.
-std::int64_t add_tokenized_text(TokenFileWriter& writer, std::string_view record,
-                                const Path& source, const ModelFacts& facts);
+// Adds one record of `python -m plait tokenize`, which has the form of a row, and notes how many
+// tokens the tokenizer cut from it, and its image.
+void add_tokenized_text(TokenFileWriter& writer, std::string_view record, const Path& source,
+                        const ModelFacts& facts, ReadingNotes& notes);
 
 }  // namespace plait

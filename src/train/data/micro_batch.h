@@ -7,6 +7,7 @@
 
 #include "base/batch.h"
 #include "io/token_file.h"
+#include "train/data/images.h"
 
 namespace plait {
 
@@ -21,6 +22,7 @@ struct RowInputs {
   std::vector<std::int64_t> source_spans;
   std::vector<std::int64_t> cross_spans;
   std::int64_t noise = 0;
+  Image image;
 };
 
 // Shifts the labels as the task demands, so that none points into another document.

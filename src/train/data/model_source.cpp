@@ -36,7 +36,8 @@ Path resolve_model(const ModelSource& source) {
   std::vector<std::string> arguments = {"download", source.model};
   if (!source.revision.empty()) arguments.push_back("--revision=" + source.revision);
   if (source.weights) arguments.emplace_back("--weights");
-  arguments.insert(arguments.end(), {"--files", "generation_config.json"});
+  arguments.emplace_back("--files");
+  arguments.insert(arguments.end(), companion_files.begin(), companion_files.end());
   arguments.insert(arguments.end(), tokenizer_patterns.begin(), tokenizer_patterns.end());
   return PythonCall(arguments).next_line();
 }

@@ -28,7 +28,8 @@ std::string ReadingNotes::to_json() const {
   return json_file_text({{"forms", forms},
                          {"skipped", skipped},
                          {"cut_documents", cut_documents},
-                         {"cut_tokens", cut_tokens}});
+                         {"cut_tokens", cut_tokens},
+                         {"images", images}});
 }
 
 ReadingNotes ReadingNotes::from_json(const std::string& json) {
@@ -37,7 +38,8 @@ ReadingNotes ReadingNotes::from_json(const std::string& json) {
     return {.forms = notes.at("forms"),
             .skipped = notes.at("skipped"),
             .cut_documents = notes.value("cut_documents", std::int64_t{0}),
-            .cut_tokens = notes.value("cut_tokens", std::int64_t{0})};
+            .cut_tokens = notes.value("cut_tokens", std::int64_t{0}),
+            .images = notes.value("images", std::vector<std::string>())};
   } catch (const Json::exception& error) {
     refuse("the tokenizer's notes are damaged: {}", cause_of(error));
   }

@@ -30,6 +30,9 @@ struct ReadingNotes {
   std::int64_t cut_documents = 0;
   std::int64_t cut_tokens = 0;
 
+  // For a model of images, each document's, as its row spells it, or "". `add` leaves these out.
+  std::vector<std::string> images;
+
   void add(const ReadingNotes& other);
 
   [[nodiscard]] std::string to_json() const;

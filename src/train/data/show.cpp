@@ -86,6 +86,11 @@ std::string show_documents(const Dataset& data, std::int64_t count) {
     const std::int64_t trained =
         std::ssize(inputs.labels) - std::ranges::count(inputs.labels, no_label);
     const std::int64_t tokens = std::ssize(inputs.tokens) + std::ssize(inputs.source_tokens);
+    if (classifies_images(corpus.facts)) {
+      page.write(text("--- {}: an image of the class ⟦{}⟧\n", ++number,
+                      corpus.facts.class_names.at(inputs.labels.front())));
+      continue;
+    }
     if (corpus.facts.task == Task::classification && trained > 0) {
       page.write(text("--- {}: {} tokens, of the class ⟦{}⟧\n", ++number, tokens,
                       corpus.facts.class_names.at(inputs.labels.front())));

@@ -18,14 +18,6 @@
 namespace plait {
 namespace {
 
-// What a folder of data commonly holds beside the data.
-bool is_incidental(const Path& path) {
-  const std::string name = path.filename().string();
-  const bool of_datasets = name == "dataset_info.json" || name == "state.json";  // save_to_disk's
-  return name.starts_with('.') || name.starts_with("README") || name.starts_with("LICENSE") ||
-         of_datasets;
-}
-
 void add_files(const Path& path, std::vector<Path>& files) {
   if (std::filesystem::is_directory(path)) {
     for (const Path& entry : list_folder(path)) {
@@ -86,6 +78,13 @@ std::vector<Path> matches_of(const std::string& pattern) {
 }
 
 }  // namespace
+
+bool is_incidental(const Path& path) {
+  const std::string name = path.filename().string();
+  const bool of_datasets = name == "dataset_info.json" || name == "state.json";  // save_to_disk's
+  return name.starts_with('.') || name.starts_with("README") || name.starts_with("LICENSE") ||
+         of_datasets;
+}
 
 std::vector<Path> find_sources(std::span<const std::string> paths) {
   if (paths.empty()) refuse("there is no data; give --data a file, a folder or a glob");

@@ -14,6 +14,9 @@ namespace plait {
 // A data set on the Hub, written hf:OWNER/NAME[:SUBSET[:SPLIT]].
 inline bool is_hub_data(std::string_view path) { return path.starts_with("hf:"); }
 
+// What a folder of data commonly holds beside the data.
+bool is_incidental(const Path& path);
+
 // Keeps the order of `paths`, and sorts the files of each folder or glob. A data set on the Hub
 // keeps its name.
 std::vector<Path> find_sources(std::span<const std::string> paths);

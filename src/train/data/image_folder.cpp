@@ -1,0 +1,185 @@
+#include "train/data/image_folder.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <set>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/strings.h"
+#include "io/pretrained.h"
+#include "models/config.h"
+#include "train/data/cache.h"
+#include "train/data/sources.h"
+
+namespace plait {
+namespace {
+
+constexpr std::array extensions = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif",
+                                   ".bmp", ".gif",  ".tif", ".tiff", ".ppm", ".pgm",  ".pbm"};
+constexpr std::array splits = {"train", "training", "test",      "testing",
+                               "val",   "valid",    "validation"};
+
+std::string in_lower_case(std::string word) {
+  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+  return word;
+}
+
+bool is_image(const Path& file) {
+  return std::ranges::count(extensions, in_lower_case(file.extension())) > 0;
+}
+
+std::vector<Path> entries_of(const Path& folder) {
+  std::vector<Path> entries = list_folder(folder);
+  std::erase_if(entries, [](const Path& entry) {
+    return entry.filename() == "__MACOSX" || (is_incidental(entry) && !is_image(entry)) ||
+           entry.filename().string().starts_with('.');
+  });
+  return entries;
+}
+
+bool is_folder(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+std::vector<Path> class_folders(const Path& folder) {
+  if (!is_folder(folder)) {
+    refuse(
+        "this model classifies images, but {} is not a folder; give one with a subfolder for each "
+        "class",
+        folder.string());
+  }
+  std::vector<Path> classes;
+  for (const Path& entry : entries_of(folder)) {
+    if (is_folder(entry)) {
+      classes.push_back(entry);
+    } else if (is_image(entry)) {
+      refuse("the image {} has no class; put it in a subfolder of its class's name",
+             entry.string());
+    }
+  }
+  if (classes.empty())
+    refuse("{} has no subfolders; give each class one, with its images", folder.string());
+
+  for (const Path& each : classes) {
+    if (std::ranges::count(splits, in_lower_case(each.filename())) == 0) continue;
+    const std::vector<Path> inner = entries_of(each);
+    if (std::ranges::any_of(inner, is_folder) && std::ranges::none_of(inner, is_image)) {
+      refuse(
+          "{0} looks like a split of the data, and not a class; give --data {0}, or --eval-data "
+          "{0}",
+          each.string());
+    }
+  }
+  return classes;
+}
+
+// A link to a folder could lead in a circle.
+void add_images(const Path& folder, std::vector<Path>& images, ReadingNotes& notes) {
+  for (const Path& entry : entries_of(folder)) {
+    if (is_folder(entry) && !std::filesystem::is_symlink(entry)) {
+      add_images(entry, images, notes);
+    } else if (is_image(entry)) {
+      images.push_back(entry);
+    } else {
+      ++notes.skipped["not named as an image"];
+    }
+  }
+}
+
+struct Example {
+  double turn = 0;
+  Token label = 0;
+  std::string name;  // within the data's folder
+};
+
+Token class_of(const Path& folder, const ModelFacts& facts) {
+  const auto found = std::ranges::find(facts.class_names, folder.filename().string());
+  if (found == facts.class_names.end()) {
+    refuse(
+        "{} is not one of the model's classes ({:.200}); rename it, or list the classes with "
+        "--labels",
+        folder.string(), join(facts.class_names, ", "));
+  }
+  return static_cast<Token>(found - facts.class_names.begin());
+}
+
+std::vector<Example> examples_in(const Path& folder, const ModelFacts& facts, ReadingNotes& notes) {
+  std::vector<Example> examples;
+  for (const Path& each : class_folders(folder)) {
+    const Token label = class_of(each, facts);
+    std::vector<Path> images;
+    add_images(each, images, notes);
+    for (std::size_t index = 0; index < images.size(); ++index) {
+      examples.push_back(
+          {.turn = (static_cast<double>(index) + 0.5) / static_cast<double>(images.size()),
+           .label = label,
+           .name = images[index].lexically_relative(folder)});
+    }
+  }
+  if (examples.empty()) {
+    refuse("the subfolders of {} hold no images; give files such as .jpg or .png", folder.string());
+  }
+  std::ranges::stable_sort(examples, {}, &Example::turn);
+  return examples;
+}
+
+Path token_file_of(std::span<const Example> examples) {
+  std::uint64_t key = 0;
+  for (const Example& example : examples) key = random_word(key, example.label);
+
+  const auto write = [&](const Path& path) {
+    constexpr std::array<Token, 1> image = {0};
+    TokenFileWriter writer(path, Task::classification);
+    for (const Example& example : examples)
+      writer.add({.ids = image, .class_label = example.label});
+    writer.finish();
+  };
+  return CacheShelf("tokens", "classes of images").find_or_make(text("{:016x}.tokens", key), write);
+}
+
+}  // namespace
+
+std::vector<std::string> new_image_classes(std::span<const std::string> folders,
+                                           const Path& model_folder) {
+  const std::string config = read_model_config(model_folder);
+  if (!classifier_for(config)) return {};
+
+  std::set<std::string> found;
+  for (const Path folder : folders) {
+    for (const Path& each : class_folders(folder)) found.insert(each.filename());
+  }
+  std::set<std::string> known;
+  const Config names = Config::parse(config)["id2label"];
+  for (const std::string& key : names.keys()) known.insert(names[key].word(""));
+
+  if (std::ranges::includes(known, found)) return {};
+  return {found.begin(), found.end()};
+}
+
+Corpus read_image_folders(std::span<const std::string> folders, const Path& model_folder,
+                          const ModelFacts& facts, const RowReading& reading,
+                          const std::function<void(const Path&)>& on_decode) {
+  if (!reading.columns.empty()) refuse("a folder of images has no columns; leave their flags out");
+  if (reading.seq > 0 && reading.seq < facts.max_length) {
+    refuse("--seq {} cannot cut an image's {} patches; leave it out", reading.seq,
+           facts.max_length);
+  }
+
+  Corpus corpus{.model_folder = model_folder, .facts = facts};
+  for (const Path folder : folders) {
+    std::vector<Example> examples = examples_in(folder, facts, corpus.notes);
+    std::vector<std::string> names;
+    names.reserve(examples.size());
+    for (Example& example : examples) names.push_back(std::move(example.name));
+
+    corpus.sources.push_back(folder);
+    corpus.files.emplace_back(token_file_of(examples));
+    corpus.images.emplace_back(folder, names, model_folder, *facts.image, on_decode);
+  }
+  return corpus;
+}
+
+}  // namespace plait
