@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "compile/placement.h"
+#include "graph/op.h"
 
 namespace plait {
 namespace {
@@ -131,6 +132,12 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
   if (strategy.recompute_layers > std::max(blocks - 2, 0)) {
     refuse("--recompute-layers {} exceeds the model's {} layers; use {} or less",
            strategy.recompute_layers, blocks - 2, blocks - 2);
+  }
+  if (strategy.micro_batches > 1 && mixes_rows(model)) {
+    refuse(
+        "the model's rows depend on each other, so {} micro-batches would change its result; use "
+        "one",
+        strategy.micro_batches);
   }
   if (!strategy.stage_layers.empty()) require_stage_layers(strategy, blocks - 2);
 }

@@ -52,7 +52,9 @@ void give_caches(Builder& builder, Node& attention, std::int64_t length) {
 }  // namespace
 
 Graph for_scoring(Graph model, int parts) {
-  const bool is_classifier = model.shape(model.nodes.back().inputs[1])[0].name != role::vocab;
+  const Node& root = model.nodes.back();
+  const bool is_classifier =
+      root.op == &op::head_loss && model.shape(root.inputs[1])[0].name != role::vocab;
   Builder builder(split_head(std::move(model), parts));
   const Node head = builder.graph().nodes.back();
   builder.move_to(Phase::forward, head.block);

@@ -163,6 +163,14 @@ class Sharder {
     return converter_.gather_weight(weight, strategy_.zero == 3 ? site_of(reader) : once);
   }
 
+  // The op that makes a gradient may have needed the weight whole, or split in another way.
+  [[nodiscard]] Layout split_like_weight(ValueInfo gradient, Layout layout) const {
+    seed(gradient);
+    layout.split = gradient.layout.split;
+    layout.partial = layout.partial - layout.splitting();
+    return layout;
+  }
+
   // A sum keeps the layout of its first term. Each pipeline rank that holds it has a part of it.
   void adapt_to_sum(const Node& node, Plan& plan) const {
     const ValueInfo& sum = graph_.values[node.outputs[0]];
@@ -173,6 +181,7 @@ class Sharder {
       plan.inputs[0] = layout = sum.layout;
       plan.inputs[0].partial = layout.partial - Axes{Axis::pp};
     } else {
+      if (sum.parameter >= 0) plan.inputs[0] = layout = split_like_weight(sum, layout);
       if (sum.parameter >= 0 && strategy_.zero >= 2) {
         plan.inputs[0] = layout = scattered(layout, strategy_.zero_ranks(), strategy_.mesh);
       }

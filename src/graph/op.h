@@ -77,12 +77,15 @@ struct Op {
 // The ops that passes look for or emit by themselves.
 namespace op {
 extern const Op add, copy, matmul, attention, attention_grad, merge_attention;
-extern const Op head_loss, log_sum_exp, cross_entropy, hits;
+extern const Op head_loss, log_sum_exp, cross_entropy, hits, sum_loss;
 extern const Op remember, pick;
 extern const Op total, clip, adamw, sgd;
 extern const Op reshard, to_tiles, from_tiles;
 extern const Op all_reduce, all_gather, reduce_scatter, shift, send, receive;
 }  // namespace op
+
+// Whether the model's loss is no sum over its rows, as with a contrastive one.
+bool mixes_rows(const Graph& model);
 
 using Ops = std::vector<const Op*>;
 
@@ -94,6 +97,7 @@ Ops batch_norm_ops();
 Ops convolution_ops();
 Ops decoding_ops();
 Ops embedding_ops();
+Ops imported_ops();
 Ops loss_ops();
 Ops matmul_ops();
 Ops norm_ops();

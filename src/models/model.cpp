@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "models/architectures.h"
 #include "models/freeze.h"
+#include "models/imported.h"
 #include "models/settings.h"
 
 namespace plait {
@@ -74,6 +75,7 @@ Model write_model(Builder& builder, std::string_view config_json, const ModelOpt
 
 // Writing the graph takes milliseconds, and finds every fault that `build_model` would.
 ModelFacts model_facts(std::string_view config_json) {
+  if (is_imported(config_json)) return imported_facts(config_json);
   Builder builder;
   return write_model(builder, config_json, {}).facts;
 }
@@ -90,6 +92,7 @@ bool reads_images(std::string_view config_json) {
 }
 
 Graph build_model(std::string_view config_json, const ModelOptions& options) {
+  if (is_imported(config_json)) return imported_model(config_json, options);
   Builder builder;
   const Model model = write_model(builder, config_json, options);
   Graph graph = builder.finish({{"loss", model.loss}});

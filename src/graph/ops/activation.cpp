@@ -36,18 +36,29 @@ const Op gate_op{
     },
 };
 
+Signature dropout_signature(const Graph& graph, const Node& node) {
+  const std::string x = letters(graph.shape(node.inputs[0]).size());
+  return einsum(x + ",A->" + x);
+}
+
 // The mask is a function of the noise, so the backward pass makes it again and nothing is saved.
+Gradients drop_again(const Op& op, const Backward& b) {
+  const Value dy = b.gradient();
+  return {b.builder().emit(op, b.attributes, {dy, b.inputs[1]}, {dy.type()})[0]};
+}
+
 const Op dropout_op{
     .name = "dropout",
-    .signature =
-        [](const Graph& graph, const Node& node) {
-          const std::string x = letters(graph.shape(node.inputs[0]).size());
-          return einsum(x + ",A->" + x);
-        },
-    .gradient = [](const Backward& b) -> Gradients {
-      const Value dy = b.gradient();
-      return {b.builder().emit(dropout_op, b.attributes, {dy, b.inputs[1]}, {dy.type()})[0]};
-    },
+    .signature = dropout_signature,
+    .gradient = [](const Backward& b) { return drop_again(dropout_op, b); },
+    .in_place = InPlace{},
+};
+
+// For imported values with a length beyond their second dimension, such as attention's scores.
+const Op nested_dropout_op{
+    .name = "nested_dropout",
+    .signature = dropout_signature,
+    .gradient = [](const Backward& b) { return drop_again(nested_dropout_op, b); },
     .in_place = InPlace{},
 };
 
@@ -69,7 +80,8 @@ Value dropout(Value x, Value noise, double rate, std::string_view name) {
 }
 
 Ops activation_ops() {
-  return {&activate_op, &activate_grad_op, &gate_op, &gate_grad_op, &dropout_op};
+  return {&activate_op,  &activate_grad_op, &gate_op,
+          &gate_grad_op, &dropout_op,       &nested_dropout_op};
 }
 
 }  // namespace plait

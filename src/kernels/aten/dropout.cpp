@@ -26,6 +26,17 @@ at::Tensor mix(const at::Tensor& words) {
   return xor_shift(x, 31);
 }
 
+// A draw for each element. Every index is hashed in by itself, so no size plays a part.
+at::Tensor nested_draws(const Operands& op, const at::Tensor& noise) {
+  at::Tensor keys = row_keys(noise, op.attributes.integer("salt"));
+  at::Tensor indices = noise.new_zeros({1});
+  for (const Extent& extent : std::span(op.call.outputs[0].dims).subspan(1)) {
+    keys = random_words(keys, indices).unsqueeze(-1);
+    indices = global_indices(extent, noise.device());
+  }
+  return dropout_draws(keys, indices);
+}
+
 }  // namespace
 
 at::Tensor random_words(const at::Tensor& keys, const at::Tensor& counters) {
@@ -62,6 +73,18 @@ void dropout(Operands& op) {
     indices = indices.unsqueeze(-1) * extent.whole + global_indices(extent, noise.device());
   }
   at::mul_out(op.out[0], op.in[0], dropout_factors(keys, indices, op.attributes.number("rate")));
+}
+
+void nested_dropout(Operands& op) {
+  const Dropout dropout(op.attributes.number("rate"));
+  const at::Tensor kept = nested_draws(op, op.in[1]) >= as_signed(dropout.threshold);
+  at::mul_out(op.out[0], op.in[0], wide(kept).mul_(dropout.gain));
+}
+
+// With one bit less than a draw has, the middle of every interval is an fp32 number within (0, 1).
+void uniform(Operands& op) {
+  const at::Tensor odd = nested_draws(op, op.in[0]).bitwise_or_(1);
+  op.store(0, wide(odd).mul_(std::ldexp(1.0, -dropout_bits)));
 }
 
 }  // namespace plait::plain

@@ -41,6 +41,13 @@ void rope(Operands& op);
 
 // dropout.cpp
 void dropout(Operands& op);
+void nested_dropout(Operands& op);
+void uniform(Operands& op);
+
+// imported.cpp
+void aten(Operands& op);
+void aten_grad(Operands& op);
+void sum_loss(Operands& op);
 
 // attention.cpp
 void attention(Operands& op);

@@ -1,0 +1,173 @@
+"""Builds the transformers class that a model's folder asks for, and reads or starts its weights."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import save_file
+from torch import nn
+from transformers.models.auto import modeling_auto
+
+from plait.errors import InputError
+from plait.importing.documents import Facts
+
+IMPORT_KEY = "plait_import"
+
+# In the order in which they are tried for a config that names no head.
+_TASKS = {
+    "seq2seq": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    "masked_lm": modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    "causal_lm": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    "classification": modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
+}
+_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
+
+
+def read_config(folder: Path) -> Any:
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    settings = json.loads((folder / "config.json").read_text())
+    settings.pop(IMPORT_KEY, None)
+    kind = settings.get("model_type")
+    if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
+        raise InputError(
+            f'"model_type" in config.json is {json.dumps(kind)}, but neither Plait nor transformers '
+            f"{transformers.__version__} has it; update transformers, or train the model's own "
+            "class with plait.parallelize"
+        )
+    if settings.get("quantization_config"):
+        raise InputError("Plait cannot train quantized weights; use the unquantized model")
+    try:
+        return transformers.CONFIG_MAPPING[kind].from_dict(settings)
+    except Exception as error:
+        raise InputError(f"transformers rejects the config.json in {folder}: {error}") from error
+
+
+def task_and_class(config: Any) -> tuple[str, Any]:
+    named = (config.architectures or [""])[0]
+    choices = [
+        (task, names[config.model_type])
+        for task, names in _TASKS.items()
+        if config.model_type in names
+    ]
+    has_no_head = named.endswith("ForPreTraining") or not ("For" in named or "Head" in named)
+    fitting = [choice for choice in choices if choice[1] == named] or choices[: int(has_no_head)]
+    if not fitting:
+        raise InputError(
+            f"plait train has no data for {named or config.model_type}: it imports language models "
+            "and text classifiers; train this one from Python with plait.parallelize"
+        )
+    return fitting[0][0], getattr(transformers, fitting[0][1])
+
+
+@contextlib.contextmanager
+def _without_weights() -> Iterator[None]:
+    """Parameters go to the meta device, while buffers, which no file holds, keep their values."""
+
+    def move(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+        return (
+            None
+            if parameter.is_meta
+            else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+        )
+
+    with nn.modules.module.register_module_parameter_registration_hook(move):
+        yield
+
+
+def new_model(config: Any, with_weights: bool) -> Any:
+    model_class = task_and_class(config)[1]
+    try:
+        with contextlib.nullcontext() if with_weights else _without_weights():
+            return model_class._from_config(config, dtype=torch.float32).train()
+    except Exception as error:
+        raise InputError(f"transformers cannot build {model_class.__name__}: {error}") from error
+
+
+def facts_of(model: Any) -> Facts:
+    config = model.config.get_text_config()
+    task = task_and_class(model.config)[0]
+
+    def setting(name: str) -> Any:
+        return getattr(config, name, getattr(model.config, name, None))
+
+    def token(name: str) -> int:
+        return setting(name) if setting(name) in range(setting("vocab_size")) else 0
+
+    if not setting("vocab_size"):
+        raise InputError(
+            f"{type(model).__name__} has no vocabulary; train it with plait.parallelize"
+        )
+    labels = model.config.id2label if task == "classification" else {}
+    return Facts(
+        architecture=type(model).__name__,
+        base_prefix=f"{model.base_model_prefix}.",
+        task=task,
+        vocab=setting("vocab_size"),
+        class_names=[str(labels[index]) for index in sorted(labels)],
+        token_types=setting("type_vocab_size") or 0,
+        max_length=max(0, next(filter(None, map(setting, _LENGTH_KEYS)), 0)),
+        pad_token=token("pad_token_id"),
+        decoder_start_token=token("decoder_start_token_id"),
+    )
+
+
+def new_head(model: Any) -> dict[str, tuple[float, float]]:
+    """The mean and deviation from which a classifier's parameters start if the weights lack them."""
+    if task_and_class(model.config)[0] != "classification":
+        return {}
+    deviation = getattr(model.config, "initializer_range", 0.02)
+    return {
+        name: (0, deviation) if parameter.ndim > 1 else (int(name.endswith("weight")), 0)
+        for name, parameter in model.named_parameters()
+        if not name.startswith(f"{model.base_model_prefix}.") or ".pooler." in name
+    }
+
+
+def saved_tensors(model: nn.Module) -> dict[str, torch.Tensor]:
+    """Each floating-point tensor of the state once, under its first name."""
+    first: dict[int, tuple[str, torch.Tensor]] = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        if tensor.is_floating_point():
+            first.setdefault(id(tensor), (name, tensor))
+    return dict(first.values())
+
+
+def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    """Plait reads only floating-point tensors."""
+    stored = {
+        name: x.detach() if x.is_floating_point() else x.float() for name, x in tensors.items()
+    }
+    save_file({name: x.contiguous() for name, x in stored.items()}, path)
+
+
+def write_weights(folder: Path, out: Path, seed: int | None) -> None:
+    """Under the modules' own names: as transformers loads them, or with a seed, as it starts them."""
+    config = read_config(folder)
+    if seed is not None:
+        torch.manual_seed(seed)
+        model, missing = new_model(config, with_weights=True), set()
+    else:
+        try:
+            load = task_and_class(config)[1].from_pretrained
+            model, report = load(folder, config=config, dtype="auto", output_loading_info=True)
+        except Exception as error:
+            raise InputError(
+                f"transformers cannot load the weights in {folder}; repair them, or train with "
+                f"--from-scratch: {error}"
+            ) from error
+        missing = set(report["missing_keys"]) & dict(model.named_parameters()).keys()
+        if lacking := sorted(missing - new_head(model).keys()):
+            raise InputError(
+                f"{folder} lacks the weight '{lacking[0]}'; check that its config.json and weights "
+                "belong together"
+            )
+
+    integers = {name: x for name, x in model.state_dict().items() if not x.is_floating_point()}
+    tensors = {name: x for name, x in saved_tensors(model).items() if name not in missing}
+    out.mkdir()
+    save_tensors(tensors | integers, out / "model.safetensors")

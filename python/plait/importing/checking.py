@@ -1,0 +1,40 @@
+"""Compares two computations of a loss, and of its gradients, from the same stand-in weights."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+
+from plait.importing.program import Source
+
+# Wide enough for fp32 rounding in a deep model. A wrong mask or layout is off by far more.
+_LOSS_TOLERANCE = 1e-4
+_GRADIENT_TOLERANCE = 3e-3
+
+
+@dataclass
+class Outcome:
+    loss: float
+    gradients: dict[str, torch.Tensor]
+
+    def difference_from(self, expected: "Outcome") -> str | None:
+        if not math.isclose(self.loss, expected.loss, rel_tol=_LOSS_TOLERANCE, abs_tol=1e-6):
+            return f"the loss is {self.loss:.6g} and not {expected.loss:.6g}"
+
+        # Some gradients, such as a key bias's, are nothing but rounding.
+        norms = {name: float(gradient.norm()) for name, gradient in expected.gradients.items()}
+        floor = max(norms.values(), default=0) / 100
+        for name in reversed(norms):
+            error = float((self.gradients[name] - expected.gradients[name]).norm())
+            if not error <= _GRADIENT_TOLERANCE * (norms[name] + floor):
+                return f"the gradient of {name} differs"
+        return None
+
+
+def outcome_of(loss: torch.Tensor, sources: Iterable[Source]) -> Outcome:
+    weights = {x.name: x.tensor for x in sources if x.tensor is not None and x.tensor.requires_grad}
+    gradients: Iterable[torch.Tensor] = map(torch.zeros_like, weights.values())
+    if loss.requires_grad:
+        gradients = torch.autograd.grad(loss.sum(), list(weights.values()), materialize_grads=True)
+    return Outcome(float(loss.detach()), dict(zip(weights, gradients, strict=True)))

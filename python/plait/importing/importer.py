@@ -1,0 +1,196 @@
+"""The steps of an import, and its result."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from plait.errors import InputError
+from plait.importing.attention import fuse_attention, spell_out_attention
+from plait.importing.checking import Outcome, outcome_of
+from plait.importing.examples import Examples, Inputs, Length, as_traced
+from plait.importing.fusing import fuse_layers
+from plait.importing.graph import LOSS_WEIGHT, text_of
+from plait.importing.losses import NO_LABEL, RowsMix, root_by_rows, tally_name, whole_root
+from plait.importing.mutation import without_shared_changes
+from plait.importing.native import lower
+from plait.importing.program import NOISE, Evaluator, Kind, Source, Value, ops_for
+from plait.importing.randomness import SteadyDraws
+from plait.importing.reading import Reader
+from plait.importing.replay import replay
+from plait.importing.sizes import BATCH, bind
+from plait.importing.stand_ins import stand_ins
+from plait.importing.tracing import Call, Trace, explained, trace_model
+
+VERSION = 1  # as in src/models/imported.h
+
+_RESERVED = (NOISE, LOSS_WEIGHT, "loss_scale", "rate", "update")
+
+
+class Imported:
+    """A model's graph, and what the host must do to feed it."""
+
+    def __init__(self, reader: Reader, examples: Examples, fuses: bool, by_rows: bool) -> None:
+        limits = reader.trace.limits
+        loss = reader.loss()
+        spell_out_attention(loss)
+        if fuses:
+            fuse_attention(loss, reader.inputs, examples, limits)
+            fuse_layers(loss)
+        self._root = root_by_rows(loss, fuses) if by_rows else whole_root(loss)
+        lowering = lower(self._root.loss, limits, by_rows)
+        self._examples = examples
+
+        # Plait's kernels take an index beyond a table for one that another rank holds.
+        self._indices = [
+            (
+                op.args["labels" if op.name == "head_loss" else "indices"],
+                op.args["weight"].shape[0],
+                op,
+            )
+            for op in ops_for(self._root.loss)
+            if op.name in ("embedding", "head_loss")
+        ]
+
+        self.nodes = lowering.graph
+        self.graph = text_of(self.nodes)
+        self.constants = {
+            x.name: x.tensor
+            for x in self.nodes.state()
+            if x.kind is Kind.CONSTANT and x.tensor is not None
+        }
+        self.fallback_ops = dict(lowering.fallback_ops.most_common())
+        self.mixes_rows = not by_rows
+        self.fixed_length = bool(examples.limits) and not limits
+
+    def tally(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        """What the loss's means divide by, for these rows. Refuses an index beyond its table."""
+        inputs = {name: as_traced(tensor) for name, tensor in inputs.items()}
+        evaluate = Evaluator(inputs, self._examples.binding_of(inputs))
+        if evaluate.binding[BATCH] == 0:
+            return torch.zeros(len(self._root.tallies), dtype=torch.float64)
+
+        for indices, size, op in self._indices:
+            if indices.weighted or not indices.reads <= inputs.keys():
+                continue
+            given = evaluate(indices)
+            wrong = given[
+                ((given < 0) | (given >= size)) & ((given != NO_LABEL) | (op.name == "embedding"))
+            ]
+            if len(wrong) > 0:
+                what = "a label" if op.name == "head_loss" else f"an index into {op.origin.module}"
+                raise InputError(f"{what} is {int(wrong[0])}, but must be from 0 to {size - 1}")
+
+        counts = [
+            float(evaluate(count) if isinstance(count, Value) else bind(count, evaluate.binding))
+            for count in self._root.tallies
+        ]
+        return torch.tensor(counts, dtype=torch.float64)
+
+    def labels(self, tally: torch.Tensor) -> int:
+        """By which the engine divides the step's loss, given the tally of all its rows."""
+        return round(float(tally[0])) if self._root.divides else 1
+
+    def feed(self, inputs: Mapping[str, torch.Tensor], tally: torch.Tensor) -> Inputs:
+        """The inputs of one micro-batch, but for its noise."""
+        tallies = {tally_name(i): count.reshape(1) for i, count in enumerate(tally)}
+        return {
+            name: as_traced(x if x.is_floating_point() else x.long()).contiguous()
+            for name, x in {**inputs, **tallies}.items()
+        }
+
+    def difference_from(
+        self, expected: Outcome, inputs: Inputs, sources: Mapping[str, Source]
+    ) -> str | None:
+        try:
+            return outcome_of(self._loss(inputs), sources.values()).difference_from(expected)
+        except (RuntimeError, IndexError) as error:
+            return f"it fails: {str(error).partition(chr(10))[0]}"
+
+    def _loss(self, inputs: Inputs) -> torch.Tensor:
+        """As the engine would compute it from the stand-in weights, with the first row apart."""
+        tally = self.tally(inputs)
+        parts = [slice(None)] if self.mixes_rows else [slice(1), slice(1, None)]
+        total = torch.zeros(())
+        for rows in (self._examples.rows_of(inputs, part) for part in parts):
+            total = total + replay(
+                self.nodes, self.feed(rows, tally), self._examples.binding_of(rows)
+            )
+        return total / max(self.labels(tally), 1)
+
+
+def reference(
+    model: nn.Module, call: Call, inputs: Inputs, sources: Mapping[str, Source]
+) -> Outcome:
+    """What the model itself computes."""
+    with explained(model, "it fails on the example"), SteadyDraws():
+        return outcome_of(
+            call(model, {name: x.clone() for name, x in inputs.items()}), sources.values()
+        )
+
+
+def _trials(
+    model: nn.Module, call: Call, trace: Trace, examples: Examples, sources: Mapping[str, Source]
+) -> list[tuple[Inputs, Outcome]]:
+    """Of other lengths than were traced, to show a size that is taken for a constant."""
+    sizes: dict[Any, int] = examples.longest()
+    for symbol, values in trace.limits.items():
+        usual = examples.usual[symbol]
+        sizes[symbol] = next(
+            (n for n in values if n > usual), values[-2] if values[-1] == usual else usual
+        )
+    samples = [examples.sample({**sizes, **odd}) for odd in [{}, *trace.odd_sizes[:3]]]
+    trials = [(inputs, reference(model, call, inputs, sources)) for inputs in samples]
+    if not math.isfinite(loss := trials[0][1].loss):
+        raise InputError(
+            f"cannot check the import: with random weights the example's loss is {loss}; give an "
+            "example with labels in its first rows, and a loss that is finite for any weights"
+        )
+    return [trial for trial in trials if math.isfinite(trial[1].loss)]
+
+
+def import_checked(
+    model: nn.Module, call: Call, examples: Examples, sources: dict[str, Source]
+) -> Imported:
+    """The fastest import that computes what the model does. Call it within `stand_ins`."""
+    trace = trace_model(model, call, examples)
+    with explained(model, "torch.export cannot undo its changes in place"):
+        program = without_shared_changes(trace)
+
+    trials: list[tuple[Inputs, Outcome]] = []
+    difference = None
+    for fuses, by_rows in ((True, True), (False, True), (True, False), (False, False)):
+        try:
+            imported = Imported(Reader(trace, program, sources), examples, fuses, by_rows)
+        except RowsMix:
+            continue
+        trials = trials or _trials(model, call, trace, examples, sources)
+        differences = (imported.difference_from(expected, x, sources) for x, expected in trials)
+        if not (difference := next(filter(None, differences), None)):
+            return imported
+    raise InputError(
+        f"cannot import the model: what torch.export has traced computes something else ({difference}). "
+        "It misses an autograd.Function's own backward, hooks on gradients and any state outside "
+        "tensors; write those in plain operations"
+    )
+
+
+def import_model(
+    module: nn.Module,
+    call: Call,
+    example: Mapping[str, torch.Tensor],
+    *,
+    lengths: Mapping[str, Length] | None = None,
+) -> Imported:
+    """Imports `call(module, inputs)`, which gives the loss, for inputs like `example`.
+
+    The first input's first dimension is the rows, and so is any other's of that size. The module is
+    left as it was. Raises InputError if it cannot be imported, or if the result fails its check.
+    """
+    for name in example:
+        if name in _RESERVED or '"' in name or name.startswith("tally."):
+            raise InputError(f"an input cannot be called {name}; rename it")
+    with stand_ins(module) as sources:
+        return import_checked(module, call, Examples(example, lengths or {}), sources)

@@ -1,0 +1,76 @@
+"""Ops that work in place. Most can simply be read as their plain forms, which is quick."""
+
+import operator
+from typing import Any
+
+from plait.importing.program import aten, name_of
+from plait.importing.tracing import PREFIX, Trace, origin_of
+
+
+def plain_form(target: Any) -> Any:
+    """The operator itself if it changes nothing, and None if it has no counterpart."""
+    written = [a.name for a in target._schema.arguments if a.alias_info and a.alias_info.is_write]
+    if not written:
+        return target
+    name = name_of(target)
+    name = "__" + name[3:] if name.startswith("__i") else name.removesuffix("_")
+    for packet in (getattr(aten, name, None), getattr(aten, f"{name}_functional", None)):
+        for overload in packet.overloads() if packet and written == ["self"] else []:
+            plain = getattr(packet, overload)
+            if _parameters(plain) == _parameters(target) and not plain._schema.is_mutable:
+                return plain
+    return target if name == "bernoulli" else None
+
+
+def _parameters(target: Any) -> list[tuple[str, str]]:
+    return [(argument.name, str(argument.type)) for argument in target._schema.arguments]
+
+
+def _is_simple(graph: Any, state: dict[str, str]) -> bool:
+    """Whether no tensor is read after a change that was made through another view of it."""
+    groups: dict[Any, list[Any]] = {}  # of the nodes that may share memory, oldest first
+    stale: set[Any] = set()
+    is_simple = True
+    for node in graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        reads_elements = not str(node.target).startswith(("aten.sym_", "aten._assert"))
+        is_simple &= not (reads_elements and stale.intersection(node.all_input_nodes))
+        is_view = node.target is operator.getitem or bool(
+            schema and schema.returns and schema.returns[0].alias_info
+        )
+        first = node.args[0] if node.args and not isinstance(node.args[0], list) else None
+        group = groups[node] = groups.get(first, []) if is_view else []
+
+        if schema and schema.is_mutable:
+            changed = state.get(group[0].name, "").removeprefix(PREFIX) if group else ""
+            if changed and not changed.endswith("num_batches_tracked"):
+                raise origin_of(node, 0).refusal(
+                    f"it changes {changed} as it runs, and Plait keeps no such state; leave the "
+                    "change out, or put that module in eval mode"
+                )
+            stale.update(group)
+            is_simple &= plain_form(node.target) is not None
+        group.append(node)
+    return is_simple
+
+
+def without_shared_changes(trace: Trace) -> Any:
+    """The trace's program, in which every op that is left in place can take its plain form."""
+    signature = trace.program.graph_signature
+    state = {**signature.inputs_to_buffers, **signature.inputs_to_parameters}
+    outer, *inner = (module.graph for module in trace.program.graph_module.modules())
+
+    # A region such as `no_grad` is a graph of its own, whose inputs keep their names.
+    changes_inputs = any(
+        getattr(node.target, "_schema", None)
+        and node.target._schema.is_mutable
+        and name_of(node.target) != "detach_"
+        for graph in inner
+        for node in graph.nodes
+    )
+    simple = [_is_simple(graph, state) for graph in (outer, *inner)]
+    return (
+        trace.program
+        if all(simple) and not changes_inputs
+        else trace.program.run_decompositions({})
+    )

@@ -1,0 +1,122 @@
+"""Sizes, which are numbers or expressions in the rows and lengths of a micro-batch."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import sympy
+
+Size = Any  # an int or a sympy expression; sympy has no types
+Shape = tuple[Size, ...]
+Binding = Mapping[Size, int]
+Limits = Mapping[Size, Sequence[int]]  # the values that each length may take, ascending
+
+BATCH, SEQ, SOURCE = sympy.symbols("batch seq source", integer=True, positive=True)
+LENGTHS = (SEQ, SOURCE)
+
+
+def is_symbolic(size: object) -> bool:
+    return isinstance(size, sympy.Basic)
+
+
+def symbols_in(sizes: Iterable[object]) -> set[Size]:
+    return {symbol for size in sizes for symbol in getattr(size, "free_symbols", ())}
+
+
+def plain(size: Size) -> Size:
+    """A Python number, if the expression is a constant."""
+    if not is_symbolic(size) or size.free_symbols:
+        return size
+    if size in (sympy.true, sympy.false):
+        return bool(size)
+    return int(size) if size.is_integer else float(size)
+
+
+def bind(size: Size, binding: Binding) -> Size:
+    if not is_symbolic(size):
+        return size
+    return plain(size.xreplace({symbol: sympy.Integer(n) for symbol, n in binding.items()}))
+
+
+def element_count(shape: Shape) -> Size:
+    return math.prod(shape)
+
+
+def bindings(size: Size, limits: Limits) -> Iterator[Binding]:
+    """The short, the long and the round values of the expression's symbols, in all combinations."""
+
+    def telling(values: Sequence[int]) -> list[int]:
+        return sorted({*values[:17], *values[-2:], *(n for n in values if n & (n - 1) == 0)})
+
+    symbols = [symbol for symbol in limits if symbol in symbols_in([size])]
+    for values in itertools.product(*(telling(limits[symbol]) for symbol in symbols)):
+        yield dict(zip(symbols, values, strict=True))
+
+
+def largest(size: Size, limits: Limits) -> int:
+    return int(max(bind(size, binding) for binding in bindings(size, limits)))
+
+
+def without_needless_limits(size: Size, limits: Limits) -> Size:
+    """Makes `seq` of Min(seq, 2048), which a slice of a table has, if no row is longer."""
+
+    def winner(choice: Size) -> Size:
+        cases = list(bindings(choice, {BATCH: (1, 2, 1 << 20), **limits}))
+        for argument in choice.args:
+            if all(bind(argument, case) == bind(choice, case) for case in cases):
+                return argument
+        return choice
+
+    return plain(size.replace(lambda part: type(part).__name__ in ("Min", "Max"), winner))
+
+
+@functools.cache
+def as_product(size: Size) -> tuple[int, tuple[Size, ...]]:
+    """A number, and the symbolic terms that it multiplies, with the batch first."""
+    if not is_symbolic(size):
+        return size, ()
+    number, rest = sympy.factor(size).as_coeff_Mul()
+    terms = []
+    for term in sympy.Mul.make_args(rest):
+        base, exponent = term.as_base_exp()
+        if not (exponent.is_Integer and exponent > 0 and number.is_Integer and number > 0):
+            return 1, (size,)
+        terms += [base] * int(exponent)
+    return int(number), tuple(sorted(terms, key=str))
+
+
+_OPERATIONS = {
+    "Add": "+",
+    "Mul": "*",
+    "Min": "min",
+    "Max": "max",
+    **dict.fromkeys(["FloorDiv", "CleanDiv"], "//"),
+    **dict.fromkeys(["IntTrueDiv", "FloatTrueDiv"], "/"),
+    **dict.fromkeys(["Pow", "PowByNatural", "FloatPow"], "^"),
+}
+_FORMULAS = {
+    **dict.fromkeys(["Mod", "PythonMod"], "+ {0} * -1 * {1} // {0} {1}"),
+    **dict.fromkeys(["floor", "FloorToInt"], "// {0} 1"),
+    **dict.fromkeys(["ceiling", "CeilToInt"], "* -1 // * -1 {0} 1"),
+    "TruncToInt": "+ // max {0} 0 1 * -1 // max * -1 {0} 0 1",
+    "OpaqueUnaryFn_sqrt": "^ {0} 0.5",
+    "ToFloat": "{0}",
+}
+
+
+def prefix_form(size: Size, spell: Callable[[Size], str]) -> str:
+    """As the `aten` kernel reads it. Raises NotImplementedError for a function that it lacks."""
+    size = plain(size)
+    if not is_symbolic(size):
+        return repr(size)
+    if size.is_Symbol:
+        return spell(size)
+    kind = type(size).__name__
+    arguments = [prefix_form(argument, spell) for argument in size.args]
+    if kind in _OPERATIONS:
+        return " ".join([_OPERATIONS[kind]] * (len(arguments) - 1) + arguments)
+    if kind in _FORMULAS:
+        return _FORMULAS[kind].format(*arguments)
+    raise NotImplementedError(f"the size {size}")

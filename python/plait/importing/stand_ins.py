@@ -1,0 +1,82 @@
+"""Random weights that take the place of a module's own while it is traced and checked.
+
+They need no more memory than a few layers, work for a module on the meta device, and leave no layer
+at the zero or the identity from which it may start, which would hide a wrong import.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from plait.importing.examples import as_traced
+from plait.importing.program import Kind, Source
+
+_LARGE = 1 << 20  # elements; larger weights share their memory, and get no gradients
+_SHIFTS = 64
+
+
+class _Weights:
+    def __init__(self) -> None:
+        self.pools: dict[torch.Size, torch.Tensor] = {}
+        self.made = 0
+
+    def like(self, name: str, parameter: torch.Tensor) -> torch.Tensor:
+        shape, count = parameter.shape, parameter.numel()
+        if len(shape) < 2:
+            return torch.randn(shape).mul_(0.2).add_(0 if name.endswith("bias") else 1)
+        deviation = 1 / math.sqrt(max(math.prod(shape[1:]), 1))
+        if count <= _LARGE:
+            return torch.randn(shape).mul_(deviation)
+
+        if shape not in self.pools:
+            self.pools[shape] = torch.empty(count + 16 * _SHIFTS).uniform_(-deviation, deviation)
+        self.made += 1
+        return self.pools[shape].narrow(0, 16 * (self.made % _SHIFTS), count).view(shape)
+
+
+def _buffer_source(name: str, buffer: torch.Tensor) -> Source:
+    if buffer.is_meta:
+        filler = torch.full(buffer.shape, buffer.is_floating_point(), dtype=buffer.dtype)
+        return Source(Kind.BUFFER, name, as_traced(filler))
+    return Source(Kind.BUFFER, name, as_traced(buffer).clone(), is_known=True)
+
+
+def _put(owner: nn.Module, key: str, tensor: Any) -> None:
+    (owner._parameters if key in owner._parameters else owner._buffers)[key] = tensor
+
+
+@contextlib.contextmanager
+def stand_ins(module: nn.Module) -> Iterator[dict[str, Source]]:
+    """Yields the parameters and buffers under all their names. Randomness within it repeats."""
+    weights = _Weights()
+    by_identity: dict[int, Source] = {}
+    sources: dict[str, Source] = {}
+    places = [
+        (f"{path}.{key}".lstrip("."), owner, key, own)
+        for path, owner in module.named_modules(remove_duplicate=False)
+        for table in (owner._parameters, owner._buffers)
+        for key, own in table.items()
+        if own is not None
+    ]
+
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), contextlib.ExitStack() as undo:
+        torch.default_generator.manual_seed(0)
+        for name, owner, key, own in places:
+            if id(own) in by_identity:
+                by_identity[id(own)].aliases.append(name)
+            elif isinstance(own, nn.Parameter) and own.is_floating_point():
+                is_checked = own.requires_grad and (own.ndim < 2 or own.numel() <= _LARGE)
+                tensor = nn.Parameter(weights.like(name, own), requires_grad=is_checked)
+                by_identity[id(own)] = Source(
+                    Kind.PARAMETER, name, tensor, trains=own.requires_grad
+                )
+            else:
+                by_identity[id(own)] = _buffer_source(name, own)
+            sources[name] = by_identity[id(own)]
+            undo.callback(_put, owner, key, own)
+            _put(owner, key, sources[name].tensor)
+        yield sources

@@ -1,0 +1,168 @@
+"""Runs torch.export with symbolic rows and lengths, and explains its failures."""
+
+import contextlib
+import io
+import logging
+import re
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from plait.errors import InputError
+from plait.importing.examples import Examples, Inputs
+from plait.importing.program import Origin
+from plait.importing.randomness import NoLayerDrop
+from plait.importing.sizes import (
+    BATCH,
+    Binding,
+    Limits,
+    Size,
+    bind,
+    bindings,
+    symbols_in,
+)
+
+Call = Callable[[nn.Module, Inputs], torch.Tensor]
+
+PREFIX = "model."  # of the module's names within a trace
+
+_FOREIGN = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+_MOST_ROWS = 64  # for which the trace's assumptions are tested
+_TINY = 3  # PyTorch assumes that no size is 1, not even seq - 2, and that rarely matters
+
+
+@dataclass
+class Trace:
+    program: Any  # an ExportedProgram
+    input_names: list[str]
+    symbols: dict[Size, Size]  # Plait's for PyTorch's
+    limits: Limits  # empty if the lengths are fixed
+    odd_sizes: list[Binding] = field(default_factory=list)  # for which PyTorch would trace anew
+
+
+class _Loss(nn.Module):
+    def __init__(self, model: nn.Module, call: Call, names: list[str]) -> None:
+        super().__init__()
+        self.model = model
+        self.call = lambda tensors: call(model, dict(zip(names, tensors, strict=True)))
+
+    def forward(self, tensors: list[torch.Tensor]) -> torch.Tensor:
+        with NoLayerDrop():
+            loss: torch.Tensor = self.call(tensors)  # type: ignore[no-untyped-call]
+        return loss
+
+
+def origin_of(node: Any, index: int) -> Origin:
+    modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    lines = [f"{file}:{line}" for file, line in frames if not file.startswith(_FOREIGN)]
+    module = f"{modules[-1]}.".removeprefix(PREFIX).rstrip(".") if modules else ""
+    return Origin(index, module, lines[-1] if lines else "")
+
+
+def _origin_of_error(error: BaseException, model: nn.Module) -> Origin:
+    paths = {id(module): path for path, module in model.named_modules()}
+    module = line = ""
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        module = paths.get(id(frame.f_locals.get("self")), module)
+        if not frame.f_code.co_filename.startswith(_FOREIGN):
+            line = f"{frame.f_code.co_filename}:{number}"
+    return Origin(module=module, line=line)
+
+
+@contextlib.contextmanager
+def explained(model: nn.Module, failure: str) -> Iterator[None]:
+    """Turns an error within the model into one that names the module and the line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if "DataDependent" in type(error).__name__:
+            cause = (
+                "its control flow or its sizes depend on data or on chance; compute both "
+                "branches and choose with torch.where, or turn off the option that leads here"
+            )
+        else:
+            cause = f"{failure}: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        raise _origin_of_error(error, model).refusal(cause) from error
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """On a failure torch.export logs, and prints, the whole graph so far."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _export(
+    model: nn.Module, call: Call, examples: Examples, sizes: Binding, limits: Limits
+) -> Trace | None:
+    """Returns nothing if the model does not take all lengths within `limits`."""
+    names = list(examples.symbols)
+    inputs = examples.sample(sizes)
+    wanted = [
+        [symbol for symbol in examples.symbols[name] if symbol == BATCH or symbol in limits]
+        for name in names
+    ]
+    free = [dict.fromkeys(range(len(symbols)), torch.export.Dim.AUTO) for symbols in wanted]
+    with explained(model, "torch.export fails"), _quiet():
+        program = torch.export.export(
+            _Loss(model, call, names),
+            ([inputs[name] for name in names],),
+            dynamic_shapes=(free,),
+            strict=False,
+        )
+
+    fakes = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")][-len(names) :]
+    symbols: dict[Size, Size] = {}
+    for fake, own in zip(fakes, wanted, strict=True):
+        for size, symbol in zip(fake.shape, own, strict=False):
+            theirs = size.node.expr if isinstance(size, torch.SymInt) else None
+            if getattr(theirs, "is_Symbol", False) and symbols.setdefault(theirs, symbol) == symbol:
+                continue
+            if limits:
+                return None
+            raise InputError(
+                f"cannot import the model: it works only for {sizes[BATCH]} rows at a time; write "
+                "it for any number, without len() or int() of a tensor's first size"
+            )
+
+    environment = fakes[0].fake_mode.shape_env
+    trace = Trace(program, names, symbols, limits)
+    for guard in environment.guards:
+        condition = environment.replace(guard.expr).xreplace(symbols)
+        if not symbols_in([condition]) <= {BATCH, *limits}:
+            continue
+        cases = bindings(condition, {BATCH: range(2, _MOST_ROWS + 1), **limits})
+        broken = [case for case in cases if not bind(condition, case)]
+        for case in broken:
+            is_tiny = any(case.get(symbol, _TINY + 1) <= _TINY for symbol in limits)
+            if not is_tiny and not bind(condition, {**case, BATCH: sizes[BATCH]}):
+                return None
+        trace.odd_sizes += [case for case in broken[:1] if case not in trace.odd_sizes]
+    return trace
+
+
+def trace_model(model: nn.Module, call: Call, examples: Examples) -> Trace:
+    """With symbolic lengths if the model allows it, and otherwise at the longest ones."""
+    limits = {symbol: values for symbol, values in examples.limits.items() if len(values) > 1}
+    if limits:
+        with contextlib.suppress(InputError):
+            if trace := _export(model, call, examples, examples.usual, limits):
+                return trace
+    trace = _export(model, call, examples, examples.longest(), {})
+    assert trace is not None
+    return trace

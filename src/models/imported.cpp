@@ -1,0 +1,116 @@
+#include "models/imported.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "graph/op.h"
+#include "graph/text.h"
+#include "models/config.h"
+
+namespace plait {
+namespace {
+
+// In the order of `Task`.
+constexpr std::array<std::string_view, 4> task_names = {"causal_lm", "seq2seq", "masked_lm",
+                                                        "classification"};
+
+// The importer's text has this type wherever the run's own is meant.
+constexpr DType compute_type = DType::bf16;
+
+Config result_in(std::string_view config_json) {
+  Config result = Config::parse(config_json)[import_key];
+  if (const Config version = result["version"]; version.size(0) != import_version) {
+    version.reject(text("this Plait reads version {}; import the model again", import_version));
+  }
+  return result;
+}
+
+// The importer keeps every dropout, even at a rate of zero, so that --dropout reaches it.
+void set_dropout(Graph& graph, std::optional<double> rate) {
+  std::vector<ValueId> renamed(graph.values.size());
+  std::iota(renamed.begin(), renamed.end(), 0);
+  for (Node& node : graph.nodes) {
+    for (ValueId& input : node.inputs) input = renamed[input];
+    if (!node.attributes.all().contains("rate")) continue;
+
+    if (rate) node.attributes = node.attributes.with("rate", *rate);
+    if (node.op != &op::attention && node.attributes.number("rate") == 0) {
+      renamed[node.outputs[0]] = node.inputs[0];
+    }
+  }
+}
+
+}  // namespace
+
+bool is_imported(std::string_view config_json) {
+  return Config::parse(config_json)[import_key].given();
+}
+
+Graph imported_graph(std::string_view graph_text, const ModelOptions& options) {
+  if (options.lora) refuse("LoRA needs a model that is built in; train this one without it");
+
+  Graph graph = parse_graph(graph_text);
+  for (ValueInfo& value : graph.values) {
+    if (value.type.dtype == compute_type) value.type.dtype = options.dtype;
+    for (Dim& dim : value.type.shape) {
+      if (dim.name == role::batch) dim.size = options.batch;
+    }
+  }
+  set_dropout(graph, options.dropout);
+  return prune(std::move(graph));
+}
+
+Graph imported_model(std::string_view config_json, const ModelOptions& options) {
+  return imported_graph(result_in(config_json)["graph"].word(""), options);
+}
+
+ModelFacts imported_facts(std::string_view config_json) {
+  const Config facts = result_in(config_json)["facts"];
+  const auto count = [&](std::string_view key) {
+    return facts[key].integer(0, 0, Config::largest);
+  };
+  const auto* const task = std::ranges::find(task_names, facts["task"].word(""));
+  if (task == task_names.end()) facts["task"].reject("Plait has no such task");
+
+  std::vector<std::string> class_names;
+  for (const Config& name : facts["class_names"].items()) class_names.push_back(name.word(""));
+  return {.architecture = facts["architecture"].word(""),
+          .base_prefix = facts["base_prefix"].word(""),
+          .task = static_cast<Task>(task - task_names.begin()),
+          .vocab = count("vocab"),
+          .classes = std::ssize(class_names),
+          .class_names = class_names,
+          .token_types = count("token_types"),
+          .max_length = count("max_length"),
+          .first_position = count("first_position"),
+          .pad_token = count("pad_token"),
+          .decoder_start_token = count("decoder_start_token"),
+          .packs = facts["packs"].flag(false),
+          .fixed_length = facts["fixed_length"].flag(false)};
+}
+
+std::vector<Parameter> untrained_tensors(std::string_view config_json) {
+  if (!is_imported(config_json)) return {};
+  return parse_graph(result_in(config_json)["untrained"].word("")).parameters;
+}
+
+std::string describe_import(std::string_view config_json) {
+  const ModelFacts facts = imported_facts(config_json);
+  std::string line = "through torch.export";
+  if (!facts.packs && facts.task != Task::classification) line += "; one document a row";
+  if (facts.fixed_length) line += "; every row is padded to --seq";
+
+  const Config counts = result_in(config_json)["fallback_ops"];
+  std::vector<std::string> ops;
+  for (const std::string& name : counts.keys()) {
+    ops.push_back(text("{} ({})", name, counts[name].size(1)));
+  }
+  return ops.empty() ? line : text("{}; left to ATen: {}", line, join(ops, ", "));
+}
+
+}  // namespace plait

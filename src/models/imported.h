@@ -1,0 +1,34 @@
+// A model that python/plait/importing/ has written as the text of a graph.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "models/model.h"
+
+namespace plait {
+
+// The config of an imported model has the import's result under this key.
+constexpr const char* import_key = "plait_import";
+
+// Raise it, here and in the importer, whenever an older result would not do.
+constexpr int import_version = 1;
+
+bool is_imported(std::string_view config_json);
+
+// Binds the rows, the element type and the dropout. The lengths are those of the import.
+Graph imported_graph(std::string_view graph_text, const ModelOptions& options);
+
+// `build_model` and `model_facts` for a config that `is_imported`.
+Graph imported_model(std::string_view config_json, const ModelOptions& options);
+ModelFacts imported_facts(std::string_view config_json);
+
+// What transformers saves with the model although no step changes it, such as buffers. Empty for a
+// model that is not imported.
+std::vector<Parameter> untrained_tensors(std::string_view config_json);
+
+// How the import came out, and which ops are left to ATen.
+std::string describe_import(std::string_view config_json);
+
+}  // namespace plait
