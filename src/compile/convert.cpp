@@ -91,7 +91,13 @@ ValueId Converter::convert(ValueId value, const Layout& target, const Site& read
   // A partial sum is reduced where it is made: once, however many stages read it.
   const bool is_sum = graph_.values[value].lifetime == Lifetime::sum;
   const Site origin = is_sum || !written_at_.contains(value) ? site : written_at_.at(value);
-  if (target.flat > layout_of(value).flat) value = scatter_gradient(value, target.flat, origin);
+  if (Layout terms = layout_of(value); target.flat > terms.flat) {
+    // ZeRO deals out a sum over the replicas, which must be split along the other axes already.
+    terms.split = target.split;
+    terms.partial = (terms.partial - target.splitting()) | Axes{Axis::dp};
+    if (terms != layout_of(value)) return convert(convert(value, terms, reader), target, reader);
+    value = scatter_gradient(value, target.flat, origin);
+  }
   value = reduce(value, target, origin);
   if (is_sum && target.flat == 1) value = sum_overlaps(value, site);
   return slice(gather(value, target, site), target, site);

@@ -163,11 +163,12 @@ class Sharder {
     return converter_.gather_weight(weight, strategy_.zero == 3 ? site_of(reader) : once);
   }
 
-  // The op that makes a gradient may have needed the weight whole, or split in another way.
+  // The op that makes a gradient may have needed the weight whole, or have read no rows.
   [[nodiscard]] Layout split_like_weight(ValueInfo gradient, Layout layout) const {
     seed(gradient);
     layout.split = gradient.layout.split;
-    layout.partial = layout.partial - layout.splitting();
+    layout.partial =
+        (layout.partial - layout.splitting()) | (axes_of(strategy_.mesh) & Axes{Axis::dp});
     return layout;
   }
 

@@ -53,9 +53,10 @@ Type Backward::gradient_type(std::size_t input) const {
 
 Ops all_ops() {
   Ops all;
-  for (const Ops& some : {arithmetic_ops(), activation_ops(), attention_ops(), decoding_ops(),
-                          embedding_ops(), batch_norm_ops(), convolution_ops(), patch_ops(),
-                          imported_ops(), loss_ops(), matmul_ops(), norm_ops(), optimizer_ops(), transfer_ops()}) {
+  for (const Ops& some :
+       {arithmetic_ops(), activation_ops(), attention_ops(), decoding_ops(), embedding_ops(),
+        batch_norm_ops(), convolution_ops(), patch_ops(), imported_ops(), loss_ops(), matmul_ops(),
+        norm_ops(), optimizer_ops(), transfer_ops()}) {
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;

@@ -11,6 +11,7 @@
 #include "graph/op.h"
 #include "graph/text.h"
 #include "models/config.h"
+#include "models/freeze.h"
 
 namespace plait {
 namespace {
@@ -66,7 +67,10 @@ Graph imported_graph(std::string_view graph_text, const ModelOptions& options) {
 }
 
 Graph imported_model(std::string_view config_json, const ModelOptions& options) {
-  return imported_graph(result_in(config_json)["graph"].word(""), options);
+  const Config result = result_in(config_json);
+  Graph graph = imported_graph(result["graph"].word(""), options);
+  freeze(graph, options.training.frozen, result["facts"]["base_prefix"].word(""));
+  return graph;
 }
 
 ModelFacts imported_facts(std::string_view config_json) {

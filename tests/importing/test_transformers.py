@@ -118,7 +118,7 @@ def test_a_language_model_matches_transformers(engine, kind):
     imported, facts, _ = import_pretrained(model.train(), seq=50)
     assert (facts.packs, facts.fixed_length) == (ARCHITECTURES[kind][1], False)
 
-    documents = [Document(10 + i, 5 + 7 * i % 19, 3 + 5 * i % 17) for i in range(7)]
+    documents = [Document(10 + i, 5 + 7 * i % 19, 3 + 5 * i % 13) for i in range(7)]
     rows = [[document] for document in documents[:5]]
     if facts.packs:
         rows[0].append(documents[5])

@@ -31,13 +31,56 @@ _ELEMENTWISE = set(
     {ELEMENTWISE_LOSSES}""".split()
 )
 _ALONG_DIM = set(
-    ["softmax", "_softmax", "_safe_softmax", "log_softmax", "_log_softmax", "cumsum", "cumprod", "slice", "narrow", "cat", "split", "split_with_sizes", "chunk", "sort", "topk", "glu"]
+    [
+        "softmax",
+        "_softmax",
+        "_safe_softmax",
+        "log_softmax",
+        "_log_softmax",
+        "cumsum",
+        "cumprod",
+        "slice",
+        "narrow",
+        "cat",
+        "split",
+        "split_with_sizes",
+        "chunk",
+        "sort",
+        "topk",
+        "glu",
+    ]
 )
 _REDUCTIONS = set(
-    ["sum", "mean", "amax", "amin", "max", "min", "var", "std", "logsumexp", "any", "all", "argmax", "linalg_vector_norm", "select", "unbind"]
+    [
+        "sum",
+        "mean",
+        "amax",
+        "amin",
+        "max",
+        "min",
+        "var",
+        "std",
+        "logsumexp",
+        "any",
+        "all",
+        "argmax",
+        "linalg_vector_norm",
+        "select",
+        "unbind",
+    ]
 )
 _SPATIAL = set(
-    ["max_pool1d", "max_pool2d", "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d"]
+    [
+        "max_pool1d",
+        "max_pool2d",
+        "max_pool3d",
+        "avg_pool1d",
+        "avg_pool2d",
+        "avg_pool3d",
+        "adaptive_avg_pool1d",
+        "adaptive_avg_pool2d",
+        "adaptive_avg_pool3d",
+    ]
 )
 
 
