@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import statistics
 import subprocess
 import time
 
@@ -17,20 +18,20 @@ SIZES = {  # M, K, N
 SECONDS_PER_SIZE = 1.0
 
 
-def pytorch_seconds(work: Workload, m: int, k: int, n: int) -> float:
+def pytorch_seconds(work: Workload, m: int, k: int, n: int) -> list[float]:
     torch.set_num_threads(1)
     dtype = torch.float32 if work.precision == "fp32" else torch.bfloat16
     left, right, product = (
         torch.randn(shape, dtype=dtype, device=work.device) for shape in [(m, k), (k, n), (m, n)]
     )
 
-    fastest = math.inf
+    times = []
     end = time.perf_counter() + SECONDS_PER_SIZE
     while (start := time.perf_counter()) < end:
         torch.mm(left, right, out=product)
         torch.get_device_module(work.device).synchronize()
-        fastest = min(fastest, time.perf_counter() - start)
-    return fastest
+        times.append(time.perf_counter() - start)
+    return times
 
 
 def onednn_seconds(work: Workload, m: int, k: int, n: int) -> float:
@@ -39,11 +40,16 @@ def onednn_seconds(work: Workload, m: int, k: int, n: int) -> float:
 
 
 def matmul_rates(work: Workload) -> dict[str, float]:
-    """FLOP/s by library, each at its best size."""
-    timers = {"PyTorch": pytorch_seconds}
-    if work.device == "cpu" and shutil.which("onednn_matmul"):
-        timers["oneDNN"] = onednn_seconds
-    return {
-        library: max(2 * math.prod(size) / timer(work, *size) for size in SIZES[work.device])
-        for library, timer in timers.items()
+    """FLOP/s by library, each at its best size. A mean far below the best shows a shared core."""
+
+    def best(seconds: dict[tuple[int, int, int], float]) -> float:
+        return max(2 * math.prod(size) / taken for size, taken in seconds.items())
+
+    times = {size: pytorch_seconds(work, *size) for size in SIZES[work.device]}
+    rates = {
+        "PyTorch": best({size: min(each) for size, each in times.items()}),
+        "PyTorch on average": best({size: statistics.mean(each) for size, each in times.items()}),
     }
+    if work.device == "cpu" and shutil.which("onednn_matmul"):
+        rates["oneDNN"] = best({size: onednn_seconds(work, *size) for size in times})
+    return rates

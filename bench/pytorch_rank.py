@@ -14,11 +14,14 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from pytorch_strategies import BY_NAME, Strategy, own_rows, transformers_gpt2
+from pytorch_strategies import BY_NAME, Strategy, own_rows, transformers_model
 from workload import CLIP, LEARNING_RATE, Workload
 
 # Trains on the tokens of all ranks, and gives this rank's part of the loss.
 Step = Callable[[torch.Tensor], torch.Tensor]
+
+# Takes a step's loss and seconds.
+Record = Callable[[float, float], None]
 
 
 def peak_bytes(device: str) -> int:
@@ -44,7 +47,7 @@ def pytorch_step(strategy: Strategy) -> Step:
 def deepspeed_step(work: Workload) -> Step:
     import deepspeed
 
-    model = transformers_gpt2(work)
+    model = transformers_model(work)
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, weight_decay=0, fused=True)
     config = {
         "train_batch_size": work.batch,
@@ -63,22 +66,13 @@ def deepspeed_step(work: Workload) -> Step:
     return step
 
 
-def train(step: Step, work: Workload) -> list[dict[str, object]]:
-    lines = Path("tokens.jsonl").read_text().splitlines()
-    data = torch.tensor([json.loads(line)["input_ids"] for line in lines], device=work.device)
-
-    rows = []
+def train(step: Step, work: Workload, data: torch.Tensor, record: Record) -> None:
     for tokens in data.split(work.batch):
         start = time.perf_counter()
         loss = step(tokens)
         distributed.all_reduce(loss)
         total = loss.item()  # waits for the device
-        seconds = time.perf_counter() - start
-
-        peaks = [0] * work.ranks
-        distributed.all_gather_object(peaks, peak_bytes(work.device))
-        rows.append({"loss": total, "step_seconds": seconds, "peak_bytes": peaks})
-    return rows
+        record(total, time.perf_counter() - start)
 
 
 def main(strategy: str, engine: str, workload: str) -> None:
@@ -88,10 +82,23 @@ def main(strategy: str, engine: str, workload: str) -> None:
     distributed.init_process_group("nccl" if work.device == "cuda" else "gloo")
     torch.manual_seed(0)
 
-    if engine == "deepspeed":
-        rows = train(deepspeed_step(work), work)
+    lines = Path("tokens.jsonl").read_text().splitlines()
+    data = torch.tensor([json.loads(line)["input_ids"] for line in lines], device=work.device)
+    rows = []
+
+    def record(loss: float, seconds: float) -> None:
+        peaks = [0] * work.ranks
+        distributed.all_gather_object(peaks, peak_bytes(work.device))
+        rows.append({"loss": loss, "step_seconds": seconds, "peak_bytes": peaks})
+
+    if engine == "trainer":
+        from pytorch_trainer import run_trainer  # it would add to the other rows' memory
+
+        run_trainer(work, data, record)
+    elif engine == "deepspeed":
+        train(deepspeed_step(work), work, data, record)
     else:
-        rows = train(pytorch_step(BY_NAME[strategy](work, engine == "compiled")), work)
+        train(pytorch_step(BY_NAME[strategy](work, engine == "compiled")), work, data, record)
     if distributed.get_rank() == 0:
         Path("run").mkdir()
         Path("run/metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -42,14 +42,15 @@ def clip(weights: Iterable[nn.Parameter], is_copy: Callable[[nn.Parameter], bool
     torch._foreach_mul_([local(weight.grad) for weight in weights], scale)
 
 
-def transformers_gpt2(work: Workload) -> nn.Module:
+def transformers_model(work: Workload) -> nn.Module:
     import transformers  # only here, so that it adds nothing to the other rows' memory
 
-    # The same activation as GPT-2's gelu_new, in one kernel where that takes eight.
-    config = transformers.GPT2Config.from_pretrained(
-        ".", activation_function="gelu_pytorch_tanh", use_cache=False, attn_implementation="sdpa"
-    )
-    return transformers.GPT2LMHeadModel(config).to(work.device)
+    config = transformers.AutoConfig.from_pretrained(".", use_cache=False)
+    if work.family == "gpt2":
+        # The same activation as gelu_new, in one kernel where that takes eight.
+        config.activation_function = "gelu_pytorch_tanh"
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    return model.to(work.device)
 
 
 def own_rows(work: Workload, tokens: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -70,19 +71,19 @@ def replicas(work: Workload, model: nn.Module) -> Strategy:
 
 def data_parallel(work: Workload, compiled: bool) -> Strategy:
     model = nn.parallel.DistributedDataParallel(
-        transformers_gpt2(work), gradient_as_bucket_view=True
+        transformers_model(work), gradient_as_bucket_view=True
     )
     return replicas(work, torch.compile(model) if compiled else model)
 
 
 def fully_sharded(work: Workload, compiled: bool) -> Strategy:
-    model = transformers_gpt2(work)
+    model = transformers_model(work)
     dtype = torch.bfloat16 if work.precision == "bf16" else None
     options = {
         "mesh": init_device_mesh(work.device, (work.ranks,)),
         "mp_policy": MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32),
     }
-    for block in model.transformer.h:
+    for block in model.transformer.h if work.family == "gpt2" else model.model.layers:
         if compiled:
             block.compile()
         fully_shard(block, **options)

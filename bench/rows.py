@@ -11,8 +11,8 @@ from pathlib import Path
 
 from workload import CLIP, LEARNING_RATE, Metrics, Result, Workload, summarize
 
-STRATEGIES = ["dp", "tp", "pp", "zero"]
-ENGINES = ["plait", "eager", "compiled", "deepspeed"]
+STRATEGIES = ["single", "dp", "zero", "tp", "pp"]
+ENGINES = ["plait", "eager", "compiled", "trainer", "deepspeed"]
 
 PYTORCH_VARIABLES = {
     "OMP_NUM_THREADS": "1",
@@ -26,6 +26,7 @@ def layout_flags(strategy: str, work: Workload) -> str:
     """The planner is left to choose only what saves memory, of which a row needs nothing."""
     replicas = f"--dp {work.ranks} --micro-batch {work.batch // work.ranks}"
     return {
+        "single": f"{replicas} --zero 0",
         "dp": f"{replicas} --zero 0",
         "zero": f"{replicas} --zero 3",
         "tp": f"--tp {work.ranks} --micro-batch {work.batch} --sequence-parallel=false",
@@ -49,8 +50,14 @@ def pytorch_command(strategy: str, engine: str, work: Workload) -> list[str]:
     return [sys.executable, *torchrun.split(), "--local-addr", "127.0.0.1", script, *arguments]
 
 
-def can_run(strategy: str, engine: str) -> bool:
-    return engine != "deepspeed" or (strategy == "zero" and find_spec("deepspeed") is not None)
+def can_run(strategy: str, engine: str, work: Workload) -> bool:
+    if engine == "plait":
+        return True
+    if engine == "trainer":
+        return strategy == "dp" and find_spec("accelerate") is not None
+    if engine == "deepspeed":
+        return strategy == "zero" and find_spec("deepspeed") is not None
+    return strategy in ("dp", "zero") or (strategy in ("tp", "pp") and work.family == "gpt2")
 
 
 def run_row(command: list[str], work: Workload, variables: dict[str, str]) -> list[Metrics] | None:
@@ -70,6 +77,8 @@ def run_row(command: list[str], work: Workload, variables: dict[str, str]) -> li
 
 
 def measure(strategy: str, engine: str, work: Workload) -> Result | None:
+    if strategy == "single":
+        work = work.alone()
     if engine == "plait":
         metrics = run_row(plait_command(work, layout_flags(strategy, work)), work, {})
     else:

@@ -8,6 +8,7 @@ from workload import Result, Workload
 Results = dict[tuple[str, str], Result | None]  # by strategy and engine; None if the row failed
 
 PYTORCH_NAMES = {"dp": "DDP", "tp": "tensor parallel", "pp": "pipelining", "zero": "FSDP2"}
+OTHER_PEERS = {"trainer": "transformers' Trainer", "deepspeed": "DeepSpeed ZeRO-3"}
 
 
 @dataclass(frozen=True)
@@ -17,40 +18,48 @@ class Ratio:
     target: float | None  # the least that will do
 
 
+def peer_ratios(work: Workload, strategy: str, done: dict[str, Result]) -> Iterator[Ratio]:
+    """`done` has one strategy's results, by engine."""
+    plait = done["plait"]
+    on_cpu = work.device == "cpu"
+    if others := [done[engine] for engine in ("eager", "compiled") if engine in done]:
+        speed = min(other.step_seconds for other in others) / plait.step_seconds
+        least = (1.5 if strategy == "zero" else 1.25) if on_cpu else 1.0
+        name = PYTORCH_NAMES[strategy]
+        yield Ratio(f"{strategy}: speed over the faster PyTorch {name}", speed, least)
+
+        memory = min(other.peak_bytes for other in others) / plait.peak_bytes
+        target = 1.0 if on_cpu and strategy in ("dp", "zero") else None
+        yield Ratio(f"{strategy}: the leaner PyTorch's memory over Plait's", memory, target)
+
+    for engine, name in OTHER_PEERS.items():
+        if engine in done:
+            speed = done[engine].step_seconds / plait.step_seconds
+            yield Ratio(f"{strategy}: speed over {name}", speed, 1.0)
+
+
 def ratios(
     work: Workload, results: Results, rate: float, matmul_target: float | None
 ) -> Iterator[Ratio]:
-    done = {row: result for row, result in results.items() if result}
-    for strategy, name in PYTORCH_NAMES.items():
-        if not (plait := done.get((strategy, "plait"))):
+    def on_cpu(target: float | None) -> float | None:
+        return target if work.device == "cpu" else None
+
+    for strategy in PYTORCH_NAMES:
+        done = {row[1]: result for row, result in results.items() if result and row[0] == strategy}
+        if not (plait := done.get("plait")):
             continue
-
-        others = [
-            done[row] for row in done if row[0] == strategy and row[1] in ("eager", "compiled")
-        ]
-        if others:
-            speed = min(other.step_seconds for other in others) / plait.step_seconds
-            yield Ratio(
-                f"{strategy}: speed over the faster PyTorch {name}",
-                speed,
-                1.5 if strategy == "zero" else 1.25,
-            )
-            memory = min(other.peak_bytes for other in others) / plait.peak_bytes
-            least = 1.0 if strategy in ("dp", "zero") else None
-            yield Ratio(f"{strategy}: the leaner PyTorch's memory over Plait's", memory, least)
-
-        if deepspeed := done.get((strategy, "deepspeed")):
-            speed = deepspeed.step_seconds / plait.step_seconds
-            yield Ratio(f"{strategy}: speed over DeepSpeed", speed, None)
+        yield from peer_ratios(work, strategy, done)
 
         if strategy == "dp":
             share = matmul_share(work, plait, rate)
-            yield Ratio("dp: share of the matmul rate", share, matmul_target)
-        elif dp := done.get(("dp", "plait")):
+            yield Ratio("dp: share of the matmul rate", share, on_cpu(matmul_target))
+            if single := results.get(("single", "plait")):
+                gain = work.ranks * single.step_seconds / plait.step_seconds
+                yield Ratio("dp: tokens/s over one rank's", gain, on_cpu(1.85))
+        elif dp := results.get(("dp", "plait")):
             speed = dp.step_seconds / plait.step_seconds
-            yield Ratio(
-                f"{strategy}: speed over Plait's dp", speed, 0.85 if strategy == "zero" else 0.8
-            )
+            least = 0.85 if strategy == "zero" else 0.8
+            yield Ratio(f"{strategy}: speed over Plait's dp", speed, on_cpu(least))
 
 
 def matmul_share(work: Workload, result: Result, rate: float) -> float:
@@ -64,14 +73,18 @@ def print_markdown(rows: list[list[str]]) -> None:
         print("|", " | ".join(map(str.ljust, row, widths)), "|", flush=True)
 
 
-def print_results(work: Workload, results: Results, rate: float) -> None:
+def row_name(strategy: str, engine: str, ranks: int) -> str:
+    if engine == "plait":
+        special = {"single": "Plait, one rank", "zero": "Plait ZeRO-3"}
+        return special.get(strategy, f"Plait {strategy} {ranks}")
+    return OTHER_PEERS.get(engine) or f"PyTorch {PYTORCH_NAMES[strategy]}, {engine}"
+
+
+def print_results(whole: Workload, results: Results, rate: float) -> None:
     rows = [["row", "s/step", "tokens/s", "of matmul rate", "peak GiB a rank", "last loss"]]
     for (strategy, engine), result in results.items():
-        name = f"PyTorch {PYTORCH_NAMES[strategy]}, {engine}"
-        if engine == "plait":
-            name = "Plait ZeRO-3" if strategy == "zero" else f"Plait {strategy} {work.ranks}"
-        elif engine == "deepspeed":
-            name = "DeepSpeed ZeRO-3"
+        work = whole.alone() if strategy == "single" else whole
+        name = row_name(strategy, engine, work.ranks)
         if result is None:
             rows.append([name, "failed", "", "", "", ""])
             continue

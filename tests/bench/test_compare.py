@@ -17,16 +17,37 @@ def workload(bench, **sizes):
     return bench("workload").Workload("cpu", "fp32", 2, 3, 8, pipeline_micro_batch=1, **sizes)
 
 
-@pytest.mark.parametrize("strategy", ["dp", "tp", "pp", "zero"])
+@pytest.mark.parametrize("strategy", ["single", "dp", "tp", "pp", "zero"])
 def test_plait_rows_run(bench, strategy):
     work = workload(bench, seq=9, layers=2, embed=12, heads=2, vocab=257)
     result = bench("rows").measure(strategy, "plait", work)
     assert result.loss == pytest.approx(math.log(257), abs=0.1)
 
 
+@pytest.mark.parametrize("model", ["smollm2", "qwen"])
+def test_other_models_run(bench, model):
+    family = bench("workload").MODELS[model].sizes["family"]
+    work = workload(bench, seq=9, layers=2, embed=16, heads=2, vocab=257, family=family)
+    result = bench("rows").measure("dp", "plait", work.with_small_blocks())
+    assert result.loss == pytest.approx(math.log(257), abs=0.1)
+
+
+# The published counts of parameters, less those of norms and biases.
+@pytest.mark.parametrize(
+    ("model", "weights"),
+    [("smollm2", 134_515_008 - 61 * 576), ("qwen", 1_543_714_304 - 57 * 1536 - 28 * 2048)],
+)
+def test_flops_count_every_matrix(bench, model, weights):
+    work = workload(bench, seq=256, **bench("workload").MODELS[model].sizes)
+    attention = work.layers * 128 * 12 * work.embed
+    assert work.step_flops() == 2048 * (6 * weights + attention)
+
+
 def test_ratios_are_against_the_best_of_pytorch(bench):
     result = bench("workload").Result
     results = {
+        ("single", "plait"): result(step_seconds=9, peak_bytes=2, loss=0),
+        ("dp", "trainer"): result(step_seconds=21, peak_bytes=1, loss=0),
         ("dp", "plait"): result(step_seconds=10, peak_bytes=2, loss=0),
         ("dp", "eager"): result(step_seconds=20, peak_bytes=3, loss=0),
         ("dp", "compiled"): result(step_seconds=12, peak_bytes=5, loss=0),
@@ -37,5 +58,5 @@ def test_ratios_are_against_the_best_of_pytorch(bench):
 
     # GPT-2 has 123,532,032 weights in matrices, and attends to 128 tokens on average.
     step_flops = 2048 * (6 * 123_532_032 + 12 * 12 * 128 * 768)
-    expected = [1.2, 1.5, step_flops / 10 / 200e9, 10 / 16]
+    expected = [1.2, 1.5, 2.1, step_flops / 10 / 200e9, 1.8, 10 / 16]
     assert [ratio.value for ratio in ratios] == pytest.approx(expected)
