@@ -68,6 +68,12 @@ def edit_tensor(path, name, edit):
     path.write_bytes(contents)
 
 
+def flip_byte(path, offset, bits=1):
+    contents = bytearray(path.read_bytes())
+    contents[offset] ^= bits
+    path.write_bytes(contents)
+
+
 def is_finite(checkpoint):
     tensors = (t for path in checkpoint.glob("*.safetensors") for t in read_tensors(path).values())
     return all(math.isfinite(value) for tensor in tensors for value in tensor)

@@ -10,6 +10,7 @@
 #include "train/inference_job.h"
 #include "train/job_file.h"
 #include "train/plan_command.h"
+#include "train/restart.h"
 #include "train/train.h"
 
 namespace plait {
@@ -36,6 +37,7 @@ constexpr const char* train_examples = R"(Examples:
     mpirun -n 16 plait train job.toml
 
 Exit status: 0 done, 2 bad input or an impossible request, 1 a failure while running.
+SIGTERM, SIGUSR1 and Ctrl-C save after the step under way, and give 128 plus their number.
 )";
 
 constexpr const char* prepare_examples = R"(Examples:
@@ -76,7 +78,7 @@ Job job_of(const Arguments& arguments) {
                     arguments.flags);
 }
 
-int run_train(const Arguments& arguments) { return train(job_of(arguments)); }
+int run_train(const Arguments& arguments) { return run_with_restarts(job_of(arguments), train); }
 
 int run_prepare(const Arguments& arguments) {
   constexpr std::int64_t shown_documents = 3;

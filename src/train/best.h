@@ -15,6 +15,8 @@ class BestCheckpoint {
   // For a run with evaluation data. Refuses a record that was made on other data.
   explicit BestCheckpoint(const PreparedRun& run);
 
+  static void require_same_data(const PreparedRun& run) { const BestCheckpoint unused(run); }
+
   // A resumed run may come to the best step again, and then leaves its checkpoint alone.
   [[nodiscard]] bool is_beaten(std::int64_t step, double loss) const {
     return loss < loss_ && step != step_;

@@ -37,6 +37,7 @@ Checkpointer::Checkpointer(const PreparedRun& run, StateAccess state, Transport&
 void Checkpointer::start(const Manifest& manifest, const Path& checkpoints) {
   const Stopwatch stopwatch(stall_);
   const int rank = transport_.rank();
+  ++count_;
   writer_.emplace(checkpoints, manifest, trained_among(run_.program.graph.parameters),
                   state_.slots);
   if (rank == 0) writer_->begin();

@@ -32,7 +32,8 @@ class Checkpointer {
   // Runs `task` on the writing thread, once the checkpoint under way has appeared.
   void afterwards(std::function<void()> task);
 
-  // The time for which all this has held up the rank.
+  // The checkpoints so far, and the time for which they have held up the rank.
+  [[nodiscard]] int count() const { return count_; }
   [[nodiscard]] Seconds stall() const { return stall_; }
 
  private:
@@ -44,6 +45,7 @@ class Checkpointer {
   StateAccess state_;
   Transport& transport_;
   Snapshot snapshot_;
+  int count_ = 0;
   Seconds stall_{};
 
   std::optional<CheckpointWriter> writer_;  // of the checkpoint under way

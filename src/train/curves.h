@@ -17,6 +17,8 @@ class Curves {
     python_.next_line();
   }
 
+  static void require_library() { const Curves unused({}, 0); }
+
   void add(const StepMetrics& metrics) {
     python_.send(to_json(metrics));
     python_.next_line();

@@ -10,7 +10,7 @@ namespace plait {
 namespace {
 
 // A signal handler can reach nothing but globals.
-std::atomic<bool> requested = false;
+std::atomic<int> requested = 0;                 // by which signal
 std::atomic<std::int64_t> first_interrupt = 0;  // in milliseconds, or 0 if there was none
 
 // A wrapper such as `timeout` signals both its child and the child's group, which is one request.
@@ -25,7 +25,7 @@ bool is_second_interrupt() {
 }
 
 void note_request(int number) {
-  requested = true;
+  requested = number;
   if (number == SIGINT && is_second_interrupt()) {
     std::signal(SIGINT, SIG_DFL);
     std::raise(SIGINT);
@@ -38,7 +38,7 @@ StopListener::StopListener() {
   struct sigaction action{};
   sigaction(SIGTERM, nullptr, &action);
   if (action.sa_handler != note_request) {
-    requested = false;
+    requested = 0;
     first_interrupt = 0;
   }
 
@@ -60,7 +60,9 @@ StopListener::~StopListener() {
   }
 }
 
-bool stop_requested() { return requested; }
+bool stop_requested() { return requested != 0; }
+
+int stop_signal() { return requested; }
 
 sigset_t stop_signal_set() {
   sigset_t set;

@@ -25,6 +25,9 @@ class StopListener {
 // hear of it at different moments, so they must agree before they act.
 bool stop_requested();
 
+// The last such signal, or 0 if there was none.
+int stop_signal();
+
 // The stop signals, in the form that masks take.
 sigset_t stop_signal_set();
 

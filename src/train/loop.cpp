@@ -11,6 +11,7 @@
 #include "train/best.h"
 #include "train/checkpointer.h"
 #include "train/curves.h"
+#include "train/launch_signals.h"
 #include "train/loss_scale.h"
 #include "train/metrics.h"
 #include "train/offload_folder.h"
@@ -50,6 +51,7 @@ struct Leader {
 // What the ranks settle after each step.
 struct Decision {
   bool saves = false;
+  bool stops = false;       // on a signal
   bool is_spoiled = false;  // the checkpoint under way is not finite
 };
 
@@ -87,7 +89,9 @@ class Loop {
       if (decision.is_spoiled) finish_saving();
       if (leader_) record(metrics);
       if (metrics.scores && job_.keep_best) keep_if_best(metrics.scores->loss);
-      if (decision.saves) save();
+      if (decision.stops && leader_) leader_->progress.end_line();
+      if (decision.saves || (decision.stops && !job_.no_save)) save(decision.stops);
+      if (decision.stops) break;
     }
   }
 
@@ -177,10 +181,12 @@ class Loop {
   Decision compare_notes(StepMetrics& metrics) {
     const bool is_due = leader_ && save_is_due(job_, state_.step, Clock::now() - last_save_);
     Decision decision;
-    for (const std::string& note : transport_.share(
-             text("{:d}{:d} {}", is_due, checkpointer_.is_spoiled(), device_.peak_bytes()))) {
+    for (const std::string& note :
+         transport_.share(text("{:d}{:d}{:d} {}", is_due, stop_requested(),
+                               checkpointer_.is_spoiled(), device_.peak_bytes()))) {
       decision.saves |= note[0] == '1';
-      decision.is_spoiled |= note[1] == '1';
+      decision.stops |= note[1] == '1';
+      decision.is_spoiled |= note[2] == '1';
       metrics.peak_bytes.push_back(std::stoll(note.substr(note.find(' '))));
     }
     return decision;
@@ -207,11 +213,13 @@ class Loop {
     if (!checkpointer_.finish()) stop({});
   }
 
-  void save() {
+  void save(bool stops) {
+    const bool is_last = stops || state_.step == job_.steps;
     finish_saving();
+    if (is_last) report_stall();
     start_saving(paths_.checkpoints());
     if (leader_) checkpointer_.afterwards([this] { leader_->retention.after_save(); });
-    if (job_.blocking_saves || state_.step == job_.steps) finish_saving();
+    if (job_.blocking_saves || is_last) finish_saving();
 
     // No step follows the last checkpoint, so before it may displace another it is tried with one
     // whose update is thrown away.
@@ -221,6 +229,18 @@ class Loop {
     }
     has_checkpoint_ = true;
     last_save_ = Clock::now();
+  }
+
+  // The last checkpoint is left out: it has no step to hide behind.
+  void report_stall() {
+    if (checkpointer_.count() == 0) return;
+    double longest = 0;
+    for (const std::string& seconds : transport_.share(json_number(checkpointer_.stall().count())))
+      longest = std::max(longest, std::stod(seconds));
+    if (!leader_) return;
+    leader_->progress.end_line();
+    std::cerr << text("on average, a checkpoint held training up for {:.3g} s\n",
+                      longest / checkpointer_.count());
   }
 
   // In fp16, gradients that are not finite only mean that the loss scale is too high.

@@ -64,6 +64,13 @@ void trim_metrics(const Path& path, std::int64_t step) {
   }
 }
 
+std::int64_t last_step_in(const Path& path) {
+  std::int64_t last = 0;
+  std::ifstream rows(path);
+  for (std::string row; std::getline(rows, row);) last = step_of(row).value_or(last);
+  return last;
+}
+
 std::int64_t count_skipped_steps(const Path& path) {
   std::int64_t count = 0;
   std::ifstream rows(path);

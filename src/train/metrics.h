@@ -40,6 +40,7 @@ void append_metrics(const Path& path, const StepMetrics& metrics);
 // Drops the rows after `step`, and one that a crash cut short.
 void trim_metrics(const Path& path, std::int64_t step);
 
+std::int64_t last_step_in(const Path& path);  // 0 if it has no rows
 std::int64_t count_skipped_steps(const Path& path);
 
 }  // namespace plait

@@ -8,6 +8,7 @@
 #include "train/data/show.h"
 #include "train/export_model.h"
 #include "train/job_file.h"
+#include "train/launch_signals.h"
 #include "train/loop.h"
 #include "train/metrics.h"
 #include "train/offload_folder.h"
@@ -23,8 +24,9 @@ namespace plait {
 namespace {
 
 int launch_ranks(const PreparedRun& run) {
-  const LaunchOptions options =
+  LaunchOptions options =
       launch_options(run.job, {rank_command, RunPaths{run.job.out}.job(), run.inputs.model_folder});
+  options.stops_gracefully = true;
   return launch(options,
                 [&](Device& device, Transport& transport) { train_rank(run, device, transport); });
 }
@@ -81,6 +83,14 @@ std::string describe_skips(const PreparedRun& run) {
   return skipped == 0 ? "" : text(" ({} skipped because fp16 overflowed)", with_commas(skipped));
 }
 
+// As a shell reports a signal. If only a rank was signalled, this process does not know by which.
+int announce_stop(const PreparedRun& run, std::int64_t step) {
+  std::cerr << text("stopped after step {} of {}; {}\n", step, *run.job.steps,
+                    run.job.no_save ? "nothing is saved (--no-save)"
+                                    : "it is saved, and the same command resumes the run");
+  return 128 + (stop_requested() ? stop_signal() : SIGTERM);
+}
+
 int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder& folder) {
   const auto began = std::chrono::steady_clock::now();
   const RunPaths& paths = folder.paths();
@@ -101,6 +111,8 @@ int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder&
   }
   clear_checkpoint_leftovers(paths.checkpoints());
   if (status != 0) return status;
+  if (const std::int64_t step = last_step_in(paths.metrics()); step < run.job.steps)
+    return announce_stop(run, step);
 
   export_result(run, folder);
   write_report(run);
@@ -138,7 +150,7 @@ int train(Job job) {
   RunFolder folder(job.out);
   inherit_saving(job);
   const Path model_folder = find_model(job, !job.from_scratch);
-  if (job.tensorboard) Curves(folder.paths().curves(), 0);  // refuses if the library is missing
+  if (job.tensorboard) Curves::require_library();
   PreparedRun run = prepare_run(std::move(job), model_folder);
   note_planned(run.job, asked);
   folder.require_same_job(run.identity);
@@ -146,7 +158,7 @@ int train(Job job) {
   const Start start = find_sound_start(run);
   const bool is_finished = start.manifest.step == run.job.steps;
   require_resumable(run, start);
-  if (run.job.keep_best) BestCheckpoint{run};  // refuses one that was chosen on other data
+  if (run.job.keep_best) BestCheckpoint::require_same_data(run);
   if (!start.checkpoint && folder.has_any_export()) {
     refuse(
         "{0} holds a finished model and no checkpoint, so training would start over and replace "

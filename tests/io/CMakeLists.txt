@@ -4,3 +4,5 @@ target_compile_definitions(test_io PRIVATE PLAIT_FIXTURES="${CMAKE_CURRENT_SOURC
 # Sends these system calls through faults.cpp.
 target_link_options(test_io PRIVATE
   LINKER:--wrap=pread,--wrap=pwrite,--wrap=fsync,--wrap=close,--wrap=rename,--wrap=syscall)
+
+add_subdirectory(fuzz)

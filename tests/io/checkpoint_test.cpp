@@ -85,6 +85,60 @@ TEST_F(CheckpointTest, ReadsVersionOne) {
   expect_whole(*last_checkpoint(PLAIT_FIXTURES "/checkpoints-v1"));
 }
 
+TEST_F(CheckpointTest, ReadsAndWritesVersionTwo) {
+  const Path stored = PLAIT_FIXTURES "/checkpoints-v2/step-7";
+  expect_whole(stored);
+  save(7, 1);
+  EXPECT_EQ(read_text(folder / "step-7" / manifest_name), read_text(stored / manifest_name));
+}
+
+TEST_F(CheckpointTest, AddsUpTheRanksChecksums) {
+  std::vector<CheckpointWriter> ranks;
+  ranks.reserve(2);
+  for (int rank = 0; rank < 2; ++rank)
+    ranks.emplace_back(folder, manifest_at(7), parameters, slots);
+  ranks[0].begin();
+  for (const std::string& slot : slots) {
+    for (const Parameter& parameter : parameters) {
+      const std::vector<float> values = values_at(7, slot, parameter);
+      ranks[1].write(slot, parameter, 0, std::span(values).first(3));
+      ranks[0].write(slot, parameter, 3, std::span(values).subspan(3));
+    }
+  }
+
+  ranks[0].finish(0);
+  EXPECT_FALSE(ranks[0].collect(1));
+  ranks[1].finish(1);
+  EXPECT_TRUE(ranks[0].collect(1));
+  ranks[0].commit();
+  expect_whole(folder / "step-7");
+  EXPECT_EQ(list_folder(folder / "step-7").size(), 3);
+}
+
+// Only a header's padding and its note for transformers mean nothing.
+TEST_F(CheckpointTest, AnyFlippedBitIsNoticedOrChangesNothing) {
+  save(7, 1);
+  const Path checkpoint = folder / "step-7";
+  for (const Path& path : list_folder(checkpoint)) {
+    const std::string sound = read_text(path);
+    int unnoticed = 0;
+    for (std::size_t at = 0; at < sound.size(); ++at) {
+      std::string flipped = sound;
+      flipped[at] ^= static_cast<char>(1 << (at % 8));
+      File(path, File::Mode::update).write(0, std::as_bytes(std::span(flipped)));
+      try {
+        verify_checkpoint(checkpoint);
+      } catch (const DamagedCheckpoint&) {
+        continue;
+      }
+      expect_whole(checkpoint);
+      ++unnoticed;
+    }
+    write_text(path, sound);
+    EXPECT_LE(unnoticed, path.extension() == ".json" ? 0 : 16) << path;
+  }
+}
+
 TEST_F(CheckpointTest, KeepsTheLastOnesByNumberAndLeavesOtherFilesAlone) {
   EXPECT_FALSE(last_checkpoint(folder / "absent"));
   for (const char* other : {"notes.partial", "step-500/notes", "step-7-best/manifest.json"}) {

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from harness import read_metrics, refusal, tiny_config, train, try_train, write_config
-from runs import checkpoints, inject, results, tiny_job
+from runs import checkpoints, flip_byte, inject, results, tiny_job
 
 WEIGHTS = "model/model.safetensors"
 
@@ -99,6 +99,22 @@ def test_which_checkpoints_are_kept(job, tmp_path, saving, kept):
     assert (tmp_path / "model").exists() == bool(kept)
 
 
+@pytest.mark.parametrize(
+    "layout", [{"dp": 2, "zero": 1}, {"tp": 2, "pp": 2, "precision": "bf16", "moments": "bf16"}]
+)
+def test_a_checkpoint_written_behind_a_step_holds_the_state_before_it(job, tmp_path, layout):
+    """--lazy puts the writing off until something waits for it."""
+    job = job | layout | {"optimizer": "adamw", "steps": 3, "keep": None}
+    train(tmp_path / "blocking", **job, blocking_saves=True)
+    train(tmp_path / "late", **job, lazy=True)
+
+    files = list((tmp_path / "blocking").glob("checkpoints/*/*"))
+    assert len(files) == 12
+    for file in files:
+        late = tmp_path / "late" / file.relative_to(tmp_path / "blocking")
+        assert late.read_bytes() == file.read_bytes(), late
+
+
 def test_disk_space_is_checked_before_the_first_step(job, tmp_path):
     message = refusal(tmp_path / "run", **job | {"keep": None}, steps=2 * 10**9)
     assert "disk space" in message
@@ -119,6 +135,14 @@ def test_any_checkpoint_exports(job, one_step, two_steps, tmp_path):
 
     assert "would be overwritten" in export(two_steps, "--out", tmp_path / "run").stderr
     assert "no checkpoint" in export(job["model"], "--out", tmp_path / "none").stderr
+
+
+def test_damaged_weights_are_not_exported(two_steps, tmp_path):
+    run = shutil.copytree(two_steps, tmp_path / "run")
+    flip_byte(run / "checkpoints/step-2/weight.safetensors", -1)
+    result = export(run, "--out", tmp_path / "model")
+    assert (result.returncode, "step-2 is damaged" in result.stderr) == (2, True)
+    assert not (tmp_path / "model").exists()
 
 
 def test_a_checkpoint_on_its_own_needs_its_model(job, two_steps, tmp_path):

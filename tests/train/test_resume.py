@@ -1,8 +1,10 @@
 """The same command goes on where it stopped, and no other command harms the run."""
 
+import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +20,7 @@ from harness import (
     write_config,
     write_rows,
 )
-from runs import checkpoints, edit_tensor, results, rewind, snapshot, tiny_job
+from runs import checkpoints, edit_tensor, flip_byte, results, rewind, snapshot, tiny_job
 
 
 @pytest.fixture(scope="module")
@@ -121,12 +123,47 @@ def test_other_starting_weights_are_a_different_job(job, unbroken, tmp_path):
     assert "other weights" in refusal(tmp_path / "run", **job)
 
 
-def test_a_damaged_checkpoint_is_named(job, unbroken, tmp_path):
+@pytest.mark.parametrize(
+    ("file", "damage", "cause"),
+    [
+        ("exp_avg.safetensors", lambda path: os.truncate(path, 5000), "truncated"),
+        ("exp_avg_sq.safetensors", lambda path: flip_byte(path, -9), "match its checksum"),
+        ("manifest.json", lambda path: flip_byte(path, path.read_text().index("4,")), "checksum"),
+        ("manifest.json", Path.unlink, "No such file"),
+    ],
+)
+def test_a_damaged_checkpoint_is_named_and_the_one_before_used(
+    job, unbroken, tmp_path, file, damage, cause
+):
     out = rewind(unbroken, 4, tmp_path / "run")
-    damaged = out / "checkpoints/step-4/exp_avg.safetensors"
-    damaged.write_bytes(damaged.read_bytes()[:-1])
-    assert "step-4" in refusal(out, **job)
-    assert checkpoints(out) == ["step-1", "step-2", "step-3", "step-4"]
+    damage(out / "checkpoints/step-4" / file)
+    result = try_train(out, **job, devices=4)
+
+    assert result.returncode == 0
+    assert "step-4 is damaged" in result.stderr and cause in result.stderr
+    assert "step-4.damaged" in checkpoints(out)
+    assert read_metrics(out)[:3] == read_metrics(unbroken)[:3], "earlier steps ran again"
+    assert results(read_metrics(out)) == results(read_metrics(unbroken))
+
+
+def test_a_run_whose_checkpoints_are_all_damaged_is_refused(job, unbroken, tmp_path):
+    out = rewind(unbroken, 2, tmp_path / "run")
+    for checkpoint in (out / "checkpoints").iterdir():
+        flip_byte(checkpoint / "weight.safetensors", -1)
+    before = snapshot(out)
+    assert "step-2 is damaged" in refusal(out, **job)
+    assert snapshot(out) == before
+
+
+def test_a_run_that_an_earlier_version_began_resumes(tmp_path):
+    """Its metrics go on beyond the checkpoint, as that version computed them."""
+    stored = Path(__file__).with_name("fixtures") / "run-v1"
+    out = shutil.copytree(stored, tmp_path / "run")
+    subprocess.run(["plait", "train", out / "job.toml"], check=True)
+
+    assert read_metrics(out)[:2] == read_metrics(stored)[:2], "earlier steps ran again"
+    assert_same_steps(read_metrics(out), read_metrics(stored))
+    assert checkpoints(out) == ["step-2", "step-4"]
 
 
 def test_a_folder_that_is_not_a_runs_keeps_its_files(job, tmp_path):
