@@ -1,8 +1,7 @@
 #include "compile/schedule.h"
 
 #include <algorithm>
-#include <map>
-#include <optional>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -85,18 +84,12 @@ Tasks tasks_of(int rank, const Strategy& strategy) {
   }
 }
 
-// The task whose end this one waits for.
-std::optional<StageTask> predecessor(StageTask task, int stages) {
-  if (task.phase == Phase::forward) {
-    if (--task.stage < 0) return std::nullopt;
-  } else if (task.phase == Phase::weight) {
-    task.phase = Phase::backward;
-  } else if (task.stage + 1 < stages) {
-    ++task.stage;
-  } else {
-    task.phase = Phase::forward;
+int count_of(const Schedule& schedule, int StageTask::* field) {
+  int count = 0;
+  for (const Tasks& tasks : schedule) {
+    for (const StageTask& task : tasks) count = std::max(count, (task.*field) + 1);
   }
-  return task;
+  return count;
 }
 
 Schedule given_schedule(Strategy strategy) {
@@ -130,38 +123,52 @@ bool has_weight_tasks(const Schedule& schedule) {
   return std::ranges::count(schedule.front(), Phase::weight, &StageTask::phase) > 0;
 }
 
-std::vector<TimedTask> time_schedule(const Schedule& schedule,
-                                     const std::function<double(const StageTask&)>& cost) {
-  int stages = 0;
-  for (const Tasks& tasks : schedule) {
-    for (const StageTask& task : tasks) stages = std::max(stages, task.stage + 1);
-  }
+int stage_count(const Schedule& schedule) { return count_of(schedule, &StageTask::stage); }
 
-  std::map<StageTask, double> ends;
-  std::vector<TimedTask> timed;
-  std::vector<std::size_t> next(schedule.size());
+int micro_batch_count(const Schedule& schedule) {
+  return count_of(schedule, &StageTask::micro_batch);
+}
+
+std::vector<TimedLeg> time_schedule(const Schedule& schedule, const std::vector<Leg>& legs) {
+  struct Progress {
+    std::size_t task = 0;
+    std::size_t leg = 0;  // within the task
+    double free_at = 0;
+  };
+
+  const TaskLegs task_legs = legs_by_task(legs);
+  std::vector ends(micro_batch_count(schedule), std::vector<double>(legs.size(), INFINITY));
+  std::vector<TimedLeg> timed;
+  const auto advance = [&](const Tasks& tasks, Progress& rank) {
+    if (rank.task == tasks.size()) return false;
+    const auto [phase, stage, micro_batch] = tasks[rank.task];
+    const std::vector<int>& own = task_legs.at({phase, stage});
+    const int leg = own[rank.leg];
+
+    double begin = rank.free_at;
+    for (const int before : legs[leg].after) begin = std::max(begin, ends[micro_batch][before]);
+    if (std::isinf(begin)) return false;
+
+    rank.free_at = ends[micro_batch][leg] = begin + legs[leg].cost;
+    rank.leg = (rank.leg + 1) % own.size();
+    if (rank.leg == 0) ++rank.task;
+    timed.push_back({leg, micro_batch, rank.leg == 0, begin, rank.free_at});
+    return true;
+  };
+
+  std::vector<Progress> ranks(schedule.size());
   for (bool moved = true; std::exchange(moved, false);) {
     for (std::size_t rank = 0; rank < schedule.size(); ++rank) {
-      for (std::size_t& i = next[rank]; i < schedule[rank].size(); ++i, moved = true) {
-        const StageTask& task = schedule[rank][i];
-        const std::optional<StageTask> before = predecessor(task, stages);
-        if (before && !ends.contains(*before)) break;
-
-        const double begin =
-            std::max(before ? ends[*before] : 0, i > 0 ? ends[schedule[rank][i - 1]] : 0);
-        ends[task] = begin + cost(task);
-        timed.push_back({.task = task, .begin = begin, .end = ends[task]});
-      }
+      while (advance(schedule[rank], ranks[rank])) moved = true;
     }
   }
-
   for (std::size_t rank = 0; rank < schedule.size(); ++rank) {
-    if (next[rank] < schedule[rank].size()) {
+    if (ranks[rank].task < schedule[rank].size()) {
       refuse("the schedule cannot finish: task {} of rank {} waits for one that never runs",
-             next[rank] + 1, rank);
+             ranks[rank].task + 1, rank);
     }
   }
-  std::ranges::stable_sort(timed, {}, &TimedTask::end);
+  std::ranges::stable_sort(timed, {}, &TimedLeg::end);
   return timed;
 }
 

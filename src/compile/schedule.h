@@ -2,11 +2,11 @@
 // such as `F0 F1 B0 W0`, and `F3.1` is micro-batch 3 on the rank's second stage.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "compile/legs.h"
 #include "compile/settings.h"
 #include "graph/graph.h"
 
@@ -30,16 +30,20 @@ Schedule make_schedule(const Strategy& strategy);
 
 bool has_weight_tasks(const Schedule& schedule);
 
-struct TimedTask {
-  StageTask task;
+int stage_count(const Schedule& schedule);
+int micro_batch_count(const Schedule& schedule);
+
+struct TimedLeg {
+  int leg = 0;
+  int micro_batch = 0;
+  bool ends_task = false;
   double begin = 0;
   double end = 0;
 };
 
-// All tasks in the order in which they end, if each starts as soon as its rank is free and its
-// inputs exist. Refuses a schedule that cannot finish. Costs must be positive.
-std::vector<TimedTask> time_schedule(const Schedule& schedule,
-                                     const std::function<double(const StageTask&)>& cost);
+// The legs of all tasks in the order in which they end, if each starts as soon as its rank is free
+// and its inputs exist. Refuses a schedule that cannot finish. Costs must be positive.
+std::vector<TimedLeg> time_schedule(const Schedule& schedule, const std::vector<Leg>& legs);
 
 std::string to_text(const Schedule& schedule);
 Schedule parse_schedule(std::string_view text);

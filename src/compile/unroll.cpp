@@ -1,4 +1,4 @@
-// Tasks are laid down in the order in which a simulation ends them, and a send and its receive at
+// Legs are laid down in the order in which a simulation ends them, and a send and its receive at
 // the same moment. All ranks therefore start their transfers in one order, and cannot deadlock even
 // if every transfer blocks.
 #include <algorithm>
@@ -12,13 +12,6 @@
 namespace plait {
 namespace {
 
-// The work of one phase of one stage, which every micro-batch repeats.
-struct Body {
-  std::vector<NodeId> nodes;
-  std::vector<NodeId> sends;
-  double cost = 1;
-};
-
 class Unroller {
  public:
   Unroller(Graph graph, const Mesh& mesh)
@@ -26,20 +19,13 @@ class Unroller {
     program_.ranks.resize(mesh.pp);
     for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
       const Node& node = nodes()[id];
-      if (node.op == &op::receive) {
-        receives_[node.attributes.integer("message")] = id;
-      } else if (!is_per_step(node.phase)) {
-        Body& body = bodies_[{node.phase, node.stages[0]}];
-        (node.op == &op::send ? body.sends : body.nodes).push_back(id);
-        body.cost += cost_of(program_.graph, node);
-      }
+      if (node.op == &op::receive) receives_[node.attributes.integer("message")] = id;
     }
   }
 
-  Program run(const Schedule& schedule) {
+  Program run(const Schedule& schedule, const std::vector<Leg>& legs) {
     append_once(Phase::prepare);
-    const auto cost = [&](const StageTask& task) { return bodies_[{task.phase, task.stage}].cost; };
-    for (const TimedTask& timed : time_schedule(schedule, cost)) append(timed.task);
+    for (const TimedLeg& timed : time_schedule(schedule, legs)) append(legs[timed.leg], timed);
     append_once(Phase::update);
 
     for (Instructions& instructions : program_.ranks) start_buckets_early(instructions);
@@ -62,23 +48,24 @@ class Unroller {
     }
   }
 
-  void append(const StageTask& task) {
-    const int rank = rank_of_stage(task.stage, program_.mesh.pp);
-    const Body& body = bodies_[{task.phase, task.stage}];
-    for (const NodeId id : body.nodes) append(rank, id, task.micro_batch);
-    program_.micro_batches = std::max(program_.micro_batches, task.micro_batch + 1);
+  void append(const Leg& leg, const TimedLeg& timed) {
+    const int rank = rank_of_stage(leg.stage, program_.mesh.pp);
+    for (const NodeId id : leg.nodes) append(rank, id, timed.micro_batch);
+    program_.micro_batches = std::max(program_.micro_batches, timed.micro_batch + 1);
 
     // Nothing reads a send's result, so say here when to wait: one task later.
-    for (Instruction send : std::exchange(sending_[rank], {})) {
+    auto& [earlier, current] = sending_[rank];
+    for (Instruction send : timed.ends_task ? std::exchange(earlier, {}) : Instructions{}) {
       send.opcode = Opcode::wait;
       program_.ranks[rank].push_back(send);
     }
-    for (const NodeId id : body.sends) {
+    for (const NodeId id : leg.sends) {
       const Attributes& send = nodes()[id].attributes;
-      sending_[rank].push_back(append(rank, id, task.micro_batch));
+      current.push_back(append(rank, id, timed.micro_batch));
       append(static_cast<int>(send.integer("peer")), receives_.at(send.integer("message")),
-             task.micro_batch);
+             timed.micro_batch);
     }
+    if (timed.ends_task) std::swap(earlier, current);
   }
 
   // A bucket's ranks all run this same list, so it may start anywhere after its last gradient. One
@@ -106,20 +93,22 @@ class Unroller {
   }
 
   Program program_;
-  std::map<std::pair<Phase, int>, Body> bodies_;  // by phase and stage
-  std::map<std::int64_t, NodeId> receives_;       // by message
-  std::vector<Instructions> sending_;             // for each rank, the sends of its last task
+  std::map<std::int64_t, NodeId> receives_;  // by message
+
+  // For each rank, the sends of its last task and of the one under way.
+  std::vector<std::pair<Instructions, Instructions>> sending_;
 };
 
 }  // namespace
 
 Program unroll(Graph graph, const Mesh& mesh, const Schedule& schedule) {
+  const std::vector<Leg> legs = legs_of(graph, stage_count(schedule), has_weight_tasks(schedule));
   if (!has_weight_tasks(schedule)) {
     for (Node& node : graph.nodes) {
       if (node.phase == Phase::weight) node.phase = Phase::backward;
     }
   }
-  return Unroller(std::move(graph), mesh).run(schedule);
+  return Unroller(std::move(graph), mesh).run(schedule, legs);
 }
 
 }  // namespace plait

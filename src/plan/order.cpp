@@ -1,32 +1,56 @@
 #include "plan/order.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <optional>
+#include <tuple>
 
-#include "graph/op.h"
+#include "base/range.h"
+#include "compile/placement.h"
 
 namespace plait {
 namespace {
 
-constexpr std::array phases = {Phase::forward, Phase::backward, Phase::weight};
+// A pipeline's legs, with their costs in seconds.
+struct Pipeline {
+  int ranks = 1;
+  int chunks = 1;  // stages on each rank
+  int micro_batches = 1;
+  std::vector<Leg> legs;
+  std::vector<double> messages;         // by leg: the seconds until other ranks have its results
+  std::vector<std::vector<int>> tasks;  // the legs of each phase of each stage
 
-template <typename T>
-struct ByPhase {
-  std::array<T, phases.size()> values{};
+  [[nodiscard]] int stages() const { return ranks * chunks; }
 
-  T& operator[](Phase phase) { return values.at(static_cast<std::size_t>(phase) - 1); }
-  const T& operator[](Phase phase) const { return values.at(static_cast<std::size_t>(phase) - 1); }
+  [[nodiscard]] const std::vector<int>& legs_in(Phase phase, int stage) const {
+    return tasks[((static_cast<int>(phase) - static_cast<int>(Phase::forward)) * stages()) + stage];
+  }
 };
 
-struct StageCosts {
-  ByPhase<double> task;
-  ByPhase<double> message;  // that follows the task
-};
+Pipeline pipeline_of(const Graph& lowered, const Prices& prices, const Strategy& strategy) {
+  Pipeline pipeline{.ranks = strategy.mesh.pp,
+                    .chunks = strategy.virtual_stages,
+                    .micro_batches = strategy.micro_batches,
+                    .legs = legs_of(lowered, strategy.stages(), true)};
+  for (const auto& [task, legs] : legs_by_task(pipeline.legs)) pipeline.tasks.push_back(legs);
+  for (Leg& leg : pipeline.legs) {
+    leg.cost = 0;
+    for (const NodeId id : leg.nodes) {
+      const NodePrice& price = prices.nodes[id];
+      leg.cost += price.cause == Cause::tp ? price.link : price.busy;
+    }
+    double& message = pipeline.messages.emplace_back();
+    for (const NodeId id : leg.sends) {
+      leg.cost += prices.nodes[id].busy;
+      message += prices.nodes[id].link;
+    }
+  }
+  return pipeline;
+}
 
 struct GreedyRule {
-  int most_held = 1;  // micro-batches between their forward and their weight task
+  // Micro-batches between their forward and their weight task, on a rank's first stage. Its later
+  // stages get theirs back sooner, and so hold fewer.
+  int most_held = 1;
   bool prefers_forward = false;
   double patience = 0;  // a gap shorter than this part of a weight task is left empty
 };
@@ -34,18 +58,19 @@ struct GreedyRule {
 // Always runs the task that can begin first. Weight tasks go where nothing else is ready.
 class GreedyOrder {
  public:
-  GreedyOrder(const std::vector<StageCosts>& costs, int micro_batches, GreedyRule rule)
-      : costs_(costs),
-        micro_batches_(micro_batches),
+  GreedyOrder(const Pipeline& pipeline, GreedyRule rule)
+      : pipeline_(pipeline),
         rule_(rule),
-        ends_(costs.size()),
-        free_at_(costs.size()),
-        schedule_(costs.size()) {
-    while (const std::optional<TimedTask> next = earliest()) {
-      const auto [phase, stage, micro_batch] = next->task;
-      free_at_[stage] = next->begin + costs_[stage].task[phase];
-      ends_[stage][phase].push_back(free_at_[stage]);
-      schedule_[stage].push_back(next->task);
+        ends_(pipeline.legs.size()),
+        free_at_(pipeline.ranks),
+        schedule_(pipeline.ranks) {
+    while (true) {
+      Offer first;
+      for (int rank = 0; rank < pipeline.ranks; ++rank) {
+        if (const Offer next = next_on(rank); next.begin < first.begin) first = next;
+      }
+      if (std::isinf(first.begin)) return;
+      run(first);
     }
   }
 
@@ -53,85 +78,95 @@ class GreedyOrder {
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
 
  private:
-  [[nodiscard]] int done(int stage, Phase phase) const { return std::ssize(ends_[stage][phase]); }
+  // A stage's next task of one phase, and when it could run without a pause; never, if that is not
+  // yet known.
+  struct Offer {
+    StageTask task;
+    double begin = INFINITY;
+    double cost = 0;
+  };
 
-  // When the stage's next task of this phase could begin; never, if that is not yet known.
-  [[nodiscard]] double begin_of(int stage, Phase phase) const {
-    const int next = done(stage, phase);
-    const auto after = [&](int other, Phase before) -> double {
-      if (next >= done(other, before)) return INFINITY;
-      const double message = other == stage ? 0 : costs_[other].message[before];
-      return std::max(free_at_[stage], ends_[other][before][next] + message);
+  [[nodiscard]] int rank_of(int stage) const { return rank_of_stage(stage, pipeline_.ranks); }
+
+  [[nodiscard]] int done(Phase phase, int stage) const {
+    return static_cast<int>(ends_[pipeline_.legs_in(phase, stage)[0]].size());
+  }
+
+  [[nodiscard]] bool is_full(int stage) const {
+    const int chunks_left = pipeline_.chunks - (stage / pipeline_.ranks);
+    return done(Phase::forward, stage) - done(Phase::weight, stage) >=
+           divide_up(std::int64_t{rule_.most_held} * chunks_left, pipeline_.chunks);
+  }
+
+  [[nodiscard]] Offer offer(Phase phase, int stage) const {
+    const int next = done(phase, stage);
+    if (next == pipeline_.micro_batches || (phase == Phase::forward && is_full(stage))) return {};
+
+    Offer offer{.task = {phase, stage, next}, .begin = free_at_[rank_of(stage)]};
+    for (const int leg : pipeline_.legs_in(phase, stage)) {
+      for (const int before : pipeline_.legs[leg].after) {
+        if (next >= std::ssize(ends_[before])) return {};
+        const bool travels = rank_of(pipeline_.legs[before].stage) != rank_of(stage);
+        const double ready = ends_[before][next] + (travels ? pipeline_.messages[before] : 0);
+        offer.begin = std::max(offer.begin, ready - offer.cost);
+      }
+      offer.cost += pipeline_.legs[leg].cost;
+    }
+    return offer;
+  }
+
+  // Among a rank's stages, a tie goes to the oldest micro-batch.
+  [[nodiscard]] Offer first_offer(Phase phase, int rank) const {
+    const auto key = [](const Offer& each) {
+      return std::tuple(each.begin, each.task.micro_batch);
     };
-
-    if (phase == Phase::weight) return after(stage, Phase::backward);
-    if (phase == Phase::backward) {
-      const bool is_last = stage + 1 == std::ssize(costs_);
-      return is_last ? after(stage, Phase::forward) : after(stage + 1, Phase::backward);
-    }
-    if (next == micro_batches_ || next - done(stage, Phase::weight) >= rule_.most_held) {
-      return INFINITY;
-    }
-    return stage == 0 ? free_at_[0] : after(stage - 1, Phase::forward);
-  }
-
-  [[nodiscard]] TimedTask next_on(int stage) const {
-    const double forward = begin_of(stage, Phase::forward);
-    const double backward = begin_of(stage, Phase::backward);
-    const double gap = std::min(forward, backward) - begin_of(stage, Phase::weight);
-
-    const bool is_forward = forward < backward || (forward == backward && rule_.prefers_forward);
-    Phase phase = is_forward ? Phase::forward : Phase::backward;
-    if (gap > rule_.patience * costs_[stage].task[Phase::weight]) phase = Phase::weight;
-    return {.task = {.phase = phase, .stage = stage, .micro_batch = done(stage, phase)},
-            .begin = begin_of(stage, phase)};
-  }
-
-  [[nodiscard]] std::optional<TimedTask> earliest() const {
-    std::optional<TimedTask> first;
-    for (int stage = 0; stage < std::ssize(costs_); ++stage) {
-      const TimedTask next = next_on(stage);
-      if (next.begin < (first ? first->begin : INFINITY)) first = next;
+    Offer first;
+    for (int stage = rank; stage < pipeline_.stages(); stage += pipeline_.ranks) {
+      first = std::ranges::min(first, offer(phase, stage), {}, key);
     }
     return first;
   }
 
-  const std::vector<StageCosts>& costs_;
-  int micro_batches_;
+  [[nodiscard]] Offer next_on(int rank) const {
+    const Offer forward = first_offer(Phase::forward, rank);
+    const Offer backward = first_offer(Phase::backward, rank);
+    const Offer weight = first_offer(Phase::weight, rank);
+
+    const bool is_forward = forward.begin < backward.begin ||
+                            (forward.begin == backward.begin && rule_.prefers_forward);
+    const Offer& urgent = is_forward ? forward : backward;
+    return urgent.begin - weight.begin > rule_.patience * weight.cost ? weight : urgent;
+  }
+
+  void run(const Offer& offer) {
+    const int rank = rank_of(offer.task.stage);
+    free_at_[rank] = offer.begin;
+    for (const int leg : pipeline_.legs_in(offer.task.phase, offer.task.stage)) {
+      ends_[leg].push_back(free_at_[rank] += pipeline_.legs[leg].cost);
+    }
+    schedule_[rank].push_back(offer.task);
+  }
+
+  const Pipeline& pipeline_;
   GreedyRule rule_;
-  std::vector<ByPhase<std::vector<double>>> ends_;  // by stage, and then by micro-batch
+  std::vector<std::vector<double>> ends_;  // by leg, and then by micro-batch
   std::vector<double> free_at_;
   Schedule schedule_;
 };
-
-std::vector<StageCosts> stage_costs(const Graph& lowered, const Prices& prices, int stages) {
-  std::vector<StageCosts> costs(stages);
-  for (NodeId id = 0; id < std::ssize(lowered.nodes); ++id) {
-    const Node& node = lowered.nodes[id];
-    const NodePrice& price = prices.nodes[id];
-    if (is_per_step(node.phase)) continue;
-
-    StageCosts& stage = costs[node.stages[0]];
-    if (node.op == &op::send) stage.message[node.phase] += price.link;
-    stage.task[node.phase] += price.cause == Cause::tp ? price.link : price.busy;
-  }
-  return costs;
-}
 
 }  // namespace
 
 std::vector<Schedule> search_orders(const Graph& lowered, const Prices& prices,
                                     const Strategy& strategy) {
-  const int stages = strategy.mesh.pp;
-  const std::vector<StageCosts> costs = stage_costs(lowered, prices, stages);
+  const Pipeline pipeline = pipeline_of(lowered, prices, strategy);
+  const int ranks = pipeline.ranks;
 
   std::vector<Schedule> orders;
-  for (const int most_held : {2 * stages, (3 * stages + 1) / 2, stages}) {
+  for (const int most_held : {2 * ranks, (3 * ranks + 1) / 2, ranks}) {
     std::vector<GreedyOrder> tried;
     for (const bool prefers_forward : {false, true}) {
       for (const double patience : {0.0, 0.5, 1.0}) {
-        tried.emplace_back(costs, strategy.micro_batches,
-                           GreedyRule{most_held, prefers_forward, patience});
+        tried.emplace_back(pipeline, GreedyRule{most_held, prefers_forward, patience});
       }
     }
     const Schedule& best = std::ranges::min_element(tried, {}, &GreedyOrder::seconds)->schedule();

@@ -9,7 +9,7 @@
 namespace plait {
 
 // The quickest order found for each of a few limits on the micro-batches that a rank holds, from
-// the most generous. `lowered` has one stage on each rank, and `prices` are its nodes'.
+// the most generous. `prices` are those of the nodes of `lowered`.
 std::vector<Schedule> search_orders(const Graph& lowered, const Prices& prices,
                                     const Strategy& strategy);
 

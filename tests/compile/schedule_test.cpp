@@ -14,14 +14,27 @@ Schedule schedule_of(ScheduleKind kind, int ranks, int micro_batches, int virtua
                         .virtual_stages = virtual_stages});
 }
 
-// The share of the step in which a rank idles, if each of the three phases takes one unit.
+// For stages in a chain, in which each of the three phases takes one unit.
+std::vector<TimedLeg> time_chain(const Schedule& schedule) {
+  const int stages = stage_count(schedule);
+  std::vector<Leg> legs;
+  for (int stage = 0; stage < stages; ++stage) {
+    const int forward = 3 * stage;
+    legs.push_back({Phase::forward, stage, 1, std::vector(stage > 0 ? 1 : 0, forward - 3)});
+    legs.push_back({Phase::backward,
+                    stage,
+                    has_weight_tasks(schedule) ? 1.0 : 2.0,
+                    {stage + 1 < stages ? forward + 4 : forward}});
+    legs.push_back({Phase::weight, stage, 1, {forward + 1}});
+  }
+  return time_schedule(schedule, legs);
+}
+
+// The share of the step in which a rank idles.
 double bubble(const Schedule& schedule) {
-  const bool is_split = has_weight_tasks(schedule);
-  const auto timed = time_schedule(schedule, [&](const StageTask& task) {
-    return task.phase == Phase::backward && !is_split ? 2.0 : 1.0;
-  });
+  const std::vector<TimedLeg> timed = time_chain(schedule);
   double busy = 0;
-  for (const TimedTask& task : timed) busy += task.end - task.begin;
+  for (const TimedLeg& leg : timed) busy += leg.end - leg.begin;
   return 1 - (busy / static_cast<double>(schedule.size()) / timed.back().end);
 }
 
@@ -59,8 +72,7 @@ TEST(Schedule, AnyNumberOfMicroBatchesFinishesAndParsesBack) {
         for (int v = 1; v <= 3; ++v) {
           const Schedule schedule = schedule_of(kind, p, m, v);
           const int phases = kind == ScheduleKind::zero_bubble ? 3 : 2;
-          ASSERT_EQ(time_schedule(schedule, [](const StageTask&) { return 1.0; }).size(),
-                    phases * p * m * v);
+          ASSERT_EQ(time_chain(schedule).size(), phases * p * m * v);
           ASSERT_EQ(parse_schedule(to_text(schedule)), schedule);
         }
       }

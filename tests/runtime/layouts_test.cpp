@@ -9,6 +9,7 @@
 #include "runtime/experiment.h"
 #include "support/configs.h"
 #include "support/device.h"
+#include "support/towers.h"
 
 namespace plait {
 namespace {
@@ -133,6 +134,34 @@ TEST(Layouts, AStageMayHaveOnlyTheEmbeddingOrOnlyTheHead) {
   for (const char* family : {"gpt2", "t5"}) {
     expect_as_on_one_device(experiment_on(
         family, {.layers = 7}, {.mesh = {.pp = 3}, .micro_batches = 2, .stage_layers = {0, 7, 0}}));
+  }
+}
+
+TEST(Layouts, BranchesMayRunSideBySide) {
+  const ModelMaker towers = [](std::int64_t batch, std::int64_t seq) {
+    return two_towers({.batch = batch, .seq = seq}, 3, 2, 6);
+  };
+  const std::vector<Strategy> strategies = {
+      {.mesh = {.pp = 2}, .stage_layers = {3, 3}},
+      {.mesh = {.pp = 3}, .micro_batches = 3, .stage_layers = {3, 3, 0}},
+      {.mesh = {.pp = 2, .tp = 2}, .micro_batches = 2, .virtual_stages = 2},
+      {.mesh = {.pp = 4, .dp = 2},
+       .micro_batches = 2,
+       .schedule = ScheduleKind::zero_bubble,
+       .stage_layers = {1, 2, 2, 1},
+       .zero = 3,
+       .recompute = Recompute::full},
+      // Valid only because the second stage does not wait for the first.
+      {.mesh = {.pp = 3},
+       .micro_batches = 2,
+       .order = "F0 B0 F1 B1\nF1 F0 B0 B1\nF0 B0 F1 B1",
+       .stage_layers = {3, 3, 0}},
+  };
+  for (const Strategy& strategy : strategies) {
+    for (const bool lazy : {false, true}) {
+      expect_as_on_one_device(
+          {.model = towers, .ids = 11, .classes = 11, .strategy = strategy, .lazy = lazy});
+    }
   }
 }
 
