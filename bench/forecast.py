@@ -1,7 +1,14 @@
-"""Sets the planner's forecasts against measured steps, over a dozen layouts of two CPU ranks."""
+"""Sets the planner's forecasts against measured steps, over a dozen layouts of two CPU ranks.
 
+A shared machine's speed drifts by more than the forecasts err. So each round measures the machine
+and then runs every layout once, in an order of its own, and the table has the rounds' medians.
+"""
+
+import argparse
 import dataclasses
 import json
+import random
+import re
 import statistics
 import subprocess
 import sys
@@ -13,7 +20,18 @@ from rows import plait_command, run_row
 from table import Ratio, print_markdown, print_ratios
 from workload import Workload, summarize
 
-WORK = Workload("cpu", "fp32", 2, 6, 8, 1, seq=256, layers=6, embed=384, heads=6, vocab=16384)
+Round = dict[str, Any]  # the machine's cluster file, and each layout's result
+
+# The constants in src/plan/tuning.h were set on the first, so the second is the test.
+SHAPES = {
+    "tuning": Workload(
+        "cpu", "fp32", 2, 5, 8, 1, seq=128, layers=4, embed=256, heads=4, vocab=8192
+    ),
+    "held-out": Workload(
+        "cpu", "fp32", 2, 5, 8, 1, seq=96, layers=3, embed=384, heads=6, vocab=5003
+    ),
+}
+ROUNDS = 3
 LAYOUTS = [
     "--dp 2 --micro-batch 4 --zero 0",
     "--dp 2 --micro-batch 1 --zero 0",
@@ -28,42 +46,79 @@ LAYOUTS = [
     "--pp 2 --micro-batch 2 --schedule gpipe",
     "--pp 2 --micro-batch 4 --schedule naive",
 ]
+CHOSEN = ""  # no flags: the planner's own choice
+MEASUREMENT = re.compile(r"(?<== )[0-9.e+-]+$", re.MULTILINE)
 
 
-def best_plan(work: Workload, flags: str) -> dict[str, Any]:
+def describe_machine() -> str:
+    command = ["plait", "doctor", "--quick", "--device=cpu", "--threads=1"]
+    with tempfile.TemporaryDirectory(prefix="plait-bench-") as cache:
+        subprocess.run(["env", f"PLAIT_CACHE={cache}", *command], check=True)
+        (file,) = Path(cache, "machines").iterdir()
+        return file.read_text()
+
+
+def median_machine(descriptions: list[str]) -> str:
+    figures = zip(*map(MEASUREMENT.findall, descriptions), strict=True)
+    medians = (sorted(each, key=float)[len(each) // 2] for each in figures)
+    return MEASUREMENT.sub(lambda _: next(medians), descriptions[0])
+
+
+def best_plan(work: Workload, flags: str, machine: str) -> dict[str, Any]:
     _, _, *arguments = plait_command(work, flags)
     with tempfile.TemporaryDirectory(prefix="plait-bench-") as folder:
         work.write_inputs(Path(folder))
-        answer = subprocess.check_output(
-            ["plait", "plan", "--json", *arguments], cwd=folder, stderr=subprocess.DEVNULL
-        )
+        Path(folder, "machine.toml").write_text(machine)
+        command = ["plait", "plan", "--json", "--cluster", "machine.toml", *arguments]
+        answer = subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL)
     return dict(json.loads(answer)["plans"][0])
 
 
-def forecast_table(smaller: dict[str, int]) -> bool:
-    """Says whether every row ran. `smaller` overrides the model's sizes."""
-    work = dataclasses.replace(WORK, **smaller)
-    print("\n## Forecast and measured\n")
-    print(f"GPT-2 with {work.layers} layers of {work.embed} and {work.vocab:,} words, in fp32.")
-    print(f"Two CPU ranks of one thread. A step: {work.batch} x {work.seq} tokens.", flush=True)
-    subprocess.run(["plait", "doctor", "--quick", "--device=cpu", "--threads=1"], check=True)
-
-    rows = [["layout", "forecast s", "measured s", "error", "forecast MiB", "measured MiB"]]
-    times, errors = [], []
-    for flags in [*LAYOUTS, ""]:
-        print(f"bench: running {flags or 'the best plan'}", file=sys.stderr)
-        plan = best_plan(work, flags)
+def run_round(work: Workload, earlier: list[Round]) -> Round | None:
+    """The first round's machine decides the chosen plan, which all rounds then run."""
+    machine = describe_machine()
+    chosen = (
+        earlier[0]["chosen"] if earlier else " ".join(best_plan(work, CHOSEN, machine)["flags"])
+    )
+    results = {}
+    for flags in random.Random(len(earlier)).sample([*LAYOUTS, chosen], len(LAYOUTS) + 1):
+        print(f"bench: round {len(earlier) + 1}, {flags}", file=sys.stderr)
         metrics = run_row(plait_command(work, flags), work, {})
         if metrics is None:
-            return False
+            return None
+        results[flags] = dataclasses.asdict(summarize(metrics))
+    return {"machine": machine, "chosen": chosen, "results": results}
 
-        result = summarize(metrics)
-        times.append(result.step_seconds)
-        errors.append(plan["step_seconds"] / result.step_seconds - 1)
-        seconds = [f"{value:.3f}" for value in (plan["step_seconds"], result.step_seconds)]
-        sizes = [f"{value >> 20}" for value in (max(plan["peak_bytes"]), result.peak_bytes)]
-        name = flags or "chosen: " + " ".join(plan["flags"])
-        rows.append([name, *seconds, f"{errors[-1]:+.0%}", *sizes])
+
+def print_rounds(work: Workload, rounds: list[Round], with_targets: bool) -> None:
+    print("\n## Forecast and measured\n")
+    print(f"GPT-2 with {work.layers} layers of {work.embed} and {work.vocab:,} words, in fp32.")
+    print(f"Two CPU ranks of one thread. A step: {work.batch} x {work.seq} tokens.")
+    print(f"Rounds: {len(rounds)}.")
+
+    machine = median_machine([each["machine"] for each in rounds])
+    rows = [
+        ["layout", "forecast s", "measured s", "range", "error", "forecast MiB", "measured MiB"]
+    ]
+    times, errors = [], []
+    for flags in [*LAYOUTS, rounds[0]["chosen"]]:
+        plan = best_plan(work, flags, machine)
+        results = [each["results"][flags] for each in rounds]
+        seconds = [result["step_seconds"] for result in results]
+        times.append(statistics.median(seconds))
+        errors.append(plan["step_seconds"] / times[-1] - 1)
+
+        peaks = max(plan["peak_bytes"]), max(result["peak_bytes"] for result in results)
+        rows.append(
+            [
+                flags if flags in LAYOUTS else f"chosen: {flags}",
+                f"{plan['step_seconds']:.3f}",
+                f"{times[-1]:.3f}",
+                f"{min(seconds):.3f} to {max(seconds):.3f}",
+                f"{errors[-1]:+.0%}",
+                *(f"{peak >> 20}" for peak in peaks),
+            ]
+        )
 
     print_markdown(rows)
     found = [
@@ -72,5 +127,42 @@ def forecast_table(smaller: dict[str, int]) -> bool:
             "the chosen plan's speed over the fastest layout's", min(times) / times[-1], 1 / 1.05
         ),
     ]
-    print_ratios(found, with_targets=not smaller)
-    return True
+    print_ratios(found, with_targets)
+
+
+def measure(work: Workload, count: int, log: Path | None = None) -> list[Round] | None:
+    """Adds `count` rounds to those in `log`, or returns nothing if a row fails."""
+    rounds = json.loads(log.read_text()) if log and log.exists() else []
+    for _ in range(count):
+        if not (new := run_round(work, rounds)):
+            return None
+        rounds.append(new)
+        if log:
+            log.write_text(json.dumps(rounds))
+    return rounds
+
+
+def forecast_table(smaller: dict[str, int]) -> bool:
+    """Says whether every row ran. `smaller` overrides the model's sizes."""
+    work = dataclasses.replace(SHAPES["held-out"], **smaller)
+    rounds = measure(work, 1 if smaller else ROUNDS)
+    if rounds:
+        print_rounds(work, rounds, with_targets=not smaller)
+    return bool(rounds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", choices=SHAPES, default="held-out")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="to add to those in the log")
+    parser.add_argument("--log", type=Path, help="keeps the rounds, so that they can run in parts")
+    arguments = parser.parse_args()
+
+    rounds = measure(SHAPES[arguments.shape], arguments.rounds, arguments.log)
+    if not rounds:
+        sys.exit("bench: there is no complete round")
+    print_rounds(SHAPES[arguments.shape], rounds, with_targets=True)
+
+
+if __name__ == "__main__":
+    main()

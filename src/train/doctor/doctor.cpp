@@ -44,8 +44,12 @@ class Examination {
     check_links(device_, transport_, quick_ ? 1 : transport_.size(), link_deadline(job_));
     if (transport_.size() > 1) say("links", "a pattern passed from each rank to every other");
 
+    bool is_disturbed = lacks_cores();
     measure_devices();
     measure_links();
+    is_disturbed |= lacks_cores();
+    if (is_disturbed)
+      say("load", "other programs kept the cores busy, so a later run measures again");
     if (transport_.rank() != 0) return;
 
     if (!quick_ || job_.offload_dir) {
@@ -55,7 +59,7 @@ class Examination {
       say("disk", text("{:.2f} GB/s in {}", machine().disk_rate / giga, folder.string()));
     }
     const Path file = description_file(job_);
-    save_description(file, to_toml(cluster_));
+    save_description(file, to_toml(cluster_), is_disturbed);
     say("saved", file.string());
   }
 
@@ -100,6 +104,13 @@ class Examination {
     for (const std::string& rate : transport_.share(text("{}", measure())))
       rates.push_back(std::stod(rate));
     return rates;
+  }
+
+  // Whether the ranks get much less of the cores than they would with the host to themselves.
+  bool lacks_cores() {
+    const double due = std::min(1.0, 1.0 * usable_cores() / ranks_on_host_);
+    const std::vector<double> shares = on_all_ranks([&] { return measure_core_share() / due; });
+    return std::reduce(shares.begin(), shares.end()) < 0.75 * static_cast<double>(shares.size());
   }
 
   // Devices of one model get their mean, or the planner would take noise for a difference.

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <fstream>
 #include <iostream>
 
@@ -20,6 +21,9 @@
 
 namespace plait {
 namespace {
+
+constexpr std::string_view disturbed_note = "# Measured while other programs kept the cores busy.";
+constexpr std::chrono::minutes disturbed_life{10};
 
 std::string cpu_name() {
   std::ifstream info("/proc/cpuinfo");
@@ -84,7 +88,17 @@ bool run_quick_doctor(const Job& job) {
   return status == 0;
 }
 
+bool has_expired(const Path& file) {
+  std::string first_line;
+  std::getline(std::ifstream(file), first_line);
+  std::error_code missing;
+  const auto saved = std::filesystem::last_write_time(file, missing);
+  return first_line == disturbed_note && !missing &&
+         std::chrono::file_clock::now() - saved > disturbed_life;
+}
+
 std::optional<Cluster> cached_description(const Path& file, const Cluster& nominal) {
+  if (has_expired(file)) return std::nullopt;
   try {
     Cluster cluster = read_cluster_file(file);
     return device_count(cluster) == device_count(nominal) ? std::optional(cluster) : std::nullopt;
@@ -136,10 +150,10 @@ Path description_file(const Job& job) {
 }
 
 // Several runs may measure at once, so each writes under a name of its own.
-void save_description(const Path& file, const std::string& toml) {
+void save_description(const Path& file, const std::string& toml, bool is_disturbed) {
   make_folder(file.parent_path());
   const Path draft = hidden_beside(file, std::to_string(getpid()));
-  write_text(draft, toml);
+  write_text(draft, is_disturbed ? text("{}\n{}", disturbed_note, toml) : toml);
   move_into_place(draft, file);
 }
 

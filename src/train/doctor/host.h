@@ -19,7 +19,9 @@ Cluster local_cluster(const Job& job);
 
 // In the cache. It depends on the hardware, and on the ranks, threads and transport that share it.
 Path description_file(const Job& job);
-void save_description(const Path& file, const std::string& toml);
+
+// One that other programs have disturbed serves only for some minutes.
+void save_description(const Path& file, const std::string& toml, bool is_disturbed);
 
 // The command that examines this job's devices, without the program's name.
 std::vector<std::string> doctor_arguments(const Job& job, bool quick);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ctime>
 
 #include "runtime/offload_lane.h"
 
@@ -65,6 +66,20 @@ double measure_memory(Device& device) {
   const Attributes none;
   const Call call{none, {sum, matrix_at(terms, DType::fp32, rows, 1024)}, {sum}};
   return 3.0 * static_cast<double>(bytes) / seconds_of(device, [&] { device.run("add", call); });
+}
+
+double measure_core_share() {
+  const auto own_seconds = [] {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return static_cast<double>(time.tv_sec) + (1e-9 * static_cast<double>(time.tv_nsec));
+  };
+  constexpr std::chrono::duration<double> span = std::chrono::milliseconds(40);
+  const double before = own_seconds();
+  const Clock::time_point began = Clock::now();
+  while (Clock::now() - began < span) {
+  }
+  return (own_seconds() - before) / std::chrono::duration<double>(Clock::now() - began).count();
 }
 
 double measure_host_link(Device& device) {

@@ -14,6 +14,9 @@ namespace plait {
 double measure_matmul(Device& device, DType dtype);
 double measure_memory(Device& device);
 
+// The part of the time in which this thread, when it is busy, gets a core.
+double measure_core_share();
+
 // Of copies from pinned memory to a GPU.
 double measure_host_link(Device& device);
 
