@@ -5,7 +5,10 @@
 #include <map>
 #include <ranges>
 
+#include "base/error.h"
 #include "base/range.h"
+#include "compile/balance.h"
+#include "compile/passes.h"
 #include "plan/choices.h"
 #include "plan/estimate.h"
 
@@ -20,6 +23,8 @@ constexpr double outrun = 1.25;
 
 // Offload takes up the host too, so it must promise more than a slight gain.
 constexpr double offload_handicap = 1.05;
+
+constexpr std::size_t most_branch_cuts = 3;
 
 // Between a layer that is recomputed and one that is not.
 BlockProfile blend(BlockProfile repeating, const BlockProfile& keeping, double share) {
@@ -38,20 +43,25 @@ class Enumerator {
         meshes_(mesh_choices(request, model)),
         berths_(berths_of(request.cluster)),
         profiler_(model, *berths_[0].processor),
+        accumulates_(accepts(model, {.micro_batches = 2})),
         depths_(offload_choices(request)),
         tile_counts_(tile_choices(fixed_)) {}
 
   Candidates run() {
-    const std::vector<double> speeds = device_speeds();
-    for (const Mesh& mesh : meshes_) {
-      now_ = {.seating = &found_.seatings.emplace_back(seat(mesh, request_, berths_, speeds)),
-              .strategy = {.mesh = mesh}};
-      strategy().offload_target = fixed_.offload_target.value_or(OffloadTarget::host);
-      fixed_bytes_ = bytes_without_model(mesh);
-      zeros_ = zero_choices(fixed_, *now_.seating);
-      roomy_seconds_ = INFINITY;
-      found_.smallest.push_back({.fullness = INFINITY});
-      vary_micro_batch();
+    const std::vector<DeviceMerit> merits = device_merits();
+    for (const Mesh& plain : meshes_) {
+      const int ranks = rank_count(plain) * request_.job.sync.islands;
+      const auto devices = std::span(merits).first(ranks);
+      for (const Mesh& mesh : share_choices(plain, fixed_, devices, profiler_.heads())) {
+        vary_all(found_.seatings.emplace_back(
+            seat(mesh, request_, std::span(berths_).first(ranks), devices)));
+      }
+    }
+    if (found_.smallest.empty()) {
+      refuse(
+          "--order has {} micro-batches, and a replica's rows do not make so many; mend it, or "
+          "change --micro-batch",
+          micro_batch_count(fixed_.order));
     }
     std::ranges::stable_sort(found_.likely, {}, &Candidate::seconds);
     std::ranges::stable_sort(found_.smallest, {}, &Candidate::fullness);
@@ -61,15 +71,15 @@ class Enumerator {
  private:
   Strategy& strategy() { return now_.strategy; }
 
-  [[nodiscard]] std::vector<double> device_speeds() const {
+  [[nodiscard]] std::vector<DeviceMerit> device_merits() const {
     std::map<const Processor*, double> known;
-    std::vector<double> speeds;
+    std::vector<DeviceMerit> merits;
     for (const Berth& berth : berths_) {
       double& speed = known[berth.processor];
       if (speed == 0) speed = profiler_.speed_of(*berth.processor);
-      speeds.push_back(speed);
+      merits.push_back({.speed = speed, .budget = budget_of(berth, request_)});
     }
-    return speeds;
+    return merits;
   }
 
   [[nodiscard]] double bytes_without_model(const Mesh& mesh) const {
@@ -88,9 +98,21 @@ class Enumerator {
             .fixed_bytes = fixed_bytes_};
   }
 
+  void vary_all(const Seating& seating) {
+    now_ = {.seating = &seating, .strategy = {.mesh = seating.mesh}};
+    strategy().offload_target = fixed_.offload_target.value_or(OffloadTarget::host);
+    fixed_bytes_ = bytes_without_model(seating.mesh);
+    zeros_ = zero_choices(fixed_, seating);
+    roomy_seconds_ = INFINITY;
+    found_.smallest.push_back({.fullness = INFINITY});
+    vary_micro_batch();
+    if (found_.smallest.back().seating == nullptr) found_.smallest.pop_back();
+  }
+
   void vary_micro_batch() {
     const std::int64_t rows = std::ranges::max(now_.seating->replica_rows);
-    for (const std::int64_t size : micro_batch_choices(request_, strategy().mesh, rows)) {
+    for (const std::int64_t size :
+         micro_batch_choices(request_, strategy().mesh, rows, accumulates_)) {
       now_.micro_batch = size;
       strategy().micro_batches = static_cast<int>(divide_up(rows, size));
       for (const bool on : sequence_parallel_choices(request_, strategy().mesh)) {
@@ -202,6 +224,7 @@ class Enumerator {
   std::vector<Mesh> meshes_;
   std::vector<Berth> berths_;
   Profiler profiler_;
+  bool accumulates_;
   std::vector<Offload> depths_;
   std::vector<int> tile_counts_;
 
@@ -214,10 +237,33 @@ class Enumerator {
   Candidates found_;
 };
 
+// The best candidate of a few pipelines again, with a stage that begins where each branch does.
+std::vector<Candidate> cut_at_branches(const std::vector<Candidate>& likely, const Graph& model) {
+  const std::vector<int> branches = branch_starts(model);
+  if (branches.empty()) return {};
+  const Graph both_passes = differentiate(model);
+
+  std::vector<Candidate> cut;
+  for (const Candidate& candidate : likely) {
+    const Strategy& strategy = candidate.strategy;
+    if (strategy.mesh.pp == 1 || strategy.virtual_stages > 1 || candidate.fullness > 1) continue;
+    if (std::ranges::count(cut, candidate.seating, &Candidate::seating) > 0) continue;
+
+    std::vector<int>& layers = cut.emplace_back(candidate).strategy.stage_layers;
+    layers = balance_blocks(both_passes, strategy.stages(), branches);
+    --layers.front();  // the embeddings
+    --layers.back();   // the head
+    if (cut.size() == most_branch_cuts) break;
+  }
+  return cut;
+}
+
 }  // namespace
 
 Candidates rank_candidates(const PlanRequest& request, const Graph& model) {
-  return Enumerator(request, model).run();
+  Candidates found = Enumerator(request, model).run();
+  if (!request.fixed.stage_layers) found.side_by_side = cut_at_branches(found.likely, model);
+  return found;
 }
 
 }  // namespace plait

@@ -22,6 +22,9 @@ struct Candidates {
   std::deque<Seating> seatings;
   std::vector<Candidate> likely;    // to fit, from the fastest
   std::vector<Candidate> smallest;  // the least full of each mesh, from the least full
+
+  // Pipelines whose stages are independent branches. Only the simulator knows what they gain.
+  std::vector<Candidate> side_by_side;
   std::int64_t count = 0;
 };
 

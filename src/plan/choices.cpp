@@ -20,6 +20,10 @@ constexpr std::int64_t least_stretch = 128;  // of tokens, for a rank on the con
 
 bool is_on_cpu(const PlanRequest& request) { return request.cluster.machines[0].devices[0].is_cpu; }
 
+int island_devices(const PlanRequest& request) {
+  return device_count(request.cluster) / request.job.sync.islands;
+}
+
 std::vector<int> degrees(std::optional<int> fixed, int devices) {
   std::vector<int> divisors;
   for (int degree = 1; degree <= devices; ++degree) {
@@ -28,7 +32,9 @@ std::vector<int> degrees(std::optional<int> fixed, int devices) {
   return divisors;
 }
 
-std::string fixed_degrees(const FixedFlags& fixed) {
+std::string fixed_degrees(const PlanRequest& request) {
+  FixedFlags fixed = request.fixed;
+  if (fixed.dp) *fixed.dp *= request.job.sync.islands;
   std::vector<std::string> flags;
   for (const auto& [name, degree] :
        {std::pair("dp", fixed.dp), std::pair("tp", fixed.tp), std::pair("cp", fixed.cp),
@@ -46,6 +52,13 @@ void require_consistent(const FixedFlags& fixed) {
     }
   }
   if (fixed.micro_batch.value_or(1) < 1) refuse("--micro-batch must be at least 1");
+  if (const std::vector<std::int64_t>& rows = fixed.replica_rows;
+      !rows.empty() && (std::ssize(rows) != fixed.dp || std::ranges::max(rows) == 0)) {
+    refuse(
+        "--replica-rows must have a number for each of the {} replicas, not all 0; mend it, or "
+        "leave it out",
+        fixed.dp.value_or(1));
+  }
   if (fixed.shard_group && fixed.zero == 0) {
     refuse("--shard-group says how ZeRO splits, but --zero is 0; use --zero 1, 2 or 3");
   }
@@ -57,7 +70,7 @@ void require_consistent(const FixedFlags& fixed) {
 // Has the compiler refuse, in its own words, what no choice of the other flags can mend.
 void require_possible(const PlanRequest& request, const Graph& model) {
   const FixedFlags& fixed = request.fixed;
-  const int devices = device_count(request.cluster);
+  const int devices = island_devices(request);
   Strategy least{.mesh = {.pp = fixed.pp.value_or(1),
                           .dp = fixed.dp.value_or(1),
                           .cp = fixed.cp.value_or(1),
@@ -69,10 +82,17 @@ void require_possible(const PlanRequest& request, const Graph& model) {
   const double ranks = 1.0 * mesh.pp * mesh.dp * mesh.cp * mesh.tp;
   if (ranks > devices) {
     refuse("{} needs {:.0f} devices, but {} has {}; lower the degrees, or leave some out",
-           fixed_degrees(fixed), ranks, request.cluster.name, devices);
+           fixed_degrees(request), ranks * request.job.sync.islands, request.cluster.name,
+           device_count(request.cluster));
   }
 
-  if (!fixed.dp) mesh.dp = devices / rank_count(mesh);
+  if (!fixed.dp && accepts(model, {.mesh = {.dp = 2}})) mesh.dp = devices / rank_count(mesh);
+  mesh.tp_shares = fixed.tp_shares;
+  mesh.zero_shares = fixed.zero_shares;
+  if (!mesh.zero_shares.empty()) {
+    least.zero = fixed.zero.value_or(1);
+    least.shard_group = fixed.shard_group.value_or(0);
+  }
   require_feasible(model, least);
   if (fixed.stage_layers) {
     least.stage_layers = *fixed.stage_layers;
@@ -89,16 +109,16 @@ bool cuts_evenly(int layers, int stages) {
   return layers >= 4 * stages || (layers + 2) % stages <= 2;
 }
 
-bool takes_tensor_ranks(const Graph& model, int ranks) {
+}  // namespace
+
+bool accepts(const Graph& model, const Strategy& strategy) {
   try {
-    require_feasible(model, {.mesh = {.tp = ranks}});
+    require_feasible(model, strategy);
     return true;
   } catch (const InputError&) {
     return false;
   }
 }
-
-}  // namespace
 
 std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
   const FixedFlags& fixed = request.fixed;
@@ -106,15 +126,19 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
   require_possible(request, model);
   const int devices = fixed.dp && fixed.tp && fixed.cp && fixed.pp
                           ? *fixed.dp * *fixed.tp * *fixed.cp * *fixed.pp
-                          : device_count(request.cluster);
+                          : island_devices(request);
+
+  const bool takes_replicas = accepts(model, {.mesh = {.dp = 2}});
+  const bool takes_ring = accepts(model, {.mesh = {.cp = 2}});
 
   std::vector<Mesh> meshes;
   for (const int tp : degrees(fixed.tp, devices)) {
-    if (tp > 1 && !takes_tensor_ranks(model, tp)) break;
+    if (tp > 1 && !accepts(model, {.mesh = {.tp = tp}})) break;
     for (const int cp : degrees(fixed.cp, devices / tp)) {
       for (const int pp : degrees(fixed.pp, devices / tp / cp)) {
         const Mesh mesh{.pp = pp, .dp = devices / tp / cp / pp, .cp = cp, .tp = tp};
         if (fixed.dp.value_or(mesh.dp) != mesh.dp) continue;
+        if ((mesh.dp > 1 && !takes_replicas) || (cp > 1 && !takes_ring)) continue;
         if (mesh.dp % std::max(fixed.shard_group.value_or(1), 1) != 0) continue;
         if (sequence_parallel_choices(request, mesh).empty()) continue;
         if (!schedule_choices(fixed, mesh, block_count(model) - 2).empty()) meshes.push_back(mesh);
@@ -134,13 +158,13 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
 
   // A replica with no rows, or a sliver of a row, is a last resort.
   const auto is_wasteful = [&](const Mesh& mesh) {
-    return mesh.dp > request.job.batch ||
+    return mesh.dp > request.job.island_rows() ||
            (mesh.cp > 1 && request.job.seq < least_stretch * mesh.cp);
   };
   if (!std::ranges::all_of(meshes, is_wasteful)) std::erase_if(meshes, is_wasteful);
   if (meshes.empty()) {
     refuse("no layout of this model on the {} devices of {} has {}; change a flag, or leave it out",
-           devices, request.cluster.name, fixed_degrees(fixed));
+           devices * request.job.sync.islands, request.cluster.name, fixed_degrees(request));
   }
   return meshes;
 }
@@ -160,9 +184,15 @@ std::vector<bool> sequence_parallel_choices(const PlanRequest& request, const Me
 }
 
 std::vector<std::int64_t> micro_batch_choices(const PlanRequest& request, const Mesh& mesh,
-                                              std::int64_t rows) {
-  if (request.fixed.micro_batch)
-    return {divide_up(rows, divide_up(rows, *request.fixed.micro_batch))};
+                                              std::int64_t rows, bool accumulates) {
+  const FixedFlags& fixed = request.fixed;
+  if (const int count = micro_batch_count(fixed.order); count > 0) {
+    const std::int64_t size = divide_up(rows, count);
+    if (divide_up(rows, fixed.micro_batch.value_or(size)) != count) return {};
+    return {size};
+  }
+  if (fixed.micro_batch) return {divide_up(rows, divide_up(rows, *fixed.micro_batch))};
+  if (!accumulates) return {rows};
 
   const std::int64_t tokens = is_on_cpu(request) ? most_cpu_tokens : most_gpu_tokens;
   const std::int64_t most = std::clamp<std::int64_t>(tokens * mesh.cp / request.job.seq, 1, rows);
@@ -190,7 +220,9 @@ std::vector<ScheduleChoice> schedule_choices(const FixedFlags& fixed, const Mesh
   }
 
   std::vector<ScheduleChoice> choices;
-  if (fixed.schedule == interleaved && !chunks) {
+  if (!fixed.order.empty()) {
+    choices = {{has_weight_tasks(fixed.order) ? zero_bubble : one_f_one_b, chunks.value_or(1)}};
+  } else if (fixed.schedule == interleaved && !chunks) {
     choices = {{interleaved, 2}, {interleaved, 3}, {interleaved, 4}};
   } else if (fixed.schedule || chunks > 1 || mesh.pp == 1) {
     choices = {
@@ -211,7 +243,9 @@ std::vector<ScheduleChoice> schedule_choices(const FixedFlags& fixed, const Mesh
 std::vector<ZeroChoice> zero_choices(const FixedFlags& fixed, const Seating& seating) {
   const int replicas = seating.mesh.dp;
   if (replicas == 1) {
-    return {{fixed.keeps_gathers == true ? 1 : fixed.zero.value_or(fixed.shard_group ? 1 : 0),
+    return {{fixed.keeps_gathers == true
+                 ? 1
+                 : fixed.zero.value_or(fixed.shard_group || !fixed.zero_shares.empty() ? 1 : 0),
              fixed.shard_group.value_or(0)}};
   }
 
@@ -223,10 +257,11 @@ std::vector<ZeroChoice> zero_choices(const FixedFlags& fixed, const Seating& sea
   };
 
   std::vector<ZeroChoice> choices;
-  for (int stage = fixed.shard_group ? 1 : 0; stage <= 3; ++stage) {
+  const bool has_groups = fixed.shard_group || !seating.mesh.zero_shares.empty();
+  for (int stage = has_groups ? 1 : 0; stage <= 3; ++stage) {
     if (!is_allowed(stage)) continue;
     choices.push_back({stage, fixed.shard_group.value_or(0)});
-    if (stage == 0 || fixed.shard_group) continue;
+    if (stage == 0 || has_groups) continue;
     for (const auto& [size, routes] : seating.zero) {
       if (size > 1 && size < replicas) choices.push_back({stage, size});
     }

@@ -10,15 +10,19 @@
 
 namespace plait {
 
+// Whether the compiler would take this strategy for the model.
+bool accepts(const Graph& model, const Strategy& strategy);
+
 // Every way to use all the devices, or the one mesh that the flags spell out. Refuses flags that
 // leave none.
 std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model);
 
 std::vector<bool> sequence_parallel_choices(const PlanRequest& request, const Mesh& mesh);
 
-// `rows` are those of the busiest replica in a step.
+// `rows` are those of the busiest replica in a step. Unless the model `accumulates`, its rows
+// depend on each other and cannot be parted.
 std::vector<std::int64_t> micro_batch_choices(const PlanRequest& request, const Mesh& mesh,
-                                              std::int64_t rows);
+                                              std::int64_t rows, bool accumulates);
 
 std::vector<Recompute> recompute_choices(const FixedFlags& fixed);
 

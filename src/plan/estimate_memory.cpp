@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "plan/estimate.h"
+#include "plan/islands.h"
 #include "plan/rank_sketch.h"
 
 namespace plait {
@@ -12,21 +14,28 @@ class RankMemory : public RankSketch {
   using RankSketch::RankSketch;
 
   [[nodiscard]] double fullness() const {
-    const std::array<double, 4> kinds = {state_bytes(), gradient_bytes(), weight_bytes(),
-                                         kept_bytes()};  // in the order in which they are offloaded
+    const std::array<double, 4> kinds = {
+        state_bytes(), gradient_bytes(), weight_bytes(),
+        kept_bytes() *
+            std::midpoint(1.0, seat_.tensor_load)};  // in the order in which they are offloaded
     double held = working_bytes();
     double away = 0;
     for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
       (kind < static_cast<std::size_t>(strategy_.offload) ? away : held) += kinds.at(kind);
     }
 
-    const bool is_cpu = devices_.berth.processor->is_cpu;
+    const Mesh& mesh = strategy_.mesh;
+    const SyncBytes rounds = sync_bytes(sketch_.request.job.sync, trained_ / (mesh.dp * mesh.cp));
+    held += rounds.buffers;
+    away += rounds.state;
+
+    const bool is_cpu = seat_.berth.processor->is_cpu;
     if (is_cpu && strategy_.offload_target == OffloadTarget::host) held += away;
     held = sketch_.fixed_bytes + (sketch_.request.sharing_ranks * held);
-    const Machine& machine = *devices_.berth.machine;
+    const Machine& machine = *seat_.berth.machine;
     const double room = static_cast<double>(store_size(machine, strategy_.offload_target)) /
                         static_cast<double>(machine.devices.size());
-    return joint_fullness(held / static_cast<double>(devices_.budget), room > 0 ? away / room : 0);
+    return joint_fullness(held / static_cast<double>(seat_.budget), room > 0 ? away / room : 0);
   }
 
  private:
@@ -50,7 +59,7 @@ class RankMemory : public RankSketch {
 
   // What the running block needs beside all that, with the kernels' temporaries.
   [[nodiscard]] double working_bytes() const {
-    const bool is_cpu = devices_.berth.processor->is_cpu;
+    const bool is_cpu = seat_.berth.processor->is_cpu;
     const double tile = largest(&BlockProfile::largest_parameter) / strategy_.tiles;
     const double activation = profile_.layer.largest_activation;
     const bool holds_logits = is_last_ && (strategy_.mesh.tp > 1 || strategy_.tiles > 1);
@@ -59,13 +68,12 @@ class RankMemory : public RankSketch {
     double bytes = profile_.layer.recomputed + std::max(1.5 * activation, narrow_ * logits);
     if (!is_cpu)
       bytes +=
-          3 * wide *
-          std::max({activation / narrow_, logits, tile / shards_ / 3 * trained_ / parameters_});
+          3 * wide * std::max({activation / narrow_, logits, tile / shards_ / 3 * trained_share()});
 
     const double block = strategy_.tiles > 1
                              ? 2 * tile
                              : largest(&BlockProfile::parameters) + profile_.layer.parameters;
-    if (shards_ > 1 && strategy_.zero >= 2) bytes += wide * block * trained_ / parameters_;
+    if (shards_ > 1 && strategy_.zero >= 2) bytes += wide * block * trained_share();
     if (shards_ > 1 && strategy_.zero == 3) bytes += narrow_ * block;
     if (strategy_.offload >= Offload::gradients) bytes += 3 * wide * tile;
     return bytes;
@@ -75,7 +83,11 @@ class RankMemory : public RankSketch {
 }  // namespace
 
 double estimate_fullness(const Sketch& sketch, int rank) {
-  return RankMemory(sketch, rank).fullness();
+  double most = 0;
+  for (const Seat& seat : sketch.seating.stages[rank].seats) {
+    most = std::max(most, RankMemory(sketch, rank, seat).fullness());
+  }
+  return most;
 }
 
 double estimate_fullness(const Sketch& sketch) {

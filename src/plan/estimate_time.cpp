@@ -12,7 +12,8 @@ namespace {
 
 class RankTimes : public RankSketch {
  public:
-  using RankSketch::RankSketch;
+  RankTimes(const Sketch& sketch, int rank)
+      : RankSketch(sketch, rank, sketch.seating.stages[rank].seats.front()) {}
 
   [[nodiscard]] double micro_batch_seconds() const {
     const double kernels = compute_seconds() * (1 + (0.02 * std::log2(strategy_.tiles)));
@@ -58,7 +59,7 @@ class RankTimes : public RankSketch {
 
     // Each gather and each scatter also has a copy, between stacked shares and the whole.
     const double copies = 4 * total(&BlockProfile::tensor_sums) * tuning_.passes *
-                          profile_.activation / devices_.berth.processor->memory_rate;
+                          profile_.activation / seat_.berth.processor->memory_rate;
     return ((1.5 + (1.5 * repeated)) * pass) + exposed(0.5 * pass, cover) +
            ((2 + (2 * repeated)) * copies);
   }
@@ -74,13 +75,13 @@ class RankTimes : public RankSketch {
   // ZeRO gathers or scatters each tensor by itself.
   [[nodiscard]] double each_tensor(const Route& route, double bytes) const {
     const double tensors = total(&BlockProfile::tensors) * (1 + (0.5 * (strategy_.tiles - 1)));
-    return tensors * ring_seconds(route, bytes / tensors);
+    return tensors > 0 ? tensors * ring_seconds(route, bytes / tensors) : 0;
   }
 
   [[nodiscard]] double zero_seconds() const {
     if (strategy_.zero < 2 || shards_ == 1) return 0;
     const Route& route = sketch_.seating.zero.at(strategy_.zero_ranks()).within;
-    const double adding = 3 * wide * trained_ / shards_ / devices_.berth.processor->memory_rate;
+    const double adding = 3 * wide * trained_ / shards_ / seat_.berth.processor->memory_rate;
     return each_tensor(route, wide * trained_) +
            (strategy_.zero == 3 ? 2 * each_tensor(route, narrow_ * parameters_) : 0) + adding;
   }
@@ -90,7 +91,7 @@ class RankTimes : public RankSketch {
     double bytes = (strategy_.micro_batches > 1 ? 2 : 1) * gradient_bytes();
     if (strategy_.offload >= Offload::weights) bytes += 2 * weight_bytes();
     if (strategy_.offload == Offload::activations) bytes += 2 * total(&BlockProfile::kept);
-    const double seconds = bytes / store_price(devices_.berth, strategy_.offload_target).rate;
+    const double seconds = bytes / store_price(seat_.berth, strategy_.offload_target).rate;
     return std::max(0.2 * seconds, seconds - (0.8 * cover));
   }
 
@@ -98,11 +99,11 @@ class RankTimes : public RankSketch {
     const double own = trained_ / shards_;
     const double bytes = (2 * (state_bytes() + (narrow_ == wide ? wide * own : 0))) + (wide * own);
     if (strategy_.offload == Offload::none) {
-      return tuning_.passes * (bytes + (2 * wide * own)) / devices_.berth.processor->memory_rate;
+      return tuning_.passes * (bytes + (2 * wide * own)) / seat_.berth.processor->memory_rate;
     }
     const OffloadTarget target = strategy_.offload_target;
-    return host_update_seconds(devices_.berth, target, bytes) +
-           (2 * wide * own / store_price(devices_.berth, target).rate);
+    return host_update_seconds(seat_.berth, target, bytes) +
+           (2 * wide * own / store_price(seat_.berth, target).rate);
   }
 };
 

@@ -1,7 +1,9 @@
 #include "plan/evaluate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/range.h"
@@ -9,6 +11,7 @@
 #include "models/model.h"
 #include "plan/estimate.h"
 #include "plan/flags.h"
+#include "plan/islands.h"
 #include "plan/order.h"
 #include "plan/profile.h"
 #include "plan/rehearsal.h"
@@ -29,8 +32,8 @@ Graph model_of(const JobFacts& job, const RunPlan& plan) {
 }
 
 std::string limit_of(const RunPlan& plan) {
-  constexpr std::array overheads = {Cause::memory, Cause::launch, Cause::tp,     Cause::cp,
-                                    Cause::dp,     Cause::pp,     Cause::offload};
+  constexpr std::array overheads = {Cause::memory, Cause::launch, Cause::tp,      Cause::cp,
+                                    Cause::dp,     Cause::pp,     Cause::offload, Cause::sync};
   const auto share = [&](Cause cause) { return plan.step.spent_on(cause) / plan.step.seconds; };
 
   // Every plan has kernels that are bound by memory, so those must weigh more to be the story.
@@ -40,6 +43,26 @@ std::string limit_of(const RunPlan& plan) {
   const bool repeats = plan.strategy.recompute == Recompute::full;
   return text("arithmetic{} ({:.0f}%)", repeats ? ", some repeated" : "",
               100 * share(Cause::arithmetic));
+}
+
+// Of the trained elements, what a rank answers for in the rounds between islands.
+double synced_elements(const Program& program) {
+  double all = 0;
+  for (const Parameter& parameter : program.graph.parameters) {
+    if (!parameter.frozen) all += static_cast<double>(parameter.count());
+  }
+  return all / rank_count(program.mesh);
+}
+
+Footprint footprint_at(const Place& place, const PlanRequest& request, const Rehearsal& rehearsal,
+                       const FootprintOptions& options) {
+  Footprint footprint = footprint_of(rehearsal, place, options);
+  const auto [state, buffers] = sync_bytes(request.job.sync, synced_elements(rehearsal.program));
+  const bool is_away = options.on_gpu || options.offload_target == OffloadTarget::disk;
+  (is_away ? footprint.offloaded : footprint.buffers) += std::llround(state);
+  footprint.buffers += std::llround(buffers);
+  footprint.other_ranks = (request.sharing_ranks - 1) * (footprint.total() - footprint.process);
+  return footprint;
 }
 
 // Fills in the plan's memory, and returns its fullness.
@@ -55,15 +78,15 @@ double measure_memory(RunPlan& plan, const PlanRequest& request, const Rehearsal
   double most = 0;
   double most_stored = 0;
   std::map<int, Bytes> stored;  // by node
-  Footprint footprint;
+  std::map<std::tuple<int, int, int>, Footprint> known;
   plan.peak_bytes.clear();
-  for (int rank = 0; rank < rank_count(mesh); ++rank) {
-    // A stage's first rank has the largest shares.
-    const Place place = place_of(mesh, rank);
-    if (place == Place{.pp = place.pp}) {
-      footprint = footprint_of(rehearsal, place, options);
-      footprint.other_ranks = (request.sharing_ranks - 1) * (footprint.total() - footprint.process);
-    }
+  for (int rank = 0; rank < rank_count(mesh) * request.job.sync.islands; ++rank) {
+    // Where shares are equal, a stage's first rank has the largest.
+    const Place place = place_of(mesh, rank % rank_count(mesh));
+    const auto [entry, is_new] = known.try_emplace(
+        {place.pp, mesh.tp_shares.empty() ? 0 : place.tp, zero_share_at(mesh, place)});
+    if (is_new) entry->second = footprint_at(place, request, rehearsal, options);
+    const Footprint& footprint = entry->second;
     plan.peak_bytes.push_back(footprint.total());
 
     const Berth& berth = berths[rank];
@@ -88,10 +111,11 @@ void measure_time(RunPlan& plan, const PlanRequest& request, const Rehearsal& re
                   double flops) {
   const JobFacts& job = request.job;
   plan.step = simulate(rehearsal, price(rehearsal.program, request, plan));
+  add_rounds(plan, request, synced_elements(rehearsal.program));
   plan.limit = limit_of(plan);
 
   std::vector<Berth> berths = berths_of(request.cluster);
-  berths.resize(rank_count(plan.strategy.mesh));
+  berths.resize(std::int64_t{rank_count(plan.strategy.mesh)} * job.sync.islands);
   double peak = 0;
   std::map<int, std::optional<double>> prices;  // by node
   for (const Berth& berth : berths) {
@@ -120,10 +144,13 @@ double flops_per_row(const Graph& model, const RunPlan& plan) {
 }  // namespace
 
 Evaluation evaluate(const PlanRequest& request, const Candidate& candidate) {
-  const Strategy& strategy = candidate.strategy;
-  RunPlan plan{.strategy = strategy, .micro_batch = candidate.micro_batch};
+  Strategy strategy = candidate.strategy;
+  strategy.order = to_text(request.fixed.order);
+  RunPlan plan{
+      .strategy = strategy, .micro_batch = candidate.micro_batch, .order = request.fixed.order};
   const std::vector<std::int64_t>& rows = candidate.seating->replica_rows;
-  if (!candidate.seating->is_uniform && rows.size() > 1) plan.replica_rows = rows;
+  const bool is_chosen = !candidate.seating->is_uniform || !request.fixed.replica_rows.empty();
+  if (is_chosen && std::ranges::min(rows) < std::ranges::max(rows)) plan.replica_rows = rows;
   plan.flags = flags_of(plan, request);
 
   const Graph model = model_of(request.job, plan);
@@ -163,12 +190,15 @@ Prices price(const Program& program, const PlanRequest& request, const RunPlan& 
   const int replicas = plan.strategy.mesh.dp;
   std::vector<double> rows;
   for (int replica = 0; replica < replicas; ++replica) {
-    const std::int64_t own = plan.replica_rows.empty() ? divide_up(request.job.batch, replicas)
-                                                       : plan.replica_rows[replica];
+    const std::int64_t own = plan.replica_rows.empty()
+                                 ? divide_up(request.job.island_rows(), replicas)
+                                 : plan.replica_rows[replica];
     rows.push_back(static_cast<double>(std::max<std::int64_t>(own, 1)) /
                    plan.strategy.micro_batches);
   }
-  return price(program, request.cluster, rows, plan.strategy.offload_target);
+  return price(
+      program, request.cluster, rows,
+      {.offload_target = plan.strategy.offload_target, .islands = request.job.sync.islands});
 }
 
 }  // namespace plait

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/range.h"
 #include "graph/op.h"
+#include "graph/share.h"
+#include "plan/shares.h"
 
 namespace plait {
 namespace {
@@ -73,6 +76,25 @@ void measure_attention(KernelWork& work, const Graph& graph, const Node& node,
                (work.columns / static_cast<double>(key.type.shape[1].size));
 }
 
+// Any other op's FLOPs shrink with each letter of its signature that is split.
+void measure_declared(KernelWork& work, const Graph& graph, const Node& node,
+                      const Portion& portion) {
+  const Signature signature = node.op->signature(graph, node);
+  std::map<char, double> held;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const ValueInfo& value = graph.values[node.inputs[i]];
+    for (std::size_t dim = 0; dim < value.type.shape.size(); ++dim) {
+      const auto whole = static_cast<double>(value.type.shape[dim].size);
+      held.try_emplace(signature.inputs[i][dim], size_in(portion, value, dim) / whole);
+    }
+    if (work.dtype == DType::int64) work.dtype = value.type.dtype;
+  }
+
+  work.kind = KernelWork::Kind::other;
+  work.flops = node.op->flops(graph, node);
+  for (const auto& [letter, share] : held) work.flops *= share;
+}
+
 double product_seconds(const KernelWork& work, const Processor& processor, double traffic) {
   const Tuning& tuning = processor.tuning;
   double rate = processor.matmul_rate(work.dtype) * tuning.matmul_share;
@@ -105,13 +127,19 @@ double size_in(const Portion& portion, const ValueInfo& value, std::size_t dim) 
 
   std::int64_t size = whole.size * whole.readers;
   for (const Axis axis : all_axes) {
-    if (split.has(axis)) size = divide_up(size, portion.mesh[axis]);
+    if (!split.has(axis)) continue;
+    const Mesh& mesh = portion.mesh;
+    const bool is_unequal = axis == Axis::tp && !mesh.tp_shares.empty() && takes_tp_shares(whole);
+    size = is_unequal ? parts_by_share(size, mesh.tp, mesh.tp_shares)[portion.place.tp].size()
+                      : divide_up(size, mesh[axis]);
   }
   return static_cast<double>(divide_up(size, whole.readers * whole.tiles));
 }
 
 double elements_in(const Portion& portion, const ValueInfo& value) {
-  return elements_along(portion, value, 0, value.type.shape.size()) / value.layout.flat;
+  const int flat = value.layout.flat;
+  const double own = flat > 1 ? load_of(portion.mesh.zero_shares, portion.place.dp) / flat : 1;
+  return own * elements_along(portion, value, 0, value.type.shape.size());
 }
 
 double bytes_in(const Portion& portion, const ValueInfo& value) {
@@ -131,6 +159,8 @@ KernelWork work_of(const Graph& graph, const Node& node, const Portion& portion)
     measure_attention(work, graph, node, portion);
   } else if (node.op == &op::cross_entropy) {
     work = {.logits = elements_in(portion, graph.values[node.inputs[0]])};
+  } else if (node.op->flops != nullptr) {
+    measure_declared(work, graph, node, portion);
   }
   return work;
 }
@@ -146,6 +176,9 @@ double kernel_seconds(const KernelWork& work, const Processor& processor) {
   } else if (work.kind == KernelWork::Kind::attention) {
     const double rate = processor.matmul_rate(work.dtype) * tuning.attention_share;
     seconds = std::max(work.flops / rate * (1 + (tuning.attention_keys / work.columns)), traffic);
+  } else if (work.kind == KernelWork::Kind::other) {
+    const double rate = processor.matmul_rate(work.dtype) * tuning.matmul_share;
+    seconds = std::max((work.flops / rate) + (tuning.exposure * traffic), traffic);
   }
   return tuning.kernel_seconds + seconds + (work.logits * tuning.logit_bytes / memory_rate);
 }

@@ -8,10 +8,12 @@
 
 namespace plait {
 
-// How much of the graph's values a rank has. Where shares differ, it is the rank with the largest.
+// How much of the graph's values a rank has. Of equal shares that differ by rounding, it has the
+// largest.
 struct Portion {
   Mesh mesh;
   double rows = 1;  // in a micro-batch, on average
+  Place place;
 };
 
 double size_in(const Portion& portion, const ValueInfo& value, std::size_t dim);
@@ -19,7 +21,7 @@ double elements_in(const Portion& portion, const ValueInfo& value);
 double bytes_in(const Portion& portion, const ValueInfo& value);
 
 struct KernelWork {
-  enum class Kind : std::uint8_t { stream, product, attention };
+  enum class Kind : std::uint8_t { stream, product, attention, other };
 
   Kind kind = Kind::stream;
   DType dtype = DType::fp32;

@@ -67,7 +67,7 @@ void include_group(Route& route, const std::vector<int>& ranks, std::span<const 
 }  // namespace
 
 Route route_of(const Party& party, const Mesh& mesh, std::span<const Berth> berths,
-               const Link& network) {
+               const Link& network, int islands) {
   const int stage_ranks = rank_count(mesh) / mesh.pp;
   Route route{.rate = std::numeric_limits<double>::infinity()};
 
@@ -76,9 +76,17 @@ Route route_of(const Party& party, const Mesh& mesh, std::span<const Berth> bert
     if (is_seen[rank]) continue;
     const std::vector<int> ranks = group_of(party, mesh, place_of(mesh, rank));
     for (const int member : ranks) is_seen[member % stage_ranks] = true;
-    include_group(route, ranks, berths, network, stage_ranks);
+    for (int island = 0; island < islands; ++island) {
+      include_group(route, ranks, berths.subspan(island * rank_count(mesh)), network, stage_ranks);
+    }
   }
   return route;
+}
+
+Route route_between_islands(int island_ranks, int islands, std::span<const Berth> berths,
+                            const Link& network) {
+  return route_of({.over = {Axis::dp}, .stages = {0}}, {.dp = islands, .tp = island_ranks}, berths,
+                  network);
 }
 
 double send_seconds(const Route& route, double bytes) {

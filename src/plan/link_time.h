@@ -29,7 +29,11 @@ struct Route {
 };
 
 Route route_of(const Party& party, const Mesh& mesh, std::span<const Berth> berths,
-               const Link& network);
+               const Link& network, int islands = 1);
+
+// Between the like ranks of islands that have `island_ranks` each.
+Route route_between_islands(int island_ranks, int islands, std::span<const Berth> berths,
+                            const Link& network);
 
 // From one rank to another.
 double send_seconds(const Route& route, double bytes);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "plan/advice.h"
 #include "plan/evaluate.h"
+#include "plan/islands.h"
 #include "plan/search.h"
 
 namespace plait {
@@ -16,6 +17,10 @@ void require_runnable(const PlanRequest& request) {
   if (request.finalists < 1) fail("the planner needs at least one finalist");
   if (device_count(request.cluster) == 0)
     refuse("the cluster {} has no devices", request.cluster.name);
+  if (const int devices = device_count(request.cluster); devices % job.sync.islands != 0) {
+    refuse("{} islands cannot have equal parts of the {} devices of {}; change --islands",
+           job.sync.islands, devices, request.cluster.name);
+  }
 
   for (const Berth& berth : berths_of(request.cluster)) {
     const Processor& processor = *berth.processor;
@@ -31,6 +36,7 @@ PlanAnswer find_plans(const PlanRequest& request) {
   require_runnable(request);
   PlanAnswer answer = search(request);
   if (!answer.plans[0].fits) answer.advice = advise(request, answer.plans[0]);
+  if (answer.plans[0].fits) answer.suggestion = suggest_islands(request, answer.plans[0]);
   return answer;
 }
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base/range.h"
+#include "base/sync.h"
 #include "compile/footprint.h"
 #include "compile/schedule.h"
 #include "compile/settings.h"
@@ -28,21 +30,28 @@ struct JobFacts {
   std::optional<Lora> lora;
   Training training;
   Optimizer optimizer;
+  Sync sync;
   std::optional<std::int64_t> steps;
   Bytes data_bytes = 0;  // that each process holds of the data
+
+  [[nodiscard]] std::int64_t island_rows() const { return divide_up(batch, sync.islands); }
 };
 
 // The flags that the user has given. The planner chooses the others.
 struct FixedFlags {
-  std::optional<int> dp;
+  std::optional<int> dp;  // of one island
   std::optional<int> tp;
   std::optional<int> cp;
   std::optional<int> pp;
   std::optional<bool> sequence_parallel;
   std::optional<std::int64_t> micro_batch;
+  std::vector<std::int64_t> replica_rows;  // these three are proportions
+  std::vector<int> tp_shares;
+  std::vector<int> zero_shares;
 
   std::optional<ScheduleKind> schedule;
   bool search_order = false;  // `--schedule auto`: try orders that have no name, too
+  Schedule order;
   std::optional<int> virtual_stages;
   std::optional<std::vector<int>> stage_layers;
 
@@ -70,7 +79,7 @@ struct PlanRequest {
 };
 
 struct RunPlan {
-  Strategy strategy;
+  Strategy strategy;  // of one island
   std::int64_t micro_batch = 1;
   Schedule order;  // if not empty, it replaces `make_schedule(strategy)`
 
@@ -100,6 +109,10 @@ struct PlanAnswer {
   std::vector<RunPlan> plans;
   std::int64_t candidates = 0;  // that were ranked
   std::string advice;           // if none fits, the smallest change with which one does
+
+  // If the links are the limit, what fewer synchronizations would gain. They change the result, so
+  // no plan has them unasked.
+  std::string suggestion;
 };
 
 // Refuses flags that contradict each other, the model or the cluster.

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "base/error.h"
 #include "compile/placement.h"
 #include "graph/op.h"
 #include "plan/kernel_time.h"
 #include "plan/link_time.h"
+#include "plan/shares.h"
 
 namespace plait {
 namespace {
@@ -24,51 +26,66 @@ Cause cause_of(const Node& transfer) {
   return transfer.over.has(Axis::cp) ? Cause::cp : Cause::tp;
 }
 
-// A rank, and the rows in its micro-batches.
+// A rank, and its part of the work.
 struct RankLoad {
   Berth berth;
-  double rows = 0;
+  Portion portion;
 };
 
-// Of the ranks that run one list of instructions, the one that takes longest for a micro-batch.
-RankLoad slowest_rank(const Program& program, int stage, std::span<const Berth> berths,
-                      std::span<const double> rows) {
+// One of each kind among the ranks that run a list of instructions. The first takes longest for a
+// micro-batch.
+std::vector<RankLoad> loads_of(const Program& program, int stage, std::span<const Berth> berths,
+                               std::span<const double> rows) {
   const Mesh& mesh = program.mesh;
+  const auto shares = [&](const Portion& portion) {
+    return std::tuple(portion.rows, load_of(mesh.tp_shares, portion.place.tp),
+                      zero_share_at(mesh, portion.place));
+  };
+
   std::vector<RankLoad> kinds;
-  for (const Place& place : places_along(mesh, {.pp = stage}, {Axis::dp, Axis::cp, Axis::tp})) {
-    const RankLoad load{.berth = berths[rank_at(mesh, place)], .rows = rows[place.dp]};
+  for (int rank = 0; rank < std::ssize(berths); ++rank) {
+    const Place place = place_of(mesh, rank % rank_count(mesh));
+    if (place.pp != stage) continue;
+    const RankLoad load{berths[rank], {.mesh = mesh, .rows = rows[place.dp], .place = place}};
     const auto is_alike = [&](const RankLoad& other) {
-      return other.rows == load.rows && *other.berth.processor == *load.berth.processor;
+      return shares(other.portion) == shares(load.portion) &&
+             *other.berth.processor == *load.berth.processor;
     };
     if (std::ranges::none_of(kinds, is_alike)) kinds.push_back(load);
   }
 
-  return *std::ranges::max_element(kinds, {}, [&](const RankLoad& load) {
+  const auto slowest = std::ranges::max_element(kinds, {}, [&](const RankLoad& load) {
     double seconds = 0;
     for (const Node& node : program.graph.nodes) {
       if (node.op->transfer || is_per_step(node.phase) || !runs_on(node, stage, mesh.pp)) continue;
-      const KernelWork work = work_of(program.graph, node, {.mesh = mesh, .rows = load.rows});
-      seconds += kernel_seconds(work, *load.berth.processor);
+      seconds += kernel_seconds(work_of(program.graph, node, load.portion), *load.berth.processor);
     }
     return seconds;
   });
+  std::iter_swap(kinds.begin(), slowest);
+  return kinds;
 }
 
 class Pricer {
  public:
   Pricer(const Program& program, const Cluster& cluster, std::span<const double> rows,
-         OffloadTarget target)
+         const PriceOptions& options)
       : graph_(program.graph),
         mesh_(program.mesh),
         cluster_(cluster),
-        target_(target),
+        options_(options),
         berths_(berths_of(cluster)),
-        largest_{.mesh = mesh_, .rows = std::ranges::max(rows)} {
-    if (rank_count(mesh_) > std::ssize(berths_) || std::ssize(rows) != mesh_.dp) {
+        largest_{
+            .mesh = mesh_,
+            .rows = std::ranges::max(rows),
+            .place = {.dp = most_loaded(mesh_.zero_shares), .tp = most_loaded(mesh_.tp_shares)}} {
+    const int ranks = rank_count(mesh_) * options.islands;
+    if (ranks > std::ssize(berths_) || std::ssize(rows) != mesh_.dp) {
       fail("the program's mesh does not match the cluster {} or the replicas' rows", cluster.name);
     }
+    berths_.resize(ranks);
     for (int stage = 0; stage < mesh_.pp; ++stage) {
-      loads_.push_back(slowest_rank(program, stage, berths_, rows));
+      loads_.push_back(loads_of(program, stage, berths_, rows));
     }
   }
 
@@ -80,7 +97,9 @@ class Pricer {
     for (const ValueInfo& value : graph_.values) {
       prices.value_bytes.push_back(value.offloaded ? bytes_in(largest_, value) : 0);
     }
-    for (const RankLoad& load : loads_) prices.stores.push_back(store_price(load.berth, target_));
+    for (const std::vector<RankLoad>& loads : loads_) {
+      prices.stores.push_back(store_price(loads[0].berth, options_.offload_target));
+    }
     return prices;
   }
 
@@ -93,12 +112,16 @@ class Pricer {
     if (is_on_host) price = {.cause = Cause::offload, .holds_host = true};
 
     for (const int stage : node.stages) {
-      const auto& [berth, rows] = loads_[rank_of(stage)];
-      const KernelWork work = work_of(graph_, node, {.mesh = mesh_, .rows = rows});
-      const double seconds = is_on_host ? host_update_seconds(berth, target_, work.bytes)
-                                        : kernel_seconds(work, *berth.processor);
-      price.busy = std::max(price.busy, seconds);
-      price.launch = std::max(price.launch, berth.processor->tuning.launch_seconds);
+      // The update's load does not follow the rows, so any rank may be the last to finish it.
+      const std::span loads(loads_[rank_of(stage)]);
+      for (const auto& [berth, portion] : is_per_step(node.phase) ? loads : loads.first(1)) {
+        const KernelWork work = work_of(graph_, node, portion);
+        const double seconds = is_on_host
+                                   ? host_update_seconds(berth, options_.offload_target, work.bytes)
+                                   : kernel_seconds(work, *berth.processor);
+        price.busy = std::max(price.busy, seconds);
+        price.launch = std::max(price.launch, berth.processor->tuning.launch_seconds);
+      }
     }
     return price;
   }
@@ -125,17 +148,21 @@ class Pricer {
 
     if (node.op == &op::all_reduce) return all_reduce_seconds(route, bytes);
     if (node.op == &op::all_gather || node.op == &op::reduce_scatter) {
-      return ring_seconds(route, bytes);
+      // The largest of unequal parts sets the pace.
+      const bool is_zero = node.over.has(Axis::dp);
+      return ring_seconds(route,
+                          bytes * (is_zero ? load_of(mesh_.zero_shares, largest_.place.dp) : 1));
     }
     return send_seconds(route, bytes);
   }
 
   NodePrice transfer_price(const Node& node) {
     const auto [known, is_new] = routes_.try_emplace(party_of(node));
-    if (is_new) known->second = route_of(known->first, mesh_, berths_, cluster_.network);
+    if (is_new)
+      known->second = route_of(known->first, mesh_, berths_, cluster_.network, options_.islands);
     const Route& route = known->second;
 
-    const Processor& processor = *loads_[rank_of(node.stages[0])].berth.processor;
+    const Processor& processor = *loads_[rank_of(node.stages[0])][0].berth.processor;
     NodePrice price{.cause = cause_of(node),
                     .launch = processor.tuning.launch_seconds,
                     .link = link_seconds(node, route),
@@ -152,18 +179,18 @@ class Pricer {
   const Graph& graph_;
   Mesh mesh_;
   const Cluster& cluster_;
-  OffloadTarget target_;
+  PriceOptions options_;
   std::vector<Berth> berths_;
   Portion largest_;
-  std::vector<RankLoad> loads_;  // by pipeline rank
+  std::vector<std::vector<RankLoad>> loads_;  // by pipeline rank
   std::map<Party, Route> routes_;
 };
 
 }  // namespace
 
 Prices price(const Program& program, const Cluster& cluster, std::span<const double> rows,
-             OffloadTarget target) {
-  return Pricer(program, cluster, rows, target).run();
+             const PriceOptions& options) {
+  return Pricer(program, cluster, rows, options).run();
 }
 
 StorePrice store_price(const Berth& berth, OffloadTarget target) {

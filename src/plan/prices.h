@@ -14,14 +14,15 @@
 namespace plait {
 
 // What a rank's time goes to. The four axes stand for transfers and waiting along them.
-enum class Cause : std::uint8_t { arithmetic, memory, launch, tp, cp, dp, pp, offload };
+enum class Cause : std::uint8_t { arithmetic, memory, launch, tp, cp, dp, pp, offload, sync };
 
-constexpr std::size_t cause_count = 8;
+constexpr std::size_t cause_count = 9;
 
 constexpr std::string_view name_of(Cause cause) {
   constexpr std::array<std::string_view, cause_count> names = {
-      "arithmetic",       "memory bandwidth",      "kernel launches",  "tensor-parallel sums",
-      "the context ring", "data-parallel traffic", "pipeline bubbles", "offload"};
+      "arithmetic",           "memory bandwidth", "kernel launches",
+      "tensor-parallel sums", "the context ring", "data-parallel traffic",
+      "pipeline bubbles",     "offload",          "rounds between islands"};
   return names.at(static_cast<std::size_t>(cause));
 }
 
@@ -47,10 +48,15 @@ struct Prices {
   std::vector<StorePrice> stores;  // by pipeline rank
 };
 
+struct PriceOptions {
+  OffloadTarget offload_target = OffloadTarget::host;
+  int islands = 1;  // that run the program side by side
+};
+
 // `rows` has, for each replica, the mean number of rows in its micro-batches. Of the ranks that run
 // the same instructions, the slowest stands for all.
 Prices price(const Program& program, const Cluster& cluster, std::span<const double> rows,
-             OffloadTarget target = OffloadTarget::host);
+             const PriceOptions& options = {});
 
 StorePrice store_price(const Berth& berth, OffloadTarget target);
 

@@ -10,10 +10,35 @@
 namespace plait {
 namespace {
 
-// The first layer and the last stand for all, since an encoder's differ from a decoder's.
-Graph sample_blocks(Graph graph, int layers) {
-  std::erase_if(graph.nodes,
-                [&](const Node& node) { return node.block > 1 && node.block < layers; });
+// Layers are alike if they run the same ops at the same costs. The last of them stands for all.
+std::map<int, double> layer_kinds(const Graph& graph, int layers) {
+  using Kernels = std::vector<std::pair<std::string_view, double>>;
+  std::vector<Kernels> blocks(layers + 2);
+  for (const Node& node : graph.nodes) {
+    blocks[node.block].emplace_back(node.op->name, cost_of(graph, node));
+  }
+
+  std::map<Kernels, int> standing_for;
+  std::map<int, double> kinds;
+  for (int block = layers; block > 0; --block) {
+    kinds[standing_for.try_emplace(std::move(blocks[block]), block).first->second] += 1.0 / layers;
+  }
+  return kinds;
+}
+
+// Without attention, enough for a fine split.
+std::int64_t head_count(const Graph& model) {
+  for (const ValueInfo& value : model.values) {
+    const auto heads = std::ranges::find(value.type.shape, role::heads, &Dim::name);
+    if (heads != value.type.shape.end()) return heads->size;
+  }
+  return 32;
+}
+
+Graph sample_blocks(Graph graph, int layers, const std::map<int, double>& kinds) {
+  std::erase_if(graph.nodes, [&](const Node& node) {
+    return node.block > 0 && node.block <= layers && !kinds.contains(node.block);
+  });
   graph.results.clear();
   for (const Node& node : graph.nodes) {
     graph.results[std::to_string(node.outputs[0])] = node.outputs[0];  // so that no pass prunes it
@@ -35,12 +60,16 @@ Graph split_by_role(Graph graph) {
   return graph;
 }
 
+Portion equal_portion(const Strategy& strategy, double rows) {
+  return {.mesh = {.cp = strategy.mesh.cp, .tp = strategy.mesh.tp}, .rows = rows};
+}
+
 class BlockProfiler {
  public:
   BlockProfiler(const Graph& graph, const Strategy& strategy, double rows,
                 const Processor& processor)
       : graph_(graph),
-        portion_{.mesh = strategy.mesh, .rows = rows},
+        portion_(equal_portion(strategy, rows)),
         sequence_ranks_(strategy.sequence_parallel ? strategy.mesh.tp : 1),
         processor_(processor) {}
 
@@ -62,9 +91,11 @@ class BlockProfiler {
     bool after_forward = false;
     bool in_weight = false;
     bool by_matmul = false;
+    bool is_written = false;
 
     void note(const Node& node, bool writes) {
       (node.phase == Phase::forward ? in_forward : after_forward) = true;
+      is_written |= writes;
       in_weight |= node.phase == Phase::weight;
       by_matmul |= node.op == &op::matmul && !writes;
     }
@@ -112,6 +143,9 @@ class BlockProfiler {
     const bool is_gathered = is_split(id) || uses.by_matmul;
     const double bytes = bytes_in(portion_, value) / (is_gathered ? 1 : sequence_ranks_);
     profile.largest_activation = std::max(profile.largest_activation, bytes);
+    if (uses.in_forward && !uses.is_written && !value.is_input()) {
+      profile.incoming = std::max(profile.incoming, bytes_in(portion_, value));
+    }
     if (uses.in_forward && uses.after_forward) profile.kept += share * bytes;
     if (uses.in_weight) profile.kept_for_weight += share * bytes;
   }
@@ -124,8 +158,8 @@ class BlockProfiler {
 
 void measure_head(const Graph& graph, const Portion& portion, ModelProfile& profile) {
   const auto head = std::ranges::find(graph.nodes, &op::head_loss, &Node::op);
+  if (head == graph.nodes.end()) return;
   profile.logits = work_of(graph, *head, portion).logits;
-  profile.activation = bytes_in(portion, graph.values[head->inputs[0]]);
 
   const bool is_tied = std::ranges::any_of(graph.nodes, [&](const Node& node) {
     return node.block == 0 && std::ranges::count(node.inputs, head->inputs[1]) > 0;
@@ -136,8 +170,12 @@ void measure_head(const Graph& graph, const Portion& portion, ModelProfile& prof
 }  // namespace
 
 Profiler::Profiler(const Graph& model, const Processor& processor)
-    : layers_(block_count(model) - 2), processor_(processor) {
-  const Graph sample = prune(sample_blocks(differentiate(model), layers_));
+    : layers_(std::max(block_count(model) - 2, 0)),
+      heads_(head_count(model)),
+      processor_(processor) {
+  Graph both_passes = differentiate(model);
+  kinds_ = layer_kinds(both_passes, layers_);
+  const Graph sample = prune(sample_blocks(std::move(both_passes), layers_, kinds_));
   for (const Recompute kind : {Recompute::none, Recompute::selective, Recompute::full}) {
     samples_.at(static_cast<std::size_t>(kind)) =
         split_by_role(fuse(recompute(sample, {.recompute = kind})));
@@ -153,10 +191,10 @@ const ModelProfile& Profiler::profile(const Strategy& strategy, double rows) {
   const Graph& graph = samples_.at(static_cast<std::size_t>(strategy.recompute));
   const BlockProfiler blocks(graph, strategy, rows, processor_);
   blocks.add(0, 1, profile.embedding);
-  blocks.add(1, 0.5, profile.layer);
-  blocks.add(layers_, 0.5, profile.layer);
+  for (const auto& [block, share] : kinds_) blocks.add(block, share, profile.layer);
   blocks.add(layers_ + 1, 1, profile.head);
-  measure_head(graph, {.mesh = strategy.mesh, .rows = rows}, profile);
+  measure_head(graph, equal_portion(strategy, rows), profile);
+  profile.activation = std::max(profile.layer.incoming, profile.head.incoming);
 
   if (strategy.recompute == Recompute::full) {
     Strategy keeping = strategy;
@@ -169,7 +207,9 @@ const ModelProfile& Profiler::profile(const Strategy& strategy, double rows) {
 double Profiler::speed_of(const Processor& processor) const {
   constexpr double rows = 4;
   BlockProfile layer;
-  BlockProfiler(samples_[0], {}, rows, processor).add(1, 1, layer);
+  const BlockProfiler blocks(samples_[0], {}, rows, processor);
+  for (const auto& [block, share] : kinds_) blocks.add(block, share, layer);
+  if (kinds_.empty()) blocks.add(0, 1, layer);
   return rows / layer.seconds();
 }
 
@@ -178,7 +218,8 @@ double model_flops(const Graph& model) {
   for (const Node& node : model.nodes) {
     if (node.op->flops == nullptr) continue;
     const double forward = node.op->flops(model, node) / (node.op == &op::head_loss ? 3 : 1);
-    flops += (is_frozen(model, model.values[node.inputs[1]]) ? 2 : 3) * forward;
+    const auto frozen = [&](ValueId input) { return is_frozen(model, model.values[input]); };
+    flops += (std::ranges::any_of(node.inputs, frozen) ? 2 : 3) * forward;
   }
   return flops;
 }

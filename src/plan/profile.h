@@ -27,6 +27,7 @@ struct BlockProfile {
   double kept_for_weight = 0;  // from the backward pass to the weight's
   double recomputed = 0;
   double largest_activation = 0;
+  double incoming = 0;  // the largest value from an earlier block
 
   double parameters = 0;  // elements, as the next two
   double frozen = 0;
@@ -38,7 +39,7 @@ struct BlockProfile {
 
 struct ModelProfile {
   BlockProfile embedding;
-  BlockProfile layer;
+  BlockProfile layer;  // the mean one
   BlockProfile head;
   double activation = 0;       // the bytes that pass between layers, before sequence parallelism
   double logits = 0;           // elements
@@ -56,9 +57,12 @@ class Profiler {
   [[nodiscard]] double speed_of(const Processor& processor) const;
 
   [[nodiscard]] int layers() const { return layers_; }
+  [[nodiscard]] std::int64_t heads() const { return heads_; }
 
  private:
   int layers_;
+  std::int64_t heads_;
+  std::map<int, double> kinds_;  // a block of each kind of layer, and that kind's share of them
   const Processor& processor_;
   std::array<Graph, 3> samples_;  // by Recompute
   std::map<std::tuple<int, int, bool, Recompute, double>, ModelProfile> known_;

@@ -18,7 +18,8 @@ int rounds_left_out(const Strategy& strategy) {
   const int rounds = strategy.micro_batches / strategy.mesh.pp;
   const int kept = rounds_to_unroll(strategy);
   const bool keeps_every_micro_batch = strategy.schedule == ScheduleKind::gpipe;
-  return rounds >= 2 * kept && !keeps_every_micro_batch ? rounds - kept : 0;
+  return rounds >= 2 * kept && !keeps_every_micro_batch && strategy.order.empty() ? rounds - kept
+                                                                                  : 0;
 }
 
 Program without_rounds(Graph lowered, Strategy strategy, int rounds) {

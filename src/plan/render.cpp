@@ -120,8 +120,9 @@ std::string plan_table(const PlanAnswer& answer, std::string_view command) {
   const RunPlan& best = answer.plans[0];
   const std::string table = aligned(rows) + "\n" + memory_line(best) + rows_line(best);
   if (!best.fits) return text("{}\n\n{}", no_fit(answer), table);
-  return text("Plans for {}, best first:\n\n{}\n{} {}\n", answer.cluster, table, command,
-              join(best.flags, " "));
+  const std::string note = answer.suggestion.empty() ? "" : text("Note: {}.\n", answer.suggestion);
+  return text("Plans for {}, best first:\n\n{}{}\n{} {}\n", answer.cluster, table, note, command,
+              all_flags(best));
 }
 
 std::string refusal_table(const PlanAnswer& answer) {
@@ -178,6 +179,7 @@ std::string plans_json(std::span<const PlanAnswer> answers) {
   for (const PlanAnswer& answer : answers) {
     for (const RunPlan& plan : answer.plans) all.emplace_back(&plan, &answer);
     if (!answer.advice.empty()) json["advice"][answer.cluster] = answer.advice;
+    if (!answer.suggestion.empty()) json["suggestion"][answer.cluster] = answer.suggestion;
   }
   std::ranges::stable_sort(all, {}, [](const auto& entry) {
     return std::pair(!entry.first->fits, entry.first->step.seconds);

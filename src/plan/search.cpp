@@ -20,6 +20,10 @@ constexpr int most_misfits = 12;
 constexpr double rival_slack = 1.08;
 constexpr int most_variants = 3;
 
+std::tuple<int, int, int, int> degrees_of(const Mesh& mesh) {
+  return {mesh.pp, mesh.dp, mesh.cp, mesh.tp};
+}
+
 class Finals {
  public:
   Finals(const PlanRequest& request, const Candidates& candidates)
@@ -34,6 +38,7 @@ class Finals {
       if (!plans_.empty() && effort_ > most_effort_) break;
       if (may_fit(candidate) && is_worth_trying(candidate)) attempt(candidate);
     }
+    for (const Candidate& candidate : candidates_.side_by_side) try_side_by_side(candidate);
     for (const Candidate& candidate : candidates_.smallest) {
       const bool is_hopeless = nearest_ && candidate.fullness > fullness_doubt;
       if (!plans_.empty() || is_hopeless || misfits_ >= most_misfits + 3) break;
@@ -73,7 +78,7 @@ class Finals {
     for (const RunPlan& plan : plans_) {
       const Strategy& other = plan.strategy;
       if (own.offload != Offload::none && other.offload == Offload::none) return false;
-      if (other.mesh != own.mesh) continue;
+      if (degrees_of(other.mesh) != degrees_of(own.mesh)) continue;
       ++variants;
       const bool is_alike = plan.micro_batch == candidate.micro_batch &&
                             other.schedule == own.schedule && other.zero <= own.zero &&
@@ -86,7 +91,8 @@ class Finals {
     }
     if (variants == 0) return true;
     return candidate.seconds < rival_slack * best_estimate_ &&
-           variants < (own.mesh == plans_[0].strategy.mesh ? most_variants : 1);
+           variants <
+               (degrees_of(own.mesh) == degrees_of(plans_[0].strategy.mesh) ? most_variants : 1);
   }
 
   void attempt(const Candidate& candidate) {
@@ -106,17 +112,27 @@ class Finals {
     if (!nearest_ || result.fullness < nearest_->fullness) nearest_ = std::move(result);
   }
 
+  // It is listed only if it beats its mesh's other plans.
+  void try_side_by_side(const Candidate& candidate) {
+    RunPlan cut = evaluate(request_, candidate).plan;
+    const auto is_as_good = [&](const RunPlan& plan) {
+      return plan.strategy.mesh == cut.strategy.mesh && plan.step.seconds <= cut.step.seconds;
+    };
+    if (cut.fits && std::ranges::none_of(plans_, is_as_good)) plans_.push_back(std::move(cut));
+  }
+
   void sort_plans() {
     std::ranges::stable_sort(plans_, {}, [](const RunPlan& plan) { return plan.step.seconds; });
   }
 
-  // For the best pipeline with one stage on each rank.
+  // For the best pipeline with one stage on each rank, and the best with several.
   void search_order() {
-    const auto pipeline = std::ranges::find_if(plans_, [](const RunPlan& plan) {
-      return plan.strategy.mesh.pp > 1 && plan.strategy.virtual_stages == 1;
-    });
-    if (pipeline == plans_.end()) return;
-    *pipeline = with_searched_order(request_, *pipeline);
+    for (const bool interleaves : {false, true}) {
+      const auto pipeline = std::ranges::find_if(plans_, [&](const RunPlan& plan) {
+        return plan.strategy.mesh.pp > 1 && (plan.strategy.virtual_stages > 1) == interleaves;
+      });
+      if (pipeline != plans_.end()) *pipeline = with_searched_order(request_, *pipeline);
+    }
     sort_plans();
   }
 

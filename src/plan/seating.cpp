@@ -2,35 +2,21 @@
 
 #include <algorithm>
 #include <numeric>
-#include <queue>
+#include <tuple>
 
 namespace plait {
 namespace {
 
-// Gives each row in turn to the replica that would finish it first.
-std::vector<std::int64_t> apportion(std::int64_t batch, const std::vector<double>& speeds) {
-  const double total = std::reduce(speeds.begin(), speeds.end());
-  std::vector<std::int64_t> rows;
-  using Offer = std::pair<double, std::size_t>;
-  std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers;
-  for (const double speed : speeds) {
-    rows.push_back(static_cast<std::int64_t>(static_cast<double>(batch) * speed / total));
-    offers.emplace(static_cast<double>(rows.back() + 1) / speed, rows.size() - 1);
-  }
-  for (batch -= std::reduce(rows.begin(), rows.end()); batch > 0; --batch) {
-    const std::size_t replica = offers.top().second;
-    offers.pop();
-    offers.emplace(static_cast<double>(++rows[replica] + 1) / speeds[replica], replica);
-  }
-  return rows;
+Place place_in_island(const Mesh& mesh, int rank) {
+  return place_of(mesh, rank % rank_count(mesh));
 }
 
 // A replica is as fast as its slowest device, once the stages have layers to suit their fastest.
 std::vector<double> replica_speeds(const Mesh& mesh, std::span<const double> speeds) {
   const int stage_ranks = rank_count(mesh) / mesh.pp;
   std::vector<double> replicas(mesh.dp, 1);
-  for (int stage = 0; stage < mesh.pp; ++stage) {
-    const auto own = speeds.subspan(stage * stage_ranks, stage_ranks);
+  for (int first = 0; first < std::ssize(speeds); first += stage_ranks) {
+    const auto own = speeds.subspan(first, stage_ranks);
     const double fastest = std::ranges::max(own);
     for (int rank = 0; rank < stage_ranks; ++rank) {
       double& replica = replicas[place_of(mesh, rank).dp];
@@ -38,6 +24,21 @@ std::vector<double> replica_speeds(const Mesh& mesh, std::span<const double> spe
     }
   }
   return replicas;
+}
+
+// The most that each replica gets of `rows`.
+std::vector<std::int64_t> given_rows(std::int64_t rows, std::vector<std::int64_t> shares) {
+  const std::int64_t sum = std::reduce(shares.begin(), shares.end());
+  for (std::int64_t& share : shares) share = divide_up(rows * share, sum);
+  return shares;
+}
+
+void add_seat(std::vector<Seat>& seats, const Seat& seat) {
+  const auto kind = [](const Seat& each) {
+    return std::tuple(each.budget, each.tensor_load, each.zero_load);
+  };
+  const auto place = std::ranges::lower_bound(seats, kind(seat), {}, kind);
+  if (place == seats.end() || kind(*place) != kind(seat)) seats.insert(place, seat);
 }
 
 // ZeRO's groups may be all the replicas, or those on one node.
@@ -52,7 +53,7 @@ std::vector<int> group_sizes(const Mesh& mesh, const PlanRequest& request, const
 void find_routes(Seating& seating, const PlanRequest& request, std::span<const Berth> berths) {
   const Mesh& mesh = seating.mesh;
   const auto route = [&](const Party& party) {
-    return route_of(party, mesh, berths, request.cluster.network);
+    return route_of(party, mesh, berths, request.cluster.network, request.job.sync.islands);
   };
   seating.tensor = route({.over = {Axis::tp}, .stages = {0}});
   seating.context = route({.over = {Axis::cp}, .stages = {0}});
@@ -67,30 +68,38 @@ void find_routes(Seating& seating, const PlanRequest& request, std::span<const B
                                            .stages = {0},
                                            .shard_group = size,
                                            .across_groups = true})};
+    seating.zero[size].within.rate /= load_of(mesh.zero_shares, most_loaded(mesh.zero_shares));
   }
 }
 
 }  // namespace
 
 Seating seat(const Mesh& mesh, const PlanRequest& request, std::span<const Berth> berths,
-             std::span<const double> speeds) {
-  berths = berths.first(rank_count(mesh));
+             std::span<const DeviceMerit> devices) {
+  std::vector<double> speeds;  // on the rank's own share
+  speeds.reserve(devices.size());
+  for (int rank = 0; rank < std::ssize(devices); ++rank) {
+    speeds.push_back(devices[rank].speed / load_of(mesh.tp_shares, rank));
+  }
+
+  const std::int64_t rows = request.job.island_rows();
+  const std::vector<std::int64_t>& given = request.fixed.replica_rows;
   Seating seating{.mesh = mesh,
-                  .replica_rows = apportion(request.job.batch, replica_speeds(mesh, speeds)),
+                  .replica_rows = given.empty() ? apportion(rows, replica_speeds(mesh, speeds))
+                                                : given_rows(rows, given),
                   .stages = std::vector<StageDevices>(mesh.pp)};
   const auto most_rows = static_cast<double>(std::ranges::max(seating.replica_rows));
-  for (int rank = 0; rank < std::ssize(berths); ++rank) {
-    const Place place = place_of(mesh, rank);
-    const Berth& berth = berths[rank];
+  for (int rank = 0; rank < std::ssize(devices); ++rank) {
+    const Place place = place_in_island(mesh, rank);
+    const auto [speed, budget] = devices[rank];
     StageDevices& stage = seating.stages[place.pp];
     const double load = static_cast<double>(seating.replica_rows[place.dp]) / most_rows;
-    stage.slowness = std::max(stage.slowness, load * speeds[0] / speeds[rank]);
-    if (stage.budget == 0 || budget_of(berth, request) < stage.budget) {
-      stage.budget = budget_of(berth, request);
-      stage.berth = berth;
-    }
-    seating.is_uniform &=
-        speeds[rank] == speeds[0] && budget_of(berth, request) == budget_of(berths[0], request);
+    stage.slowness = std::max(stage.slowness, load * devices[0].speed / speeds[rank]);
+    add_seat(stage.seats, {.berth = berths[rank],
+                           .budget = budget,
+                           .tensor_load = load_of(mesh.tp_shares, place.tp),
+                           .zero_load = load_of(mesh.zero_shares, place.dp)});
+    seating.is_uniform &= speed == devices[0].speed && budget == devices[0].budget;
   }
 
   find_routes(seating, request, berths);

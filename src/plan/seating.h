@@ -8,14 +8,22 @@
 
 #include "plan/link_time.h"
 #include "plan/planner.h"
+#include "plan/shares.h"
 
 namespace plait {
 
-// The worst of the devices of one pipeline rank.
-struct StageDevices {
-  double slowness = 0;  // its time for its rows, over the first device's for the most rows
+// A device, and its parts of what tp and ZeRO split, over equal ones.
+struct Seat {
+  Berth berth;
   Bytes budget = 0;
-  Berth berth;  // of the one with that budget
+  double tensor_load = 1;
+  double zero_load = 1;
+};
+
+// The devices of one pipeline rank, in all islands.
+struct StageDevices {
+  double slowness = 0;      // the worst's time for its rows, over the first device's for the most
+  std::vector<Seat> seats;  // one of each kind, from the least budget
 };
 
 struct ZeroRoutes {
@@ -26,7 +34,7 @@ struct ZeroRoutes {
 struct Seating {
   Mesh mesh;
   bool is_uniform = true;
-  std::vector<std::int64_t> replica_rows;  // of a batch, in proportion to each replica's speed
+  std::vector<std::int64_t> replica_rows;  // of an island's, in proportion to each replica's speed
   std::vector<StageDevices> stages;        // by pipeline rank
 
   Route tensor;
@@ -35,9 +43,9 @@ struct Seating {
   std::map<int, ZeroRoutes> zero;  // by the size of the groups; 1 is no ZeRO
 };
 
-// `speeds` are the devices' on the job's model, by rank and in any unit.
+// `berths` and `devices` are those of the mesh's ranks in all islands.
 Seating seat(const Mesh& mesh, const PlanRequest& request, std::span<const Berth> berths,
-             std::span<const double> speeds);
+             std::span<const DeviceMerit> devices);
 
 Bytes budget_of(const Berth& berth, const PlanRequest& request);
 

@@ -55,7 +55,7 @@ Html memory_chart(const ReportSubject& subject, std::span<const double> measured
                   const Scale& time) {
   const RunPlan& plan = subject.plan;
   const int rank = fullest_rank(plan);
-  const int stage = place_of(subject.program.mesh, rank).pp;
+  const int stage = place_of(subject.program.mesh, rank % rank_count(subject.program.mesh)).pp;
   if (stage >= std::ssize(subject.forecast)) return note("There is no forecast.");
 
   // The forecast may end before the axis, which it shares with the measured step.

@@ -1,15 +1,16 @@
 #include "train/planning.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "plan/flags.h"
 #include "plan/render.h"
 #include "train/adapter.h"
 #include "train/batch_statistics.h"
 #include "train/doctor/host.h"
 #include "train/placement.h"
+#include "train/sync/settings.h"
 
 namespace plait {
 namespace {
@@ -25,6 +26,9 @@ FixedFlags fixed_flags(const Job& job) {
                    .pp = narrowed(job.pp),
                    .sequence_parallel = job.sequence_parallel,
                    .micro_batch = job.micro_batch,
+                   .replica_rows = job.replica_rows,
+                   .tp_shares = {job.tp_shares.begin(), job.tp_shares.end()},
+                   .zero_shares = {job.zero_shares.begin(), job.zero_shares.end()},
                    .search_order = job.schedule == ScheduleName::automatic && job.order.empty(),
                    .virtual_stages = narrowed(job.virtual_stages),
                    .zero = narrowed(job.zero),
@@ -36,9 +40,14 @@ FixedFlags fixed_flags(const Job& job) {
     fixed.schedule = static_cast<ScheduleKind>(*job.schedule);
   if (!job.stage_layers.empty())
     fixed.stage_layers.emplace(job.stage_layers.begin(), job.stage_layers.end());
+  if (fixed.dp) *fixed.dp /= sync_of(job).islands;
+
+  // A list has a number for each rank along its axis.
   if (!fixed.dp && !job.replica_rows.empty()) fixed.dp = job.replica_rows.size();
+  if (!fixed.tp && !job.tp_shares.empty()) fixed.tp = job.tp_shares.size();
+  if (!fixed.dp && !job.shard_group && !job.zero_shares.empty()) fixed.dp = job.zero_shares.size();
   if (!job.order.empty()) {
-    const Schedule order = parse_schedule(join(job.order, "\n"));
+    const Schedule& order = fixed.order = parse_schedule(join(job.order, "\n"));
     if (order.empty() || order[0].empty())
       refuse("--order has no tasks; give some such as 'F0 B0' for each pipeline rank");
     const int ranks = static_cast<int>(order.size());
@@ -65,13 +74,6 @@ Cluster cluster_under(const Job& job) {
   return cluster;
 }
 
-std::vector<std::string> lines_of(const std::string& all) {
-  std::vector<std::string> lines;
-  std::istringstream stream(all);
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
-}
-
 bool is_started_by_plait() {
   const std::optional<LaunchedRank> launched = launched_rank();
   return launched && launched->launcher == Launcher::plait;
@@ -90,6 +92,7 @@ PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
                   .lora = lora_of(job),
                   .training = training_of(job),
                   .optimizer = optimizer_of(job),
+                  .sync = sync_of(job),
                   .steps = job.steps,
                   .data_bytes = work.data_bytes},
           .cluster = std::move(cluster),
@@ -101,17 +104,19 @@ PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
 
 void adopt(Job& job, const RunPlan& plan) {
   const Strategy& strategy = plan.strategy;
-  job.dp = strategy.mesh.dp;
+  job.dp = strategy.mesh.dp * sync_of(job).islands;
   job.tp = strategy.mesh.tp;
   job.cp = strategy.mesh.cp;
   job.pp = strategy.mesh.pp;
   job.sequence_parallel = strategy.sequence_parallel;
   if (!job.micro_batch) job.micro_batch = plan.micro_batch;
   if (job.replica_rows.empty()) job.replica_rows = plan.replica_rows;
+  job.tp_shares.assign(strategy.mesh.tp_shares.begin(), strategy.mesh.tp_shares.end());
+  job.zero_shares.assign(strategy.mesh.zero_shares.begin(), strategy.mesh.zero_shares.end());
 
   if (!job.schedule) job.schedule = static_cast<ScheduleName>(strategy.schedule);
   if (job.schedule == ScheduleName::automatic && job.order.empty()) {
-    job.order = lines_of(to_text(plan.order.empty() ? make_schedule(strategy) : plan.order));
+    job.order = lines_of(plan.order.empty() ? make_schedule(strategy) : plan.order);
   }
   job.virtual_stages = strategy.virtual_stages;
   job.stage_layers.assign(strategy.stage_layers.begin(), strategy.stage_layers.end());

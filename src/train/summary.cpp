@@ -146,8 +146,10 @@ std::vector<std::pair<std::string, std::string>> facts_of(const PreparedRun& run
 
 std::string describe_run(const PreparedRun& run, const Start& start) {
   auto facts = facts_of(run);
-  facts.insert(facts.end(), {{"plan", which_and_why(run.forecast.value().answer)},
-                             {"steps", describe_steps(run, start)}});
+  const PlanAnswer& answer = run.forecast.value().answer;
+  facts.emplace_back("plan", which_and_why(answer));
+  if (!answer.suggestion.empty()) facts.emplace_back("note", answer.suggestion);
+  facts.emplace_back("steps", describe_steps(run, start));
 
   std::string lines;
   for (const auto& [topic, words] : facts) lines += text("{:8}{}\n", topic, words);

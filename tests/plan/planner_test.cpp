@@ -123,6 +123,36 @@ TEST(Planner, SearchesForAQuickerOrder) {
   EXPECT_LE(std::ranges::max(best_of(request).peak_bytes), request.memory);
 }
 
+TEST(Planner, SearchesForAnOrderOfInterleavedStages) {
+  PlanRequest request = request_for(wide_model(8, 32, 1024), find_cluster("4xA100"), 8);
+  request.fixed = {.pp = 4, .micro_batch = 1, .virtual_stages = 2};
+  const RunPlan named = best_of(request);
+  request.fixed.search_order = true;
+  const RunPlan searched = best_of(request);
+
+  EXPECT_EQ(stage_count(searched.order), 8);
+  EXPECT_LT(searched.step.seconds, 0.97 * named.step.seconds);
+  EXPECT_NO_THROW(verify(program_for(request, searched)));
+}
+
+TEST(Planner, ForecastsAGivenOrderAndGivenRows) {
+  PlanRequest request = small_request("2xA100");
+  request.fixed = {.pp = 2, .micro_batch = 8, .schedule = ScheduleKind::naive};
+  const double naive = best_of(request).step.seconds;
+  request.fixed = {
+      .pp = 2, .order = parse_schedule("F0 B0 F1 B1\nF0 B0 F1 B1"), .virtual_stages = 1};
+  EXPECT_EQ(best_of(request).step.seconds, naive);
+  request.fixed.order = parse_schedule("F0 F1 B0 B1\nF0 B0 F1 B1");
+  EXPECT_LT(best_of(request).step.seconds, 0.9 * naive);
+  request.fixed.micro_batch = 4;
+  EXPECT_TRUE(mentions(refusal_with(request.fixed), "--order has 2 micro-batches"));
+
+  request.fixed = {.dp = 2, .replica_rows = {1, 1}};
+  const double even = best_of(request).step.seconds;
+  request.fixed.replica_rows = {3, 1};
+  EXPECT_NEAR(best_of(request).step.seconds / even, 1.5, 0.1);
+}
+
 TEST(Planner, SaysTheSmallestChangeThatFits) {
   const auto advice_for = [](const PlanRequest& request) {
     const PlanAnswer answer = find_plans(request);

@@ -2,7 +2,10 @@
 // of its search.
 #include <gtest/gtest.h>
 
+#include "base/strings.h"
 #include "plan/requests.h"
+#include "support/messages.h"
+#include "support/towers.h"
 
 namespace plait {
 namespace {
@@ -107,6 +110,88 @@ TEST(Rules, AFasterDeviceGetsMoreRowsOrLayers) {
 
   request.cluster = find_cluster("2xRTX-3090");
   EXPECT_LT(replicas.step.seconds, 0.8 * seconds_with(request, {.dp = 2}));
+}
+
+Cluster bridged(std::string_view devices) {
+  return parse_cluster_file(
+      text(R"(nodes = [{{ link = {{ kind = "nvlink" }}, devices = [{}] }}])", devices),
+      "pair.toml");
+}
+
+TEST(Rules, AFasterDeviceGetsMoreHeads) {
+  const Cluster pair = bridged(R"({ model = "A100" }, { model = "H100" })");
+  PlanRequest request = request_for(wide_model(2), pair, 1);
+  request.fixed.cp = 1;
+  const RunPlan plan = best_of(request);
+  const std::vector<int>& shares = plan.strategy.mesh.tp_shares;
+  ASSERT_EQ(shares.size(), 2);
+  EXPECT_GT(shares[1], 1.5 * shares[0]);
+  EXPECT_GT(plan.peak_bytes[1], 1.4 * plan.peak_bytes[0]);
+  EXPECT_LT(plan.step.seconds, 0.8 * seconds_with(request, {.tp = 2, .tp_shares = {1, 1}}));
+}
+
+TEST(Rules, ASmallerDeviceGetsASmallerShardIfItMust) {
+  const Cluster pair = bridged(R"({ model = "A100", memory_gib = 16 }, { model = "A100" })");
+  PlanRequest request = request_for(wide_model(8), pair, 8, 512);
+  request.fixed = {.dp = 2, .offload = Offload::none};
+  const RunPlan plan = best_of(request);
+  ASSERT_TRUE(plan.fits);
+  ASSERT_EQ(plan.strategy.mesh.zero_shares.size(), 2);
+  EXPECT_LE(plan.peak_bytes[0], 16 * gibibyte);
+  const FootprintOptions on_gpu{.on_gpu = true};
+  EXPECT_EQ(plan.peak_bytes[1],
+            footprint_of(program_for(request, plan), {.dp = 1}, on_gpu).total());
+
+  request.job.config = wide_model(1, 8);
+  EXPECT_TRUE(best_of(request).strategy.mesh.zero_shares.empty());
+
+  request.job.config = wide_model(8);
+  request.fixed.zero_shares = {1, 1};
+  EXPECT_FALSE(best_of(request).fits);
+}
+
+TEST(Rules, IndependentBranchesRunSideBySide) {
+  // One row leaves nothing for replicas or a pipeline of micro-batches, and the link is too slow
+  // for tensor parallelism. Equal stages would cut the first tower in two.
+  PlanRequest request = request_for("", find_cluster("2xRTX-4090"), 1, 16384);
+  request.job.writer = [](const ModelOptions& options) { return two_towers(options, 6, 4, 4096); };
+  request.fixed.cp = 1;
+  const RunPlan plan = best_of(request);
+  EXPECT_EQ(plan.strategy.mesh, Mesh{.pp = 2});
+  EXPECT_EQ(plan.strategy.stage_layers, (std::vector{6, 5}));
+
+  const double alone = seconds_with(request, {.dp = 1, .tp = 1, .cp = 1, .pp = 1});
+  EXPECT_LT(plan.step.seconds, 0.75 * alone);
+  EXPECT_GT(seconds_with(request, {.pp = 2, .stage_layers = {{3, 8}}}), 0.9 * alone);
+}
+
+TEST(Rules, ASlowLinkBringsASuggestionOfIslandsButNoSuchPlan) {
+  PlanRequest request = request_for(wide_model(2, 16), find_cluster("4x2xA100+wan"), 64);
+  const PlanAnswer slow = find_plans(request);
+  EXPECT_TRUE(mentions(slow.suggestion, "--sync diloco --islands 4"));
+  EXPECT_EQ(rank_count(slow.plans[0].strategy.mesh), 8);
+  EXPECT_EQ(slow.plans[0].step.spent_on(Cause::sync), 0);
+
+  request.job.sync = {.kind = SyncKind::diloco, .islands = 4, .every = 10};
+  const RunPlan plain = best_of(request);
+  EXPECT_EQ(plain.strategy.mesh, Mesh{.dp = 2});
+  EXPECT_TRUE(join(plain.flags, " ").starts_with("--dp 8"));
+  EXPECT_EQ(plain.peak_bytes.size(), 8);
+
+  // Each node sends 3/2 of the 234 million weights at most at 1 Gbit/s, once in ten steps.
+  const double least = 1.5 * 4 * 233.8e6 / 125e6 / 10;
+  EXPECT_GT(plain.step.spent_on(Cause::sync), least);
+  EXPECT_LT(plain.step.spent_on(Cause::sync), 1.5 * least);
+
+  request.job.sync.compression = Compression::int8;
+  const double compressed = best_of(request).step.spent_on(Cause::sync);
+  EXPECT_NEAR(compressed / plain.step.spent_on(Cause::sync), 0.5, 0.06);
+  request.job.sync.fragments = 2;
+  request.job.sync.overlap = 5;
+  EXPECT_LT(best_of(request).step.spent_on(Cause::sync), 0.9 * compressed);
+
+  EXPECT_EQ(find_plans(request_for(wide_model(2, 16), find_cluster("4x2xA100"), 256)).suggestion,
+            "");
 }
 
 TEST(Rules, ASmallerDeviceGetsFewerLayers) {

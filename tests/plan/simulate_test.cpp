@@ -163,7 +163,7 @@ TEST(Simulator, TinyKernelsWaitForTheirLaunches) {
 TEST(Simulator, OffloadTakesAtLeastAsLongAsItsBytesNeed) {
   const Program program = program_of({.offload = Offload::activations}, 4);
   const std::vector rows = {1.0};
-  const Prices prices = price(program, find_cluster("A100"), rows, OffloadTarget::disk);
+  const Prices prices = price(program, find_cluster("A100"), rows, {OffloadTarget::disk});
   double bytes = 0;
   for (const auto& [opcode, subject, micro_batch] : program.ranks[0]) {
     if (opcode == Opcode::fetch || opcode == Opcode::stash) bytes += prices.value_bytes[subject];

@@ -114,11 +114,31 @@ def test_a_slower_replica_gets_fewer_rows(tmp_path):
     assert_same_steps(metrics, train(tmp_path / "one", **job))
 
 
+@on_a_cpu
+def test_unequal_shares_give_the_result_of_one_device_and_resume_in_equal_ones(tmp_path):
+    job = tiny_job(tmp_path, n_embd=24, n_head=4) | {"steps": 4, "lr_schedule": "constant"}
+    expected = train(tmp_path / "one", **job)
+    cluster = cpu_cluster(tmp_path / "cluster.toml", 0.003, 0.001, 0.003, 0.001)
+    layout = {"dp": 2, "tp": 2, "transport": "threads"}
+    train(tmp_path / "run", **job | {"steps": 2}, **layout, cluster=cluster, zero_shares=[1, 3])
+    chosen = resolved(tmp_path / "run")
+    assert (chosen["tp-shares"], chosen["zero-shares"]) == ([3, 1], [1, 3])
+    assert chosen["zero"] > 0
+    assert_same_steps(train(tmp_path / "run", **job, **layout), expected)
+
+    assert "give one for each" in refusal(tmp_path / "no", **job, **layout, tp_shares=[1, 2, 3])
+    assert "add --zero" in refusal(tmp_path / "no", **job, **layout, zero=0, zero_shares=[1, 2])
+
+
 def test_a_searched_or_given_order_gives_the_same_result(tmp_path):
     job = tiny_job(tmp_path) | {"steps": 2, "micro_batch": 2, "pp": 2}
     expected = train(tmp_path / "plain", **job, schedule="gpipe")
     assert_same_steps(train(tmp_path / "auto", **job, schedule="auto"), expected)
     assert len(resolved(tmp_path / "auto")["order"]) == 2
+
+    interleaved = train(tmp_path / "two", **job, schedule="auto", virtual_stages=2)
+    assert_same_steps(interleaved, expected)
+    assert "W0.1" in resolved(tmp_path / "two")["order"][0]
 
     order = ["F1 F0 B1 B0 W0 W1", "F1 B1 F0 B0 W1 W0"]
     assert_same_steps(train(tmp_path / "given", **job, order=order), expected)
@@ -153,6 +173,27 @@ def test_a_first_run_measures_the_machine_once(tmp_path, monkeypatch):
     description.write_text("damaged")
     assert "warning" not in try_train(tmp_path / "third", **job).stderr
     assert "fp32_tflops" in description.read_text()
+
+
+@on_a_cpu
+def test_only_a_measurement_under_load_is_taken_again_later(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path))
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    plan = [*one_core, "plait", "plan", "--model", "distilgpt2"]
+    with subprocess.Popen([*one_core, "sh", "-c", "while :; do :; done"]) as hog:
+        try:
+            subprocess.run(plan, check=True, capture_output=True)
+        finally:
+            hog.kill()
+    (description,) = (tmp_path / "machines").iterdir()
+    note, rates = description.read_text().split("\n", 1)
+    assert "other programs" in note
+
+    for text, is_kept in [(f"{note}\n{rates}", False), (rates, True)]:
+        description.write_text(text)
+        os.utime(description, (1e9, 1e9))
+        subprocess.run(plan, check=True, capture_output=True)
+        assert (description.stat().st_mtime == 1e9) == is_kept
 
 
 def test_the_doctor_checks_and_saves_a_cluster_that_plans(tmp_path):

@@ -1,0 +1,131 @@
+#include "plan/islands.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/error.h"
+#include "plan/link_time.h"
+#include "plan/search.h"
+#include "plan/units.h"
+
+namespace plait {
+namespace {
+
+constexpr double staging_bytes = 16 << 20;
+constexpr double piece_elements = 2 << 20;  // of a round that does not travel behind a step
+
+// A change of the result must buy at least this.
+constexpr double least_gain = 1.25;
+
+constexpr Sync plain_diloco{.kind = SyncKind::diloco, .every = 100, .outer_momentum = 0.9};
+
+double link_share(const PlanRequest& request, const RunPlan& plan) {
+  const Cluster& cluster = request.cluster;
+  const bool is_one_node = berths_of(cluster).back().node == 0;
+  if (is_one_node && cluster.machines[0].link.kind == LinkKind::shared_memory) return 0;
+
+  // On a slow network the best plan may avoid replicas, and pay in another way.
+  double seconds = plan.step.spent_on(Cause::dp);
+  if (!is_one_node && cluster.network.kind != LinkKind::infiniband) {
+    for (const Cause cause : {Cause::tp, Cause::cp, Cause::pp})
+      seconds += plan.step.spent_on(cause);
+  }
+  return seconds / plan.step.seconds;
+}
+
+std::optional<RunPlan> plan_with(PlanRequest request, const Sync& sync, const RunPlan& best) {
+  FixedFlags& fixed = request.fixed;
+  if (device_count(request.cluster) % sync.islands != 0 || request.job.batch < sync.islands ||
+      fixed.dp.value_or(0) % sync.islands != 0) {
+    return std::nullopt;
+  }
+  if (fixed.dp) *fixed.dp /= sync.islands;
+  if (best.strategy.offload == Offload::none) fixed.offload = Offload::none;
+  fixed.search_order = false;
+  request.job.sync = sync;
+  request.finalists = 1;
+  try {
+    return first_fit(request);
+  } catch (const InputError&) {
+    return std::nullopt;  // a flag does not suit an island
+  }
+}
+
+std::string gain_of(const RunPlan& plan, const RunPlan& best) {
+  return text("{} a step ({:.1f} times as fast)", readable(plan.step.seconds, Quantity::seconds),
+              best.step.seconds / plan.step.seconds);
+}
+
+}  // namespace
+
+SyncBytes sync_bytes(const Sync& sync, double elements) {
+  if (sync.kind == SyncKind::step) return {};
+  const double in_flight =
+      sync.overlap > 0 ? elements / sync.fragments : std::min(elements, piece_elements);
+  return {.state = static_cast<double>(sync.state_size(false)) * elements,
+          .buffers = (static_cast<double>(sync.buffer_size()) * in_flight) + staging_bytes};
+}
+
+void add_rounds(RunPlan& plan, const PlanRequest& request, double elements) {
+  const Sync& sync = request.job.sync;
+  if (sync.kind == SyncKind::step) return;
+  const std::vector<Berth> berths = berths_of(request.cluster);
+  const Route route = route_between_islands(rank_count(plan.strategy.mesh), sync.islands, berths,
+                                            request.cluster.network);
+  const double latency = std::max(route.inner_latency, route.outer_latency);
+
+  // CPU ranks on one host are their own link, and hide nothing.
+  const bool hides = !berths[0].processor->is_cpu || route.nodes > 1;
+  const double cover = hides ? static_cast<double>(sync.overlap) * plan.step.seconds : 0;
+  const double fragment =
+      (2 * latency) + (elements * sync.bytes_sent() / sync.fragments / route.rate);
+  const double waiting = sync.fragments * std::max(fragment - cover, 0.0);
+
+  // The weights go to the host and back, where the outer step reads and writes all its state.
+  const OffloadTarget target = plan.strategy.offload_target;
+  const double weights = 2 * size_of(DType::fp32) * elements;
+  const double outer =
+      (weights / store_price(berths[0], OffloadTarget::host).rate) +
+      host_update_seconds(berths[0], target, weights + (2 * sync_bytes(sync, elements).state));
+
+  // Every step also shares a few numbers, such as its loss.
+  const double seconds = (4 * latency) + ((waiting + outer) / static_cast<double>(sync.every));
+  plan.step.seconds += seconds;
+  plan.step.causes.at(static_cast<std::size_t>(Cause::sync)) += seconds;
+}
+
+std::string suggest_islands(const PlanRequest& request, const RunPlan& best) {
+  if (request.job.sync.kind != SyncKind::step || link_share(request, best) < 1 - (1 / least_gain)) {
+    return "";
+  }
+
+  // Each node is an island, or as few nodes as hold the model.
+  const int nodes = berths_of(request.cluster).back().node + 1;
+  Sync sync = plain_diloco;
+  std::optional<RunPlan> plain;
+  for (sync.islands = nodes > 1 ? nodes : best.strategy.mesh.dp; sync.islands > 1; --sync.islands) {
+    if (nodes > 1 && nodes % sync.islands != 0) continue;
+    if ((plain = plan_with(request, sync, best))) break;
+  }
+  if (!plain) return "";
+
+  std::string words = text("--sync diloco --islands {} --sync-every {} would take {}", sync.islands,
+                           sync.every, gain_of(*plain, best));
+  double seconds = plain->step.seconds;
+  if (plain->step.spent_on(Cause::sync) > 0.1 * seconds) {
+    sync.fragments = 4;
+    sync.overlap = sync.every / sync.fragments;
+    sync.compression = Compression::int8;
+    if (const auto lean = plan_with(request, sync, best); lean && lean->step.seconds < seconds) {
+      seconds = lean->step.seconds;
+      words += text(", and with --sync-fragments {} --sync-overlap {} --sync-compress int8, {}",
+                    sync.fragments, sync.overlap, gain_of(*lean, best));
+    }
+  }
+  if (best.step.seconds < least_gain * seconds) return "";
+  return text(
+      "the links are the limit: {}; --sync local-sgd is as quick, but both change the result",
+      words);
+}
+
+}  // namespace plait
