@@ -78,9 +78,9 @@ std::vector<std::vector<int>> zero_choices(const Mesh& mesh, int group,
 
 std::vector<Mesh> share_choices(const Mesh& mesh, const FixedFlags& fixed,
                                 std::span<const DeviceMerit> devices, std::int64_t heads) {
-  std::vector tensors = {fixed.tp_shares};
+  std::vector<std::vector<int>> tensors = {fixed.tp_shares};
   if (fixed.tp_shares.empty() && heads > mesh.tp) tensors = tensor_choices(mesh, devices, heads);
-  std::vector zeros = {fixed.zero_shares};
+  std::vector<std::vector<int>> zeros = {fixed.zero_shares};
   if (fixed.zero_shares.empty() && fixed.zero != 0) {
     zeros = zero_choices(mesh, fixed.shard_group.value_or(mesh.dp), devices);
   }
