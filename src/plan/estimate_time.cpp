@@ -12,8 +12,9 @@ namespace {
 
 class RankTimes : public RankSketch {
  public:
+  // With equal shares: the stage's slowness stands for what unequal ones do.
   RankTimes(const Sketch& sketch, int rank)
-      : RankSketch(sketch, rank, sketch.seating.stages[rank].seats.front()) {}
+      : RankSketch(sketch, rank, {sketch.seating.stages[rank].seats.front().berth}) {}
 
   [[nodiscard]] double micro_batch_seconds() const {
     const double kernels = compute_seconds() * (1 + (0.02 * std::log2(strategy_.tiles)));

@@ -70,7 +70,7 @@ class RankSketch {
   const Strategy& strategy_;
   const ModelProfile& profile_;
   const StageDevices& devices_;
-  const Seat& seat_;
+  Seat seat_;
   const Tuning& tuning_;
   int rank_;
   bool is_first_;

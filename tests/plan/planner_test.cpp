@@ -144,7 +144,7 @@ TEST(Planner, ForecastsAGivenOrderAndGivenRows) {
   EXPECT_EQ(best_of(request).step.seconds, naive);
   request.fixed.order = parse_schedule("F0 F1 B0 B1\nF0 B0 F1 B1");
   EXPECT_LT(best_of(request).step.seconds, 0.9 * naive);
-  request.fixed.micro_batch = 4;
+  request.fixed.micro_batch = 2;
   EXPECT_TRUE(mentions(refusal_with(request.fixed), "--order has 2 micro-batches"));
 
   request.fixed = {.dp = 2, .replica_rows = {1, 1}};

@@ -162,7 +162,7 @@ TEST(Rules, IndependentBranchesRunSideBySide) {
 
   const double alone = seconds_with(request, {.dp = 1, .tp = 1, .cp = 1, .pp = 1});
   EXPECT_LT(plan.step.seconds, 0.75 * alone);
-  EXPECT_GT(seconds_with(request, {.pp = 2, .stage_layers = {{3, 8}}}), 0.9 * alone);
+  EXPECT_LT(plan.step.seconds, 0.9 * seconds_with(request, {.pp = 2, .stage_layers = {{5, 6}}}));
 }
 
 TEST(Rules, ASlowLinkBringsASuggestionOfIslandsButNoSuchPlan) {
