@@ -7,6 +7,7 @@
 #include "models/freeze.h"
 #include "plan/render.h"
 #include "train/batch_statistics.h"
+#include "train/doctor/host.h"
 #include "train/offload_folder.h"
 #include "train/settings.h"
 #include "train/wording.h"
@@ -149,6 +150,11 @@ std::string describe_run(const PreparedRun& run, const Start& start) {
   const PlanAnswer& answer = run.forecast.value().answer;
   facts.emplace_back("plan", which_and_why(answer));
   if (!answer.suggestion.empty()) facts.emplace_back("note", answer.suggestion);
+  if (is_under_outside_launcher() && run.forecast->request.cluster == nominal_cluster(run.job)) {
+    facts.emplace_back("note",
+                       "the plan assumes typical rates; for measured ones, run `plait doctor` once "
+                       "under this launcher");
+  }
   facts.emplace_back("steps", describe_steps(run, start));
 
   std::string lines;

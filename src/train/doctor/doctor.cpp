@@ -50,16 +50,18 @@ class Examination {
     is_disturbed |= lacks_cores();
     if (is_disturbed)
       say("load", "other programs kept the cores busy, so a later run measures again");
-    if (transport_.rank() != 0) return;
-
-    if (!quick_ || job_.offload_dir) {
+    if (transport_.rank() == 0 && (!quick_ || job_.offload_dir)) {
       const Path folder =
           nearest_existing(std::filesystem::absolute(job_.offload_dir.value_or(".")));
       machine().disk_rate = measure_disk(folder);
       say("disk", text("{:.2f} GB/s in {}", machine().disk_rate / giga, folder.string()));
     }
+
+    // Under an outside launcher each rank will plan for itself, from its own host's cache.
+    const std::string toml = transport_.share(to_toml(cluster_)).front();
     const Path file = description_file(job_);
-    save_description(file, to_toml(cluster_), is_disturbed);
+    if (transport_.rank() == 0 || is_under_outside_launcher())
+      save_description(file, toml, is_disturbed);
     say("saved", file.string());
   }
 

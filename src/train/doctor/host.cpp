@@ -98,7 +98,6 @@ bool has_expired(const Path& file) {
 }
 
 std::optional<Cluster> cached_description(const Path& file, const Cluster& nominal) {
-  if (has_expired(file)) return std::nullopt;
   try {
     Cluster cluster = read_cluster_file(file);
     return device_count(cluster) == device_count(nominal) ? std::optional(cluster) : std::nullopt;
@@ -108,6 +107,11 @@ std::optional<Cluster> cached_description(const Path& file, const Cluster& nomin
 }
 
 }  // namespace
+
+bool is_under_outside_launcher() {
+  const std::optional<LaunchedRank> launched = launched_rank();
+  return launched && launched->launcher != Launcher::plait;
+}
 
 Cluster nominal_cluster(const Job& job) {
   const int ranks = ranks_on_host(job);
@@ -132,10 +136,11 @@ Cluster nominal_cluster(const Job& job) {
 
 Cluster local_cluster(const Job& job) {
   Cluster nominal = nominal_cluster(job);
-  if (launched_rank()) return nominal;
-
   const Path file = description_file(job);
-  std::optional<Cluster> measured = cached_description(file, nominal);
+  if (launched_rank()) return cached_description(file, nominal).value_or(nominal);
+
+  std::optional<Cluster> measured;
+  if (!has_expired(file)) measured = cached_description(file, nominal);
   if (!measured && run_quick_doctor(job)) measured = cached_description(file, nominal);
   if (!measured)
     std::cerr << "plait: warning: cannot measure this machine, so the plan assumes typical rates\n";
@@ -145,7 +150,11 @@ Cluster local_cluster(const Job& job) {
 Path description_file(const Job& job) {
   std::string key = to_toml(nominal_cluster(job)) + describe_kernels();
   key += text("{} {}", static_cast<int>(*job.transport), usable_cores());
-  if (job.offload_dir || job.offload == OffloadTo::nvme) key += " with a disk";
+  if (is_under_outside_launcher()) {
+    key += " under a launcher";  // so only a doctor that all these ranks took part in writes it
+  } else if (job.offload_dir || job.offload == OffloadTo::nvme) {
+    key += " with a disk";
+  }
   return cache_root() / "machines" / text("{:016x}.toml", hash_text(key));
 }
 

@@ -10,11 +10,14 @@
 
 namespace plait {
 
+bool is_under_outside_launcher();
+
 // From names and sizes alone, with the catalogue's rates or typical ones. Like hosts get the same.
 Cluster nominal_cluster(const Job& job);
 
 // With measured rates, which a quick doctor takes if none are cached. Ranks under an outside
-// launcher each plan for themselves and must agree, so they get the nominal ones.
+// launcher each plan for themselves and must agree, so they get those of a doctor that ran
+// under the launcher, or else the nominal ones.
 Cluster local_cluster(const Job& job);
 
 // In the cache. It depends on the hardware, and on the ranks, threads and transport that share it.
