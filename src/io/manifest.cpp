@@ -67,6 +67,7 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest, const Chec
   stored["checksum"] = hexadecimal(0);
   stored["step"] = manifest.step;
   stored["updates"] = manifest.updates;
+  if (!manifest.island_updates.empty()) stored["island_updates"] = manifest.island_updates;
   stored["loss_scale"] = manifest.loss_scale;
   stored["steps_at_scale"] = manifest.steps_at_scale;
   stored["data"]["epoch"] = manifest.data.epoch;
@@ -84,6 +85,8 @@ Manifest read_manifest(const Path& checkpoint) {
     Manifest manifest;
     stored.at("step").get_to(manifest.step);
     stored.at("updates").get_to(manifest.updates);
+    if (stored.contains("island_updates"))
+      stored.at("island_updates").get_to(manifest.island_updates);
     stored.at("loss_scale").get_to(manifest.loss_scale);
     stored.at("steps_at_scale").get_to(manifest.steps_at_scale);
     stored.at("data").at("epoch").get_to(manifest.data.epoch);

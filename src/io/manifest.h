@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "io/file.h"
@@ -27,6 +28,9 @@ struct Manifest {
   std::int64_t steps_at_scale = 0;  // since the loss scale last changed
   DataPosition data;
   std::map<std::string, std::string> job;  // the settings that a resumed run must share
+
+  // Where islands train apart, each counts its own `updates`.
+  std::vector<std::int64_t> island_updates;
 
   bool operator==(const Manifest&) const = default;
 };

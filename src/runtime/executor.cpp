@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "runtime/interpreter.h"
+#include "runtime/own_weights.h"
 
 namespace plait {
 namespace {
@@ -40,7 +41,10 @@ std::unique_ptr<OffloadLane> open_lane(Bytes size, Device& device, const Executo
 
 struct Executor::Rank {
   Rank(Program own, Device& device, Transport& transport, const ExecutorOptions& options)
-      : program(agreed(std::move(own), transport)), scoring(options.scoring) {
+      : program(agreed(std::move(own), transport)),
+        scoring(options.scoring),
+        device(device),
+        transport(transport) {
     const Place place = place_of(program.mesh, transport.rank());
     MemoryPlan plan = plan_memory(program, place);
     MemoryPlan beside = scoring ? plan_memory_beside(*scoring, place, program, plan) : MemoryPlan{};
@@ -60,10 +64,13 @@ struct Executor::Rank {
 
   const Program program;
   const std::optional<Program> scoring;
+  Device& device;
+  Transport& transport;
 
   // In this order, so that no transfer outlives its buffers.
   Memory block;
   std::unique_ptr<OffloadLane> lane;
+  std::unique_ptr<OwnWeights> own_weights;
   Groups groups;
   std::unique_ptr<Interpreter> main;
   std::unique_ptr<Interpreter> scorer;
@@ -96,6 +103,15 @@ void Executor::store(std::string_view slot, const std::function<void(const Slice
 
 void Executor::lend(std::function<void()> give_back) {
   rank_->main->state().lend(std::move(give_back));
+}
+
+OwnWeights& Executor::own_weights() {
+  Rank& rank = *rank_;
+  if (!rank.own_weights) {
+    rank.own_weights = std::make_unique<OwnWeights>(rank.program, rank.main->state(), rank.device,
+                                                    rank.transport, rank.groups);
+  }
+  return *rank.own_weights;
 }
 
 StepResult Executor::step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,

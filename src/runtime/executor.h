@@ -21,6 +21,8 @@
 
 namespace plait {
 
+class OwnWeights;
+
 struct StepSettings {
   double rate = 0;
   std::int64_t update = 1;  // counts the updates made so far and this one, for Adam's correction
@@ -36,6 +38,7 @@ struct StepResult {
 
   double offload_seconds = 0;       // spent on moving offloaded buffers and updating them
   double offload_wait_seconds = 0;  // the part of that which no computation hid
+  double sync_seconds = 0;          // spent on rounds with other islands, and on waiting for them
 };
 
 // Summed over the labels of all replicas.
@@ -79,6 +82,9 @@ class Executor {
   // Lets another thread go on reading the slices that last. `give_back` waits for that thread, and
   // is called just before the state next changes.
   void lend(std::function<void()> give_back);
+
+  // All ranks first call this together.
+  OwnWeights& own_weights();
 
   // Takes this replica's `program().micro_batches` micro-batches. If `timeline` is given, appends
   // to it what the rank did.

@@ -44,6 +44,33 @@ Bytes RankState::offset_of(const Chunk& chunk) const {
          size_of(graph_.values[chunk.value].type.dtype);
 }
 
+Bytes RankState::home_of(const Chunk& chunk) const {
+  return arena_.home({.value = chunk.value}) + offset_of(chunk);
+}
+
+std::byte* RankState::address_of(const Chunk& chunk) const {
+  return arena_.peek(chunk.value, whole_step).data + offset_of(chunk);
+}
+
+void RankState::download(const Chunk& chunk, std::span<std::byte> to) {
+  if (graph_.values[chunk.value].offloaded) {
+    lane_->fetch(home_of(chunk), to.data(), std::ssize(to))();
+  } else {
+    device_.download(to.data(), address_of(chunk), std::ssize(to));
+  }
+}
+
+void RankState::overwrite(const Chunk& chunk, const std::byte* from) {
+  take_back();
+  const ValueInfo& value = graph_.values[chunk.value];
+  const Bytes bytes = chunk.elements.size() * size_of(value.type.dtype);
+  if (value.offloaded) {
+    lane_->stash(home_of(chunk), from, bytes)();
+  } else {
+    device_.copy({.to = address_of(chunk), .from = from, .width = bytes});
+  }
+}
+
 void RankState::visit(const Chunk& chunk, Range some, std::span<float> values,
                       const std::function<void(const Slice&)>& visitor, bool lasts) const {
   const ValueInfo& value = graph_.values[chunk.value];
@@ -81,11 +108,9 @@ void RankState::load(std::string_view slot, const std::function<void(const Slice
     narrow(values, value.type.dtype, stored.data());
 
     if (value.offloaded) {
-      const Bytes home = arena_.home({.value = chunk.value}) + offset_of(chunk);
-      lane_->stash(home, stored.data(), std::ssize(stored))();
+      lane_->stash(home_of(chunk), stored.data(), std::ssize(stored))();
     } else {
-      std::byte* const data = arena_.peek(chunk.value, whole_step).data + offset_of(chunk);
-      device_.upload(data, stored.data(), std::ssize(stored));
+      device_.upload(address_of(chunk), stored.data(), std::ssize(stored));
     }
   }
 }
@@ -99,21 +124,14 @@ void RankState::store(std::string_view slot, const std::function<void(const Slic
     if (own.empty() || is_frozen(graph_, value)) continue;
 
     if (device_.kind() == DeviceKind::cpu && value.type.dtype == DType::fp32 && !value.offloaded) {
-      std::byte* const data = arena_.peek(chunk.value, whole_step).data + offset_of(chunk);
-      visit(chunk, own, std::span(reinterpret_cast<float*>(data), chunk.elements.size()), take,
+      auto* const data = reinterpret_cast<float*>(address_of(chunk));
+      visit(chunk, own, std::span(data, chunk.elements.size()), take,
             /*lasts=*/true);
       continue;
     }
     values.resize(chunk.elements.size());
     stored.resize(values.size() * size_of(value.type.dtype));
-
-    if (value.offloaded) {
-      const Bytes home = arena_.home({.value = chunk.value}) + offset_of(chunk);
-      lane_->fetch(home, stored.data(), std::ssize(stored))();
-    } else {
-      const std::byte* const data = arena_.peek(chunk.value, whole_step).data + offset_of(chunk);
-      device_.download(stored.data(), data, std::ssize(stored));
-    }
+    download(chunk, stored);
     widen(stored.data(), value.type.dtype, values);
     visit(chunk, own, values, take);
   }

@@ -28,19 +28,27 @@ class RankState {
 
   // Takes back what is lent, if the node changes state.
   void before_running(const Node& node);
+  void take_back();
 
- private:
-  // Consecutive elements of a value's share.
+  // Consecutive elements of a value's share, from a page boundary of what the rank holds.
   struct Chunk {
     ValueId value = 0;
     Range elements;
   };
 
-  [[nodiscard]] std::vector<Chunk> chunks_of(std::string_view slot) const;
-  [[nodiscard]] Bytes offset_of(const Chunk& chunk) const;
+  // In the value's own type. `from` is on the device.
+  void download(const Chunk& chunk, std::span<std::byte> to);
+  void overwrite(const Chunk& chunk, const std::byte* from);
+
+  // Shows `some` of the chunk's `values` as slices of the parameter.
   void visit(const Chunk& chunk, Range some, std::span<float> values,
              const std::function<void(const Slice&)>& visitor, bool lasts = false) const;
-  void take_back();
+
+ private:
+  [[nodiscard]] std::vector<Chunk> chunks_of(std::string_view slot) const;
+  [[nodiscard]] Bytes offset_of(const Chunk& chunk) const;
+  [[nodiscard]] Bytes home_of(const Chunk& chunk) const;
+  [[nodiscard]] std::byte* address_of(const Chunk& chunk) const;
 
   const Program& program_;
   const Graph& graph_;

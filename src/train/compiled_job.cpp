@@ -8,6 +8,8 @@
 #include "train/adapter.h"
 #include "train/batch_statistics.h"
 #include "train/placement.h"
+#include "train/sync/footprint.h"
+#include "train/sync/settings.h"
 
 namespace plait {
 
@@ -34,6 +36,8 @@ Graph model_of(const Job& job, const Workload& work, const Strategy& strategy, b
 
 void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
   const Mesh& mesh = compiled.program.mesh;
+  const Sync sync = sync_of(job);
+  const int ranks = sync.islands * rank_count(mesh);
   const FootprintOptions options{.on_gpu = job.device == DeviceKind::cuda,
                                  .threads = static_cast<int>(*job.threads),
                                  .offload_target = compiled.strategy.offload_target,
@@ -41,23 +45,26 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
 
   // Along dp and cp the first of like ranks has the largest shares, and stands for the others.
   std::map<std::tuple<int, int, int>, Footprint> known;
-  for (int rank = 0; rank < rank_count(mesh); ++rank) {
-    const Place place = place_of(mesh, rank);
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Place place = place_of(mesh, rank % rank_count(mesh));
     const auto [entry, is_new] =
         known.try_emplace({place.pp, place.tp, zero_share_at(mesh, place)});
-    if (is_new) entry->second = footprint_of(compiled.program, place, options);
+    if (is_new) {
+      entry->second = footprint_of(compiled.program, place, options);
+      add_sync_memory(entry->second, sync, compiled.scoring.has_value(), compiled.program, place,
+                      options);
+    }
     compiled.footprints.push_back(entry->second);
   }
 
   // Threads take the devices in turn.
-  const int devices = static_cast<int>(divide_up(rank_count(mesh), ranks_sharing_memory(job)));
+  const int devices = static_cast<int>(divide_up(ranks, ranks_sharing_memory(job)));
   std::vector<Bytes> held(devices);
-  for (int rank = 0; rank < rank_count(mesh); ++rank) {
+  for (int rank = 0; rank < ranks; ++rank) {
     const Footprint& own = compiled.footprints[rank];
     held[rank % devices] += own.total() - (rank < devices ? 0 : own.process);
   }
-  for (int rank = 0; rank < rank_count(mesh); ++rank)
-    compiled.peaks.push_back(held[rank % devices]);
+  for (int rank = 0; rank < ranks; ++rank) compiled.peaks.push_back(held[rank % devices]);
 }
 
 CompiledJob compile_job(const Job& job, const Workload& work) {
@@ -65,12 +72,11 @@ CompiledJob compile_job(const Job& job, const Workload& work) {
   CompiledJob compiled{
       .strategy = strategy,
       .program = compile(model_of(job, work, strategy, true), optimizer_of(job), strategy)};
-  weigh(compiled, job, work.data_bytes);
-
   if (work.is_evaluated) {
     strategy.stage_layers = layers_of_stages(compiled.program.graph);
     compiled.scoring = compile_scoring(model_of(job, work, strategy, false), strategy);
   }
+  weigh(compiled, job, work.data_bytes);
   return compiled;
 }
 

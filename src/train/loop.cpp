@@ -19,7 +19,8 @@
 #include "train/progress.h"
 #include "train/run_folder.h"
 #include "train/saving.h"
-#include "train/state.h"
+#include "train/sync/island_transport.h"
+#include "train/sync/trainer.h"
 #include "train/trace.h"
 
 namespace plait {
@@ -64,16 +65,17 @@ class Loop {
         paths_{run.job.out},
         device_(device),
         transport_(transport),
-        executor_(run.program, device, transport,
+        island_(transport, rank_count(run.program.mesh)),
+        executor_(run.program, device, island_,
                   {.lazy = job_.lazy,
                    .offload_folder = offload_folder(job_),
                    .threads = static_cast<int>(*job_.threads),
                    .scoring = run.scoring}),
+        trainer_(open_trainer(run, start, executor_, device, transport)),
         share_(share_of_rank(job_, run.strategy, transport.rank())),
         state_(start.manifest),
         has_checkpoint_(start.checkpoint.has_value()),
-        checkpointer_(run, state_of(executor_), transport) {
-    load_state(state_of(executor_), run, start);
+        checkpointer_(run, trainer_->state(), transport) {
     if (transport.rank() == 0) leader_.emplace(job_, state_.step + 1);
     if (leader_ && job_.keep_best) leader_->best.emplace(run);
   }
@@ -84,7 +86,7 @@ class Loop {
 
     while (state_.step < job_.steps) {
       StepMetrics metrics = take_step(state_.step + 1 == traced_step);
-      if (evaluation_is_due()) metrics.scores = evaluate(executor_, *run_.inputs.eval_data, share_);
+      if (evaluation_is_due()) metrics.scores = trainer_->evaluate(*run_.inputs.eval_data, share_);
       const Decision decision = compare_notes(metrics);
       if (decision.is_spoiled) finish_saving();
       if (leader_) record(metrics);
@@ -127,21 +129,13 @@ class Loop {
     if (leader_) leader_->best->record(state_.step, loss);
   }
 
-  StepResult execute(const StepData& data, double rate, std::vector<Activity>* timeline = nullptr) {
-    const StepSettings settings = {.rate = rate,
-                                   .update = state_.updates + 1,
-                                   .labels = data.labels,
-                                   .loss_scale = state_.loss_scale};
-    return executor_.step(data.micro_batches, settings, timeline);
-  }
-
   StepMetrics take_step(bool traced) {
     const Clock::time_point began = Clock::now();
     const double rate =
         job_.lr * rate_fraction(job_.lr_schedule, state_.step, job_.warmup, *job_.steps);
     const StepData data = next_data();
     std::vector<Activity> timeline;
-    const StepResult result = execute(data, rate, traced ? &timeline : nullptr);
+    const StepResult result = trainer_->step(data, rate, state_, traced ? &timeline : nullptr);
 
     StepMetrics metrics = {.step = state_.step + 1,
                            .loss = result.loss,
@@ -153,6 +147,7 @@ class Loop {
     if (job_.offload != OffloadTo::none) {
       metrics.offload = {Seconds(result.offload_seconds), Seconds(result.offload_wait_seconds)};
     }
+    if (job_.sync) metrics.sync = Seconds(result.sync_seconds);
     if (traced) write_trace(std::move(timeline), metrics.step);
 
     stop_if_ruined(result, text("at step {}", metrics.step));
@@ -224,7 +219,7 @@ class Loop {
     // No step follows the last checkpoint, so before it may displace another it is tried with one
     // whose update is thrown away.
     if (state_.step == job_.steps && has_checkpoint_) {
-      stop_if_ruined(execute(next_data(), 0), "after the last step");
+      stop_if_ruined(trainer_->step(next_data(), 0, state_, nullptr), "after the last step");
       if (leader_) leader_->retention.after_good_step();
     }
     has_checkpoint_ = true;
@@ -280,9 +275,9 @@ class Loop {
     }
 
     const Mesh& mesh = run_.program.mesh;
-    const int traced_ranks = rank_count(mesh) / mesh.dp * std::min(mesh.dp, traced_replicas);
+    const int traced_ranks = rank_count(mesh) / mesh.dp * std::min<int>(*job_.dp, traced_replicas);
     std::string own;
-    if (share_.replica < traced_replicas) {
+    if ((share_.island * mesh.dp) + share_.replica < traced_replicas) {
       own = trace_events(std::move(timeline), mesh, transport_.rank(), origin,
                          most_traced_events / traced_ranks);
     }
@@ -295,7 +290,9 @@ class Loop {
   RunPaths paths_;
   Device& device_;
   Transport& transport_;
+  IslandTransport island_;  // all ranks, unless --sync divides them
   Executor executor_;
+  std::unique_ptr<Trainer> trainer_;
   ReplicaShare share_;
 
   Manifest state_;  // after the steps so far

@@ -35,6 +35,7 @@ std::string to_json(const StepMetrics& metrics) {
     row += text(R"(, "offload_seconds": {}, "offload_wait_seconds": {})",
                 metrics.offload->first.count(), metrics.offload->second.count());
   }
+  if (metrics.sync) row += text(R"(, "sync_seconds": {})", metrics.sync->count());
   if (metrics.scores) row += ", " + json_members(*metrics.scores, "eval_");
   if (metrics.loss_scale) {
     row += text(R"(, "loss_scale": {}, "skipped": {})", *metrics.loss_scale, metrics.skipped);

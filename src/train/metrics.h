@@ -25,6 +25,8 @@ struct StepMetrics {
   // Rank 0's time on offload, and the part of it that no computation hid.
   std::optional<std::pair<Seconds, Seconds>> offload;
 
+  std::optional<Seconds> sync;  // its time on rounds with other islands, and waiting for them
+
   std::optional<Scores> scores;  // on the evaluation data, after the step
 
   std::optional<double> loss_scale;  // only in fp16

@@ -174,7 +174,6 @@ void resolve_host(Job& job) {
   check_evaluation_settings(job);
   check_memory_settings(job);
   resolve_sync(job);
-  if (job.sync) refuse("--sync other than step is not available in this version; leave it out");
 
   take_cluster(job);
   resolve_devices(job);

@@ -17,11 +17,6 @@ Start fresh_start(const PreparedRun& run) {
 
 }  // namespace
 
-std::vector<std::string> slots_of(OptimizerKind optimizer) {
-  if (optimizer == OptimizerKind::sgd) return {"weight"};
-  return {"weight", "exp_avg", "exp_avg_sq"};
-}
-
 StateAccess state_of(Executor& executor) {
   return {.slots = executor.slots(),
           .load = std::bind_front(&Executor::load, &executor),

@@ -12,9 +12,6 @@
 
 namespace plait {
 
-// What a checkpoint holds for each parameter.
-std::vector<std::string> slots_of(OptimizerKind optimizer);
-
 // A rank's share of all that a checkpoint holds. The functions are as the Executor's.
 struct StateAccess {
   using Visit =

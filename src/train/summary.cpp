@@ -10,6 +10,7 @@
 #include "train/doctor/host.h"
 #include "train/offload_folder.h"
 #include "train/settings.h"
+#include "train/sync/settings.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -67,6 +68,7 @@ std::string describe_layout(const PreparedRun& run) {
                           counted(*job.threads, "thread"));
   if (job.devices > 1) {
     std::vector<std::string> axes;
+    if (job.islands > 1) axes.push_back(counted(*job.islands, "island"));
     for (const Axis axis : {Axis::dp, Axis::tp, Axis::cp, Axis::pp}) {
       const int degree = run.program.mesh[axis];
       if (degree > 1) axes.push_back(text("{} {}", name_of(axis), degree));
@@ -139,6 +141,7 @@ std::vector<std::pair<std::string, std::string>> facts_of(const PreparedRun& run
       {"model", describe_model(run)}, {"data", describe_data(run.inputs.data, *run.job.seq)}};
   if (run.inputs.eval_data)
     facts.emplace_back("eval", describe_data(*run.inputs.eval_data, *run.job.seq));
+  if (run.job.sync) facts.emplace_back("sync", describe_sync(run.job));
   facts.insert(facts.end(), {{"layout", describe_layout(run)}, {"memory", describe_memory(run)}});
   if (has_batch_statistics(run.program.graph))
     facts.emplace_back("norms", describe_statistics(run.job, run.strategy));

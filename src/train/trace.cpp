@@ -41,6 +41,8 @@ std::string label(std::string_view what, int rank, std::size_t track, std::strin
 
 std::string title_of(const Mesh& mesh, int rank) {
   std::string title = text("rank {}", rank);
+  if (rank >= rank_count(mesh)) title += text(", island {}", rank / rank_count(mesh));
+  rank %= rank_count(mesh);
   for (const Axis axis : all_axes) {
     if (mesh[axis] > 1) title += text(", {} {}", name_of(axis), place_of(mesh, rank)[axis]);
   }

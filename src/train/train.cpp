@@ -19,6 +19,7 @@
 #include "train/saving.h"
 #include "train/state.h"
 #include "train/summary.h"
+#include "train/sync/slots.h"
 
 namespace plait {
 namespace {
@@ -40,7 +41,7 @@ void require_resumable(const PreparedRun& run, const Start& start) {
         run.job.out, counted(start.manifest.step, "step"), *run.job.steps);
   }
   const CheckpointReader intact(*start.checkpoint, trained_among(run.program.graph.parameters),
-                                slots_of(run.job.optimizer));
+                                slot_names(run.job));
 }
 
 Bytes space_needed(const PreparedRun& run, const Start& start) {
@@ -50,8 +51,7 @@ Bytes space_needed(const PreparedRun& run, const Start& start) {
   std::int64_t elements = 0;
   for (const Parameter& parameter : trained_among(run.program.graph.parameters))
     elements += parameter.count();
-  const Bytes checkpoint =
-      elements * size_of(DType::fp32) * std::ssize(slots_of(run.job.optimizer));
+  const Bytes checkpoint = elements * size_of(DType::fp32) * std::ssize(slot_names(run.job));
   const std::int64_t existing = std::ssize(list_checkpoints(RunPaths{run.job.out}.checkpoints()));
   const std::int64_t best = run.job.keep_best ? 2 : 0;
   return offloaded +

@@ -106,4 +106,17 @@ Sync sync_of(const Job& job) {
           .outer_momentum = job.outer_momentum.value_or(0)};
 }
 
+std::string describe_sync(const Job& job) {
+  const Sync sync = sync_of(job);
+  std::string words =
+      text("{} among {} of {}, every {}", sync.kind == SyncKind::diloco ? "DiLoCo" : "local SGD",
+           counted(sync.islands, "island"), counted(*job.devices / sync.islands, "rank"),
+           counted(sync.every, "step"));
+  if (sync.fragments > 1) words += text(", in {} fragments", sync.fragments);
+  if (sync.overlap > 0) words += text(", sent behind {}", counted(sync.overlap, "step"));
+  if (sync.compression != Compression::none)
+    words += sync.compression == Compression::bf16 ? ", as bf16" : ", as int8";
+  return words;
+}
+
 }  // namespace plait

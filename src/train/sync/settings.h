@@ -1,6 +1,8 @@
 // What a job's --sync settings mean.
 #pragma once
 
+#include <string>
+
 #include "base/sync.h"
 #include "train/job.h"
 
@@ -10,7 +12,10 @@ namespace plait {
 // all for `--sync step`, and refuses one that would have no effect.
 void resolve_sync(Job& job);
 
-// For a job that went through that.
+// The rest are for a job that went through that.
 Sync sync_of(const Job& job);
+
+// In words, if there are islands.
+std::string describe_sync(const Job& job);
 
 }  // namespace plait
