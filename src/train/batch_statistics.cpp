@@ -18,20 +18,21 @@ FixedFlags keeping_statistics(FixedFlags fixed, const Job& job, const Workload& 
   if (!fixed.micro_batch) fixed.micro_batch = work.rows;
   if (!fixed.dp && !job.sync_batch_norm) {
     const int others = fixed.tp.value_or(1) * fixed.cp.value_or(1) * fixed.pp.value_or(1);
-    fixed.dp = std::max(devices / others, 1);
+    fixed.dp = std::max<int>(devices / job.islands.value_or(1) / others, 1);
   }
   return fixed;
 }
 
 std::string describe_statistics(const Job& job, const Strategy& strategy) {
-  const bool spans_replicas = job.sync_batch_norm || job.dp == 1;
+  const bool spans_replicas = (job.sync_batch_norm && job.islands <= 1) || job.dp == 1;
   if (spans_replicas && strategy.micro_batches == 1) {
     return "batch norm takes its statistics over the whole batch, as one device would";
   }
+  const char* const synchronized = job.islands > 1 ? "each island" : "all replicas";
   return text(
       "batch norm takes its statistics over each micro-batch of {}, so the result depends on --dp "
       "and --micro-batch",
-      job.sync_batch_norm ? "all replicas" : "each replica");
+      job.sync_batch_norm ? synchronized : "each replica");
 }
 
 }  // namespace plait

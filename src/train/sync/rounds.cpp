@@ -15,6 +15,8 @@ Rounds::Rounds(const Sync& sync, std::span<const Parameter> parameters, OwnWeigh
       weights_(weights),
       outer_(outer),
       world_(world),
+      has_statistics_(std::ranges::any_of(parameters, [](const Parameter& parameter) {
+ return parameter.statistic && !parameter.frozen; })),
       fragments_(parcels_by_fragment(sync, weights.pieces(), parameters)),
       units_(parameters.size(), 1),
       courier_(sync, largest_size(fragments_), device, world) {}
@@ -166,8 +168,8 @@ void Rounds::unpack(const Parcel& parcel) {
 }
 
 bool Rounds::agree_after(std::int64_t step) const {
-  return sync_.islands == 1 ||
-         (sync_.fragments == 1 && sync_.overlap == 0 && step % sync_.every == 0);
+  const bool all_travel_at_once = sync_.fragments == 1 && sync_.overlap == 0 && !has_statistics_;
+  return sync_.islands == 1 || (all_travel_at_once && step % sync_.every == 0);
 }
 
 void Rounds::average(const std::function<void(const WeightPiece&, std::span<float>)>& take) {

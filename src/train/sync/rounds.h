@@ -47,6 +47,7 @@ class Rounds {
   OwnWeights& weights_;
   OuterState& outer_;
   Transport& world_;
+  bool has_statistics_;
   std::vector<Parcels> fragments_;
   std::vector<float> units_;  // for each parameter, what 1 on the wire stands for
   std::vector<float> scratch_;

@@ -20,7 +20,7 @@ std::optional<std::int64_t> steps_since_departure(const Sync& sync, int fragment
 std::vector<int> fragments_of(std::span<const Parameter> parameters, int fragments) {
   std::vector<std::size_t> order;
   for (std::size_t index = 0; index < parameters.size(); ++index) {
-    if (!parameters[index].frozen) order.push_back(index);
+    if (!parameters[index].frozen && !parameters[index].statistic) order.push_back(index);
   }
   if (fragments > std::ssize(order)) {
     refuse("--sync-fragments {0} exceeds the model's {1} trained tensors; use {1} or fewer",

@@ -11,6 +11,8 @@
 
 namespace plait {
 
+// That of frozen parameters, and of batch norm's running statistics: training never reads those, so
+// it is enough that the model has their mean.
 constexpr int no_fragment = -1;
 
 // For each parameter. From the largest down, each joins the fragment that is smallest so far, which
