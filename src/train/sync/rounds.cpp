@@ -15,8 +15,9 @@ Rounds::Rounds(const Sync& sync, std::span<const Parameter> parameters, OwnWeigh
       weights_(weights),
       outer_(outer),
       world_(world),
-      has_statistics_(std::ranges::any_of(parameters, [](const Parameter& parameter) {
- return parameter.statistic && !parameter.frozen; })),
+      has_statistics_(std::ranges::any_of(
+          parameters,
+          [](const Parameter& parameter) { return parameter.statistic && !parameter.frozen; })),
       fragments_(parcels_by_fragment(sync, weights.pieces(), parameters)),
       units_(parameters.size(), 1),
       courier_(sync, largest_size(fragments_), device, world) {}
