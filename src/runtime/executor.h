@@ -38,7 +38,11 @@ struct StepResult {
 
   double offload_seconds = 0;       // spent on moving offloaded buffers and updating them
   double offload_wait_seconds = 0;  // the part of that which no computation hid
-  double sync_seconds = 0;          // spent on rounds with other islands, and on waiting for them
+
+  // Where islands train apart: this rank's time on rounds and on waiting for slower islands, and
+  // each island's on its own work.
+  double sync_seconds = 0;
+  std::vector<double> island_seconds;
 };
 
 // Summed over the labels of all replicas.

@@ -147,7 +147,8 @@ class Loop {
     if (job_.offload != OffloadTo::none) {
       metrics.offload = {Seconds(result.offload_seconds), Seconds(result.offload_wait_seconds)};
     }
-    if (job_.sync) metrics.sync = Seconds(result.sync_seconds);
+    metrics.sync = Seconds(result.sync_seconds);
+    metrics.island_seconds = result.island_seconds;
     if (traced) write_trace(std::move(timeline), metrics.step);
 
     stop_if_ruined(result, text("at step {}", metrics.step));

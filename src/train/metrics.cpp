@@ -19,23 +19,29 @@ std::optional<std::int64_t> step_of(const std::string& row) {
   return result.ec == std::errc() ? std::optional(step) : std::nullopt;
 }
 
+template <typename Number>
+std::string listed(const std::vector<Number>& numbers) {
+  std::string list;
+  for (const Number number : numbers) list += text("{}{}", list.empty() ? "" : ", ", number);
+  return list;
+}
+
 }  // namespace
 
 std::string to_json(const StepMetrics& metrics) {
-  std::vector<std::string> peaks;
-  peaks.reserve(metrics.peak_bytes.size());
-  for (const Bytes bytes : metrics.peak_bytes) peaks.push_back(std::to_string(bytes));
-
   std::string row = text(R"({}{}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, )"
                          R"("step_seconds": {}, "peak_bytes": [{}])",
                          row_start, metrics.step, json_number(metrics.loss),
                          json_number(metrics.grad_norm), json_number(metrics.rate), metrics.tokens,
-                         json_number(metrics.time.count()), join(peaks, ", "));
+                         json_number(metrics.time.count()), listed(metrics.peak_bytes));
   if (metrics.offload) {
     row += text(R"(, "offload_seconds": {}, "offload_wait_seconds": {})",
                 metrics.offload->first.count(), metrics.offload->second.count());
   }
-  if (metrics.sync) row += text(R"(, "sync_seconds": {})", metrics.sync->count());
+  if (!metrics.island_seconds.empty()) {
+    row += text(R"(, "sync_seconds": {}, "island_seconds": [{}])", metrics.sync.count(),
+                listed(metrics.island_seconds));
+  }
   if (metrics.scores) row += ", " + json_members(*metrics.scores, "eval_");
   if (metrics.loss_scale) {
     row += text(R"(, "loss_scale": {}, "skipped": {})", *metrics.loss_scale, metrics.skipped);

@@ -25,7 +25,10 @@ struct StepMetrics {
   // Rank 0's time on offload, and the part of it that no computation hid.
   std::optional<std::pair<Seconds, Seconds>> offload;
 
-  std::optional<Seconds> sync;  // its time on rounds with other islands, and waiting for them
+  // With islands: its time on rounds and on waiting for slower ones, and each one's on its own
+  // work.
+  Seconds sync{};
+  std::vector<double> island_seconds;
 
   std::optional<Scores> scores;  // on the evaluation data, after the step
 

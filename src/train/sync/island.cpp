@@ -8,6 +8,7 @@
 
 #include "train/offload_folder.h"
 #include "train/sync/settings.h"
+#include "train/wording.h"
 
 namespace plait {
 namespace {
@@ -17,6 +18,7 @@ using Clock = std::chrono::steady_clock;
 struct StepNote {
   double loss = 0;  // summed over the island's labels
   double grad_norm = 0;
+  double seconds = 0;
   bool trained = false;
   bool applied = false;
 };
@@ -64,6 +66,7 @@ StepResult Island::step(const StepData& data, double rate, Manifest& state,
   step_ = state.step + 1;
   state.island_updates.resize(sync_.islands);
   if (!is_trial) rounds_.before_step(step_);
+  const Clock::time_point began = Clock::now();
 
   // With nothing to learn from, momentum and weight decay would still move the weights.
   StepResult result;
@@ -80,6 +83,7 @@ StepResult Island::step(const StepData& data, double rate, Manifest& state,
   const std::vector<StepNote> notes =
       gather(StepNote{.loss = result.loss * static_cast<double>(data.island_labels),
                       .grad_norm = result.grad_norm,
+                      .seconds = Seconds(computed - began).count(),
                       .trained = data.island_labels > 0,
                       .applied = result.applied});
 
@@ -89,10 +93,11 @@ StepResult Island::step(const StepData& data, double rate, Manifest& state,
     result.loss += note.loss / static_cast<double>(std::max<std::int64_t>(data.labels, 1));
     if (std::isnan(note.grad_norm) || note.grad_norm > result.grad_norm)
       result.grad_norm = note.grad_norm;
+    result.island_seconds.push_back(note.seconds);
     result.applied = result.applied && note.applied;
     state.island_updates[island] += note.trained && note.applied ? 1 : 0;
   }
-  result.sync_seconds = std::chrono::duration<double>(Clock::now() - computed).count();
+  result.sync_seconds = Seconds(Clock::now() - computed).count();
   return result;
 }
 

@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
+import pictures
 from harness import NO_LABEL, assert_same_steps, random_rows, tiny_config, train, write_rows
 from reference import assert_same_training, open_model, row_loss, write_model
+from runs import read_tensors
 
 # AdamW's epsilon is large, so that it does not blow up rounding noise. An epoch has steps of 5, 5
 # and 1 rows, so in every third step some islands have none.
@@ -135,3 +137,21 @@ def test_islands_train_an_adapter_as_peft_does(world, tmp_path):
     assert_same_steps(train(tmp_path / "run", **job), expected)
     result = peft.PeftModel.from_pretrained(open_model(job["model"]), tmp_path / "run/model")
     assert_same_training(result, islands.mean(), start)
+
+
+def test_batch_norms_statistics_are_averaged_and_take_no_outer_step(tmp_path):
+    """The weights stand still, so two islands see what two ordinary replicas do."""
+    pictures.write_folder(tmp_path / "images", each=4)
+    model = pictures.write_model(tmp_path / "resnet", pictures.RESNET, pictures.CROPPING)
+    job = {"model": model, "data": tmp_path / "images", "batch": 6, "steps": 4, "lr": 0, "dp": 2}
+    train(tmp_path / "plain", **job)
+    train(tmp_path / "islands", **job, sync="diloco", sync_every=2, sync_compress="int8")
+
+    expected, actual = (
+        read_tensors(tmp_path / name / "checkpoints/step-4/weight.safetensors")
+        for name in ("plain", "islands")
+    )
+    statistics = [name for name in expected if "running" in name]
+    assert statistics
+    for name in statistics:
+        assert list(actual[name]) == pytest.approx(list(expected[name]), rel=1e-4, abs=1e-6)
