@@ -10,11 +10,12 @@ from finetune import finetune_table
 from forecast import forecast_table
 from offload import offload_table
 from rows import ENGINES, STRATEGIES
+from slow_link import slow_link_table
 from speed import speed_tables
 from startup import startup_table
 from workload import MODELS
 
-TABLES = ["speed", "startup", "offload", "forecast", "finetune"]
+TABLES = ["speed", "startup", "offload", "forecast", "finetune", "slow-link"]
 GSM8K = Path(__file__).parents[2] / "shared/data/gsm8k-test.jsonl"
 TINY = {"layers": 2, "embed": 32, "heads": 2, "vocab": 257, "seq": 16}
 
@@ -36,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--steps", type=int, help="steps timed after the warm-up; default: 5, and 30 on a GPU")
     add("--pipeline-micro-batch", type=int, choices=[1, 2, 4], default=1, help="default: 1")
     add("--gsm8k", type=Path, default=GSM8K, help="the rows for the finetune table")
+    add("--wikitext", type=Path, default=GSM8K.parent, help="the folder of WikiText-2's parts")
     add("--tiny", action="store_true", help="a toy model, to try the benchmark itself")
 
     arguments = parser.parse_args()
@@ -59,6 +61,8 @@ def main() -> int:
         complete.append(forecast_table(TINY if arguments.tiny else {}))
     if "finetune" in arguments.table and not arguments.tiny:
         complete.append(finetune_table(arguments.gsm8k))
+    if "slow-link" in arguments.table and not arguments.tiny:
+        complete.append(slow_link_table(arguments.wikitext))
     return 0 if all(complete) else 1
 
 
