@@ -135,12 +135,12 @@ StateAccess Island::state() {
   return access;
 }
 
-const Slot& Island::slot_named(std::string_view name) const {
-  return *std::ranges::find(slots_, name, &Slot::name);
+const CheckpointSlot& Island::slot_named(std::string_view name) const {
+  return *std::ranges::find(slots_, name, &CheckpointSlot::name);
 }
 
 void Island::load(std::string_view name, const Visitor& fill) {
-  const Slot& slot = slot_named(name);
+  const CheckpointSlot& slot = slot_named(name);
   if (slot.is_mean() || slot.island.value_or(index_) != index_) return;
   if (!slot.array) return executor_.load(slot.inner, fill);
 
@@ -152,7 +152,7 @@ void Island::load(std::string_view name, const Visitor& fill) {
 
 // The first island writes what all have in common.
 void Island::store(std::string_view name, const Visitor& take) {
-  const Slot& slot = slot_named(name);
+  const CheckpointSlot& slot = slot_named(name);
   if (slot.is_mean()) return store_mean(take);
   if (slot.island.value_or(0) != index_) return;
   if (!slot.array) return executor_.store(slot.inner, take);

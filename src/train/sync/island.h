@@ -27,7 +27,7 @@ class Island final : public Trainer {
  private:
   using Visitor = OwnWeights::Visitor;
 
-  [[nodiscard]] const Slot& slot_named(std::string_view name) const;
+  [[nodiscard]] const CheckpointSlot& slot_named(std::string_view name) const;
   void load(std::string_view name, const Visitor& fill);
   void store(std::string_view name, const Visitor& take);
   void store_mean(const Visitor& take);
@@ -42,7 +42,7 @@ class Island final : public Trainer {
   Transport& world_;
   Sync sync_;
   int index_;
-  std::vector<Slot> slots_;
+  std::vector<CheckpointSlot> slots_;
   std::int64_t step_;  // those done
 
   OwnWeights& weights_;

@@ -43,7 +43,7 @@ void Rounds::start_after(std::int64_t step) {
     }
   }
 
-  const std::optional<Leg> next = leg_during(sync_, step + 1);
+  const std::optional<FragmentLeg> next = leg_during(sync_, step + 1);
   if (!next) return;
   const Parcels& fragment = fragments_[next->fragment];
   agree_on_units(fragment);
@@ -54,12 +54,12 @@ void Rounds::start_after(std::int64_t step) {
 }
 
 void Rounds::before_step(std::int64_t step) {
-  if (const std::optional<Leg> leg = leg_during(sync_, step))
+  if (const std::optional<FragmentLeg> leg = leg_during(sync_, step))
     courier_.start(fragments_[leg->fragment].front().size, leg->index, sync_.overlap);
 }
 
 void Rounds::after_step(std::int64_t step) {
-  if (const std::optional<Leg> leg = leg_during(sync_, step)) {
+  if (const std::optional<FragmentLeg> leg = leg_during(sync_, step)) {
     courier_.wait();
     if (leg->index + 1 == sync_.overlap) unpack(fragments_[leg->fragment].front());
   }

@@ -5,11 +5,11 @@
 
 namespace plait {
 
-std::vector<Slot> checkpoint_slots(const Job& job) {
+std::vector<CheckpointSlot> checkpoint_slots(const Job& job) {
   std::vector<std::string> inner = {"weight"};
   if (job.optimizer == OptimizerKind::adamw) inner.insert(inner.end(), {"exp_avg", "exp_avg_sq"});
 
-  std::vector<Slot> slots;
+  std::vector<CheckpointSlot> slots;
   const Sync sync = sync_of(job);
   if (sync.kind == SyncKind::step) {
     for (const std::string& name : inner) slots.push_back({.name = name, .inner = name});
@@ -31,7 +31,7 @@ std::vector<Slot> checkpoint_slots(const Job& job) {
 
 std::vector<std::string> slot_names(const Job& job) {
   std::vector<std::string> names;
-  for (const Slot& slot : checkpoint_slots(job)) names.push_back(slot.name);
+  for (const CheckpointSlot& slot : checkpoint_slots(job)) names.push_back(slot.name);
   return names;
 }
 

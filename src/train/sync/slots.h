@@ -11,7 +11,7 @@
 
 namespace plait {
 
-struct Slot {
+struct CheckpointSlot {
   std::string name;
   std::optional<int> island;  // none if it is the same in all
 
@@ -22,7 +22,7 @@ struct Slot {
   [[nodiscard]] bool is_mean() const { return !array && inner.empty(); }
 };
 
-std::vector<Slot> checkpoint_slots(const Job& job);
+std::vector<CheckpointSlot> checkpoint_slots(const Job& job);
 std::vector<std::string> slot_names(const Job& job);
 
 }  // namespace plait

@@ -47,10 +47,10 @@ std::optional<int> departure_after(const Sync& sync, std::int64_t step) {
   return std::nullopt;
 }
 
-std::optional<Leg> leg_during(const Sync& sync, std::int64_t step) {
+std::optional<FragmentLeg> leg_during(const Sync& sync, std::int64_t step) {
   for (int fragment = 0; fragment < sync.fragments; ++fragment) {
     const std::optional<std::int64_t> since = steps_since_departure(sync, fragment, step - 1);
-    if (since && *since < sync.overlap) return Leg{fragment, *since};
+    if (since && *since < sync.overlap) return FragmentLeg{fragment, *since};
   }
   return std::nullopt;
 }

@@ -23,11 +23,11 @@ std::vector<int> fragments_of(std::span<const Parameter> parameters, int fragmen
 std::optional<int> departure_after(const Sync& sync, std::int64_t step);
 
 // One of the `overlap` parts of a fragment's journey.
-struct Leg {
+struct FragmentLeg {
   int fragment = 0;
   std::int64_t index = 0;
 };
 
-std::optional<Leg> leg_during(const Sync& sync, std::int64_t step);
+std::optional<FragmentLeg> leg_during(const Sync& sync, std::int64_t step);
 
 }  // namespace plait
