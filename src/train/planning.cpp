@@ -62,8 +62,8 @@ FixedFlags fixed_flags(const Job& job) {
   return fixed;
 }
 
-Cluster cluster_under(const Job& job) {
-  if (job.cluster.empty()) return local_cluster(job);
+Cluster cluster_under(const Job& job, const std::optional<Cluster>& host) {
+  if (job.cluster.empty()) return host ? *host : local_cluster(job);
   Cluster cluster = find_cluster(job.cluster.front());
   if (cluster.machines[0].devices[0].is_cpu != (job.device == DeviceKind::cpu)) {
     refuse(
@@ -136,10 +136,10 @@ void adopt(Job& job, const RunPlan& plan) {
   }
 }
 
-CompiledJob plan_and_compile(Job& job, const Workload& work) {
+CompiledJob plan_and_compile(Job& job, const Workload& work, const std::optional<Cluster>& host) {
   if (is_started_by_plait()) return compile_job(job, work);  // from the launcher's resolved job
 
-  Forecast forecast{.request = request_of(job, work, cluster_under(job))};
+  Forecast forecast{.request = request_of(job, work, cluster_under(job, host))};
   forecast.request.finalists = 4;
   while (true) {
     forecast.answer = find_plans(forecast.request);

@@ -10,8 +10,10 @@ namespace plait {
 PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster);
 
 // Resolves every layout and memory setting that `job` leaves open, and compiles it. Refuses a job
-// that cannot fit, with where the bytes go and what would fit.
-CompiledJob plan_and_compile(Job& job, const Workload& work);
+// that cannot fit, with where the bytes go and what would fit. Without a `cluster` in the job, it
+// is for `host`, or else for this machine as `plait doctor` measures it.
+CompiledJob plan_and_compile(Job& job, const Workload& work,
+                             const std::optional<Cluster>& host = {});
 
 // The same settings, from a plan.
 void adopt(Job& job, const RunPlan& plan);

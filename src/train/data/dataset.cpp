@@ -9,6 +9,7 @@
 #include "base/range.h"
 #include "train/data/image_inputs.h"
 #include "train/data/shuffle.h"
+#include "train/data/step_rows.h"
 
 namespace plait {
 namespace {
@@ -38,6 +39,8 @@ std::optional<Masking> masking_for(const Corpus& corpus) {
   return std::nullopt;
 }
 
+}  // namespace
+
 Range part_of(Range rows, const ReplicaShare& share) {
   const std::vector<std::int64_t>& weights = share.weights;
   if (weights.empty()) return even_part(rows, share.replica, share.replicas);
@@ -49,7 +52,9 @@ Range part_of(Range rows, const ReplicaShare& share) {
   return {.begin = rows_before(share.replica), .end = rows_before(share.replica + 1)};
 }
 
-}  // namespace
+std::int64_t noise_of(std::uint64_t seed, std::int64_t step, std::int64_t row) {
+  return static_cast<std::int64_t>(random_word(key_for("noise", seed, step), row));
+}
 
 Dataset::Dataset(Corpus corpus, const DataOptions& options)
     : corpus_(std::move(corpus)),
@@ -162,8 +167,7 @@ StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {
   std::vector<bool> touched(corpus_.files.size());
   for (std::int64_t index = 0; index < std::ssize(rows); ++index) {
     RowInputs inputs = inputs_of(rows[index], epoch);
-    inputs.noise =
-        static_cast<std::int64_t>(random_word(key_for("noise", options_.seed, step), index));
+    inputs.noise = noise_of(options_.seed, step, index);
     const std::int64_t labels = count_labels(inputs);
     data.labels += labels;
     if (island.begin <= index && index < island.end) data.island_labels += labels;

@@ -1,0 +1,1 @@
+plait_library(api PUBLIC plait_train)

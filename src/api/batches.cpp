@@ -1,0 +1,138 @@
+#include "api/batches.h"
+
+#include <numeric>
+
+#include "base/error.h"
+#include "graph/op.h"
+#include "train/data/step_rows.h"
+
+namespace plait {
+namespace {
+
+std::int64_t element_count(const HostArray& array) {
+  return std::reduce(array.shape.begin(), array.shape.end(), std::int64_t{1}, std::multiplies());
+}
+
+HostArray rows_of(const HostArray& array, Range rows) {
+  const std::int64_t width = element_count(array) / array.shape[0];
+  const auto part = [&]<typename T>(const std::vector<T>& all) {
+    if (all.empty()) return all;
+    return std::vector<T>(all.begin() + (rows.begin * width), all.begin() + (rows.end * width));
+  };
+  HostArray some{.shape = array.shape, .values = part(array.values), .reals = part(array.reals)};
+  some.shape[0] = rows.size();
+  return some;
+}
+
+}  // namespace
+
+BatchForm::BatchForm(const Graph& model, std::int64_t rows, std::int64_t length_multiple)
+    : rows_(rows), length_multiple_(length_multiple) {
+  for (const ValueInfo& value : model.values) {
+    if (value.is_input() && value.lifetime == Lifetime::micro_batch) {
+      inputs_[value.name].type = value.type;
+    }
+  }
+  for (const Node& node : model.nodes) note_limits(model, node);
+}
+
+// The kernels take an index beyond their table for one that another rank holds, and say nothing.
+void BatchForm::note_limits(const Graph& model, const Node& node) {
+  const auto limit = [&](int operand, std::int64_t end, bool may_be_unlabelled = false) {
+    const ValueInfo& value = model.values[node.inputs[operand]];
+    if (!value.is_input()) return;
+    Input& input = inputs_.at(value.name);
+    input.may_be_unlabelled = may_be_unlabelled && (!input.limit || input.may_be_unlabelled);
+    input.limit = std::min(end, input.limit.value_or(end));
+  };
+  if (node.op->name == "embedding") limit(0, model.shape(node.inputs[1])[0].size);
+  if (node.op == &op::head_loss) limit(2, model.shape(node.inputs[1])[0].size, true);
+  if (node.op == &op::cross_entropy) limit(2, model.shape(node.inputs[0]).back().size, true);
+}
+
+void BatchForm::check_size(const std::string& name, const Dim& dim, std::int64_t size) const {
+  if (dim.name == role::batch) {
+    if (size >= 1 && size <= rows_) return;
+    refuse("'{}' has {} rows, and the engine takes 1 to {}; give it a larger 'batch'", name, size,
+           rows_);
+  }
+  if (!is_length(dim.name)) {
+    if (size == dim.size) return;
+    refuse("'{}' has a dimension of {} where the model reads {}", name, size, dim.size);
+  }
+  if (size < 1 || size > dim.size) {
+    refuse("'{}' is {} long, and the engine takes 1 to {}; give it a larger 'seq'", name, size,
+           dim.size);
+  }
+  if (size % length_multiple_ != 0) {
+    refuse("'{}' is {} long, which this layout cannot split; pad it to a multiple of {}", name,
+           size, length_multiple_);
+  }
+}
+
+void BatchForm::check_values(const std::string& name, const Input& input, const HostArray& array) {
+  const bool is_whole = input.type.dtype == DType::int64;
+  const std::int64_t count = is_whole ? std::ssize(array.values) : std::ssize(array.reals);
+  if (count != element_count(array)) {
+    refuse("'{}' has {} {}, and its shape needs {}", name, count,
+           is_whole ? "integers" : "floating-point numbers", element_count(array));
+  }
+
+  if (!input.limit) return;
+  for (const std::int64_t value : array.values) {
+    if (value >= 0 && value < input.limit) continue;
+    if (value == no_label && input.may_be_unlabelled) continue;
+    refuse("'{}' holds {}, and the model takes 0 to {}; check the data and its tokenizer", name,
+           value, *input.limit - 1);
+  }
+}
+
+std::int64_t BatchForm::check(const MicroBatch& batch) const {
+  std::map<std::string, std::int64_t> sizes;  // of the dimensions that vary
+  for (const auto& [name, input] : inputs_) {
+    const auto found = batch.find(name);
+    if (found == batch.end() && name == "noise") continue;
+    if (found == batch.end()) refuse("the model reads '{}', which the batch lacks", name);
+
+    const HostArray& array = found->second;
+    if (array.shape.size() != input.type.shape.size()) {
+      refuse("'{}' has {} dimensions, and the model reads {}", name, array.shape.size(),
+             input.type.shape.size());
+    }
+    for (std::size_t i = 0; i < array.shape.size(); ++i) {
+      const Dim& dim = input.type.shape[i];
+      check_size(name, dim, array.shape[i]);
+      if (dim.name != role::batch && !is_length(dim.name)) continue;
+      if (const std::int64_t others = sizes.try_emplace(dim.name, array.shape[i]).first->second;
+          others != array.shape[i]) {
+        refuse("'{}' has {} = {}, and other inputs have {}", name, dim.name, array.shape[i],
+               others);
+      }
+    }
+    check_values(name, input, array);
+  }
+  if (!sizes.contains(role::batch)) refuse("the model reads no input that has rows");
+  return sizes.at(role::batch);
+}
+
+std::vector<MicroBatch> BatchForm::split(const MicroBatch& batch, std::int64_t rows,
+                                         const ReplicaShare& share) const {
+  const Range own = part_of({.end = rows}, share);
+  std::vector<MicroBatch> micro_batches(share.micro_batches);
+  for (std::int64_t index = 0; index < share.micro_batches; ++index) {
+    const Range part = even_part(own, index, share.micro_batches);
+    for (const auto& [name, input] : inputs_) {
+      const HostArray& array = batch.at(name);
+      micro_batches[index][name] = input.has_rows() ? rows_of(array, part) : array;
+    }
+  }
+  return micro_batches;
+}
+
+HostArray noise_for(std::int64_t rows, std::uint64_t seed, std::int64_t step) {
+  HostArray noise{.shape = {rows}};
+  for (std::int64_t row = 0; row < rows; ++row) noise.values.push_back(noise_of(seed, step, row));
+  return noise;
+}
+
+}  // namespace plait

@@ -1,0 +1,185 @@
+#include "api/engine.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+
+#include "api/engine_job.h"
+#include "api/engine_state.h"
+#include "base/error.h"
+#include "compile/compile.h"
+#include "runtime/initialize.h"
+#include "train/doctor/host.h"
+#include "train/loss_scale.h"
+#include "train/offload_folder.h"
+#include "train/placement.h"
+#include "train/planning.h"
+#include "train/weights.h"
+
+namespace plait {
+namespace {
+
+// The caller may take any time between two steps, which a watchdog would take for a stall.
+constexpr double longest_timeout = 1e6;
+
+constexpr std::int64_t gathered_elements = 1 << 22;
+
+std::unique_ptr<LocalRanks> start_ranks(const Job& job,
+                                        const std::optional<Membership>& membership) {
+  DeviceOptions device{.kind = *job.device, .threads = static_cast<int>(*job.threads)};
+  if (membership) {
+    device.index = membership->gpu;
+    return std::make_unique<LocalRanks>(1, [=](const RankMain& main) {
+      const std::unique_ptr<Device> own = open_device(device);
+      main(*own, *membership->connect(*own));
+    });
+  }
+  if (job.transport == TransportKind::threads) {
+    const int count = static_cast<int>(*job.devices);
+    return std::make_unique<LocalRanks>(
+        count, [=](const RankMain& main) { run_on_threads(count, device, main); });
+  }
+
+  LaunchOptions options = launch_options(job, {});
+  options.timeout = longest_timeout;
+  check_launch(options);
+  if (static std::atomic_flag joined; joined.test_and_set()) {
+    refuse("a process can join its launcher's job only once; keep the first engine");
+  }
+  return std::make_unique<LocalRanks>(1, [=](const RankMain& main) { launch(options, main); });
+}
+
+// Each element is zero in all processes but one.
+void sum_over_ranks(LocalRank& rank, std::span<float> values) {
+  if (!rank.everyone) {
+    std::vector<int> all(rank.transport.size());
+    std::ranges::generate(all, [next = 0]() mutable { return next++; });
+    rank.everyone = rank.transport.group(all);
+  }
+
+  const std::int64_t most = std::min(gathered_elements, std::ssize(values));
+  const Memory staging = rank.device.allocate(most * size_of(DType::fp32));
+  for (std::int64_t begin = 0; begin < std::ssize(values); begin += most) {
+    const Buffer buffer{.data = staging.get(), .count = std::min(most, std::ssize(values) - begin)};
+    std::byte* const host = std::as_writable_bytes(values.subspan(begin)).data();
+    rank.device.upload(buffer.data, host, buffer.bytes());
+    rank.everyone->all_reduce({buffer})();
+    rank.device.download(host, buffer.data, buffer.bytes());
+  }
+}
+
+std::int64_t count_labels(const MicroBatch& batch, std::int64_t rows) {
+  const auto labels = batch.find("labels");
+  if (labels == batch.end() || labels->second.values.empty()) return rows;
+  return std::ssize(labels->second.values) - std::ranges::count(labels->second.values, no_label);
+}
+
+void rescale(Manifest& progress, bool applied) {
+  const LossScale before{.value = progress.loss_scale, .steps = progress.steps_at_scale};
+  if (!applied && !before.can_shrink()) {
+    fail("the gradients overflow fp16 even with no loss scaling; use bf16, fp32 or a lower rate");
+  }
+  const LossScale after = applied ? before.after_update() : before.after_overflow();
+  progress.loss_scale = after.value;
+  progress.steps_at_scale = after.steps;
+}
+
+}  // namespace
+
+Engine::Engine(const ModelDefinition& model, const Job& job, const WeightSource& start,
+               const std::optional<Membership>& membership)
+    : state_(std::make_unique<State>()) {
+  Job& own = state_->job = resolved_for_engine(job, membership);
+  const Workload work{.config = model.config, .writer = model.writer, .rows = own.batch};
+  state_->compiled = plan_and_compile(own, work, nominal_cluster(own));
+  const Strategy& strategy = state_->compiled.strategy;
+  state_->form.emplace(model_of(own, work, strategy, true), own.batch, length_multiple(strategy));
+  require_offload_space(own, state_->compiled.footprints);
+  if (own.precision == DType::fp16) state_->progress.loss_scale = LossScale::initial;
+
+  const ExecutorOptions options{.lazy = own.lazy,
+                                .offload_folder = offload_folder(own),
+                                .threads = static_cast<int>(*own.threads)};
+  state_->ranks = start_ranks(own, membership);
+  state_->ranks->run([&](LocalRank& rank) {
+    if (rank.leads()) state_->leads = true;
+    rank.executor =
+        std::make_unique<Executor>(state_->compiled.program, rank.device, rank.transport, options);
+    if (rank.leads() || state_->ranks->count() == 1) state_->slots = rank.executor->slots();
+  });
+
+  load_weights([&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
+    if (!start || !start(parameter, begin, values)) initialize(parameter, own.seed, begin, values);
+    return true;
+  });
+}
+
+Engine::~Engine() = default;
+
+const Job& Engine::job() const { return state_->job; }
+
+const std::vector<Parameter>& Engine::parameters() const {
+  return state_->compiled.program.graph.parameters;
+}
+
+std::int64_t Engine::steps() const { return state_->progress.step; }
+
+bool Engine::leads() const { return state_->leads; }
+
+Step Engine::step(MicroBatch batch, const StepOptions& options) {
+  Manifest& progress = state_->progress;
+  const Strategy& strategy = state_->compiled.strategy;
+  const std::int64_t rows = state_->form->check(batch);
+  batch.try_emplace("noise", noise_for(rows, job().seed, progress.step + 1));
+  const StepSettings settings{.rate = options.rate.value_or(job().lr),
+                              .update = progress.updates + 1,
+                              .labels = options.count ? *options.count : count_labels(batch, rows),
+                              .loss_scale = progress.loss_scale};
+  if (!std::isfinite(settings.rate) || settings.rate < 0) {
+    refuse("the learning rate is {}; give a number from 0 up", settings.rate);
+  }
+
+  StepResult result;
+  state_->ranks->run([&](LocalRank& rank) {
+    const ReplicaShare share = share_of_rank(job(), strategy, rank.transport.rank());
+    const StepResult own = rank.executor->step(state_->form->split(batch, rows, share), settings);
+    if (rank.leads() || state_->ranks->count() == 1) result = own;
+  });
+
+  progress.step += 1;
+  progress.updates += result.applied ? 1 : 0;
+  if (job().precision == DType::fp16) rescale(progress, result.applied);
+  return {.loss = result.loss, .grad_norm = result.grad_norm, .applied = result.applied};
+}
+
+void Engine::skip() { state_->progress.step += 1; }
+
+Weights Engine::weights() {
+  Weights weights;
+  for (const Parameter& parameter : trained_among(parameters())) {
+    weights[parameter.name].resize(parameter.count());
+  }
+
+  state_->ranks->run([&](LocalRank& rank) {
+    rank.executor->store("weight", [&](const Slice& slice) {
+      std::ranges::copy(slice.values, weights.at(slice.parameter.name).begin() + slice.begin);
+    });
+    if (rank.transport.size() == state_->ranks->count()) return;
+    for (auto& [name, values] : weights) sum_over_ranks(rank, values);
+  });
+  return weights;
+}
+
+void Engine::load_weights(const WeightSource& source) {
+  std::mutex in_turn;
+  state_->ranks->attempt([&](LocalRank& rank) {
+    const std::scoped_lock lock(in_turn);
+    rank.executor->load("weight", [&](const Slice& slice) {
+      if (!source(slice.parameter, slice.begin, slice.values)) {
+        refuse("the weights to load lack '{}'; give all of the model's", slice.parameter.name);
+      }
+    });
+  });
+}
+
+}  // namespace plait

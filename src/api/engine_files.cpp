@@ -1,0 +1,167 @@
+// An engine's weights and checkpoints on the disk.
+#include <algorithm>
+#include <cmath>
+
+#include "api/engine_state.h"
+#include "base/error.h"
+#include "io/pretrained.h"
+#include "train/weights.h"
+
+namespace plait {
+namespace {
+
+constexpr std::int64_t chunk_elements = 1 << 20;
+constexpr std::string_view weights_stem = "model";
+
+bool holds_weights(const Path& file) {
+  const std::string name = file.filename().string();
+  return name == "model.safetensors" || name == "model.safetensors.index.json" ||
+         (name.starts_with("model-") && name.find("-of-") != std::string::npos &&
+          name.ends_with(".safetensors"));
+}
+
+// Files from an earlier save that had other shards would be read in place of the new ones.
+void move_weights(const Path& staging, const Path& folder) {
+  std::vector<Path> stale = list_folder(folder);
+  for (const Path& file : list_folder(staging)) {
+    move_into_place(file, folder / file.filename());
+    std::erase(stale, folder / file.filename());
+  }
+  for (const Path& file : stale) {
+    if (holds_weights(file)) remove_tree(file);
+  }
+  remove_tree(staging);
+}
+
+void copy_whole(const WeightSource& source, const Parameter& parameter, TensorSetWriter& writer) {
+  std::vector<float> chunk;
+  for (std::int64_t begin = 0; begin < parameter.count(); begin += chunk_elements) {
+    chunk.resize(std::min(chunk_elements, parameter.count() - begin));
+    if (!source || !source(parameter, begin, chunk)) {
+      refuse("'{}' is not trained, so the engine cannot save it; pass its source", parameter.name);
+    }
+    writer.write(parameter.name, begin, chunk);
+  }
+}
+
+void require_finite(const Slice& slice) {
+  if (std::ranges::all_of(slice.values, [](float value) { return std::isfinite(value); })) return;
+  fail("the {} of '{}' is not finite, so nothing was saved; resume from an earlier checkpoint",
+       slice.slot, slice.parameter.name);
+}
+
+}  // namespace
+
+WeightSource weights_in(const Path& folder, std::span<const Parameter> parameters,
+                        const std::string& base_prefix) {
+  return [stored = std::make_shared<const PretrainedWeights>(folder, parameters, base_prefix)](
+             const Parameter& parameter, std::int64_t begin, std::span<float> values) {
+    if (!stored->has(parameter)) return false;
+    stored->read(parameter, begin, values);
+    return true;
+  };
+}
+
+void Engine::save_weights(const Path& folder, DType dtype, std::span<const Parameter> parameters,
+                          const WeightSource& others) {
+  if (parameters.empty()) parameters = this->parameters();
+  const std::vector<Parameter> trained = trained_among(this->parameters());
+  const Path staging = folder / ".weights.partial";
+  const auto new_writer = [&] { return TensorSetWriter(staging, weights_stem, parameters, dtype); };
+
+  state_->ranks->attempt([&](LocalRank& rank) {
+    if (!rank.leads()) return;
+    remove_tree(staging);
+    make_folder(staging);
+    new_writer().create();
+  });
+  state_->ranks->attempt([&](LocalRank& rank) {
+    TensorSetWriter writer = new_writer();
+    rank.executor->store("weight", [&](const Slice& slice) {
+      require_finite(slice);
+      writer.write(slice.parameter.name, slice.begin, slice.values);
+    });
+    for (const Parameter& parameter : parameters) {
+      if (rank.leads() && std::ranges::count(trained, parameter.name, &Parameter::name) == 0) {
+        copy_whole(others, parameter, writer);
+      }
+    }
+    writer.finish();
+  });
+  state_->ranks->attempt([&](LocalRank& rank) {
+    if (rank.leads()) move_weights(staging, folder);
+  });
+}
+
+Path Engine::save(const Path& checkpoints) {
+  const std::vector<Parameter> trained = trained_among(parameters());
+  const std::vector<std::string>& slots = state_->slots;
+  CheckpointWriter first(checkpoints, state_->progress, trained, slots);
+
+  state_->ranks->attempt([&](LocalRank& rank) {
+    if (rank.leads()) first.begin();
+  });
+  state_->ranks->attempt([&](LocalRank& rank) {
+    CheckpointWriter other(checkpoints, state_->progress, trained, slots);
+    CheckpointWriter& writer = rank.leads() ? first : other;
+    for (const std::string& slot : slots) {
+      rank.executor->store(slot, [&](const Slice& slice) {
+        require_finite(slice);
+        writer.write(slot, slice.parameter, slice.begin, slice.values);
+      });
+    }
+    writer.finish(rank.transport.rank());
+  });
+  state_->ranks->attempt([&](LocalRank& rank) {
+    if (!rank.leads()) return;
+    for (int other = 1; other < rank.transport.size(); ++other) {
+      if (first.collect(other)) continue;
+      fail("rank {}'s part of {} is not there; save to a folder that all ranks share", other,
+           checkpoints.string());
+    }
+    first.commit();
+  });
+  return checkpoints / text("step-{}", steps());
+}
+
+void Engine::resume(const Path& checkpoint, const WeightSource& frozen) {
+  const std::optional<Path> found = std::filesystem::exists(checkpoint / manifest_name)
+                                        ? checkpoint
+                                        : last_checkpoint(checkpoint);
+  if (!found) {
+    refuse("there is no checkpoint in {}; name a folder that `save` wrote to", checkpoint.string());
+  }
+
+  const std::vector<Parameter> trained = trained_among(parameters());
+  if (!frozen && trained.size() < parameters().size()) {
+    refuse("no checkpoint holds the model's frozen weights; pass their source");
+  }
+  state_->ranks->attempt([&](LocalRank& rank) {
+    if (rank.leads()) verify_checkpoint(*found);
+  });
+  Manifest progress = read_manifest(*found);
+  const CheckpointReader reader(*found, trained, state_->slots);
+
+  load_weights([&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
+    if (parameter.frozen) return frozen(parameter, begin, values);
+    reader.read("weight", parameter, begin, values);
+    return true;
+  });
+  state_->ranks->attempt([&](LocalRank& rank) {
+    for (const std::string& slot : state_->slots) {
+      if (slot == "weight") continue;
+      rank.executor->load(slot, [&](const Slice& slice) {
+        reader.read(slot, slice.parameter, slice.begin, slice.values);
+      });
+    }
+  });
+
+  // The checkpoint may be from a run in another precision.
+  if (job().precision != DType::fp16 || progress.loss_scale == 1) {
+    progress.loss_scale = state_->progress.loss_scale;
+  }
+  progress.job.clear();
+  state_->progress = std::move(progress);
+}
+
+}  // namespace plait

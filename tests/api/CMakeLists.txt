@@ -1,0 +1,1 @@
+plait_test(api plait_api)

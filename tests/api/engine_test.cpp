@@ -1,0 +1,149 @@
+// tests/python compares the engine with PyTorch. These are for what only C++ callers meet.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "api/plait.h"
+#include "io/scratch.h"
+
+namespace plait {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+class EngineTest : public ScratchTest {};
+
+Value small_model(const Scope& root) {
+  const Dim embed{"embed", 6};
+  const Words words(root.with_deviation(0.5) / "words", {role::vocab, 11}, embed, {});
+  Value x = words.embed(input(root, "tokens"));
+  for (int layer = 0; layer < 2; ++layer) {
+    root.builder().next_block();
+    const Scope s = root.with_deviation(0.5) / layer;
+    const Value wide = activate(linear(s / "up", x, {{role::mlp, 9}}, Bias::yes), Activation::tanh);
+    x = x + dropout(s, linear(s / "down", wide, {embed}, Bias::no), 0.2);
+  }
+  root.builder().next_block();
+  return words.loss(root, x);
+}
+
+Job small_job(std::int64_t dp = 1, std::int64_t tp = 1, std::int64_t pp = 1) {
+  Job job{.batch = 3, .seq = 5, .lr = 0.05, .device = DeviceKind::cpu, .threads = 1};
+  job.dp = dp;
+  job.tp = tp;
+  job.pp = pp;
+  return job;
+}
+
+MicroBatch batch() {
+  return next_token_batch(
+      std::vector<std::vector<std::int32_t>>{{1, 2, 3, 4, 5}, {10, 0}, {7, 8, 9}});
+}
+
+auto refuses(const std::string& part) { return ThrowsMessage<InputError>(HasSubstr(part)); }
+
+void expect_near(const Weights& actual, const Weights& expected) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (const auto& [name, values] : expected) {
+    EXPECT_THAT(actual.at(name), testing::Pointwise(testing::FloatNear(1e-4), values)) << name;
+  }
+}
+
+TEST_F(EngineTest, AveragesTheLossOverTheLabels) {
+  const auto zeros = [](const Parameter&, std::int64_t, std::span<float> values) {
+    std::ranges::fill(values, 0);
+    return true;
+  };
+  Engine engine(define_model(small_model), small_job(), zeros);
+  EXPECT_NEAR(engine.step(batch(), {.rate = 0}).loss, std::log(11), 1e-6);
+  EXPECT_NEAR(engine.step(batch(), {.count = 1}).loss, 7 * std::log(11), 1e-5);
+}
+
+TEST_F(EngineTest, ResumesInAnotherLayoutWithTheSameDropout) {
+  Engine unbroken(define_model(small_model), small_job());
+  Engine first(define_model(small_model), small_job(2, 2, 2));
+  for (int step = 0; step < 2; ++step) {
+    EXPECT_NEAR(first.step(batch()).loss, unbroken.step(batch()).loss, 1e-5);
+  }
+  first.save(folder);
+
+  Engine second(define_model(small_model), small_job(4));
+  second.resume(folder);
+  EXPECT_EQ(second.steps(), 2);
+  EXPECT_NEAR(second.step(batch()).grad_norm, unbroken.step(batch()).grad_norm, 1e-4);
+  expect_near(second.weights(), unbroken.weights());
+}
+
+TEST_F(EngineTest, RefusesADamagedCheckpointAndKeepsItsWeights) {
+  Engine engine(define_model(small_model), small_job(2));
+  const Path moments = engine.save(folder) / "exp_avg.safetensors";
+  std::string bytes = read_text(moments);
+  bytes.back() ^= 1;
+  write_text(moments, bytes);
+
+  engine.step(batch());
+  const Weights before = engine.weights();
+  EXPECT_THAT([&] { engine.resume(folder); }, refuses("damaged"));
+  EXPECT_EQ(engine.weights(), before);
+}
+
+TEST_F(EngineTest, ReadsTheWeightsThatItWroteAndLeavesOtherFiles) {
+  put("notes.txt", "mine");
+  put("model.safetensors.index.json", "{}");
+  Engine trained(define_model(small_model), small_job(1, 2));
+  trained.step(batch());
+  trained.save_weights(folder);
+
+  Engine loaded(define_model(small_model), small_job());
+  loaded.load_weights(weights_in(folder, loaded.parameters()));
+  EXPECT_EQ(loaded.weights(), trained.weights());
+  EXPECT_EQ(names_in(folder), (Names{"model.safetensors", "notes.txt"}));
+}
+
+TEST_F(EngineTest, LivesOnAfterBadInputAndAFailedSave) {
+  Engine engine(define_model(small_model), small_job(2));
+  const auto step_with = [&](void (*change)(MicroBatch&)) {
+    return [&engine, change] {
+      MicroBatch changed = batch();
+      change(changed);
+      engine.step(changed);
+    };
+  };
+  EXPECT_THAT(step_with([](MicroBatch& b) { b.erase("tokens"); }), refuses("reads 'tokens'"));
+  EXPECT_THAT(step_with([](MicroBatch& b) { b["tokens"].values[3] = 11; }), refuses("holds 11"));
+  EXPECT_THAT(step_with([](MicroBatch& b) { b["labels"].values[3] = -1; }), refuses("holds -1"));
+  EXPECT_THAT(step_with([](MicroBatch& b) { b["labels"].values.pop_back(); }), refuses("needs 15"));
+  EXPECT_THAT(step_with([](MicroBatch& b) { b["labels"].shape = {5, 3}; }), refuses("'batch'"));
+  EXPECT_THAT(step_with([](MicroBatch& b) { b["labels"].shape = {1, 15}; }), refuses("'seq'"));
+  EXPECT_THAT([&] { engine.resume(folder); }, refuses("no checkpoint"));
+
+  put("file", "");
+  EXPECT_ANY_THROW(engine.save(folder / "file"));
+  EXPECT_EQ(engine.steps(), 0);
+  EXPECT_TRUE(engine.step(batch()).applied);
+}
+
+TEST_F(EngineTest, RefusesSettingsThatItWouldIgnoreOrCannotUse) {
+  const auto with = [](void (*change)(Job&)) {
+    return [change] {
+      Job job = small_job();
+      change(job);
+      const Engine engine(define_model(small_model), job);
+    };
+  };
+  EXPECT_THAT(with([](Job& job) { job.warmup = 5; }), refuses("'warmup'"));
+  EXPECT_THAT(with([](Job& job) { job.tp = 0; }), refuses("tp"));
+  EXPECT_THAT(with([](Job& job) { job.seq.reset(); }), refuses("'seq'"));
+}
+
+TEST_F(EngineTest, PlansForDevicesThatAreNotHere) {
+  const PlanTexts plans = plan_model(define_model(small_model),
+                                     {.batch = 64, .seq = 5, .cluster = {"4xH100"}, .dp = 4});
+  EXPECT_THAT(plans.json, HasSubstr(R"("--dp","4")"));
+  EXPECT_THAT(plans.table, HasSubstr("H100"));
+}
+
+}  // namespace
+}  // namespace plait
