@@ -1,0 +1,114 @@
+"""Between a batch of any form and the named tensors that the engine reads."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from plait.errors import InputError
+
+Inputs = dict[str, Tensor]
+
+# The names of the inputs that the engine adds.
+_ENGINES_OWN = {"noise", "loss_weight", "loss_scale", "rate", "update", "tally"}
+
+
+def _map_leaves(batch: Any, visit: Callable[[str, Any], Any], path: str = "") -> Any:
+    """The same form, with what `visit` makes of each leaf and its name."""
+
+    def inner(key: object, part: Any) -> Any:
+        key = re.sub(r"[^\w-]", "_", str(key))
+        return _map_leaves(part, visit, f"{path}.{key}" if path else key)
+
+    if isinstance(batch, Mapping):
+        return {key: inner(key, part) for key, part in batch.items()}
+    if isinstance(batch, list | tuple):
+        parts = [inner(index, part) for index, part in enumerate(batch)]
+        return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
+    is_taken = path.partition(".")[0] in _ENGINES_OWN
+    return visit(f"batch.{path}" if is_taken else path or "batch", batch)
+
+
+def _leaves(batch: Any) -> dict[str, Any]:
+    leaves: dict[str, Any] = {}
+
+    def note(name: str, leaf: Any) -> None:
+        if name in leaves:
+            raise InputError(f"two parts of the batch are both called '{name}'; rename one")
+        is_array = isinstance(leaf, Tensor | numpy.ndarray)
+        leaves[name] = torch.as_tensor(leaf).detach().cpu() if is_array else leaf
+
+    _map_leaves(batch, note)
+    return leaves
+
+
+class BatchForm:
+    """The example's form. What is not a tensor in it becomes part of the compiled model."""
+
+    def __init__(self, example: Any) -> None:
+        self._leaves = _leaves(example)
+        self._names = _map_leaves(example, lambda name, _: name)
+        if not any(isinstance(leaf, Tensor) and leaf.ndim for leaf in self._leaves.values()):
+            raise InputError("the example batch has no tensor with rows; pass a batch of tensors")
+
+    def inputs(self, batch: Any) -> Inputs:
+        """A batch's tensors on the CPU, with one that has rows first."""
+        leaves = _leaves(batch)
+        if leaves.keys() != self._leaves.keys():
+            raise InputError(
+                f"the batch has {', '.join(leaves) or 'nothing'}, and the example had "
+                f"{', '.join(self._leaves)}; give every batch the example's form"
+            )
+        for name, example in self._leaves.items():
+            _require_alike(name, leaves[name], example)
+
+        names = [name for name, leaf in self._leaves.items() if isinstance(leaf, Tensor)]
+        return {name: leaves[name] for name in sorted(names, key=lambda n: leaves[n].ndim == 0)}
+
+    def batch(self, inputs: Inputs) -> Any:
+        """The inverse of `inputs`."""
+        return _map_leaves(self._names, lambda _, name: inputs.get(name, self._leaves[name]))
+
+
+def _require_alike(name: str, leaf: Any, example: Any) -> None:
+    if not isinstance(example, Tensor):
+        if isinstance(leaf, Tensor) or leaf != example:
+            raise InputError(
+                f"the batch's '{name}' is {leaf!r}, and the example's was {example!r}; only "
+                "tensors may change, so make it one in both, or leave it out"
+            )
+    elif not isinstance(leaf, Tensor):
+        raise InputError(f"the batch's '{name}' is a {type(leaf).__name__}; pass a tensor")
+    elif (leaf.ndim, leaf.is_floating_point()) != (example.ndim, example.is_floating_point()):
+        raise InputError(
+            f"the batch's '{name}' is {leaf.dtype} {list(leaf.shape)}, and the example's was "
+            f"{example.dtype} {list(example.shape)}; give every batch the example's form"
+        )
+
+
+def rows_of(inputs: Inputs) -> int:
+    return len(next(iter(inputs.values())))
+
+
+def has_rows(inputs: Inputs) -> list[str]:
+    """The inputs that are split by rows. The others are the same for all."""
+    return [name for name, tensor in inputs.items() if tensor.shape[:1] == (rows_of(inputs),)]
+
+
+def length_groups(inputs: Inputs, has_encoder: bool) -> dict[str, tuple[str, ...]]:
+    """The inputs whose second dimension may be a number of tokens, by the name of that length."""
+    names = [name for name in has_rows(inputs) if inputs[name].ndim > 1]
+    sides = {"seq": names}
+    if has_encoder:
+        targets = [name for name in names if re.search("labels|decoder_", name)]
+        sides = {"seq": targets, "source": [name for name in names if name not in targets]}
+
+    groups = {}
+    for side, members in sides.items():
+        tensors = [inputs[name] for name in members]
+        if tokens := [t for t in tensors if t.ndim == 2 and not t.is_floating_point()]:
+            groups[side] = tuple(n for n in members if inputs[n].shape[1] == tokens[0].shape[1])
+    return groups

@@ -1,0 +1,143 @@
+"""The other processes of a torch.distributed job."""
+
+import atexit
+import datetime
+import os
+import uuid
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+import _plait
+from plait.engine.batches import Inputs
+from plait.errors import InputError
+
+T = TypeVar("T")
+
+# As long as torch.distributed waits for a rank.
+_TIMEOUT = datetime.timedelta(minutes=30)
+
+
+class Peers:
+    """A process alone, whose ranks are its threads."""
+
+    rank = 0
+
+    def membership(self) -> _plait.Membership | None:
+        return None
+
+    def gather(self, own: T) -> list[T]:
+        """Every process's value. It waits for all."""
+        return [own]
+
+    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+        pass
+
+    def require_same(self, inputs: Inputs) -> None:
+        pass
+
+    def on_first(self, action: Callable[[], T]) -> T:
+        """Runs an action in the first process. All get its result, or its error."""
+        outcome: Any = None
+        if self.rank == 0:
+            try:
+                outcome = action()
+            except Exception as error:
+                outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome  # type: ignore[no-any-return]
+
+
+class _Job(Peers):
+    """A process that is one rank."""
+
+    def __init__(self) -> None:
+        self.rank = dist.get_rank()
+        self._ranks = dist.get_world_size()
+        self._group = dist.new_group(backend="gloo")
+
+        store: Any = dist.distributed_c10d._get_default_store()
+        while isinstance(store, dist.PrefixStore):
+            store = store.underlying_store
+        if not isinstance(store, dist.TCPStore):
+            raise InputError(
+                f"the process group meets in a {type(store).__name__}, and Plait needs a TCPStore; "
+                "use torchrun, or an init_method of env:// or tcp://"
+            )
+        self._address = store.host, store.port
+
+    def membership(self) -> _plait.Membership:
+        # The store may outlive a job, and serve several engines.
+        prefix = "plait-" + self.gather(uuid.uuid4().hex)[0]
+        host, port = self._address
+        formed: Counter[str] = Counter()
+
+        def open_gloo(ranks: list[int], member: int) -> object:
+            name = f"{prefix}/gloo {ranks}"
+            formed[name] += 1
+            store = dist.TCPStore(host, port, timeout=_TIMEOUT)
+            own = dist.PrefixStore(f"{name} {formed[name]}", store)
+            return dist.ProcessGroupGloo(own, member, len(ranks), _TIMEOUT)
+
+        seconds = _TIMEOUT.total_seconds()
+        return _plait.Membership(
+            self.rank, self._ranks, _own_gpu(), host, port, prefix, seconds, open_gloo
+        )
+
+    def gather(self, own: T) -> list[T]:
+        values = [own] * self._ranks
+        dist.all_gather_object(values, own, group=self._group)
+        return values
+
+    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            copy = tensor.detach().cpu().contiguous()
+            dist.broadcast(_bytes_of(copy), src=0, group=self._group)
+            tensor.detach().copy_(copy)
+
+    def require_same(self, inputs: Inputs) -> None:
+        sums = [
+            zlib.crc32(_bytes_of(tensor).numpy().data, zlib.crc32(str(tensor.shape).encode()))
+            for tensor in inputs.values()
+        ]
+        bounds = torch.tensor([sums, [-value for value in sums]])
+        dist.all_reduce(bounds, dist.ReduceOp.MAX, group=self._group)
+        for name, spread in zip(inputs, bounds.sum(0).tolist(), strict=True):
+            if spread:
+                raise InputError(
+                    f"the processes have different values of '{name}'; give each the whole batch, "
+                    "from the same seed, or pass per_rank=True if each has rows of its own"
+                )
+
+
+def _bytes_of(tensor: Tensor) -> Tensor:
+    return tensor.contiguous().view(-1).view(torch.uint8)
+
+
+def _own_gpu() -> int:
+    if "LOCAL_RANK" in os.environ and torch.cuda.device_count() > 1:
+        return int(os.environ["LOCAL_RANK"])
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+
+
+def find_peers() -> Peers:
+    """Under torchrun, this starts the default process group if the program has not."""
+    if not dist.is_initialized() and {"RANK", "WORLD_SIZE"} <= os.environ.keys():
+        dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    if dist.is_initialized():
+        return _Job()
+
+    if {os.getenv(name, "1") for name in ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")} != {"1"}:
+        raise InputError(
+            "mpirun or srun has started several processes, which are in no process group; use "
+            "torchrun, or call torch.distributed.init_process_group first"
+        )
+    return Peers()

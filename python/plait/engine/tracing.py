@@ -1,0 +1,145 @@
+"""One loss of a model, as a graph that the engine and the planner read."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from plait.engine.batches import BatchForm, Inputs, has_rows, length_groups, rows_of
+from plait.engine.inner_gradients import with_gradients_spelled_out
+from plait.engine.losses import Loss, LossFunction
+from plait.engine.settings import Settings, Words, words_of
+from plait.errors import InputError
+from plait.importing import Imported, Length, import_model
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The largest batch that an engine is compiled for."""
+
+    rows: int
+    lengths: dict[str, int]
+
+
+class Problem:
+    """A model and the form of its batches."""
+
+    def __init__(self, model: nn.Module, form: BatchForm, example: Inputs) -> None:
+        if not isinstance(model, nn.Module):
+            raise InputError(f"the model is a {type(model).__name__}; pass a torch.nn.Module")
+        self.model = model
+        self.form = form
+        self.example = example
+        self.by_row = has_rows(example)
+        self.config = getattr(model, "config", None)
+        self.groups = length_groups(example, getattr(self.config, "is_encoder_decoder", False))
+
+    def sizes_of(self, inputs: Inputs) -> Limits:
+        lengths = {side: inputs[names[0]].shape[1] for side, names in self.groups.items()}
+        return Limits(rows_of(inputs), lengths)
+
+    def varying_sizes(self) -> dict[str, list[int]]:
+        """For a trace: each input's rows and length, where it has them. Rows equal no length."""
+        lengths = self.sizes_of(self.example).lengths
+        rows = min({3, 5, 7} - set(lengths.values()))
+        sizes = {name: [rows] if name in self.by_row else [] for name in self.example}
+        for side, names in self.groups.items():
+            for name in names:
+                sizes[name].append(lengths[side])
+        return sizes
+
+    def first_limits(self, settings: Settings) -> Limits:
+        own = self.sizes_of(self.example)
+        if settings.get("seq") and not self.groups:
+            raise InputError("the example has no rows of tokens, so 'seq' bounds nothing; omit it")
+        lengths = {side: settings.get("seq") or length for side, length in own.lengths.items()}
+        return Limits(settings.get("batch") or own.rows, lengths)
+
+    def check(self, inputs: Inputs, settings: Settings) -> None:
+        """Refuses sizes that contradict each other, the example's or the settings."""
+        sizes = self.sizes_of(inputs)
+        length_of = {n: sizes.lengths[side] for side, names in self.groups.items() for n in names}
+        for name, example in self.example.items():
+            shape = list(example.shape)
+            if name in self.by_row:
+                shape[0] = sizes.rows
+            if name in length_of:
+                shape[1] = length_of[name]
+            if list(inputs[name].shape) != shape or not inputs[name].numel():
+                raise InputError(
+                    f"the batch's '{name}' is {list(inputs[name].shape)}, and the example's was "
+                    f"{list(example.shape)}; only the numbers of rows and of tokens may change, in "
+                    "all inputs alike and not to 0"
+                )
+
+        if sizes.rows > (settings.get("batch") or sizes.rows):
+            raise InputError(f"the batch has {sizes.rows} rows, more than 'batch'; raise that")
+        longest = max(sizes.lengths.values(), default=0)
+        if longest > (settings.get("seq") or longest):
+            raise InputError(f"the batch's rows have {longest} tokens, more than 'seq'; raise that")
+
+    def grown(self, limits: Limits, inputs: Inputs) -> Limits:
+        """With room for these inputs. Lengths double, as far as the model's positions are known."""
+        sizes = self.sizes_of(inputs)
+        positions = getattr(self.config, "max_position_embeddings", None) or 0
+        lengths = {
+            side: most if own <= most else max(own, min(2 * most, positions))
+            for side, own in sizes.lengths.items()
+            for most in [limits.lengths[side]]
+        }
+        return Limits(max(limits.rows, sizes.rows), lengths)
+
+
+@contextlib.contextmanager
+def _training_only(model: nn.Module, names: set[str]) -> Iterator[None]:
+    others = [t for name, t in model.named_parameters() if t.requires_grad and name not in names]
+    try:
+        for tensor in others:
+            tensor.requires_grad_(False)
+        yield
+    finally:
+        for tensor in others:
+            tensor.requires_grad_(True)
+
+
+def _import(problem: Problem, function: LossFunction, limits: Limits) -> Imported:
+    model, example = problem.model, problem.example
+    lengths = {side: Length(names, limits.lengths[side]) for side, names in problem.groups.items()}
+
+    def call(model: nn.Module, inputs: Inputs) -> Tensor:
+        return function(model, problem.form.batch(inputs))
+
+    try:
+        return import_model(model, call, example, lengths=lengths)
+    except InputError:
+        spelled_out = with_gradients_spelled_out(model, call, example, problem.varying_sizes())
+        if spelled_out is None:
+            raise
+    return import_model(model, spelled_out, example, lengths=lengths)
+
+
+class TracedLoss:
+    def __init__(self, problem: Problem, loss: Loss, limits: Limits) -> None:
+        self.problem = problem
+        self.loss = loss
+        self.limits = limits
+        with _training_only(problem.model, loss.trained_in(problem.model)):
+            self.imported = _import(problem, loss.function, limits)
+        self.config = json.dumps({"plait_import": {"version": 1, "graph": self.imported.graph}})
+
+    def takes(self, inputs: Inputs) -> bool:
+        sizes, most = self.problem.sizes_of(inputs), self.limits
+        if self.imported.fixed_length and sizes.lengths != most.lengths:
+            raise InputError(
+                f"the model's code fixes its lengths at {most.lengths}, and the batch has "
+                f"{sizes.lengths}; pad every batch to those"
+            )
+        is_short = all(length <= most.lengths[side] for side, length in sizes.lengths.items())
+        return is_short and sizes.rows <= most.rows
+
+    def words(self, settings: Settings) -> Words:
+        sizes = {"batch": self.limits.rows, "seq": max(self.limits.lengths.values(), default=1)}
+        whole = {"micro_batch": self.limits.rows} if self.imported.mixes_rows else {}
+        return words_of({**whole, **settings, **sizes, **self.loss.optimizer.settings()})
