@@ -1,7 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 project(plait VERSION 0.1.0 LANGUAGES CXX)
 
-option(PLAIT_CUDA "Build the CUDA back end and the NCCL transport" OFF)
 option(PLAIT_TESTS "Build the tests" ON)
 set(PLAIT_OPTIMIZATION -O2 CACHE STRING "How much the compiler optimizes the engine")
 
@@ -9,11 +8,12 @@ include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
 
 # A folder uses only the folders before it.
-set(PLAIT_FOLDERS base graph models compile plan io report kernels comm runtime train cli)
+set(PLAIT_FOLDERS base graph models compile plan io report kernels comm runtime train api bindings cli)
 foreach(folder IN LISTS PLAIT_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()
 
+include(cmake/Install.cmake)
 add_subdirectory(bench EXCLUDE_FROM_ALL)
 
 if(PLAIT_TESTS)

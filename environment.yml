@@ -10,6 +10,8 @@ dependencies:
   - cmake
   - ninja
   - ccache
+  - pip
+  - scikit-build-core
   # Engine
   - openmpi
   - onednn

@@ -2,11 +2,9 @@
 # kernels and threads do the work.
 
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(tomlplusplus REQUIRED)
-find_package(Torch 2.10 REQUIRED)
+find_package(Python COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+include(${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/SmallLibraries.cmake)
 
 find_package(OpenMP)
 find_package(dnnl CONFIG QUIET)

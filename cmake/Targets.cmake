@@ -11,6 +11,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+  if(SKBUILD)
+    # pip may build in a copy of the sources. With relative paths, it shares a checkout's objects.
+    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR})
+  endif()
 endif()
 
 # Designated initializers leave fields at their defaults on purpose.
@@ -28,6 +32,7 @@ function(plait_library name)
   target_include_directories(plait_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(plait_${name} PRIVATE ${PLAIT_OPTIMIZATION} ${PLAIT_WARNINGS})
   target_link_libraries(plait_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  set_property(GLOBAL APPEND PROPERTY PLAIT_LIBRARIES plait_${name})
 endfunction()
 
 # plait_test(NAME target...)

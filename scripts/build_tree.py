@@ -17,6 +17,7 @@ class BuildTree:
         self.variables = dict(variables)
         prepend(self.variables, "PATH", folder / "bin")
         prepend(self.variables, "PYTHONPATH", ROOT / "python")
+        prepend(self.variables, "PYTHONPATH", folder / "python")
 
     def build(self, *targets: str) -> None:
         command = ["cmake", "--build", self.folder, "--parallel", str(job_count())]

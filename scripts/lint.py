@@ -9,7 +9,7 @@ from pathlib import Path
 from build_tree import BuildTree
 from common import ROOT, all_succeed, job_count, say
 
-CPP_FOLDERS = [ROOT / "src", ROOT / "tests", ROOT / "bench"]
+CPP_FOLDERS = [ROOT / "src", ROOT / "tests", ROOT / "bench", ROOT / "examples"]
 
 
 def overlaps(path: Path, chosen: list[Path]) -> bool:

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "cli/arguments.h"
+#include "cli/build_facts.h"
 #include "cli/commands.h"
-#include "kernels/device.h"
 #include "train/train.h"
 #include "train/wording.h"
 
@@ -54,7 +54,7 @@ int dispatch(const Words& words) {
     return 0;
   }
   if (first == "--version") {
-    std::cout << text("plait {} ({})\n", PLAIT_VERSION, describe_kernels());
+    std::cout << describe_build();
     return 0;
   }
   if (first == rank_command && words.size() == 3) return join_as_rank(words[1], words[2]);
@@ -77,6 +77,7 @@ int main(int count, char** words) {
   bool follows = false;
   try {
     follows = plait::launched_rank().value_or(plait::LaunchedRank{}).rank != 0;
+    plait::require_same_libtorch();
     return plait::dispatch({words + 1, words + count});
   } catch (const plait::InputError& error) {
     // Rank 0 tends to meet the same bad input. It says so first, and its launcher ends the rest.

@@ -12,7 +12,6 @@ if(MPI_CXX_FOUND)
   target_compile_options(plait_loopback PRIVATE -O2 ${PLAIT_WARNINGS})
   set_target_properties(plait_loopback PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-  install(TARGETS plait_loopback DESTINATION bin)
   add_dependencies(plait_comm plait_loopback)
 
   target_sources(plait_comm PRIVATE mpi/transport.cpp)

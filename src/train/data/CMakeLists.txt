@@ -1,7 +1,6 @@
 plait_library(data PUBLIC plait_io PRIVATE nlohmann_json::nlohmann_json)
 
 # Where Plait looks for its Python side when the environment does not say.
-find_package(Python COMPONENTS Interpreter)
 set_property(SOURCE python.cpp PROPERTY COMPILE_DEFINITIONS
   PLAIT_BUILD_PYTHON="${Python_EXECUTABLE}"
   PLAIT_PYTHON_PACKAGES="${PROJECT_SOURCE_DIR}/python")

@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "io/file.h"
 
 namespace plait {
@@ -26,9 +27,20 @@ std::string find_interpreter() {
   return ::access(PLAIT_BUILD_PYTHON, X_OK) == 0 ? PLAIT_BUILD_PYTHON : "python3";
 }
 
+// The folder with this program's own Python package. A wheel's is on the interpreter's path
+// already.
+std::vector<std::string> own_packages() {
+  std::error_code ignored;
+  const Path above = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+  if (std::filesystem::exists(above / "__main__.py", ignored)) return {};
+
+  const Path installed = above / "share/plait/python";
+  return {std::filesystem::exists(installed, ignored) ? installed.string() : PLAIT_PYTHON_PACKAGES};
+}
+
 std::vector<std::string> child_environment() {
   constexpr std::string_view path_variable = "PYTHONPATH=";
-  std::string search_path = text("{}{}", path_variable, PLAIT_PYTHON_PACKAGES);
+  std::vector<std::string> search_path = own_packages();
 
   // The safe path keeps Python from importing what lies in the working folder, which may well be a
   // model's repository.
@@ -38,10 +50,10 @@ std::vector<std::string> child_environment() {
     if (!variable.starts_with(path_variable)) {
       variables.emplace_back(variable);
     } else if (variable != path_variable) {
-      search_path += text(":{}", variable.substr(path_variable.size()));
+      search_path.emplace_back(variable.substr(path_variable.size()));
     }
   }
-  variables.push_back(search_path);
+  variables.push_back(text("{}{}", path_variable, join(search_path, ":")));
   return variables;
 }
 
