@@ -2,6 +2,7 @@
 // takes no time from the computation, and the watchdog does not blame such a rank for being idle.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -32,6 +33,10 @@ class RankActivity {
     return phase_;
   }
 
+  // Over a slow link one wait may outlast the timeout, and all is well while messages arrive.
+  void count_delivery() { ++deliveries_; }
+  [[nodiscard]] std::uint64_t deliveries() const { return deliveries_; }
+
   // Sleeps for `length`, or until the rank leaves the phase `seen`.
   void nap(Phase seen, std::chrono::nanoseconds length) {
     std::unique_lock lock(mutex_);
@@ -48,6 +53,7 @@ class RankActivity {
   mutable std::mutex mutex_;
   std::condition_variable turned_;
   Phase phase_ = 0;
+  std::atomic<std::uint64_t> deliveries_ = 0;
 };
 
 }  // namespace plait

@@ -29,6 +29,16 @@ class GroupCommunicator : public Communicator {
     return start([buffers = std::move(buffers)](Group& group) { group.all_reduce(buffers); });
   }
 
+  Wait reduce_on_servers(std::vector<Buffer> buffers, int servers) override {
+    std::ranges::for_each(buffers, check_summable);
+    if (servers < 1 || servers > group_->size()) {
+      fail("a group of {} cannot have {} parameter servers", group_->size(), servers);
+    }
+    return start([=, buffers = std::move(buffers)](Group& group) {
+      group.reduce_on_servers(buffers, servers);
+    });
+  }
+
   Wait all_gather(Buffer part, Buffer whole, std::vector<std::int64_t> counts) override {
     check_parts("all-gather", whole, part, counts);
     return start(

@@ -9,6 +9,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "comm/background.h"
@@ -43,8 +44,8 @@ bool is_even(std::span<const std::int64_t> counts) {
 class BackendGroup final : public Group {
  public:
   BackendGroup(const Device& device, const std::vector<int>& ranks, StorePointer store,
-               const C10dOptions& options)
-      : Group(device, ranks, options.rank, options.ranks),
+               const C10dOptions& options, const HostNames& hosts)
+      : Group(device, ranks, options.rank, hosts),
         stream_(options.stream_of(stream())),
         backend_(options.open_backend(std::move(store), ranks, member())) {}
 
@@ -153,17 +154,19 @@ StorePointer connect(const C10dOptions& options, const std::string& prefix) {
   });
 }
 
+// A rank's pulse stays in the store until its next, which differs in the number that leads it.
 PulseLine pulse_line(const StorePointer& store, int rank) {
   return {.send =
-              [=](int /*to*/, Pulse pulse) {
-                store->set(std::to_string(rank), std::vector{static_cast<std::uint8_t>(pulse)});
+              [=, sent = std::int64_t{0}](const Pulse& pulse) mutable {
+                store->set(std::to_string(rank), text("{} {}", ++sent, pulse));
               },
-          .receive = [=](int from) -> std::optional<Pulse> {
+          .receive =
+              [=, seen = std::map<int, std::string>()](int from) mutable -> std::optional<Pulse> {
             const std::string key = std::to_string(from);
             if (!store->check({key})) return std::nullopt;
-            const auto pulse = static_cast<Pulse>(store->get(key).at(0));
-            store->deleteKey(key);
-            return pulse;
+            const std::string latest = store->get_to_str(key);
+            if (latest == std::exchange(seen[from], latest)) return std::nullopt;
+            return latest.substr(latest.find(' ') + 1);
           }};
 }
 
@@ -171,9 +174,14 @@ class C10dTransport final : public Transport {
  public:
   C10dTransport(Device& device, C10dOptions options)
       : device_(device), options_(std::move(options)), store_(connect(options_, "share")) {
-    const std::jthread alarm = start_alarm(options_.timeout, "connect");
-    share("");
-    watchdog_ = start_watchdog(rank(), size(), *activity_,
+    const std::jthread alarm = start_stage_alarm(options_.timeout, "connect");
+    hosts_ = share(options_.host);
+    if (options_.groups_by_host) {
+      const Renumbering renumbered = group_by_host(hosts_, options_.rank);
+      options_.rank = renumbered.rank;
+      hosts_ = renumbered.hosts;
+    }
+    watchdog_ = start_watchdog(rank(), hosts_, *activity_,
                                pulse_line(connect(options_, "pulse"), rank()), options_.timeout);
   }
 
@@ -181,7 +189,7 @@ class C10dTransport final : public Transport {
   ~C10dTransport() override {
     watchdog_ = {};
     if (std::uncaught_exceptions() > 0) return;
-    const std::jthread alarm = start_alarm(options_.timeout, "finish together");
+    const std::jthread alarm = start_stage_alarm(options_.timeout, "finish together");
     if (store_->add("leaving", 1) == size()) store_->set("left", std::string("all"));
     if (rank() == 0) store_->wait({"left"});
   }
@@ -195,7 +203,8 @@ class C10dTransport final : public Transport {
     for (const int member : ranks) name += text(" {}", member);
 
     auto group = explained("forming a group", [&] {
-      return std::make_unique<BackendGroup>(device_, ranks, connect(options_, name), options_);
+      return std::make_unique<BackendGroup>(device_, ranks, connect(options_, name), options_,
+                                            hosts_);
     });
     if (device_.kind() == DeviceKind::cpu) {
       return on_worker_thread(std::move(group), device_, activity_);
@@ -225,6 +234,7 @@ class C10dTransport final : public Transport {
   Device& device_;
   C10dOptions options_;
   StorePointer store_;
+  HostNames hosts_;
   std::int64_t shares_ = 0;
   std::map<std::vector<int>, int> formed_;
   std::shared_ptr<RankActivity> activity_ = std::make_shared<RankActivity>();

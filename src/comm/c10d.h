@@ -6,9 +6,11 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "comm/communicator.h"
+#include "comm/hosts.h"
 #include "comm/store.h"
 #include "comm/timeout.h"
 #include "kernels/device.h"
@@ -25,6 +27,8 @@ struct C10dOptions {
   int ranks = 1;
   StoreAddress store;
   Timeout timeout;
+  std::string host = host_name();
+  bool groups_by_host = false;  // whether the ranks may be renumbered, as by `group_by_host`
 
   // Makes this rank's back end for a group, whose members all get the same, empty store.
   std::function<c10::intrusive_ptr<c10d::Backend>(c10::intrusive_ptr<c10d::Store> store,

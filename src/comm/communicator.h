@@ -40,6 +40,9 @@ class Communicator {
   // Sums each buffer over the members, in place.
   virtual Wait all_reduce(std::vector<Buffer> buffers) = 0;
 
+  // The same sums, but only so many members add, and the others send them everything.
+  virtual Wait reduce_on_servers(std::vector<Buffer> buffers, int servers) = 0;
+
   // `whole` is the members' parts in order, and part i has `counts[i]` elements.
   virtual Wait all_gather(Buffer part, Buffer whole, std::vector<std::int64_t> counts) = 0;
 

@@ -51,88 +51,172 @@ std::vector<std::vector<Buffer>> parts_of(Buffer whole, std::span<const std::int
   return parts;
 }
 
+void add_messages(std::vector<Message>& messages, const std::vector<Buffer>& share, int peer) {
+  for (const Buffer& piece : share) messages.push_back({.buffer = piece, .peer = peer});
+}
+
+// Points the buffers at one stretch of scratch memory.
+void lay_out(const std::vector<Buffer*>& buffers, Scratch& scratch) {
+  Bytes bytes = 0;
+  for (const Buffer* buffer : buffers) bytes += round_up(buffer->bytes(), scratch_alignment);
+  std::byte* free = scratch.take(bytes);
+  for (Buffer* buffer : buffers) {
+    buffer->data = std::exchange(free, free + round_up(buffer->bytes(), scratch_alignment));
+  }
+}
+
 }  // namespace
 
-Group::Group(const Device& device, std::vector<int> ranks, int rank, int world)
+Group::Group(const Device& device, std::vector<int> ranks, int rank, const HostNames& hosts)
     : ranks_(std::move(ranks)),
-      member_(find_member(ranks_, rank, world)),
+      member_(find_member(ranks_, rank, static_cast<int>(hosts.size()))),
+      teams_(ranks_, hosts),
       stream_(device.side_stream()),
       arrivals_(*stream_),
+      team_sums_(*stream_),
       sums_(*stream_) {}
 
-// A CPU sums terms that are still in its cache. A GPU needs long rounds to hide their launches.
+// A CPU sums terms that are still in its cache. A network needs longer rounds to hide its latency,
+// and a GPU to hide their launches.
 std::int64_t Group::longest_share() const {
-  const std::int64_t round = stream_->kind() == DeviceKind::cpu ? 1 << 18 : 1 << 24;
+  const std::int64_t on_cpu = teams_.span_hosts() ? 1 << 20 : 1 << 18;
+  const std::int64_t round = stream_->kind() == DeviceKind::cpu ? on_cpu : 1 << 24;
   return std::max<std::int64_t>(round / size(), 1 << 14);
 }
 
-void Group::reduce(Round round, const std::vector<Share>& shares, const Share& totals) {
-  const Share& mine = shares[member_];
-  Bytes share_bytes = 0;
-  for (const Buffer& piece : mine) share_bytes += round_up(piece.bytes(), scratch_alignment);
-  std::byte* free = arrivals_.take(share_bytes * (size() - 1));
-
-  std::vector<std::vector<Buffer>> terms(mine.size());  // [piece][member]
-  for (int peer = 0; peer < size(); ++peer) {
-    for (std::size_t piece = 0; piece < mine.size(); ++piece) {
-      Buffer& term = terms[piece].emplace_back(mine[piece]);
-      if (peer == member_) continue;
-      term.data = std::exchange(free, free + round_up(term.bytes(), scratch_alignment));
-      round.receives.push_back({.buffer = term, .peer = peer});
+void Group::collect(Round round, const std::vector<Sum>& sums) {
+  std::vector<std::vector<Buffer>> terms(sums.size());  // [sum][its member]
+  std::vector<Buffer*> arriving;
+  std::vector<int> senders;
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    terms[i].assign(sums[i].members.size(), sums[i].own);
+    for (std::size_t j = 0; j < terms[i].size(); ++j) {
+      if (sums[i].members[j] == member_) continue;
+      arriving.push_back(&terms[i][j]);
+      senders.push_back(sums[i].members[j]);
     }
-    if (peer == member_) continue;
-    for (const Buffer& piece : shares[peer]) round.sends.push_back({.buffer = piece, .peer = peer});
+  }
+  lay_out(arriving, arrivals_);
+  for (std::size_t i = 0; i < arriving.size(); ++i) {
+    round.receives.push_back({.buffer = *arriving[i], .peer = senders[i]});
   }
 
   move(round);
-  for (std::size_t piece = 0; piece < mine.size(); ++piece) {
-    sum_terms(*stream_, terms[piece], totals[piece], sums_);
-  }
+  for (std::size_t i = 0; i < sums.size(); ++i) sum_terms(*stream_, terms[i], sums[i].total, sums_);
 }
 
-void Group::spread(Round& round, const std::vector<Share>& shares) const {
-  for (int peer = 0; peer < size(); ++peer) {
-    if (peer == member_) continue;
-    for (const Buffer& own : shares[member_]) round.sends.push_back({.buffer = own, .peer = peer});
-    for (const Buffer& its : shares[peer]) round.receives.push_back({.buffer = its, .peer = peer});
+// These sums stay in fp32, so that the whole is still rounded once.
+std::vector<Group::Share> Group::sum_within_team(Round round, const std::vector<Share>& shares) {
+  std::vector<Share> totals(size());
+  std::vector<Buffer*> pieces;
+  for (int owner = 0; owner < size(); ++owner) {
+    if (const int delegate = teams_.delegate(member_, owner); delegate != member_) {
+      add_messages(round.sends, shares[owner], delegate);
+      continue;
+    }
+    for (const Buffer& piece : shares[owner]) totals[owner].push_back({.count = piece.count});
+    for (Buffer& piece : totals[owner]) pieces.push_back(&piece);
   }
+  lay_out(pieces, team_sums_);
+
+  std::vector<Sum> sums;
+  for (int owner = 0; owner < size(); ++owner) {
+    for (std::size_t piece = 0; piece < totals[owner].size(); ++piece) {
+      sums.push_back({.own = shares[owner][piece],
+                      .members = teams_.team_of(member_),
+                      .total = totals[owner][piece]});
+    }
+  }
+  collect(std::move(round), sums);
+  return totals;
 }
 
-void Group::all_reduce(std::span<const Buffer> buffers) {
+// With teams, each of the two rounds keeps both the network and the hosts' own links busy.
+void Group::reduce(Spreading earlier, const std::vector<Share>& shares, const Share& totals) {
+  const bool has_teams = !teams_.are_all_alone();
+  const std::vector<Share> terms =
+      has_teams ? sum_within_team(std::move(earlier.to_delegates), shares) : shares;
+  Round round = std::move(has_teams ? earlier.within_teams : earlier.to_delegates);
+
+  for (int owner = 0; owner < size(); ++owner) {
+    if (owner != member_) add_messages(round.sends, terms[owner], owner);
+  }
+  std::vector<Sum> sums;
+  for (std::size_t piece = 0; piece < totals.size(); ++piece) {
+    sums.push_back({.own = terms[member_][piece],
+                    .members = teams_.delegates(member_),
+                    .total = totals[piece]});
+  }
+  collect(std::move(round), sums);
+}
+
+Group::Spreading Group::spread(const std::string& transfer,
+                               const std::vector<Share>& shares) const {
+  Round first = {.transfer = transfer};
+  for (const int delegate : teams_.delegates(member_)) {
+    if (delegate != member_) add_messages(first.sends, shares[member_], delegate);
+  }
+
+  Round second = {.transfer = transfer};
+  for (int owner = 0; owner < size(); ++owner) {
+    if (const int delegate = teams_.delegate(member_, owner); delegate != member_) {
+      add_messages(second.receives, shares[owner], delegate);
+      continue;
+    }
+    if (owner != member_) add_messages(first.receives, shares[owner], owner);
+    for (const int mate : teams_.team_of(member_)) {
+      if (mate != member_) add_messages(second.sends, shares[owner], mate);
+    }
+  }
+  return {.to_delegates = std::move(first), .within_teams = std::move(second)};
+}
+
+void Group::deliver(const Spreading& spreading) {
+  move(spreading.to_delegates);
+  if (!teams_.are_all_alone()) move(spreading.within_teams);
+}
+
+void Group::sum_everywhere(std::span<const Buffer> buffers, int owners, const std::string& kind) {
   if (size() == 1) return;
   std::int64_t count = 0;
   for (const Buffer& buffer : buffers) count += buffer.count;
-  const std::string transfer = text("an all-reduce of {} elements", count);
+  const std::string transfer = text("{} of {} elements", kind, count);
 
   // The sums of one chunk travel with the terms of the next, which halves the number of rounds.
-  Round round = {.transfer = transfer};
-  const std::int64_t chunk = longest_share() * size();
+  std::vector<Share> shares(size());
+  const std::int64_t chunk = longest_share() * owners;
   for (std::int64_t begin = 0; begin < count; begin += chunk) {
+    Spreading earlier = spread(transfer, shares);
     const Range range = {.begin = begin, .end = std::min(begin + chunk, count)};
-    std::vector<Share> shares(size());
-    for (int i = 0; i < size(); ++i) shares[i] = slices(buffers, even_part(range, i, size()));
-
-    reduce(std::exchange(round, {.transfer = transfer}), shares, shares[member_]);
-    spread(round, shares);
+    for (int i = 0; i < owners; ++i) {
+      // Owners are spaced evenly, and so lie on as many hosts as they can.
+      shares[i * size() / owners] = slices(buffers, even_part(range, i, owners));
+    }
+    reduce(std::move(earlier), shares, shares[member_]);
   }
-  move(round);
+  deliver(spread(transfer, shares));
+}
+
+void Group::all_reduce(std::span<const Buffer> buffers) {
+  sum_everywhere(buffers, size(), "an all-reduce");
+}
+
+void Group::reduce_on_servers(std::span<const Buffer> buffers, int servers) {
+  sum_everywhere(buffers, servers, "a parameter-server reduction");
 }
 
 void Group::all_gather(Buffer part, Buffer whole, std::span<const std::int64_t> counts) {
   const std::vector<Share> shares = parts_of(whole, counts, {.begin = 0, .end = whole.count});
   copy_buffer(*stream_, part, shares[member_].front());
-
-  Round round = {.transfer = text("an all-gather of {} elements", whole.count)};
-  spread(round, shares);
-  move(round);
+  deliver(spread(text("an all-gather of {} elements", whole.count), shares));
 }
 
 void Group::reduce_scatter(Buffer whole, Buffer part, std::span<const std::int64_t> counts) {
-  const std::string transfer = text("a reduce-scatter of {} elements", whole.count);
+  const Round empty = {.transfer = text("a reduce-scatter of {} elements", whole.count)};
   const std::int64_t longest_part = std::ranges::max(counts);
   for (std::int64_t begin = 0; begin < longest_part; begin += longest_share()) {
     const Range window = {.begin = begin, .end = begin + longest_share()};
-    reduce({.transfer = transfer}, parts_of(whole, counts, window), {slice(part, window)});
+    reduce({empty, empty}, parts_of(whole, counts, window), {slice(part, window)});
   }
 }
 

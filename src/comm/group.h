@@ -1,5 +1,7 @@
 // One member's side of a group's transfers, as steps on a stream. A transport supplies `move`, and
-// the collectives are built on that: each member sums one share and hands it to the others.
+// the collectives are built on that: each member sums one share and hands it to the others. Where
+// a host has several members, one of them deals with the share's owner for all, so the share
+// crosses the network once for each host.
 #pragma once
 
 #include <memory>
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "comm/communicator.h"
+#include "comm/hosts.h"
 #include "comm/sum.h"
 #include "kernels/device.h"
 
@@ -27,8 +30,8 @@ struct Round {
 
 class Group {
  public:
-  // `ranks` must ascend, be less than `world`, and include `rank`.
-  Group(const Device& device, std::vector<int> ranks, int rank, int world);
+  // `ranks` must ascend, be among those of `hosts`, and include `rank`.
+  Group(const Device& device, std::vector<int> ranks, int rank, const HostNames& hosts);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   virtual ~Group() = default;
@@ -42,6 +45,7 @@ class Group {
   virtual void all_reduce(std::span<const Buffer> buffers);
   virtual void all_gather(Buffer part, Buffer whole, std::span<const std::int64_t> counts);
   virtual void reduce_scatter(Buffer whole, Buffer part, std::span<const std::int64_t> counts);
+  void reduce_on_servers(std::span<const Buffer> buffers, int servers);
   void exchange(Buffer outgoing, int to, Buffer incoming, int from);
 
   // Called from another thread: makes `move` let go of its buffers and throw, now and from now on.
@@ -54,18 +58,44 @@ class Group {
   // One member's share of a sum. It has several pieces if it spans several buffers.
   using Share = std::vector<Buffer>;
 
+  // The two rounds in which shares spread: from their owners to the delegates, and on from those.
+  struct Spreading {
+    Round to_delegates;
+    Round within_teams;
+  };
+
+  // Each of the `members` holds a term that is shaped like `own`.
+  struct Sum {
+    Buffer own;
+    std::vector<int> members;
+    Buffer total;
+  };
+
   [[nodiscard]] std::int64_t longest_share() const;
 
-  // Delivers `round` together with the terms of all shares, and sums this member's into `totals`.
-  void reduce(Round round, const std::vector<Share>& shares, const Share& totals);
+  // An all-reduce in which so many members have shares.
+  void sum_everywhere(std::span<const Buffer> buffers, int owners, const std::string& kind);
 
-  // Adds the messages that give every member the others' shares.
-  void spread(Round& round, const std::vector<Share>& shares) const;
+  // Sums this member's share into `totals`. The rounds of `earlier` travel with the terms.
+  void reduce(Spreading earlier, const std::vector<Share>& shares, const Share& totals);
+
+  // Returns this team's sums of the shares for which this member is the delegate.
+  std::vector<Share> sum_within_team(Round round, const std::vector<Share>& shares);
+
+  // Delivers `round` together with the other members' terms, and adds those up.
+  void collect(Round round, const std::vector<Sum>& sums);
+
+  // The messages that give every member the others' shares.
+  [[nodiscard]] Spreading spread(const std::string& transfer,
+                                 const std::vector<Share>& shares) const;
+  void deliver(const Spreading& spreading);
 
   std::vector<int> ranks_;
   int member_;
+  Teams teams_;
   std::unique_ptr<Device> stream_;
   Scratch arrivals_;
+  Scratch team_sums_;
   Scratch sums_;
 };
 

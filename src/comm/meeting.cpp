@@ -38,7 +38,7 @@ class MeetingGroup final : public Group {
  public:
   MeetingGroup(ThreadWorld& world, const Device& device, const std::vector<int>& ranks, int rank,
                int earlier)
-      : Group(device, ranks, rank, static_cast<int>(world.ended.size())), world_(world) {
+      : Group(device, ranks, rank, world.hosts), world_(world) {
     const std::scoped_lock lock(world_.mutex);
     std::shared_ptr<Meeting>& meeting = world_.meetings[{ranks, earlier}];
     if (!meeting) meeting = std::make_shared<Meeting>(std::vector<Seat>(ranks.size()));

@@ -17,12 +17,14 @@ struct Meeting;  // the members of one group
 
 // What all the threads share. `mutex` guards this and every Meeting.
 struct ThreadWorld {
-  explicit ThreadWorld(int ranks) : wakeups(ranks), ended(ranks) {}
+  explicit ThreadWorld(const HostNames& names)
+      : hosts(names), wakeups(names.size()), ended(names.size()) {}
 
   void wake_all() {
     for (std::condition_variable& wakeup : wakeups) wakeup.notify_all();
   }
 
+  const HostNames hosts;
   std::mutex mutex;
   std::vector<std::condition_variable> wakeups;  // for each rank
   std::vector<bool> ended;                       // likewise

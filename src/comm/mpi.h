@@ -11,7 +11,7 @@ namespace plait {
 
 // Starts MPI, which a process can do only once. Destroying the result waits for all ranks and ends
 // MPI, unless an exception is on its way: then the process must exit, and mpirun ends the others.
-// Only in a build with PLAIT_WITH_MPI.
+// The ranks are renumbered by `group_by_host`. Only in a build with PLAIT_WITH_MPI.
 std::unique_ptr<Transport> open_mpi_transport(Device& device, const Timeout& timeout);
 
 }  // namespace plait

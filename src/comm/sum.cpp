@@ -15,19 +15,21 @@ void sum_on_host(std::span<const Buffer> terms, Buffer total) {
 
   for (std::int64_t first = 0; first < total.count; first += block) {
     const auto count = static_cast<std::size_t>(std::min(block, total.count - first));
-    const Bytes offset = first * size_of(total.dtype);
+    const auto block_of = [&](Buffer buffer) {
+      return buffer.data + (first * size_of(buffer.dtype));
+    };
 
-    widen(terms.front().data + offset, total.dtype, {sums.data(), count});
+    widen(block_of(terms.front()), terms.front().dtype, {sums.data(), count});
     for (const Buffer& term : terms.subspan(1)) {
       const float* values = widened.data();
-      if (total.dtype == DType::fp32) {
-        values = reinterpret_cast<const float*>(term.data + offset);
+      if (term.dtype == DType::fp32) {
+        values = reinterpret_cast<const float*>(block_of(term));
       } else {
-        widen(term.data + offset, total.dtype, {widened.data(), count});
+        widen(block_of(term), term.dtype, {widened.data(), count});
       }
       for (std::size_t i = 0; i < count; ++i) sums[i] += values[i];
     }
-    narrow({sums.data(), count}, total.dtype, total.data + offset);
+    narrow({sums.data(), count}, total.dtype, block_of(total));
   }
 }
 

@@ -22,7 +22,7 @@ class Scratch {
   Bytes bytes_ = 0;
 };
 
-// Each term has the count and type of `total`, which may be one of them.
+// Each term has the count of `total`, which may be one of them.
 void sum_terms(Device& stream, std::span<const Buffer> terms, Buffer total, Scratch& scratch);
 
 // `to` has the size of `from`, and may be the same memory.

@@ -8,12 +8,14 @@
 #include "comm/background.h"
 #include "comm/meeting.h"
 #include "comm/watchdog.h"
+#include "comm/whereabouts.h"
 
 namespace plait {
 namespace {
 
 struct World : ThreadWorld {
-  explicit World(int ranks) : ThreadWorld(ranks), arriving(ranks), pulses(ranks) {}
+  explicit World(const HostNames& names)
+      : ThreadWorld(names), arriving(names.size()), pulses(names.size(), idle_pulse()) {}
 
   std::exception_ptr first_error;
 
@@ -32,7 +34,7 @@ class ThreadTransport final : public Transport {
       : world_(world),
         rank_(rank),
         device_(device),
-        watchdog_(start_watchdog(rank, size(), *activity_, pulse_line(), timeout)) {}
+        watchdog_(start_watchdog(rank, world.hosts, *activity_, pulse_line(), timeout)) {}
 
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return static_cast<int>(world_.wakeups.size()); }
@@ -69,7 +71,7 @@ class ThreadTransport final : public Transport {
  private:
   PulseLine pulse_line() {
     return {.send =
-                [this](int /*to*/, Pulse pulse) {
+                [this](const Pulse& pulse) {
                   const std::scoped_lock lock(world_.mutex);
                   world_.pulses[rank_] = pulse;
                 },
@@ -77,7 +79,7 @@ class ThreadTransport final : public Transport {
             .receive =
                 [this](int from) {
                   const std::scoped_lock lock(world_.mutex);
-                  return world_.ended[from] ? Pulse::waited : world_.pulses[from];
+                  return world_.ended[from] ? idle_pulse() : world_.pulses[from];
                 }};
   }
 
@@ -107,8 +109,8 @@ std::exception_ptr blame(int rank, int ranks) {
   } catch (const InputError&) {
     return std::current_exception();
   } catch (const std::exception& error) {
-    const std::string prefix = ranks > 1 ? text("rank {}: ", rank) : "";
-    return std::make_exception_ptr(RunError(prefix + error.what()));
+    return std::make_exception_ptr(RunError(
+        ranks > 1 ? text("rank {}: {}{}", rank, error.what(), own_postmark()) : error.what()));
   } catch (...) {
     return std::current_exception();
   }
@@ -119,11 +121,18 @@ std::exception_ptr blame(int rank, int ranks) {
 void run_on_threads(int ranks, const DeviceOptions& device, const RankMain& main,
                     const Timeout& timeout) {
   if (ranks < 1) refuse("a job needs at least one rank, not {}", ranks);
+  run_on_threads(HostNames(ranks, host_name()), device, main, timeout);
+}
+
+void run_on_threads(const HostNames& hosts, const DeviceOptions& device, const RankMain& main,
+                    const Timeout& timeout) {
+  const auto ranks = static_cast<int>(hosts.size());
   const int gpus = device.kind == DeviceKind::cuda ? cuda_device_count() : 0;
-  World world(ranks);
+  World world(hosts);
 
   const auto run_rank = [&](int rank) {
     try {
+      note_task({});
       DeviceOptions options = device;
       if (gpus > 0) options.index = (device.index + rank) % gpus;
       const std::unique_ptr<Device> own = open_device(options);

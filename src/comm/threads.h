@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "comm/communicator.h"
+#include "comm/hosts.h"
 #include "comm/timeout.h"
 #include "kernels/device.h"
 
@@ -15,6 +16,10 @@ using RankMain = std::function<void(Device&, Transport&)>;
 // one throws, the others' transfers fail, and the first error is thrown again here: an InputError
 // as it is, and any other as a RunError that names the rank.
 void run_on_threads(int ranks, const DeviceOptions& device, const RankMain& main,
+                    const Timeout& timeout = {});
+
+// The same, with sums arranged as if the ranks were on these hosts.
+void run_on_threads(const HostNames& hosts, const DeviceOptions& device, const RankMain& main,
                     const Timeout& timeout = {});
 
 }  // namespace plait

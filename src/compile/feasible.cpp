@@ -129,6 +129,11 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
            strategy.shard_group, strategy.mesh.dp);
   }
   require_shares(strategy);
+  if (const int copies = strategy.mesh.dp * strategy.mesh.cp; strategy.servers > copies) {
+    refuse(
+        "--servers {0} exceeds the {1} ranks that sum each gradient; use {1} or less, or --dp {0}",
+        strategy.servers, copies);
+  }
   if (strategy.recompute_layers > std::max(blocks - 2, 0)) {
     refuse("--recompute-layers {} exceeds the model's {} layers; use {} or less",
            strategy.recompute_layers, blocks - 2, blocks - 2);

@@ -52,6 +52,9 @@ Graph fuse(Graph graph);
 // weights, and merges the gradients' all-reduces into buckets.
 Graph overlap(Graph graph, Bytes bucket_bytes);
 
+// Marks the gradients' sums along dp and cp as those of so many parameter servers, unless 0.
+Graph assign_servers(Graph graph, int servers);
+
 // Sends whatever one pipeline rank writes and another reads.
 Graph insert_sends(Graph graph, int pipeline_ranks);
 

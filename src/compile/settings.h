@@ -54,6 +54,8 @@ struct Strategy {
   OffloadTarget offload_target = OffloadTarget::host;
 
   Bytes bucket_bytes = Bytes{32} << 20;  // gradients are reduced in groups of about this size
+  int servers =
+      0;  // the ranks along dp and cp that sum those as parameter servers; 0 to all-reduce
 
   [[nodiscard]] int zero_ranks() const {
     if (zero == 0) return 1;

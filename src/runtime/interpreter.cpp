@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "comm/whereabouts.h"
 #include "graph/op.h"
 #include "runtime/decoding.h"
 #include "runtime/reshard.h"
@@ -24,11 +25,13 @@ void Interpreter::run(Feed feed, std::vector<Activity>* activities) {
   std::optional<Timeline> timeline;
   if (activities != nullptr) timeline.emplace(graph_, *activities);
   for (const Instruction& instruction : program_.ranks[arena_.place().pp]) {
+    if (instruction.opcode != Opcode::free) note_instruction(to_text(graph_, instruction));
     execute(instruction);
     if (!timeline) continue;
     device_.synchronize();
     timeline->finished(instruction);
   }
+  note_instruction({});
 }
 
 std::vector<float> Interpreter::result(const std::string& name) {

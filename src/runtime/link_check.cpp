@@ -1,13 +1,12 @@
 #include "runtime/link_check.h"
 
 #include <algorithm>
-#include <chrono>
-#include <condition_variable>
-#include <mutex>
 #include <numeric>
 #include <thread>
 
 #include "base/error.h"
+#include "comm/watchdog.h"
+#include "comm/whereabouts.h"
 
 namespace plait {
 namespace {
@@ -41,15 +40,9 @@ class LinkTester {
   void expect(const std::string& link, const std::vector<float>& expected,
               const std::function<Wait()>& start) {
     std::vector<float> received(pattern_elements);
-    const std::jthread alarm([&](const std::stop_token& stop) {
-      std::mutex mutex;
-      std::unique_lock lock(mutex);
-      std::condition_variable_any().wait_for(
-          lock, stop, std::chrono::duration<double>(deadline_.seconds), [] { return false; });
-      if (stop.stop_requested()) return;
-      deadline_.give_up(
-          describe(link, text("delivered no test pattern in {:g} s", deadline_.seconds)));
-    });
+    const std::jthread alarm = start_alarm(
+        deadline_, describe(link, text("delivered no test pattern in {:g} s", deadline_.seconds)) +
+                       own_postmark());
     start()();
     device_.download(reinterpret_cast<std::byte*>(received.data()), incoming().data, pattern_bytes);
 

@@ -89,7 +89,9 @@ Wait Transfers::begin(NodeId id, int micro_batch) {
     buffers.reserve(node.inputs.size());
     for (const ValueId value : node.inputs)
       buffers.push_back(buffer(arena_.read(value, micro_batch)));
-    return group.all_reduce(std::move(buffers));
+    if (!node.attributes.all().contains("servers")) return group.all_reduce(std::move(buffers));
+    return group.reduce_on_servers(std::move(buffers),
+                                   static_cast<int>(node.attributes.integer("servers")));
   }
   if (node.op == &op::all_gather) {
     return group.all_gather(buffer(input()), buffer(output()), counts(output(), flat));

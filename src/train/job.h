@@ -28,6 +28,8 @@ enum class ScheduleName : std::uint8_t {
   automatic
 };
 
+enum class Reduction : std::uint8_t { all_reduce, parameter_server };
+
 enum class OffloadTo : std::uint8_t { none, cpu, nvme };
 enum class OffloadDepth : std::uint8_t { optimizer, gradients, weights, activations };
 
@@ -118,6 +120,8 @@ struct Job {
   std::vector<std::string> order;
   std::optional<std::int64_t> virtual_stages;
   std::vector<std::int64_t> stage_layers;
+  std::optional<Reduction> reduce;
+  std::optional<std::int64_t> servers;
 
   std::optional<Bytes> memory;
   std::optional<std::int64_t> zero;

@@ -2,24 +2,21 @@
 
 #include <fcntl.h>
 
-#include <chrono>
 #include <cmath>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <thread>
 
 #include "base/error.h"
 #include "comm/mpi.h"
 #include "comm/nccl.h"
+#include "comm/whereabouts.h"
 #include "train/launch_environment.h"
+#include "train/launch_messenger.h"
 #include "train/launch_signals.h"
 #include "train/launch_supervisor.h"
 
 namespace plait {
 namespace {
-
-using namespace std::chrono_literals;
 
 #ifdef PLAIT_WITH_MPI
 constexpr bool has_mpi = true;
@@ -86,21 +83,17 @@ void check_place(const LaunchOptions& options, const LaunchedRank& place) {
   }
 }
 
-// Tells the user, through the launcher if it is Plait's, and ends this process from any thread.
-[[noreturn]] void end_job(const Outcome& outcome, const LauncherLink* link) {
-  std::fflush(stdout);
-  if (link == nullptr) std::_Exit(announce(outcome));
-
-  // If this rank left now, the others would fail too and blur the cause. The launcher ends them
-  // all.
-  link->report(outcome);
-  while (true) pause();
+Timeout timeout_of(const LaunchOptions& options) {
+  // A lone rank of a short job may well be idle, as when its output goes to a pager.
+  if (options.ranks == 1 && !options.stops_gracefully) return {.seconds = options.timeout};
+  return job_timeout(options.timeout);
 }
 
-Timeout timeout_of(const LaunchOptions& options, const LauncherLink* link = nullptr) {
-  return {.seconds = options.timeout, .give_up = [link](const std::string& cause) {
-            end_job({.status = 1, .cause = cause}, link);
-          }};
+// Left to themselves, both libraries listen on the network even if all ranks share a host.
+void stay_off_the_network() {
+  setenv("NCCL_SOCKET_IFNAME", "=lo", /*replace=*/0);
+  setenv("OMPI_MCA_pml", "ob1", /*replace=*/0);
+  setenv("OMPI_MCA_btl", "self,sm", /*replace=*/0);
 }
 
 void run_on(Device& device, std::unique_ptr<Transport> opened, int ranks, const RankMain& main) {
@@ -115,7 +108,7 @@ void run_on(Device& device, std::unique_ptr<Transport> opened, int ranks, const 
 }
 
 void run_nccl_rank(const LaunchOptions& options, const LaunchedRank& place,
-                   const StoreAddress& store, const Timeout& timeout, const RankMain& main) {
+                   const StoreAddress& store, const RankMain& main) {
   // Slurm may show each task only its own GPU.
   const bool own_gpu = place.launcher == Launcher::srun && cuda_device_count() == 1;
   if (!own_gpu) check_gpus(place.ranks_on_host);
@@ -123,7 +116,9 @@ void run_nccl_rank(const LaunchOptions& options, const LaunchedRank& place,
                                    .index = own_gpu ? 0 : place.rank_on_host,
                                    .threads = options.threads});
   if constexpr (has_nccl) {
-    run_on(*device, open_nccl_transport(*device, place.rank, place.ranks, store, timeout),
+    run_on(*device,
+           open_nccl_transport(*device, place.rank, place.ranks, store, timeout_of(options),
+                               /*groups_by_host=*/true),
            place.ranks, main);
   }
 }
@@ -134,39 +129,38 @@ void run_in_this_process(const LaunchOptions& options, const RankMain& main) {
 }
 
 void run_launched_rank(const LaunchOptions& options, const LaunchedRank& place,
-                       const Timeout& timeout, const RankMain& main) {
+                       const RankMain& main) {
   check_options(options);
   check_place(options, place);
+  if (place.ranks_on_host == place.ranks) stay_off_the_network();
 
   if (options.transport == TransportKind::nccl) {
     const StoreAddress store = store_address(place);
     const StoreServer server = serves_store(place) ? serve_store(store) : StoreServer();
-    run_nccl_rank(options, place, store, timeout, main);
+    run_nccl_rank(options, place, store, main);
   } else if (options.transport == TransportKind::threads) {
     run_in_this_process(options, main);
   } else if constexpr (has_mpi) {
     const auto device = open_device({.threads = options.threads});
-    run_on(*device, open_mpi_transport(*device, timeout), place.ranks, main);
+    run_on(*device, open_mpi_transport(*device, timeout_of(options)), place.ranks, main);
   }
 }
 
 int join_job(const LaunchOptions& options, const LaunchedRank& place, const RankMain& main) {
-  std::unique_ptr<LauncherLink> link;
-  if (const auto name = environment_variable(launcher_variable)) {
-    link = std::make_unique<LauncherLink>(*name, place.rank);
-  }
-
+  Messenger messenger(place, options.timeout);
   try {
-    run_launched_rank(options, place, timeout_of(options, link.get()), main);
+    run_launched_rank(options, place, [&](Device& device, Transport& transport) {
+      messenger.renumber(transport.rank());
+      main(device, transport);
+    });
   } catch (const InputError& error) {
-    // All ranks tend to meet the same bad input. Rank 0 says so first, and its launcher ends the
-    // rest.
-    if (!link && place.rank != 0) std::this_thread::sleep_for(10s);
-    end_job({.status = 2, .cause = error.what()}, link.get());
+    messenger.end_job({.status = 2, .cause = error.what()});
   } catch (const std::exception& error) {
-    end_job({.status = 1, .cause = text("rank {}: {}", place.rank, error.what())}, link.get());
+    messenger.end_job(
+        {.status = 1,
+         .cause = text("rank {}: {}{}", messenger.rank(), error.what(), own_postmark())});
   }
-  if (link) link->report({});
+  messenger.report_success();
   return 0;
 }
 
@@ -200,7 +194,7 @@ Outcome start_mpi_ranks(const LaunchOptions& options) {
   // clang-format on
   command.environment["LD_PRELOAD"] = text("/proc/{}/fd/{}", getpid(), loopback.get());
   command.end_signal = SIGHUP;  // which mpirun takes as it does SIGTERM, and is never blocked
-  return supervise({command});
+  return supervise({command}, options.timeout);
 }
 
 // The ranks find their places in the variables that torchrun would set.
@@ -214,16 +208,16 @@ Outcome start_nccl_ranks(const LaunchOptions& options, const StoreAddress& store
                                   {"MASTER_ADDR", store.host},
                                   {"MASTER_PORT", text("{}", store.port)}};
   }
-  return supervise(commands);
+  return supervise(commands, options.timeout);
 }
 
 int start_nccl_job(const LaunchOptions& options, const RankMain& main) {
   check_gpus(options.ranks);
-  setenv("NCCL_SOCKET_IFNAME", "=lo", /*replace=*/0);  // one host needs no network
+  stay_off_the_network();
   const StoreServer server = serve_store({});
   if (options.ranks > 1) return announce(start_nccl_ranks(options, server.address));
 
-  run_nccl_rank(options, {}, server.address, timeout_of(options), main);
+  run_nccl_rank(options, {}, server.address, main);
   return 0;
 }
 

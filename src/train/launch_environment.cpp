@@ -64,6 +64,11 @@ LaunchedRank read_place(Launcher launcher, Dialect dialect, int ranks_on_host) {
   return place;
 }
 
+bool launcher_has_store(const LaunchedRank& place) {
+  return place.launcher == Launcher::plait ||
+         environment_variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+}
+
 }  // namespace
 
 std::optional<std::string> environment_variable(const char* name) {
@@ -105,6 +110,9 @@ StoreAddress store_address(const LaunchedRank& place) {
     refuse("MASTER_PORT is {}; use a free port from 1 to 65535", address.port);
   }
 
+  // A store that only this host needs stays on loopback, whatever MASTER_ADDR says.
+  if (place.ranks_on_host == place.ranks && !launcher_has_store(place)) return address;
+
   if (const auto host = environment_variable("MASTER_ADDR")) {
     address.host = *host;
   } else if (place.ranks_on_host < place.ranks) {
@@ -114,8 +122,7 @@ StoreAddress store_address(const LaunchedRank& place) {
 }
 
 bool serves_store(const LaunchedRank& place) {
-  return place.rank == 0 && place.launcher != Launcher::plait &&
-         environment_variable("TORCHELASTIC_USE_AGENT_STORE") != "True";
+  return place.rank == 0 && !launcher_has_store(place);
 }
 
 }  // namespace plait

@@ -1,6 +1,7 @@
 #include "train/launch_link.h"
 
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -20,9 +21,10 @@ struct Packet {
   std::array<char, 8192> cause{};
 };
 
-// What the launcher sends: one byte, with its stdout and stderr attached.
+// What the launcher sends: one byte, with its stdout, its stderr and the file that holds the
+// rank's whereabouts attached.
 struct Streams {
-  using Numbers = std::array<int, 2>;
+  using Numbers = std::array<int, 3>;
 
   char byte = 0;
   iovec payload = {.iov_base = &byte, .iov_len = 1};
@@ -33,8 +35,19 @@ struct Streams {
                     .msg_controllen = control.size()};
 };
 
-void send_streams(int socket) {
-  const Streams::Numbers numbers = {STDOUT_FILENO, STDERR_FILENO};
+// A new file is all zeros, as is a new Whereabouts.
+std::shared_ptr<Whereabouts> map_whereabouts(const Descriptor& file) {
+  constexpr std::string_view action = "share memory between the launcher and a rank";
+  check_call(ftruncate(file.get(), sizeof(Whereabouts)), action);
+  void* memory =
+      mmap(nullptr, sizeof(Whereabouts), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) check_call(-1, action);
+  return {static_cast<Whereabouts*>(memory),
+          [](Whereabouts* mapped) { munmap(mapped, sizeof(Whereabouts)); }};
+}
+
+void send_streams(int socket, const Descriptor& whereabouts) {
+  const Streams::Numbers numbers = {STDOUT_FILENO, STDERR_FILENO, whereabouts.get()};
   Streams streams;
   cmsghdr* header = CMSG_FIRSTHDR(&streams.message);
   header->cmsg_len = CMSG_LEN(sizeof numbers);
@@ -62,6 +75,7 @@ void adopt_streams(int socket) {
   std::fflush(nullptr);
   check_call(dup2(Descriptor(numbers[0], action).get(), STDOUT_FILENO), action);
   check_call(dup2(Descriptor(numbers[1], action).get(), STDERR_FILENO), action);
+  keep_whereabouts_in(map_whereabouts(Descriptor(numbers[2], action)));
 }
 
 Descriptor open_socket() {
@@ -114,8 +128,10 @@ std::optional<RankLink> LinkListener::accept() const {
   check_call(getsockopt(link.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length), "identify a rank");
   if (peer.uid != geteuid()) return std::nullopt;
 
-  send_streams(link.get());
-  return RankLink{.socket = std::move(link), .process = peer.pid};
+  const Descriptor file(memfd_create("plait-whereabouts", MFD_CLOEXEC), "share memory with a rank");
+  send_streams(link.get(), file);
+  return RankLink{
+      .socket = std::move(link), .process = peer.pid, .whereabouts = map_whereabouts(file)};
 }
 
 LauncherLink::LauncherLink(const std::string& name, int rank)

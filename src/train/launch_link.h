@@ -4,11 +4,13 @@
 
 #include <sys/types.h>
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <thread>
 
 #include "comm/descriptor.h"
+#include "comm/whereabouts.h"
 
 namespace plait {
 
@@ -30,6 +32,7 @@ struct RankLink {
   std::optional<int> rank;
   std::optional<Outcome> outcome;
   bool told_to_stop = false;
+  std::shared_ptr<const Whereabouts> whereabouts;  // in memory that both processes have
 
   // Takes in what the socket has ready.
   void read();
@@ -51,7 +54,8 @@ class LinkListener {
 };
 
 // A rank's end. It makes the launcher's stdout and stderr this process's own, so that nothing
-// buffers them, and ends this process if the launcher dies.
+// buffers them, shows the launcher the calling thread's whereabouts, and ends this process if the
+// launcher dies.
 class LauncherLink {
  public:
   LauncherLink(const std::string& name, int rank);

@@ -10,9 +10,12 @@
 #include <chrono>
 #include <cstdio>
 #include <functional>
+#include <ranges>
 #include <utility>
 
+#include "comm/hosts.h"
 #include "train/launch_signals.h"
+#include "train/launch_stopped.h"
 
 namespace plait {
 namespace {
@@ -72,7 +75,7 @@ std::string describe_end(int wait_status) {
 
 class Supervisor {
  public:
-  Supervisor() = default;
+  explicit Supervisor(double timeout) : timeout_(timeout) {}
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
 
@@ -80,7 +83,10 @@ class Supervisor {
     for (const RankLink& link : links_) {
       if (link.socket.is_open()) kill(link.process, SIGKILL);
     }
-    for (const auto& [child, end_signal] : children_) kill(child, end_signal);
+    for (const auto& [child, end_signal] : children_) {
+      kill(child, end_signal);
+      kill(child, SIGCONT);
+    }
     watch([&] { return children_.empty() && std::ranges::none_of(links_, is_alive); }, 5s);
 
     for (const auto& [child, end_signal] : children_) {
@@ -97,15 +103,28 @@ class Supervisor {
   }
 
   Outcome await_outcome() {
-    watch([&] { return children_.empty() || bad_end_ || first_report_ || first_dead_; });
-    if (!bad_end_ && !first_report_ && !first_dead_) return {};
+    const auto has_failed = [&] { return bad_end_ || first_report_ || first_dead_; };
+    StoppedProcesses stopped;
+    while (!children_.empty() && !has_failed() && !stopped.one_stopped_for(timeout_)) {
+      watch([&] { return children_.empty() || has_failed(); },
+            std::chrono::duration_cast<Clock::duration>(
+                std::chrono::duration<double>(std::min(timeout_ / 20, 1.0))));
+      stopped.look_under(child_processes());
+    }
+
+    // The ranks may have reported its silence, but know only where it was at its last pulse.
+    const std::optional<pid_t> process = stopped.one_stopped_for(timeout_ / 2);
+    if (process && !first_dead_) return blame_stopped(*process);
+    if (!has_failed()) return {};
 
     // A rank that reports stays alive, so a death is never its effect, but may be its cause.
     watch([&] { return first_dead_.has_value(); }, 200ms);
     if (first_dead_) {
       watch([&] { return bad_end_ || children_.empty(); }, 5s);
       const std::string how = bad_end_ ? describe_end(*bad_end_) : "ended before its work was done";
-      return {.status = 1, .cause = text("rank {} {}", *first_dead_, how)};
+      return {.status = 1,
+              .cause = text("rank {} {}{}", *links_[*first_dead_].rank, how,
+                            postmark_of(links_[*first_dead_]))};
     }
     if (first_report_) return *first_report_;
     return {.status = 1,
@@ -114,6 +133,25 @@ class Supervisor {
 
  private:
   static bool is_alive(const RankLink& link) { return link.socket.is_open(); }
+
+  static std::string postmark_of(const RankLink& link) {
+    return postmark(host_name(), link.whereabouts->read());
+  }
+
+  [[nodiscard]] std::vector<pid_t> child_processes() const {
+    const auto processes = std::views::keys(children_);
+    return {processes.begin(), processes.end()};
+  }
+
+  [[nodiscard]] Outcome blame_stopped(pid_t process) const {
+    const auto link = std::ranges::find(links_, process, &RankLink::process);
+    const bool is_rank = link != links_.end() && link->rank;
+    return {.status = 1,
+            .cause = text("{} has been silent for about {} s: its process ({}) is stopped; find "
+                          "what stopped it, or raise --timeout{}",
+                          is_rank ? text("rank {}", *link->rank) : "a part of the job", timeout_,
+                          process, is_rank ? postmark_of(*link) : postmark(host_name(), ""))};
+  }
 
   void watch(const std::function<bool()>& is_over, std::optional<Clock::duration> limit = {}) {
     const Clock::time_point start = Clock::now();
@@ -145,7 +183,7 @@ class Supervisor {
       if (watched[i].revents == 0) continue;
       link.read();
       if (!first_report_ && link.outcome && link.outcome->status != 0) first_report_ = link.outcome;
-      if (!first_dead_ && !link.outcome && !is_alive(link)) first_dead_ = link.rank;
+      if (!first_dead_ && link.rank && !link.outcome && !is_alive(link)) first_dead_ = i;
     }
     if (watched.back().revents != 0) {
       if (std::optional<RankLink> link = listener_.accept()) links_.push_back(std::move(*link));
@@ -169,22 +207,23 @@ class Supervisor {
     return tail.empty() ? "" : ", after this output:\n" + tail;
   }
 
+  double timeout_;
   LinkListener listener_;
   Descriptor output_{memfd_create("plait-output", MFD_CLOEXEC), "collect the job's output"};
   std::map<pid_t, int> children_;  // those still running, and the signal that ends each
   std::vector<RankLink> links_;
   bool stops_gracefully_ = false;
 
-  std::optional<Outcome> first_report_;  // of a failure
-  std::optional<int> first_dead_;        // a rank that ended without a word
-  std::optional<int> bad_end_;           // the wait status of the first child that failed
+  std::optional<Outcome> first_report_;    // of a failure
+  std::optional<std::size_t> first_dead_;  // the link of a rank that ended without a word
+  std::optional<int> bad_end_;             // the wait status of the first child that failed
 };
 
 }  // namespace
 
-Outcome supervise(const std::vector<Command>& commands) {
+Outcome supervise(const std::vector<Command>& commands, double timeout) {
   std::fflush(nullptr);  // what this process has printed comes before what the ranks print
-  Supervisor supervisor;
+  Supervisor supervisor(timeout);
   for (const Command& command : commands) supervisor.start(command);
   return supervisor.await_outcome();
 }

@@ -22,7 +22,8 @@ struct Command {
 };
 
 // The commands are ranks, or start them, and each rank opens a LauncherLink. All other output, such
-// as mpirun's banners, is kept from the user unless nothing else explains a failure.
-Outcome supervise(const std::vector<Command>& commands);
+// as mpirun's banners, is kept from the user unless nothing else explains a failure. A process that
+// stays stopped for `timeout` seconds is a failure too.
+Outcome supervise(const std::vector<Command>& commands, double timeout);
 
 }  // namespace plait

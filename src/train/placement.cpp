@@ -3,10 +3,8 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <iostream>
 #include <numeric>
 #include <thread>
 
@@ -14,6 +12,7 @@
 #include "base/range.h"
 #include "compile/compile.h"
 #include "plan/cluster.h"
+#include "train/launch_messenger.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -162,12 +161,7 @@ LaunchOptions launch_options(const Job& job, std::vector<std::string> arguments)
           .arguments = std::move(arguments)};
 }
 
-Timeout link_deadline(const Job& job) {
-  return {.seconds = std::min(job.timeout, link_seconds), .give_up = [](const std::string& cause) {
-            std::cerr << text("plait: error: {}\n", cause);
-            std::_Exit(1);
-          }};
-}
+Timeout link_deadline(const Job& job) { return job_timeout(std::min(job.timeout, link_seconds)); }
 
 void resolve_plain_layout(Job& job) {
   for (auto* const degree : {&job.tp, &job.cp, &job.pp}) *degree = degree->value_or(1);
@@ -236,7 +230,8 @@ Strategy strategy_of(const Job& job, std::int64_t rows) {
       .recompute_layers = count(job.recompute_layers, 0),
       .tiles = count(job.tile, 1),
       .offload = offload_of(job),
-      .offload_target = offload_target_of(job)};
+      .offload_target = offload_target_of(job),
+      .servers = count(job.servers, 0)};
 }
 
 ReplicaShare share_of_rank(const Job& job, const Strategy& strategy, int rank) {

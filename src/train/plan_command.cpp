@@ -13,6 +13,7 @@
 #include "train/placement.h"
 #include "train/planning.h"
 #include "train/preflight.h"
+#include "train/reduction.h"
 #include "train/settings.h"
 #include "train/sync/settings.h"
 #include "train/wording.h"
@@ -99,6 +100,7 @@ std::string plan_command(Job job, const PlanOptions& options) {
     refuse("there is no model; add --model with a folder, a name on the Hub, or one of {}",
            join(known_model_names(), ", "));
   const Job asked = job;
+  resolve_reduction(job);
   check_memory_settings(job);
   resolve_sync(job);
   const Workload work = read_workload(job);

@@ -11,6 +11,7 @@
 #include "train/data_settings.h"
 #include "train/placement.h"
 #include "train/planning.h"
+#include "train/reduction.h"
 #include "train/sync/settings.h"
 #include "train/wording.h"
 
@@ -172,6 +173,7 @@ void resolve_host(Job& job) {
   job.out = absolute_path(job.out);
   require_out_beside_data(job);
   check_evaluation_settings(job);
+  resolve_reduction(job);
   check_memory_settings(job);
   resolve_sync(job);
 

@@ -236,6 +236,9 @@ std::vector<Setting> make_table() {
         "each replica's share of a batch, for unequal devices"),
     row("tp-shares", &Job::tp_shares, count,
         "each tensor-parallel rank's share of the heads, MLP units and words"),
+    row("reduce", &Job::reduce, Choice<Reduction>{{.names = {"all-reduce", "parameter-server"}}},
+        "how replicas sum their gradients (default: all-reduce)"),
+    row("servers", &Job::servers, ranks, "replicas that act as parameter servers (default: 1)"),
   });
 
   group("Memory, which never changes the result", {
@@ -341,6 +344,7 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("zero") && flags.at("zero") == Words{"0"}) job.shard_group.reset();
   if (given("tp")) job.tp_shares.clear();
   if (given("devices", "dp", "tp", "cp", "pp", "zero", "shard-group")) job.zero_shares.clear();
+  if (given("reduce") && flags.at("reduce") == Words{"all-reduce"}) job.servers.reset();
   if (given("recompute")) job.recompute_layers.reset();
   if (given("recompute-layers")) job.recompute.reset();
   if (given("offload") && flags.at("offload") != Words{"nvme"}) job.offload_dir.reset();

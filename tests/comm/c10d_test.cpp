@@ -146,7 +146,8 @@ class PretendGpu final : public Device {
 };
 
 std::unique_ptr<Transport> open_strict(Device& device, Transport& carrier,
-                                       const StoreServer& server, const Timeout& timeout) {
+                                       const StoreServer& server, const Timeout& timeout,
+                                       const std::string& host = host_name()) {
   const auto open_backend = [&carrier](const c10::intrusive_ptr<c10d::Store>& store,
                                        const std::vector<int>& ranks, int member) {
     // NCCL passes a group's identity through the store, which no other group may have written to.
@@ -162,11 +163,13 @@ std::unique_ptr<Transport> open_strict(Device& device, Transport& carrier,
                                       .ranks = carrier.size(),
                                       .store = server.address,
                                       .timeout = timeout,
+                                      .host = host,
+                                      .groups_by_host = true,
                                       .open_backend = open_backend,
                                       .stream_of = stream_of});
 }
 
-void run_cases(int ranks, bool as_gpu) {
+void run_cases(int ranks, bool as_gpu, int ranks_per_host = 8) {
   // A rank that fails leaves the others waiting in the store, so the whole program ends.
   const auto give_up = [](const std::string& cause) {
     ADD_FAILURE() << cause;
@@ -176,8 +179,8 @@ void run_cases(int ranks, bool as_gpu) {
   run_on_threads(ranks, {}, [&](Device& cpu, Transport& carrier) {
     PretendGpu gpu;
     Device& device = as_gpu ? gpu : cpu;
-    const auto transport =
-        open_strict(device, carrier, server, {.seconds = 60, .give_up = give_up});
+    const auto transport = open_strict(device, carrier, server, {.seconds = 60, .give_up = give_up},
+                                       std::to_string(carrier.rank() / ranks_per_host));
     try {
       run_transport_cases(device, *transport);
     } catch (const std::exception& error) {
@@ -192,6 +195,17 @@ TEST(C10d, PassesTheTransportCasesOnWorkerThreads) {
 
 TEST(C10d, PassesTheTransportCasesOnSideStreams) {
   for (const int ranks : {1, 2, 5}) run_cases(ranks, /*as_gpu=*/true);
+  run_cases(3, /*as_gpu=*/true, /*ranks_per_host=*/2);
+}
+
+TEST(C10d, RenumbersRanksByHost) {
+  const StoreServer server = serve_store({});
+  run_on_threads(4, {}, [&](Device& device, Transport& carrier) {
+    const std::string host = carrier.rank() % 2 == 0 ? "even" : "odd";
+    const auto transport = open_strict(device, carrier, server, {}, host);
+    EXPECT_EQ(transport->share(std::to_string(carrier.rank())),
+              (std::vector<std::string>{"0", "2", "1", "3"}));
+  });
 }
 
 TEST(C10d, NamesTheRankThatSendsNoPulse) {

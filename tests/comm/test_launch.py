@@ -14,6 +14,7 @@ import pytest
 
 PROBE = shutil.which("launch_probe")
 DEADLINE = 120  # seconds; only a hang takes this long
+POSTMARK = f" [host {os.uname().nodename}, step 7]"
 ON_GPU = os.environ.get("PLAIT_TEST_DEVICE") == "cuda"
 
 pytestmark = pytest.mark.skipif(not PROBE, reason="launch_probe is not on PATH")
@@ -43,8 +44,9 @@ def run(words, **variables):
 def mpirun(btl="self,sm"):
     """Like Plait's own mpirun, this one listens on loopback only."""
     library = Path(PROBE).with_name("libplait_loopback.so")
-    flags = f"--allow-run-as-root -n 3 --oversubscribe --mca pml ob1 --mca btl {btl}"
-    flags += " --mca btl_tcp_if_include lo"
+    flags = "--allow-run-as-root -n 3 --oversubscribe"
+    if btl:
+        flags += f" --mca pml ob1 --mca btl {btl} --mca btl_tcp_if_include lo"
     return ["env", f"LD_PRELOAD={library}", "mpirun", *flags.split()]
 
 
@@ -133,7 +135,7 @@ def test_nccl_passes_the_transport_cases(ranks):
 @pytest.mark.parametrize(
     ("scenario", "status", "cause"),
     [
-        ("throw", 1, "rank 1: the disk is full"),
+        ("throw", 1, f"rank 1: the disk is full{POSTMARK}"),
         ("refuse", 2, "the data is empty"),
         ("refuse-all", 2, "the data is empty"),
     ],
@@ -170,6 +172,14 @@ def test_a_stalled_rank_is_named(transport):
     status, _, errors = run(command("stall", transport=transport, timeout=2))
     assert (status, errors.count("\n")) == (1, 1)
     assert errors.startswith("plait: error: rank 1 has stalled")
+    assert errors.endswith(POSTMARK + "\n")
+
+
+@needs_mpi
+def test_ranks_that_are_stopped_before_they_connect_end_the_job():
+    status, _, errors = run(command("early-stop", timeout=2))
+    assert (status, errors.count("\n")) == (1, 1)
+    assert ") is stopped" in errors
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -182,8 +192,8 @@ def test_a_busy_rank_is_not_blamed(transport):
     ("rank", "sent", "cause"),
     [
         (1, signal.SIGKILL, "rank 1 was killed by signal 9"),
-        (0, signal.SIGSTOP, "rank 0 has been silent for 2 s"),
-        (2, signal.SIGSTOP, "rank 2 has been silent for 2 s"),
+        (0, signal.SIGSTOP, "rank 0 has been silent for about 2 s"),
+        (2, signal.SIGSTOP, "rank 2 has been silent for about 2 s"),
     ],
 )
 def test_a_killed_or_stopped_rank_is_named(start, rank, sent, cause):
@@ -192,6 +202,7 @@ def test_a_killed_or_stopped_rank_is_named(start, rank, sent, cause):
     status, errors = job.end()
     assert (status, errors.count("\n")) == (1, 1)
     assert errors.startswith(f"plait: error: {cause}")
+    assert errors.endswith(POSTMARK + "\n")
 
 
 @needs_mpi
@@ -245,8 +256,10 @@ def test_only_a_second_interrupt_ends_a_job_that_does_not_stop(start, transport)
 
 
 @needs_mpi
-def test_a_job_listens_on_loopback_only(start):
-    job = start()
+@pytest.mark.parametrize("is_outside", [False, True])
+def test_a_job_on_one_host_listens_on_loopback_only(start, is_outside):
+    # The ranks of an outside mpirun get neither the loopback library nor a choice of networks.
+    job = start(launcher=[*mpirun(btl=None), "-x", "LD_PRELOAD="] if is_outside else ())
     sockets = set()
     for pid in job.processes:
         for link in Path(f"/proc/{pid}/fd").iterdir():

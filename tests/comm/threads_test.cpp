@@ -4,9 +4,12 @@
 
 #include <future>
 #include <latch>
+#include <numeric>
+#include <thread>
 
 #include "base/error.h"
 #include "comm/cases/cases.h"
+#include "comm/whereabouts.h"
 #include "support/device.h"
 
 namespace plait {
@@ -43,15 +46,38 @@ TEST(Threads, PassTheTransportCases) {
   }
 }
 
+TEST(Threads, PassTheTransportCasesAsIfOnSeveralHosts) {
+  for (const HostNames& hosts : {HostNames{"a", "a", "b", "b"}, {"a", "b", "a", "c", "a"}}) {
+    EXPECT_NO_THROW(run_on_threads(hosts, test_device(), run_transport_cases)) << hosts.size();
+  }
+}
+
+TEST(Threads, SumOverHostsInSeveralRounds) {
+  run_on_threads({"a", "a", "b"}, test_device(), [](Device& device, Transport& transport) {
+    Values values((1 << 20) + 1009);
+    std::iota(values.begin(), values.end(), 0);
+    const Array array(device, values);
+    transport.group(all_ranks(transport))->all_reduce({array.buffer()})();
+    for (float& value : values) value *= 3;
+    EXPECT_TRUE(array.values() == values);
+  });
+}
+
 // In bf16, 256 + 1 is 256. Each rank in turn holds the large term.
 TEST(Threads, RoundABf16SumOnce) {
-  for (const int ranks : {9, 17}) {
-    run(ranks, [=](Device& device, Transport& transport) {
+  const HostNames several = {"a", "a", "b", "b", "c", "c", "d", "d", "e"};
+  for (const HostNames& hosts : {HostNames(9), HostNames(17), several}) {
+    run_on_threads(hosts, test_device(), [](Device& device, Transport& transport) {
+      const int ranks = transport.size();
       Values values(ranks, 1);
       values[transport.rank()] = 256;
       const Array array(device, values, DType::bf16);
-      transport.group(all_ranks(transport))->all_reduce({array.buffer()})();
+      const Array served(device, values, DType::bf16);
+      const auto group = transport.group(all_ranks(transport));
+      group->all_reduce({array.buffer()})();
+      group->reduce_on_servers({served.buffer()}, 2)();
       EXPECT_EQ(array.values(), Values(ranks, ranks == 9 ? 264 : 272));
+      EXPECT_EQ(served.values(), array.values());
     });
   }
 }
@@ -79,6 +105,7 @@ TEST(Threads, ThrowTheFirstErrorAgain) {
       const Array array(device, Values(100'003, 1));
       const auto group = transport.group(all_ranks(transport));
       const Wait first = group->all_reduce({array.buffer()});
+      note_task("step 5");
       if (transport.rank() == 2) failure();
       if (transport.rank() == 3) transport.share("");
       group->all_reduce({array.buffer()})();
@@ -86,7 +113,8 @@ TEST(Threads, ThrowTheFirstErrorAgain) {
   };
   for (int attempt = 0; attempt < 10; ++attempt) {
     EXPECT_EQ(error_of<InputError>(4, with_rank_two([] { refuse("bad row"); })), "bad row");
-    EXPECT_EQ(error_of(4, with_rank_two([] { throw std::logic_error("odd"); })), "rank 2: odd");
+    EXPECT_EQ(error_of(4, with_rank_two([] { throw std::logic_error("odd"); })),
+              "rank 2: odd [host " + host_name() + ", step 5]");
   }
 }
 
@@ -142,6 +170,7 @@ TEST(Threads, RejectCallsThatMakeNoSense) {
     EXPECT_THROW(group->exchange(all, 0, {}, no_peer), RunError);
     EXPECT_THROW(group->all_reduce({{.data = all.data, .count = 4, .dtype = DType::int64}}),
                  RunError);
+    EXPECT_THROW(group->reduce_on_servers({all}, 2), RunError);
     EXPECT_THROW(transport.group({1}), RunError);
     EXPECT_THROW(transport.group({0, 0}), RunError);
   });
@@ -187,11 +216,31 @@ TEST(Threads, GiveUpWhenAllRanksWaitForEachOther) {
       given_up.wait();
       return other.exchange(late.buffer(), 1 - transport.rank(), {}, no_peer);
     });
+    note_instruction(text("wait {}", transport.rank()));
     stuck();
     sent.get()();
   };
   run(2, main, timeout);
   EXPECT_TRUE(says(given_up.get(), "all ranks have waited for each other"));
+  EXPECT_TRUE(says(given_up.get(), "instruction `wait 0`]; rank 1 [host "));
+}
+
+TEST(Whereabouts, AreNeverReadHalfWritten) {
+  Whereabouts whereabouts;
+  const std::jthread writer([&](const std::stop_token& stop) {
+    for (int turn = 0; !stop.stop_requested(); turn = (turn + 1) % 7) {
+      whereabouts.write(std::string(40 * turn, static_cast<char>('a' + turn)));
+      std::this_thread::yield();
+    }
+  });
+  for (int read = 0; read < 200;) {
+    const std::string line = whereabouts.read();
+    std::this_thread::yield();
+    if (line.empty()) continue;
+    ++read;
+    const std::size_t length = 40 * (line[0] - 'a');
+    ASSERT_EQ(line, std::string(std::min(length, Whereabouts::longest), line[0]));
+  }
 }
 
 }  // namespace

@@ -27,6 +27,9 @@ class FaultyGroup final : public Communicator {
     };
   }
   Wait all_reduce(std::vector<Buffer> buffers) override { return real_->all_reduce(buffers); }
+  Wait reduce_on_servers(std::vector<Buffer> buffers, int servers) override {
+    return real_->reduce_on_servers(buffers, servers);
+  }
   Wait all_gather(Buffer part, Buffer whole, std::vector<std::int64_t> counts) override {
     return real_->all_gather(part, whole, counts);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <list>
 #include <numeric>
 #include <thread>
 
@@ -104,6 +105,7 @@ class Session {
         return code;
       });
 
+      if (finished > 0) activity->count_delivery();
       left -= finished;
       if (left == 0) break;
       if (abandoned) close("a transfer was dropped, because its group was closed");
@@ -113,6 +115,7 @@ class Session {
   }
 
   const std::shared_ptr<RankActivity> activity = std::make_shared<RankActivity>();
+  MPI_Comm world = MPI_COMM_WORLD;  // until the ranks are renumbered
 
  private:
   static std::string describe(int code) {
@@ -147,8 +150,8 @@ class MpiGroup final : public Group {
   // `formed` counts the groups that this rank has shared with each other one. Both count alike, so
   // they agree on a tag without a word.
   MpiGroup(Session& session, const Device& device, const std::vector<int>& ranks, int rank,
-           std::vector<int>& formed)
-      : Group(device, ranks, rank, static_cast<int>(formed.size())), session_(session) {
+           const HostNames& hosts, std::vector<int>& formed)
+      : Group(device, ranks, rank, hosts), session_(session) {
     for (const int peer : ranks) tags_.push_back(1 + (formed[peer]++ % group_tags));
   }
 
@@ -161,7 +164,7 @@ class MpiGroup final : public Group {
     const auto post = [&](auto start, const Message& message) {
       session_.call([&] {
         return start(message.buffer.data, static_cast<int>(message.buffer.bytes()), MPI_BYTE,
-                     rank_of(message.peer), tags_[message.peer], MPI_COMM_WORLD,
+                     rank_of(message.peer), tags_[message.peer], session_.world,
                      &requests.emplace_back());
       });
     };
@@ -185,40 +188,60 @@ class MpiGroup final : public Group {
 };
 
 // Pulses stop quietly after a failure, because the rank's own thread is about to report the cause.
-void send_pulse(Session& session, int to, Pulse pulse) {
-  // Nobody waits for the send, so its buffer must last for ever.
-  static constexpr std::array pulses = {Pulse::worked, Pulse::waited, Pulse::stalled};
-  MPI_Request request{};
-  session.try_call([&] {
-    return MPI_Isend(std::ranges::find(pulses, pulse), 1, MPI_BYTE, to, pulse_tag, MPI_COMM_WORLD,
-                     &request);
-  });
-  session.try_call([&] { return MPI_Request_free(&request); });
-}
+class Pulses {
+ public:
+  explicit Pulses(Session& session) : session_(session) {}
 
-std::optional<Pulse> receive_pulse(Session& session, int from) {
-  std::optional<Pulse> pulse;
-  // A probe looks before it lets messages in, so only a second miss means that there is none.
-  for (int misses = 0; misses < 2;) {
-    int arrived = 0;
-    session.try_call(
-        [&] { return MPI_Iprobe(from, pulse_tag, MPI_COMM_WORLD, &arrived, MPI_STATUS_IGNORE); });
-    if (arrived == 0) {
-      ++misses;
-      continue;
-    }
-    session.try_call([&] {
-      return MPI_Recv(&pulse.emplace(), 1, MPI_BYTE, from, pulse_tag, MPI_COMM_WORLD,
-                      MPI_STATUS_IGNORE);
+  void send(const Pulse& pulse, int to) {
+    Sending& sending = sendings_.emplace_back(pulse);
+    session_.try_call([&] {
+      return MPI_Isend(sending.pulse.data(), static_cast<int>(pulse.size()), MPI_BYTE, to,
+                       pulse_tag, session_.world, &sending.request);
     });
   }
-  return pulse;
-}
+
+  void forget_those_sent() {
+    sendings_.remove_if([&](Sending& sending) {
+      int done = 0;
+      session_.try_call([&] { return MPI_Test(&sending.request, &done, MPI_STATUS_IGNORE); });
+      return done != 0;
+    });
+  }
+
+  std::optional<Pulse> receive(int from) {
+    std::optional<Pulse> latest;
+    // A probe looks before it lets messages in, so only a second miss means that there is none.
+    for (int misses = 0; misses < 2;) {
+      int arrived = 0;
+      session_.try_call([&] {
+        MPI_Status status{};
+        const int code = MPI_Iprobe(from, pulse_tag, session_.world, &arrived, &status);
+        if (arrived == 0) return code;
+
+        int bytes = 0;
+        MPI_Get_count(&status, MPI_BYTE, &bytes);
+        return MPI_Recv(latest.emplace(bytes, '\0').data(), bytes, MPI_BYTE, from, pulse_tag,
+                        session_.world, MPI_STATUS_IGNORE);
+      });
+      if (arrived == 0) ++misses;
+    }
+    return latest;
+  }
+
+ private:
+  struct Sending {
+    Pulse pulse;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  Session& session_;
+  std::list<Sending> sendings_;  // a list, since MPI holds on to their addresses
+};
 
 class MpiTransport final : public Transport {
  public:
   MpiTransport(Device& device, const Timeout& timeout) : device_(device), timeout_(timeout) {
-    const std::jthread alarm = start_alarm(timeout, "connect");
+    const std::jthread alarm = start_stage_alarm(timeout, "connect");
     int level = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
     if (level < MPI_THREAD_SERIALIZED) {
@@ -228,17 +251,17 @@ class MpiTransport final : public Transport {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
     formed_.resize(size_);
+    renumber();
 
-    const PulseLine line = {
-        .send = [this](int to, Pulse pulse) { send_pulse(session_, to, pulse); },
-        .receive = [this](int from) { return receive_pulse(session_, from); }};
-    watchdog_ = start_watchdog(rank_, size_, *session_.activity, line, timeout);
+    const PulseLine line = {.send = [this](const Pulse& pulse) { send_pulse(pulse); },
+                            .receive = [this](int from) { return pulses_.receive(from); }};
+    watchdog_ = start_watchdog(rank_, hosts_, *session_.activity, line, timeout);
   }
 
   ~MpiTransport() override {
     watchdog_ = {};
     if (std::uncaught_exceptions() > 0 || session_.closed()) return;
-    const std::jthread alarm = start_alarm(timeout_, "finish together");
+    const std::jthread alarm = start_stage_alarm(timeout_, "finish together");
     MPI_Finalize();
   }
 
@@ -246,8 +269,9 @@ class MpiTransport final : public Transport {
   [[nodiscard]] int size() const override { return size_; }
 
   std::unique_ptr<Communicator> group(const std::vector<int>& ranks) override {
-    return on_worker_thread(std::make_unique<MpiGroup>(session_, device_, ranks, rank_, formed_),
-                            device_, session_.activity);
+    return on_worker_thread(
+        std::make_unique<MpiGroup>(session_, device_, ranks, rank_, hosts_, formed_), device_,
+        session_.activity);
   }
 
   std::vector<std::string> share(const std::string& message) override {
@@ -260,7 +284,7 @@ class MpiTransport final : public Transport {
     const auto length = static_cast<int>(message.size());
     std::vector<int> lengths(size_);
     session_.call([&] {
-      return MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, MPI_COMM_WORLD,
+      return MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, session_.world,
                             request.data());
     });
     session_.complete(request);
@@ -270,7 +294,7 @@ class MpiTransport final : public Transport {
     std::string all(offsets.back() + lengths.back(), '\0');
     session_.call([&] {
       return MPI_Iallgatherv(message.data(), length, MPI_CHAR, all.data(), lengths.data(),
-                             offsets.data(), MPI_CHAR, MPI_COMM_WORLD, request.data());
+                             offsets.data(), MPI_CHAR, session_.world, request.data());
     });
     session_.complete(request);
 
@@ -280,12 +304,29 @@ class MpiTransport final : public Transport {
   }
 
  private:
+  void renumber() {
+    const Renumbering renumbered = group_by_host(share(host_name()), rank_);
+    rank_ = renumbered.rank;
+    hosts_ = renumbered.hosts;
+    if (hosts_.front() == hosts_.back()) return;
+    // This call blocks, which it may while there is no other thread.
+    session_.call([&] { return MPI_Comm_split(MPI_COMM_WORLD, 0, rank_, &session_.world); });
+  }
+
+  void send_pulse(const Pulse& pulse) {
+    if (rank_ != 0) pulses_.send(pulse, 0);
+    for (int to = 1; rank_ == 0 && to < size_; ++to) pulses_.send(pulse, to);
+    pulses_.forget_those_sent();
+  }
+
   Device& device_;
   Timeout timeout_;
   int rank_ = 0;
   int size_ = 1;
   std::vector<int> formed_;
+  HostNames hosts_;
   Session session_;
+  Pulses pulses_{session_};
   std::jthread watchdog_;
 };
 

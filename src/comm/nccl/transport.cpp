@@ -8,7 +8,8 @@
 namespace plait {
 
 std::unique_ptr<Transport> open_nccl_transport(Device& device, int rank, int ranks,
-                                               const StoreAddress& store, const Timeout& timeout) {
+                                               const StoreAddress& store, const Timeout& timeout,
+                                               bool groups_by_host) {
   // A thread that waits for a hung GPU spins, so the watchdog takes it for busy. NCCL's own limit
   // ends such a job, and is longer so that the watchdog can name a rank first.
   const auto limit = std::chrono::duration_cast<std::chrono::milliseconds>(
@@ -34,6 +35,7 @@ std::unique_ptr<Transport> open_nccl_transport(Device& device, int rank, int ran
                                       .ranks = ranks,
                                       .store = store,
                                       .timeout = timeout,
+                                      .groups_by_host = groups_by_host,
                                       .open_backend = open_backend,
                                       .stream_of = cuda_stream_of});
 }

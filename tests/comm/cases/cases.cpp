@@ -70,14 +70,14 @@ class Cases {
     }
   }
 
-  void all_reduce(const std::vector<std::pair<std::int64_t, DType>>& shapes) {
+  void all_reduce(const std::vector<std::pair<std::int64_t, DType>>& shapes, int servers = 0) {
     std::vector<Array> arrays;
     std::vector<Buffer> buffers(shapes.size());
     for (std::size_t i = 0; i < shapes.size(); ++i) {
       const auto [count, dtype] = shapes[i];
       buffers[i] = arrays.emplace_back(device_, terms(rank_, count, count), dtype).buffer();
     }
-    world_->all_reduce(buffers)();
+    (servers == 0 ? world_->all_reduce(buffers) : world_->reduce_on_servers(buffers, servers))();
     for (std::size_t i = 0; i < shapes.size(); ++i) {
       const auto [count, dtype] = shapes[i];
       expect("all-reduce", arrays[i], sums(ranks_, dtype, count, count));
@@ -227,6 +227,9 @@ void run_transport_cases(Device& device, Transport& transport) {
   for (const DType dtype : float_types) {
     cases.all_reduce({{1, dtype}});
     cases.all_reduce({{3, dtype}, {0, dtype}, {1031, dtype}, {1, dtype}});
+    for (int servers = 1; servers <= transport.size(); ++servers) {
+      cases.all_reduce({{3, dtype}, {0, dtype}, {1031, dtype}}, servers);
+    }
     for (const Counts& counts : {even, uneven, nothing}) {
       cases.scatter_and_gather(counts, dtype, /*in_place=*/false);
       cases.scatter_and_gather(counts, dtype, /*in_place=*/true);
@@ -235,6 +238,7 @@ void run_transport_cases(Device& device, Transport& transport) {
   cases.all_reduce({});
   cases.all_reduce({{0, DType::fp32}});
   cases.all_reduce({{5, DType::fp16}, {long_count, DType::fp32}, {long_count, DType::bf16}});
+  cases.all_reduce({{long_count, DType::fp32}}, /*servers=*/1);
   uneven.front() = long_count;
   cases.scatter_and_gather(uneven, DType::fp32, /*in_place=*/false);
 

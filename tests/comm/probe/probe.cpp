@@ -4,12 +4,16 @@
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "comm/cases/cases.h"
+#include "comm/hosts.h"
+#include "comm/whereabouts.h"
 #include "train/launch.h"
 #include "train/launch_signals.h"
 
@@ -33,12 +37,13 @@ bool anyone_wants_to_stop(Transport& transport) {
 // Rank 1 is the odd one out, while a transfer is in flight.
 void misbehave(const std::string& scenario, double timeout, Device& device, Transport& transport) {
   const bool odd = transport.rank() == 1;
+  note_task("step 7");
   const Array array(device, std::vector<float>(scenario == "mismatch" && odd ? 9 : 100'003, 0));
   const auto group = transport.group(all_ranks(transport));
   const Wait first = group->all_reduce({array.buffer()});
 
   if (scenario == "refuse-all" || (scenario == "refuse" && odd)) refuse("the data is empty");
-  if (scenario == "throw" && odd) fail("the disk is full");
+  if (scenario == "throw-all" || (scenario == "throw" && odd)) fail("the disk is full");
   if (scenario == "exit" && odd) std::_Exit(0);
   if (scenario == "stall" && odd) pause();
   first();
@@ -53,6 +58,15 @@ void misbehave(const std::string& scenario, double timeout, Device& device, Tran
   }
 }
 
+void sum_over_hosts(Device& device, Transport& transport) {
+  const Array array(device, std::vector<float>(2'000'000, 1));
+  transport.group(all_ranks(transport))->all_reduce({array.buffer()})();
+  if (std::ranges::count(array.values(), transport.size()) != 2'000'000) fail("the sum is wrong");
+
+  const HostNames hosts = transport.share(host_name());
+  if (transport.rank() == 0) say(join(hosts, " "));
+}
+
 int probe(const std::vector<std::string>& words) {
   const std::string& scenario = words.at(4);
   if (scenario == "place") {
@@ -62,6 +76,7 @@ int probe(const std::vector<std::string>& words) {
               : "none");
     return 0;
   }
+  if (scenario == "early-stop" && launched_rank()) raise(SIGSTOP);
   if (scenario == "early" && launched_rank()) fail("before the launch");
 
   const std::map<std::string, TransportKind> transports = {{"threads", TransportKind::threads},
@@ -77,6 +92,8 @@ int probe(const std::vector<std::string>& words) {
   return launch(options, [&](Device& device, Transport& transport) {
     if (scenario == "cases") {
       run_transport_cases(device, transport);
+    } else if (scenario == "hosts") {
+      sum_over_hosts(device, transport);
     } else {
       misbehave(scenario, options.timeout, device, transport);
     }
