@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
@@ -52,31 +53,7 @@ Ending await_attempt(pid_t child, const sigset_t& signals, double timeout) {
   }
 }
 
-// A CPU counts as gone if this process may use fewer cores than it could at first.
-Job for_devices_left(Job job, int cores_at_first) {
-  const Path resolved = RunPaths{job.out}.job();
-  if (!std::filesystem::exists(resolved)) return job;
-
-  const Job earlier = read_job_file(resolved);
-  job.device = job.device.value_or(earlier.device.value_or(default_device()));
-  const bool is_on_gpus = job.device == DeviceKind::cuda;
-  const int left = is_on_gpus ? cuda_device_count() : usable_cores();
-  const bool needs_one_each =
-      is_on_gpus ? earlier.transport != TransportKind::threads : left < cores_at_first;
-  if (!needs_one_each || left == 0 || earlier.devices < left) return job;
-
-  // The attempt before this one may have been planned for those that are left already.
-  if (earlier.devices == left && job.devices.value_or(0) <= left &&
-      job.dp.value_or(1) * job.tp.value_or(1) * job.cp.value_or(1) * job.pp.value_or(1) <= left) {
-    return job;
-  }
-  std::cerr << text("plait: planning again for the {} left\n", counted(left, "device"));
-  return replanned_for(std::move(job), left);
-}
-
-}  // namespace
-
-Job replanned_for(Job job, int devices) {
+Job replanned_for(const Job& job, int devices) {
   Job open = without_layout(job);
   open.devices = devices;
   open.cluster.clear();
@@ -88,6 +65,30 @@ Job replanned_for(Job job, int devices) {
   open.offload_dir = job.offload_dir;
   return open;
 }
+
+// A CPU counts as gone if this process may use fewer cores than it could at first.
+Job for_devices_left(Job job, int cores_at_first) {
+  const Path resolved = RunPaths{job.out}.job();
+  if (!std::filesystem::exists(resolved)) return job;
+
+  const Job earlier = read_job_file(resolved);
+  job.device = job.device.value_or(earlier.device.value_or(default_device()));
+  const bool is_on_gpus = job.device == DeviceKind::cuda;
+  const int left = is_on_gpus ? cuda_device_count() : usable_cores();
+  const bool needs_one_each =
+      is_on_gpus ? earlier.transport != TransportKind::threads : left < cores_at_first;
+  const std::int64_t mesh =
+      job.dp.value_or(1) * job.tp.value_or(1) * job.cp.value_or(1) * job.pp.value_or(1);
+  const std::int64_t wanted =
+      std::max({mesh, job.devices.value_or(1), earlier.devices.value_or(1)});
+  if (!needs_one_each || left == 0 || wanted <= left) return job;
+
+  job.islands = earlier.islands;  // which decides the result, and may have followed from --dp
+  std::cerr << text("plait: planning again for the {} left\n", counted(left, "device"));
+  return replanned_for(job, left);
+}
+
+}  // namespace
 
 int run_with_restarts(const Job& job, const std::function<int(Job)>& run) {
   if (job.max_restarts == 0) return run(job);

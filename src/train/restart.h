@@ -12,7 +12,4 @@ namespace plait {
 // before any thread is started and before CUDA is used.
 int run_with_restarts(const Job& job, const std::function<int(Job)>& run);
 
-// The job, for the planner to lay out on this many devices. What decides its result stays.
-Job replanned_for(Job job, int devices);
-
 }  // namespace plait
