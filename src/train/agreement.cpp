@@ -1,17 +1,13 @@
 #include "train/agreement.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <climits>
 #include <random>
 #include <set>
 #include <sstream>
 #include <thread>
 
 #include "base/random.h"
-#include "train/run_folder.h"
+#include "comm/hosts.h"
 #include "train/settings.h"
 #include "train/wording.h"
 
@@ -24,12 +20,6 @@ using namespace std::chrono_literals;
 constexpr auto folder_patience = 5s;
 
 using Facts = std::map<std::string, std::string>;
-
-std::string this_host() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), HOST_NAME_MAX);
-  return name.data();
-}
 
 Facts facts_of(const PreparedRun& run) {
   // Paths count by what they hold, and the rest are each host's own, or only rank 0's concern.
@@ -81,7 +71,7 @@ void require_same(const Facts& facts, Transport& transport, std::string_view adv
   const auto rank = odd - hashes.begin();
   const bool speaks = transport.rank() == 0 || transport.rank() == rank;
   const std::vector<std::string> messages = transport.share(speaks ? message : "");
-  const std::vector<std::string> hosts = transport.share(this_host());
+  const std::vector<std::string> hosts = transport.share(host_name());
   refuse("rank {} on {} differs from rank 0 on {} in {}; {}", rank, hosts[rank], hosts[0],
          differences(unpacked(messages[rank]), unpacked(messages[0])), advice);
 }
@@ -117,7 +107,7 @@ void require_shared_folder(const Job& job, Transport& transport) {
   }
   token = transport.share(token).front();
   const std::vector<std::string> strangers =
-      transport.share(appears(probe, token) ? "" : text("{} on {}", job.out, this_host()));
+      transport.share(appears(probe, token) ? "" : text("{} on {}", job.out, host_name()));
   if (transport.rank() == 0) remove_tree(probe);
 
   for (std::size_t rank = 0; rank < strangers.size(); ++rank) {

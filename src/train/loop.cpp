@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/whereabouts.h"
 #include "runtime/link_check.h"
 #include "train/agreement.h"
 #include "train/best.h"
@@ -85,6 +86,7 @@ class Loop {
     transport_.share({});  // so that the first step's time leaves out the other ranks' loading
 
     while (state_.step < job_.steps) {
+      note_task(text("step {}", state_.step + 1));
       StepMetrics metrics = take_step(state_.step + 1 == traced_step);
       if (evaluation_is_due()) metrics.scores = trainer_->evaluate(*run_.inputs.eval_data, share_);
       const Decision decision = compare_notes(metrics);
@@ -210,6 +212,7 @@ class Loop {
   }
 
   void save(bool stops) {
+    note_task(text("saving step {}", state_.step));
     const bool is_last = stops || state_.step == job_.steps;
     finish_saving();
     if (is_last) report_stall();
@@ -314,6 +317,7 @@ void train_rank(const PreparedRun& run, Device& device, Transport& transport) {
   if (start.manifest.step >= run.job.steps) return;
 
   check_links(device, transport, 1, link_deadline(run.job));
+  note_task("loading");
   Loop(run, start, device, transport).train();
 }
 
