@@ -76,6 +76,8 @@ class RankTimes : public RankSketch {
   // ZeRO gathers or scatters each tensor by itself.
   [[nodiscard]] double each_tensor(const Route& route, double bytes) const {
     const double tensors = total(&BlockProfile::tensors) * (1 + (0.5 * (strategy_.tiles - 1)));
+    const std::vector<int>& shares = strategy_.mesh.zero_shares;
+    bytes *= load_of(shares, most_loaded(shares));
     return tensors > 0 ? tensors * ring_seconds(route, bytes / tensors) : 0;
   }
 

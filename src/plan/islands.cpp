@@ -78,7 +78,7 @@ void add_rounds(RunPlan& plan, const PlanRequest& request, double elements) {
   const bool hides = !berths[0].processor->is_cpu || route.nodes > 1;
   const double cover = hides ? static_cast<double>(sync.overlap) * plan.step.seconds : 0;
   const double fragment =
-      (2 * latency) + (elements * sync.bytes_sent() / sync.fragments / route.rate);
+      (2 * latency) + (elements * sync.bytes_sent() / sync.fragments / route.rate());
   const double waiting = sync.fragments * std::max(fragment - cover, 0.0);
 
   // The weights go to the host and back, where the outer step reads and writes all its state.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 namespace plait {
 namespace {
@@ -49,14 +48,14 @@ void include_group(Route& route, const std::vector<int>& ranks, std::span<const 
     first = end;
 
     if (const Link& link = berth.machine->link; members > 1) {
-      route.rate = std::min(route.rate, link.rate * link.share);
+      route.inner_rate = std::min(route.inner_rate, link.rate * link.share);
       route.inner_latency = std::max(route.inner_latency, link.latency);
     }
     if (crosses_nodes) {
       const double users = std::min<int>(std::ssize(berth.machine->devices), ranks_in_step);
       double each = network.rate / std::max(users, members);
       if (!berth.processor->is_cpu) each = std::min(each, berth.processor->host_rate);
-      route.rate = std::min(route.rate, members * each * network.share);
+      route.outer_rate = std::min(route.outer_rate, members * each * network.share);
       route.outer_latency = network.latency;
     }
   }
@@ -69,7 +68,7 @@ void include_group(Route& route, const std::vector<int>& ranks, std::span<const 
 Route route_of(const Party& party, const Mesh& mesh, std::span<const Berth> berths,
                const Link& network, int islands) {
   const int stage_ranks = rank_count(mesh) / mesh.pp;
-  Route route{.rate = std::numeric_limits<double>::infinity()};
+  Route route{.has_levels = berths[0].processor->is_cpu};
 
   std::vector<bool> is_seen(stage_ranks);
   for (int rank = 0; rank < stage_ranks; ++rank) {
@@ -90,24 +89,40 @@ Route route_between_islands(int island_ranks, int islands, std::span<const Berth
 }
 
 double send_seconds(const Route& route, double bytes) {
-  return std::max(route.inner_latency, route.outer_latency) + (bytes / route.rate);
+  return std::max(route.inner_latency, route.outer_latency) + (bytes / route.rate());
 }
 
 double ring_seconds(const Route& route, double bytes) {
+  if (route.has_levels) {
+    const double members = 1.0 * route.ranks / route.nodes;
+    return ((members - 1) * (route.inner_latency + (bytes / members / route.inner_rate))) +
+           ((route.nodes - 1) * (route.outer_latency + (bytes / route.nodes / route.outer_rate)));
+  }
   const double latency = ((route.ranks - route.nodes) * route.inner_latency) +
                          ((route.nodes - 1) * route.outer_latency);
-  return latency + (bytes / route.rate * (route.ranks - 1) / route.ranks);
+  return latency + (bytes / route.rate() * (route.ranks - 1) / route.ranks);
 }
 
 double all_reduce_seconds(const Route& route, double bytes) {
   const double ring = 2 * ring_seconds(route, bytes);
-  if (route.nodes == 1) return ring;
+  if (route.nodes == 1 || route.has_levels) return ring;
 
   // A chain within each node, and a pair of binary trees between them, as in NCCL.
   const double chain = (static_cast<double>(route.ranks) / route.nodes) - 1;
   const double latency =
       (chain * route.inner_latency) + (std::ceil(std::log2(route.nodes)) * route.outer_latency);
-  return std::min(ring, 2 * (latency + (bytes / route.rate)));
+  return std::min(ring, 2 * (latency + (bytes / route.rate())));
+}
+
+double server_seconds(const Route& route, int servers, double bytes) {
+  // A server trades its part with every other member, and the rest with the other servers.
+  const auto level = [&](double members, double serving, double rate, double latency) {
+    serving = std::clamp(serving, 1.0, members);
+    return members > 1 ? (2 * latency) + ((members + serving - 2) * bytes / serving / rate) : 0;
+  };
+  const double nodes = route.nodes;
+  return level(route.ranks / nodes, servers / nodes, route.inner_rate, route.inner_latency) +
+         level(nodes, servers, route.outer_rate, route.outer_latency);
 }
 
 }  // namespace plait

@@ -1,6 +1,8 @@
 // Which links a group of ranks talks over, and how long its transfers take on them.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -23,9 +25,18 @@ struct Party {
 struct Route {
   int ranks = 1;
   int nodes = 1;
-  double rate = 0;  // what each hop gets, while the other groups use the same links
+
+  // What a rank gets within its node, and a node's members together to other nodes, while the other
+  // groups use the same links.
+  double inner_rate = INFINITY;
+  double outer_rate = INFINITY;
   double inner_latency = 0;
   double outer_latency = 0;
+
+  bool has_levels =
+      false;  // as on CPUs, a collective goes within each node, and then between nodes
+
+  [[nodiscard]] double rate() const { return std::min(inner_rate, outer_rate); }
 };
 
 Route route_of(const Party& party, const Mesh& mesh, std::span<const Berth> berths,
@@ -38,10 +49,14 @@ Route route_between_islands(int island_ranks, int islands, std::span<const Berth
 // From one rank to another.
 double send_seconds(const Route& route, double bytes);
 
-// An all-gather or a reduce-scatter round a ring. `bytes` is the size of the whole.
+// An all-gather or a reduce-scatter round a ring, or one on each level. `bytes` is the size of the
+// whole.
 double ring_seconds(const Route& route, double bytes);
 
 // Twice round the ring, or up and down a tree of the nodes if that is quicker.
 double all_reduce_seconds(const Route& route, double bytes);
+
+// The same sum through parameter servers, first within each node and then between nodes.
+double server_seconds(const Route& route, int servers, double bytes);
 
 }  // namespace plait

@@ -146,6 +146,12 @@ class Pricer {
       bytes += bytes_in(largest_, graph_.values[value]);
     }
 
+    if (node.attributes.all().contains("servers")) {
+      // A link's rate covers an equal part of the adding, and a server has more.
+      const auto servers = static_cast<int>(node.attributes.integer("servers"));
+      const double adding = (route.ranks + 1) * ((bytes / servers) - (bytes / route.ranks));
+      return server_seconds(route, servers, bytes) + (adding / berths_[0].processor->memory_rate);
+    }
     if (node.op == &op::all_reduce) return all_reduce_seconds(route, bytes);
     if (node.op == &op::all_gather || node.op == &op::reduce_scatter) {
       // The largest of unequal parts sets the pace.

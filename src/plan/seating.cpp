@@ -59,7 +59,7 @@ void find_routes(Seating& seating, const PlanRequest& request, std::span<const B
   seating.context = route({.over = {Axis::cp}, .stages = {0}});
   for (int stage = 1; stage < mesh.pp; ++stage) {
     const Route next = route({.stages = {stage - 1, stage}});
-    if (stage == 1 || next.rate < seating.pipeline.rate) seating.pipeline = next;
+    if (stage == 1 || next.rate() < seating.pipeline.rate()) seating.pipeline = next;
   }
   for (const int size : group_sizes(mesh, request, berths[0])) {
     const Axes within = size > 1 ? Axes{Axis::dp} : Axes{};
@@ -68,7 +68,6 @@ void find_routes(Seating& seating, const PlanRequest& request, std::span<const B
                                            .stages = {0},
                                            .shard_group = size,
                                            .across_groups = true})};
-    seating.zero[size].within.rate /= load_of(mesh.zero_shares, most_loaded(mesh.zero_shares));
   }
 }
 

@@ -33,13 +33,13 @@ Route route_on(std::string_view name, const Mesh& mesh, const Party& party) {
 }
 
 TEST(Collectives, FollowTheirClosedForms) {
-  const Route node{.ranks = 8, .rate = 100, .inner_latency = 2};
+  const Route node{.ranks = 8, .inner_rate = 100, .inner_latency = 2};
   EXPECT_DOUBLE_EQ(ring_seconds(node, 800), (7 * 2) + 7);
   EXPECT_DOUBLE_EQ(all_reduce_seconds(node, 800), 2 * ((7 * 2) + 7));
   EXPECT_DOUBLE_EQ(send_seconds(node, 800), 2 + 8);
 
   // A tree's latency grows with the logarithm of the nodes, and a ring moves fewer bytes.
-  const Route many{.ranks = 64, .nodes = 64, .rate = 1, .outer_latency = 1};
+  const Route many{.ranks = 64, .nodes = 64, .outer_rate = 1, .outer_latency = 1};
   EXPECT_DOUBLE_EQ(all_reduce_seconds(many, 64), 2 * (6 + 64));
   EXPECT_DOUBLE_EQ(all_reduce_seconds(many, 6400), 2 * (63 + 6300));
 }
@@ -49,7 +49,7 @@ TEST(Routes, ShareANodesNetwork) {
   const Route alone = route_on("2x8xA100+ethernet", {.dp = 16}, replicas);
   const Route one_of_eight = route_on("2x8xA100+ethernet", {.dp = 2, .tp = 8}, replicas);
   EXPECT_EQ(alone.nodes, 2);
-  EXPECT_DOUBLE_EQ(alone.rate, 8 * one_of_eight.rate);
+  EXPECT_DOUBLE_EQ(alone.rate(), 8 * one_of_eight.rate());
 
   const Party tensor{.over = {Axis::tp}, .stages = {0}};
   EXPECT_EQ(route_on("3x8xA100", {.dp = 6, .tp = 4}, tensor).nodes, 1);
@@ -129,6 +129,14 @@ TEST(Simulator, BubblesFollowTheirClosedForms) {
   EXPECT_NEAR(idle_share(one_f_one_b, 4, 8), 3.0 / (8 + 3), 1e-9);
   EXPECT_NEAR(idle_share(interleaved, 4, 8, 2), 3.0 / (16 + 3), 1e-9);
   EXPECT_NEAR(idle_share(zero_bubble, 4, 8), 3.0 / (24 + 3), 1e-9);
+}
+
+TEST(Links, CpusAndServersCrossTheNetworkOnceForEachHost) {
+  const Route route{
+      .ranks = 12, .nodes = 3, .inner_rate = 100, .outer_rate = 1, .has_levels = true};
+  EXPECT_DOUBLE_EQ(all_reduce_seconds(route, 600), (2 * 0.75 * 6) + (2 * 400));
+  EXPECT_DOUBLE_EQ(server_seconds(route, 12, 600), all_reduce_seconds(route, 600));
+  EXPECT_DOUBLE_EQ(server_seconds(route, 1, 600), (3 * 6) + (2 * 600));
 }
 
 TEST(Simulator, GradientsTravelBehindTheBackwardPass) {
