@@ -57,22 +57,22 @@ Value state_like(Value weight, const std::string& slot, DType dtype) {
   return weight.builder().value(graph.add(state));
 }
 
-void update(Value weight, Value factor, const Optimizer& optimizer) {
+// `step` has the clipping factor, the rate and, for AdamW, the update's number.
+void update(Value weight, const Values& step, const Optimizer& optimizer) {
   Builder& builder = weight.builder();
-  const Value rate = builder.input("rate", scalar, Lifetime::step);
+  Values inputs = step;
+  inputs.insert(inputs.begin(), gradient_of(weight));
   const double decay = parameter_of(weight).stored_shape.size() > 1 ? optimizer.weight_decay : 0;
 
   if (optimizer.kind == OptimizerKind::sgd) {
-    builder.emit_into(op::sgd, {{"weight_decay", decay}}, {gradient_of(weight), factor, rate},
-                      {weight});
+    builder.emit_into(op::sgd, {{"weight_decay", decay}}, inputs, {weight});
     return;
   }
   const Attributes settings{{"beta1", optimizer.beta1},
                             {"beta2", optimizer.beta2},
                             {"eps", optimizer.eps},
                             {"weight_decay", decay}};
-  const Value number = builder.input("update", scalar, Lifetime::step);
-  builder.emit_into(op::adamw, settings, {gradient_of(weight), factor, rate, number},
+  builder.emit_into(op::adamw, settings, inputs,
                     {weight, state_like(weight, "exp_avg", optimizer.moments),
                      state_like(weight, "exp_avg_sq", optimizer.moments)});
 }
@@ -105,7 +105,11 @@ Graph add_optimizer(Graph graph, const Optimizer& optimizer) {
   const Values clipped = builder.emit(op::clip, {{"limit", optimizer.clip}},
                                       {squares, loss_sum, loss_scale}, {scalar, scalar});
 
-  for (const Value& weight : weights) update(weight, clipped[1], optimizer);
+  Values step = {clipped[1], builder.input("rate", scalar, Lifetime::step)};
+  if (optimizer.kind == OptimizerKind::adamw) {
+    step.push_back(builder.input("update", scalar, Lifetime::step));
+  }
+  for (const Value& weight : weights) update(weight, step, optimizer);
   update_statistics(statistics, clipped[1], loss_scale);
   return builder.finish({{"loss", loss_sum}, {"grad_norm", clipped[0]}, {"factor", clipped[1]}});
 }
