@@ -101,6 +101,7 @@ class Enumerator {
   void vary_all(const Seating& seating) {
     now_ = {.seating = &seating, .strategy = {.mesh = seating.mesh}};
     strategy().offload_target = fixed_.offload_target.value_or(OffloadTarget::host);
+    strategy().servers = fixed_.servers;
     fixed_bytes_ = bytes_without_model(seating.mesh);
     zeros_ = zero_choices(fixed_, seating);
     roomy_seconds_ = INFINITY;

@@ -41,6 +41,7 @@ std::string fixed_degrees(const PlanRequest& request) {
         std::pair("pp", fixed.pp), std::pair("shard-group", fixed.shard_group)}) {
     if (degree) flags.push_back(text("--{} {}", name, *degree));
   }
+  if (fixed.servers > 1) flags.push_back(text("--servers {}", fixed.servers));
   return flags.empty() ? "this batch and length" : join(flags, " ");
 }
 
@@ -140,6 +141,7 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
         if (fixed.dp.value_or(mesh.dp) != mesh.dp) continue;
         if ((mesh.dp > 1 && !takes_replicas) || (cp > 1 && !takes_ring)) continue;
         if (mesh.dp % std::max(fixed.shard_group.value_or(1), 1) != 0) continue;
+        if (mesh.dp * mesh.cp < fixed.servers) continue;
         if (sequence_parallel_choices(request, mesh).empty()) continue;
         if (!schedule_choices(fixed, mesh, block_count(model) - 2).empty()) meshes.push_back(mesh);
       }
@@ -147,7 +149,7 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
   }
 
   // The user who asks for ZeRO or a schedule wants it to act.
-  const bool wants_replicas = fixed.zero > 0 || fixed.shard_group;
+  const bool wants_replicas = fixed.zero > 0 || fixed.shard_group || fixed.servers > 0;
   const bool wants_pipeline =
       fixed.schedule || fixed.search_order || fixed.virtual_stages > 1 || fixed.stage_layers;
   const auto idles_a_flag = [&](const Mesh& mesh) {

@@ -27,8 +27,10 @@ class RankTimes : public RankSketch {
   // What the first and the last micro-batch do not hide, and the update.
   [[nodiscard]] double once_seconds() const {
     const ZeroRoutes& routes = sketch_.seating.zero.at(strategy_.zero_ranks());
-    const double sum = all_reduce_seconds(routes.across, wide * trained_ / shards_) +
-                       (strategy_.zero == 1 ? each_tensor(routes.within, wide * trained_) : 0);
+    const double sum =
+        (strategy_.servers > 0 ? server_seconds(routes.across, strategy_.servers, wide * trained_)
+                               : all_reduce_seconds(routes.across, wide * trained_ / shards_)) +
+        (strategy_.zero == 1 ? each_tensor(routes.within, wide * trained_) : 0);
     const double gather = strategy_.zero < 3 ? each_tensor(routes.within, narrow_ * trained_) : 0;
     const double cover = compute_seconds() / strategy_.virtual_stages;
     return exposed(sum, 0.6 * cover) + exposed(gather, 0.3 * cover) + update_seconds();

@@ -69,6 +69,10 @@ std::vector<std::string> flags_of(const RunPlan& plan, const PlanRequest& reques
   if (zero > 1 && (strategy.zero == 1 || strategy.mesh.pp > 1))
     add("gather", strategy.zero == 1 ? "step" : "micro-batch");
   if (strategy.shard_group > 0) add("shard-group", strategy.shard_group);
+  if (strategy.servers > 0) {
+    add("reduce", "parameter-server");
+    add("servers", strategy.servers);
+  }
   add_list("zero-shares", strategy.mesh.zero_shares);
   add("recompute", recompute_names.at(static_cast<std::size_t>(strategy.recompute)));
   if (strategy.recompute_layers > 0) add("recompute-layers", strategy.recompute_layers);

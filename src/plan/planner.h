@@ -55,6 +55,7 @@ struct FixedFlags {
   std::optional<int> virtual_stages;
   std::optional<std::vector<int>> stage_layers;
 
+  int servers = 0;  // parameter servers, which the planner never chooses
   std::optional<int> zero;
   std::optional<int> shard_group;
   std::optional<bool> keeps_gathers;  // ZeRO 2 and 3 communicate once a step, and so act as stage 1

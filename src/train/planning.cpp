@@ -31,6 +31,7 @@ FixedFlags fixed_flags(const Job& job) {
                    .zero_shares = {job.zero_shares.begin(), job.zero_shares.end()},
                    .search_order = job.schedule == ScheduleName::automatic && job.order.empty(),
                    .virtual_stages = narrowed(job.virtual_stages),
+                   .servers = narrowed(job.servers).value_or(0),
                    .zero = narrowed(job.zero),
                    .shard_group = narrowed(job.shard_group),
                    .recompute = job.recompute,

@@ -153,6 +153,18 @@ TEST(Planner, ForecastsAGivenOrderAndGivenRows) {
   EXPECT_NEAR(best_of(request).step.seconds / even, 1.5, 0.1);
 }
 
+TEST(Planner, PricesParameterServers) {
+  PlanRequest request = small_request("4xRTX-4090");
+  request.fixed = {.dp = 4, .micro_batch = 4, .zero = 0};
+  const double ring = best_of(request).step.spent_on(Cause::dp);
+  request.fixed.servers = 4;
+  EXPECT_NEAR(best_of(request).step.spent_on(Cause::dp) / ring, 1, 0.05);
+  request.fixed.servers = 1;
+  const RunPlan lone = best_of(request);
+  EXPECT_GT(lone.step.spent_on(Cause::dp), 1.9 * ring);
+  EXPECT_TRUE(mentions(join(lone.flags, " "), "--reduce parameter-server --servers 1"));
+}
+
 TEST(Planner, SaysTheSmallestChangeThatFits) {
   const auto advice_for = [](const PlanRequest& request) {
     const PlanAnswer answer = find_plans(request);
