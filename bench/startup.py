@@ -18,13 +18,18 @@ TARGET_SECONDS = 3
 def seconds_to_first_step(command: list[str], folder: Path, out: str) -> float | None:
     """The step's own time is taken off that at which its row appears. None if the run fails."""
     metrics = folder / out / "metrics.jsonl"
+    log = folder / "log"
     command = [out if word == "run" else word for word in command]
     start = time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as run:
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, cwd=folder, stdout=file, stderr=file) as run,
+    ):
         while run.poll() is None and not (metrics.exists() and metrics.stat().st_size):
             time.sleep(0.01)
         seen = time.perf_counter()
     if run.returncode != 0:
+        print(f"{log.read_text()}bench: exit status {run.returncode}", file=sys.stderr)
         return None
     return seen - start - float(json.loads(metrics.read_text())["step_seconds"])
 

@@ -144,6 +144,10 @@ Cases large_attention_cases(Maker& make) {
       {.documents = {{200}}, .heads = 4, .kv_heads = 2, .window = 37},
       {.documents = {{97, 3}}, .heads = 2, .kv_heads = 1, .causal = false, .buckets = 8},
 
+      // Several stretches of keys.
+      {.documents = {{290, 13}}, .heads = 1, .kv_heads = 1, .rate = 0.2},
+      {.documents = {{300}}, .heads = 1, .kv_heads = 1, .causal = false, .buckets = 8},
+
       // The first block of queries sees no key at all.
       {.documents = {{160}},
        .queries = Ranges{{0, 40}, {120, 160}},

@@ -27,7 +27,7 @@ class Attender {
 
  private:
   void attend(Head head, Range queries) const {
-    const Range keys = scorer_.score(head, queries);
+    const Range keys = scorer_.score(head, queries, {0, scorer_.k.rows});
     const Matrix odds = scorer_.scores.some_columns(keys);
 
     // The division by each query's mass waits for the product, which has fewer elements.
@@ -92,10 +92,10 @@ class AttentionDifferentiator {
         shared_(shared),
         scorer_(plan, scratch),
         v_transposed_(scratch.matrix(scorer_.v.columns, scorer_.v.rows)),
-        o_(scratch.matrix(block_queries, scorer_.v.columns)),
-        do_(scratch.matrix(block_queries, scorer_.v.columns)),
+        do_(scratch.matrix(scorer_.q.rows, scorer_.v.columns)),
+        expected_(scratch.array<float>(scorer_.q.rows)),
         dscores_(scratch.matrix(block_queries, scorer_.k.rows)),
-        dq_(scratch.matrix(block_queries, scorer_.k.columns)),
+        dq_(scratch.matrix(scorer_.q.rows, scorer_.k.columns)),
         dk_(scratch.matrix(scorer_.k.rows, scorer_.k.columns)),
         dv_(scratch.matrix(scorer_.v.rows, scorer_.v.columns)),
         dbias_(scratch.array<float>(plan.buckets())) {}
@@ -103,13 +103,24 @@ class AttentionDifferentiator {
   void run(Head head) const {
     scorer_.start_head(head);
     copy_transposed(scorer_.v, v_transposed_);
+    copy_padded(matrix_of(call_.inputs[0], head), do_);
+    find_expected(matrix_of(call_.inputs[1], head));
+    clear_matrix(dq_);
     clear_matrix(dk_);
     clear_matrix(dv_);
     clear_row(dbias_, plan_.buckets());
 
+    // The five matrices of a stretch of keys stay in the cache while all queries pass. A bias is
+    // applied to whole rows, so with one there is a single stretch.
+    const Blocks stretches(dk_.rows, plan_.buckets() > 0 ? dk_.rows : 256, patch_step);
     const Blocks blocks(plan_.q.size(1), block_queries, block_queries);
-    for (std::int64_t block = 0; block < blocks.size(); ++block) differentiate(head, blocks[block]);
+    for (std::int64_t stretch = 0; stretch < stretches.size(); ++stretch) {
+      for (std::int64_t block = 0; block < blocks.size(); ++block) {
+        differentiate(head, blocks[block], stretches[stretch]);
+      }
+    }
 
+    copy_unpadded(dq_, matrix_of(call_.outputs[0], head), plan_.scale);
     copy_unpadded(dk_, matrix_of(shared_.dk, head));
     copy_unpadded(dv_, matrix_of(shared_.dv, head));
     for (std::int64_t bucket = 0; bucket < plan_.buckets(); ++bucket) {
@@ -124,40 +135,53 @@ class AttentionDifferentiator {
     }
   }
 
-  void differentiate(Head head, Range queries) const {
-    const Matrix dq = matrix_of(call_.outputs[0], head).some_rows(queries);
-    const Range keys = scorer_.score(head, queries);
-    if (keys.empty()) {
-      clear_matrix(dq);
-      return;
+  // dO·O is summed in the order of dO Vᵀ, so they cancel exactly for a query with a single key.
+  // Several sums go side by side, since each term must wait for the last.
+  void find_expected(const Matrix& stored_o) const {
+    const Matrix o = dq_;  // which is not yet in use
+    copy_padded(stored_o, o);
+    for (std::int64_t first = 0; first < o.rows; first += patch_rows) {
+      const float* left = do_[first].floats();
+      const float* right = o[first].floats();
+      std::array<Vector, patch_rows> sums;
+      sums.fill(splat(0));
+      for (std::int64_t i = 0; i < stored_o.columns; ++i) {
+#pragma GCC unroll 8
+        for (std::int64_t row = 0; row < patch_rows; ++row) {
+          const std::int64_t at = (row * o.pitch) + i;
+          sums[row] = hn::MulAdd(splat(left[at]), splat(right[at]), sums[row]);
+        }
+      }
+#pragma GCC unroll 8
+      for (std::int64_t row = 0; row < patch_rows; ++row) {
+        expected_[first + row] = hn::GetLane(sums[row]);
+      }
     }
+  }
 
-    copy_padded(matrix_of(call_.inputs[0], head).some_rows(queries), do_);
-    copy_padded(matrix_of(call_.inputs[1], head).some_rows(queries), o_);
-    multiply_small({do_}, v_transposed_.some_columns(keys), dscores_.some_columns(keys));
+  void differentiate(Head head, Range queries, Range within) const {
+    const Range keys = scorer_.score(head, queries, within);
+    if (keys.empty()) return;
+
+    const Matrix dscores = dscores_.some_columns(keys);
+    multiply_small({whole_block(do_, queries)}, v_transposed_.some_columns(keys), dscores);
     for (std::int64_t row = 0; row < queries.size(); ++row) {
       differentiate_softmax(head, queries.begin + row, row, keys);
     }
 
     const Range rows{0, queries.size()};
-    multiply_small({dscores_.some_columns(keys)}, scorer_.k.some_rows(keys), dq_);
-    multiply_small(transpose(dscores_.block(rows, keys)), scorer_.q.some_rows(rows),
+    multiply_small({dscores}, scorer_.k.some_rows(keys), whole_block(dq_, queries), true);
+    multiply_small(transpose(dscores.some_rows(rows)), scorer_.q.some_rows(queries),
                    dk_.some_rows(keys), true);
-    multiply_small(transpose(scorer_.scores.block(rows, keys)), do_.some_rows(rows),
+    multiply_small(transpose(scorer_.scores.block(rows, keys)), do_.some_rows(queries),
                    dv_.some_rows(keys), true);
-    copy_unpadded(dq_, dq, plan_.scale);
   }
 
   // Turns one row of the scores into P M, and of `dscores_` from dO Vᵀ into dS.
   void differentiate_softmax(Head head, std::int64_t query, std::int64_t row, Range keys) const {
     const float lse =
         std::max(call_.inputs[2].as<float>()[plan_.lse_index(head, query)], lowest_float);
-
-    // dO·O is summed in the order of dO Vᵀ, so they cancel exactly for a query with a single key.
-    Vector expected = splat(0);
-    for (std::int64_t i = 0; i < plan_.q.size(3); ++i) {
-      expected = hn::MulAdd(splat(do_[row].floats()[i]), splat(o_[row].floats()[i]), expected);
-    }
+    const Vector expected = splat(expected_[query]);
 
     float* x = scorer_.scores[row].floats() + keys.begin;
     float* dx = dscores_[row].floats() + keys.begin;
@@ -176,10 +200,10 @@ class AttentionDifferentiator {
   const SharedGradients& shared_;
   Scorer scorer_;
   Matrix v_transposed_;  // [depth, keys]
-  Matrix o_;             // [block, depth]
-  Matrix do_;            // [block, depth]
+  Matrix do_;            // [queries, depth]
+  float* expected_;      // [queries]  dO·O
   Matrix dscores_;       // [block, keys]
-  Matrix dq_;            // [block, depth]
+  Matrix dq_;            // [queries, depth]
   Matrix dk_;            // [keys, depth]
   Matrix dv_;            // [keys, depth]
   float* dbias_;         // [buckets]

@@ -26,6 +26,11 @@ inline constexpr std::int64_t block_queries = 32;
 
 inline std::int64_t padded(std::int64_t count) { return round_up(count, patch_step); }
 
+// The rows of a block of queries, with the padding of the last.
+inline Matrix whole_block(const Matrix& all, Range queries) {
+  return all.some_rows({queries.begin, queries.begin + block_queries});
+}
+
 inline void copy_padded(const Matrix& from, const Matrix& to, float factor = 1) {
   for (std::int64_t row = 0; row < from.rows; ++row) {
     // A head's rows are too short and far apart for the CPU to see what comes next.
@@ -47,7 +52,7 @@ struct Scorer {
   Matrix k;             // [keys, depth]
   Matrix v;             // [keys, depth]
   Matrix k_transposed;  // [depth, keys]
-  Matrix q;             // [block, depth], scaled
+  Matrix q;             // [queries, depth], scaled
   Matrix scores;        // [block, keys]
 
   Scorer(const AttentionPlan& plan, Scratch& scratch)
@@ -55,24 +60,25 @@ struct Scorer {
         k(scratch.matrix(padded(plan.k.size(1)), padded(plan.k.size(3)))),
         v(scratch.matrix(k.rows, k.columns)),
         k_transposed(scratch.matrix(k.columns, k.rows)),
-        q(scratch.matrix(block_queries, k.columns)),
+        q(scratch.matrix(round_up(plan.q.size(1), block_queries), k.columns)),
         scores(scratch.matrix(block_queries, k.rows)) {}
 
   void start_head(Head head) const {
     copy_padded(matrix_of(plan.k, plan.kv_head(head)), k);
     copy_padded(matrix_of(plan.v, plan.kv_head(head)), v);
     copy_transposed(k, k_transposed);
+    copy_padded(matrix_of(plan.q, head), q, plan.scale);
   }
 
-  // Returns the columns of `scores` that it has filled, which may be none. A query has -∞ for the
-  // keys among them that it does not see.
-  [[nodiscard]] Range score(Head head, Range queries) const {
+  // Returns the columns of `scores` that it has filled, of those `within` a range of whole patches.
+  // There may be none. A query has -∞ for the keys among them that it does not see.
+  [[nodiscard]] Range score(Head head, Range queries, Range within) const {
     const Range seen = plan.visible(head, queries);
-    const Range keys{seen.begin / patch_step * patch_step, padded(seen.end)};
+    const Range keys = intersect({seen.begin / patch_step * patch_step, padded(seen.end)}, within);
     if (keys.empty()) return keys;
 
-    copy_padded(matrix_of(plan.q, head).some_rows(queries), q, plan.scale);
-    multiply_small({q}, k_transposed.some_columns(keys), scores.some_columns(keys));
+    multiply_small({whole_block(q, queries)}, k_transposed.some_columns(keys),
+                   scores.some_columns(keys));
 
     for (std::int64_t query = queries.begin; query < queries.end; ++query) {
       float* row = scores[query - queries.begin].floats();

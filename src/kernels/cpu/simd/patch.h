@@ -37,17 +37,6 @@ struct Patch {
   std::int64_t rows_ahead;
 };
 
-// Left to itself, GCC reorders the products and then copies sums between registers.
-HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  auto raw = sum.raw;
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
-  sum.raw = raw;
-#else
-  sum = hn::MulAdd(a, b, sum);
-#endif
-}
-
 // Multiplies only the first `vectors` of the strip.
 template <bool is_packed, int vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {

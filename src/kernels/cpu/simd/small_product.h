@@ -38,14 +38,15 @@ HWY_INLINE void multiply_patch(const Factor& a, const Matrix& b, const Matrix& y
     high[row] = accumulate ? hn::LoadU(Floats(), result + (row * pitch) + lane_count) : splat(0);
   }
 
+#pragma GCC unroll 2
   for (std::int64_t step = 0; step < b.rows; ++step, left += across, right += b.pitch) {
     const Vector right_low = hn::LoadU(Floats(), right);
     const Vector right_high = hn::LoadU(Floats(), right + lane_count);
 #pragma GCC unroll 8
     for (std::int64_t row = 0; row < patch_rows; ++row) {
       const Vector factor = splat(left[row * down]);
-      low[row] = hn::MulAdd(factor, right_low, low[row]);
-      high[row] = hn::MulAdd(factor, right_high, high[row]);
+      add_product(low[row], factor, right_low);
+      add_product(high[row], factor, right_high);
     }
   }
 

@@ -39,6 +39,17 @@ HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE float sum_of(Vector vector) { return hn::ReduceSum(Floats(), vector); }
 HWY_INLINE float max_of(Vector vector) { return hn::ReduceMax(Floats(), vector); }
 
+// Left to itself, GCC reorders the products and then copies sums between registers.
+HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  auto raw = sum.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  sum.raw = raw;
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 // SSE2 has no instructions for these, and inlining their emulation only slows the build.
 #undef PLAIT_CONVERSION
 #if HWY_TARGET == HWY_SSE2
