@@ -11,3 +11,21 @@ find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/i
 target_include_directories(torch SYSTEM INTERFACE ${NCCL_INCLUDE_DIR})
 
 add_compile_definitions(PLAIT_WITH_CUDA)
+
+# plait_add_gpu_code(TARGET FILE)
+# Compiles FILE into TARGET, apart from the flags of LibTorch's headers and of the host's compiler.
+function(plait_add_gpu_code target file)
+  add_library(${target}_gpu OBJECT ${file})
+  target_include_directories(${target}_gpu PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_features(${target}_gpu PRIVATE cuda_std_20)
+  target_compile_options(${target}_gpu PRIVATE ${PLAIT_OPTIMIZATION} --expt-relaxed-constexpr
+                         --Werror=cross-execution-space-call -Xcompiler=-Wall,-Wextra)
+
+  # Some packages of LibTorch choose architectures. Otherwise newer cards compile Hopper's PTX.
+  set(architectures 75-real 80-real 90)
+  if(CMAKE_CUDA_FLAGS MATCHES gencode)
+    set(architectures OFF)
+  endif()
+  set_target_properties(${target}_gpu PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_gpu>)
+endfunction()

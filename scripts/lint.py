@@ -18,7 +18,9 @@ def overlaps(path: Path, chosen: list[Path]) -> bool:
 
 def cpp_files(chosen: list[Path]) -> list[Path]:
     files = [file for folder in CPP_FOLDERS for file in sorted(folder.rglob("*"))]
-    return [file for file in files if file.suffix in (".h", ".cpp") and overlaps(file, chosen)]
+    return [
+        file for file in files if file.suffix in (".h", ".cpp", ".cu") and overlaps(file, chosen)
+    ]
 
 
 def tidy(files: list[Path], cpu: BuildTree, cuda: BuildTree | None) -> bool:

@@ -79,7 +79,8 @@ Kernel find_kernel(std::string_view op) {
   fail("the op '{}' has no kernel; add one in src/kernels/aten", op);
 }
 
-void run(Kernel kernel, std::string_view op, const Call& call, at::Device device) {
+void run(const std::function<void(Operands&)>& kernel, std::string_view op, const Call& call,
+         at::Device device) {
   const c10::InferenceMode no_autograd;
   try {
     Operands operands(call, device);

@@ -2,6 +2,7 @@
 // fallback for the tuned kernels, and the reference against which those are tested.
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 #include "kernels/aten/operands.h"
@@ -16,7 +17,8 @@ using Kernel = void (*)(Operands&);
 Kernel find_kernel(std::string_view op);
 
 // Runs a kernel outside autograd, and turns ATen's errors into Plait's.
-void run(Kernel kernel, std::string_view op, const Call& call, at::Device device);
+void run(const std::function<void(Operands&)>& kernel, std::string_view op, const Call& call,
+         at::Device device);
 
 // elementwise.cpp
 void copy(Operands& op);
@@ -53,6 +55,10 @@ void sum_loss(Operands& op);
 void attention(Operands& op);
 void attention_grad(Operands& op);
 void merge_attention(Operands& op);
+
+// y = addend + a b, where `addend` is undefined, a row, or y itself. y has the type of a or is
+// fp32.
+void multiply(at::Tensor y, const at::Tensor& a, const at::Tensor& b, const at::Tensor& addend);
 
 // products.cpp
 void matmul(Operands& op);

@@ -11,24 +11,6 @@ namespace {
 // Enough rows that a chunk's products are not limited by reading the head.
 constexpr std::int64_t head_chunk_rows = 512;
 
-// y = addend + a b, where `addend` is undefined, a row, or y itself. y has the type of a or is
-// fp32.
-void multiply(at::Tensor y, const at::Tensor& a, const at::Tensor& b, const at::Tensor& addend) {
-  const int beta = addend.defined() ? 1 : 0;  // at 0, ATen ignores even a NaN in `start`
-  const at::Tensor& start = addend.defined() ? addend : y;
-
-  if (!y.is_cuda()) {
-    // Few CPUs multiply 16-bit types quickly, and ATen gives no fp32 result of them there.
-    at::Tensor result = wide(y);
-    at::addmm_out(result, start.is_same(y) ? result : wide(start), wide(a), wide(b), beta);
-    y.copy_(result);
-  } else if (y.scalar_type() == a.scalar_type()) {
-    at::addmm_out(y, start, a, b, beta);
-  } else {
-    at::addmm_out(y, y.copy_(start), a, b, at::kFloat, beta);
-  }
-}
-
 // The matrix whose rows are the first `row_dims` dimensions of an input.
 at::Tensor as_matrix(const Operands& op, std::size_t input, std::size_t row_dims) {
   return op.in[input].view({op.call.inputs[input].count(0, row_dims), -1});
@@ -51,6 +33,22 @@ at::Tensor replace_with_gradient(const at::Tensor& logits, const at::Tensor& lse
 }
 
 }  // namespace
+
+void multiply(at::Tensor y, const at::Tensor& a, const at::Tensor& b, const at::Tensor& addend) {
+  const int beta = addend.defined() ? 1 : 0;  // at 0, ATen ignores even a NaN in `start`
+  const at::Tensor& start = addend.defined() ? addend : y;
+
+  if (!y.is_cuda()) {
+    // Few CPUs multiply 16-bit types quickly, and ATen gives no fp32 result of them there.
+    at::Tensor result = wide(y);
+    at::addmm_out(result, start.is_same(y) ? result : wide(start), wide(a), wide(b), beta);
+    y.copy_(result);
+  } else if (y.scalar_type() == a.scalar_type()) {
+    at::addmm_out(y, start, a, b, beta);
+  } else {
+    at::addmm_out(y, y.copy_(start), a, b, at::kFloat, beta);
+  }
+}
 
 void matmul(Operands& op) {
   const std::int64_t depth = op.attributes.integer("depth");

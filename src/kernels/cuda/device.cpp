@@ -8,10 +8,13 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
+#include <iostream>
 #include <mutex>
+#include <string>
 
 #include "base/error.h"
-#include "kernels/cuda/kernels.h"
+#include "kernels/aten/kernels.h"
+#include "kernels/cuda/runner.h"
 #include "kernels/gpu_links.h"
 
 namespace plait {
@@ -48,7 +51,13 @@ class CudaDevice final : public Device {
   explicit CudaDevice(const DeviceOptions& options)
       : options_(options),
         stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, options.index)),
-        properties_(at::cuda::getDeviceProperties(stream_.device_index())) {}
+        properties_(at::cuda::getDeviceProperties(stream_.device_index())),
+        runner_(
+            stream_.device(), is_ampere_or_newer(),
+            [this](const fused::Body& body) { launch(body); },
+            [this](const std::string& words) {
+              std::cerr << text("plait: warning: on GPU {}, {}\n", options_.index, words);
+            }) {}
 
   void make_current() const {
     c10::cuda::set_device(stream_.device_index());
@@ -89,19 +98,20 @@ class CudaDevice final : public Device {
              std::string_view(properties_->name));
     }
     const c10::cuda::CUDAStreamGuard guard(stream_);
-    const plain::Kernel kernel = options_.reference_kernels
-                                     ? plain::find_kernel(op)
-                                     : fused::find_kernel(op, is_ampere_or_newer());
-    plain::run(kernel, op, call, stream_.device());
+    if (options_.reference_kernels) {
+      plain::run(plain::find_kernel(op), op, call, stream_.device());
+    } else {
+      runner_.run(op, call);
+    }
   }
 
   void fill(std::byte* to, Bytes bytes, std::byte pattern) override {
-    const c10::cuda::CUDAStreamGuard guard(stream_);
+    const Turn turn(*this);
     check(cudaMemsetAsync(to, std::to_integer<int>(pattern), bytes, stream_), "fill memory");
   }
 
   void copy(const StridedCopy& copy) override {
-    const c10::cuda::CUDAStreamGuard guard(stream_);
+    const Turn turn(*this);
     const auto [low, high] = std::minmax(copy.to_pitch, copy.from_pitch);
     if (copy.rows > 1 && low >= copy.width && high <= properties_->memPitch) {
       check(cudaMemcpy2DAsync(copy.to, copy.to_pitch, copy.from, copy.from_pitch, copy.width,
@@ -117,7 +127,7 @@ class CudaDevice final : public Device {
   }
 
   void upload(std::byte* to, const std::byte* host, Bytes bytes) override {
-    const c10::cuda::CUDAStreamGuard guard(stream_);
+    const Turn turn(*this);
     for (Bytes done = 0; done < bytes; done += staging_bytes) {
       const Bytes size = std::min(staging_bytes, bytes - done);
 
@@ -130,7 +140,7 @@ class CudaDevice final : public Device {
   }
 
   void download(std::byte* host, const std::byte* from, Bytes bytes) override {
-    const c10::cuda::CUDAStreamGuard guard(stream_);
+    const Turn turn(*this);
     check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, stream_), "copy to the host");
     synchronize();
   }
@@ -140,21 +150,37 @@ class CudaDevice final : public Device {
   }
 
   Event record() override {
+    const Turn turn(*this);
     auto event = std::make_shared<at::cuda::CUDAEvent>();
     event->record(stream_);
     return event;
   }
 
   void wait(const Event& event) override {
+    const Turn turn(*this);
     if (event) static_cast<at::cuda::CUDAEvent*>(event.get())->block(stream_);
   }
 
   void synchronize() override {
-    const c10::cuda::CUDAStreamGuard guard(stream_);
+    const Turn turn(*this);
     check(cudaStreamSynchronize(stream_), "finish its work");
   }
 
  private:
+  // Makes the stream current, with all earlier work queued on it.
+  class Turn {
+   public:
+    explicit Turn(CudaDevice& device) : guard_(device.stream_) { device.runner_.flush(); }
+
+   private:
+    c10::cuda::CUDAStreamGuard guard_;
+  };
+
+  void launch(const fused::Body& body) const {
+    if (const char* cause = fused::launch_on_gpu(body, stream_))
+      fail("a kernel cannot start: {}", cause);
+  }
+
   // Both bf16 and flash attention came with compute capability 8.0.
   [[nodiscard]] bool is_ampere_or_newer() const { return properties_->major >= 8; }
 
@@ -167,6 +193,7 @@ class CudaDevice final : public Device {
   DeviceOptions options_;
   c10::cuda::CUDAStream stream_;
   const cudaDeviceProp* properties_;
+  fused::Runner runner_;
 };
 
 }  // namespace

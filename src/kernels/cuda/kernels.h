@@ -1,4 +1,4 @@
-// The kernels that a GPU runs in place of the plain ones. They call ATen's fused operators.
+// The kernels that call ATen's fused operators, which a GPU runs in place of the plain ones.
 #pragma once
 
 #include <string_view>
