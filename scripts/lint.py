@@ -8,6 +8,7 @@ from pathlib import Path
 
 from build_tree import BuildTree
 from common import ROOT, all_succeed, job_count, say
+from precompiled import precompile
 
 CPP_FOLDERS = [ROOT / "src", ROOT / "tests", ROOT / "bench", ROOT / "examples"]
 
@@ -34,8 +35,11 @@ def tidy(files: list[Path], cpu: BuildTree, cuda: BuildTree | None) -> bool:
             say(f"clang-tidy leaves out {', '.join(others)} until `./run cuda` has run")
         files = [file for file in files if file in cpu_sources]
 
+    headers = precompile(files, cpu)
+
     def check(file: Path) -> bool:
         command = ["clang-tidy", "--quiet", "-p", folders.get(file, cpu.folder), file]
+        command += headers.get(file, [])
         result = subprocess.run(command, env=cpu.variables, capture_output=True, text=True)
         if result.returncode != 0:
             print(result.stdout + result.stderr, end="", flush=True)
