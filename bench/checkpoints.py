@@ -15,7 +15,7 @@ TARGET = 0.1
 
 
 def stall_seconds(work: Workload, flags: str) -> float | None:
-    saving = f"--dp {work.ranks} --no-save=false --save-every {SAVE_EVERY} --keep 1 {flags}"
+    saving = f"--dp {work.ranks} --save-every {SAVE_EVERY} --keep 1 {flags}"
     command = [word for word in plait_command(work, saving) if word != "--no-save"]
     with tempfile.TemporaryDirectory(prefix="plait-bench-") as folder:
         work.write_inputs(Path(folder))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from checkpoints import checkpoint_table
 from finetune import finetune_table
 from forecast import forecast_table
 from offload import offload_table
@@ -15,7 +16,7 @@ from speed import speed_tables
 from startup import startup_table
 from workload import MODELS
 
-TABLES = ["speed", "startup", "offload", "forecast", "finetune", "slow-link"]
+TABLES = ["speed", "startup", "offload", "checkpoints", "forecast", "finetune", "slow-link"]
 GSM8K = Path(__file__).parents[2] / "shared/data/gsm8k-test.jsonl"
 TINY = {"layers": 2, "embed": 32, "heads": 2, "vocab": 257, "seq": 16}
 
@@ -57,6 +58,8 @@ def main() -> int:
         complete.append(startup_table(TINY if arguments.tiny else {}))
     if "offload" in arguments.table:
         complete.append(offload_table(TINY if arguments.tiny else {}))
+    if "checkpoints" in arguments.table:
+        complete.append(checkpoint_table(TINY if arguments.tiny else {}))
     if "forecast" in arguments.table:
         complete.append(forecast_table(TINY if arguments.tiny else {}))
     if "finetune" in arguments.table and not arguments.tiny:

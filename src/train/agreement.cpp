@@ -39,7 +39,7 @@ Facts facts_of(const PreparedRun& run) {
 
 std::string packed(const Facts& facts) {
   std::string message;
-  for (const auto& [name, value] : facts) message += name + '\0' + value + '\0';
+  for (const auto& [name, value] : facts) message += text("{1}{0}{2}{0}", '\0', name, value);
   return message;
 }
 
