@@ -54,7 +54,7 @@ class Hosts:
         slots = ",".join(f"{name}:{ranks_per_host}" for name in self.names)
         flags = f"""--allow-run-as-root --host {slots} --map-by {deal}:oversubscribe --bind-to none
             --prtemca plm_ssh_agent {self._folder}/rsh --prtemca plm_ssh_no_tree_spawn 1
-            --mca pml ob1 --mca btl self,sm,tcp"""
+            --leave-session-attached --mca pml ob1 --mca btl self,sm,tcp"""
         return self.on(0, ["mpirun", *flags.split(), *command])
 
     def limit(self, megabits: float) -> None:

@@ -10,3 +10,5 @@ file(GLOB launcher CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/train/launch*.cpp
 add_executable(launch_probe probe/probe.cpp ${launcher})
 target_compile_options(launch_probe PRIVATE ${PLAIT_WARNINGS})
 target_link_libraries(launch_probe PRIVATE comm_cases)
+
+add_subdirectory(sanitized)
