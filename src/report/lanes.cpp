@@ -5,6 +5,7 @@
 #include <map>
 
 #include "compile/schedule.h"
+#include "plan/cluster.h"
 #include "report/fields.h"
 
 namespace plait::report {
@@ -63,6 +64,14 @@ std::optional<Span> span_of(const Json& event) {
   return span;
 }
 
+std::optional<RankTotal> total_of(const Json& event) {
+  const auto args = event.find("args");
+  if (args == event.end()) return std::nullopt;
+  const std::optional<double> seconds = number_in(*args, "compute_seconds");
+  if (!seconds) return std::nullopt;
+  return RankTotal{.host = string_in(*args, "labels"), .compute_seconds = *seconds};
+}
+
 }  // namespace
 
 double Lane::compute_seconds() const {
@@ -105,11 +114,17 @@ Trace read_trace(const Path& path, const Mesh& mesh) {
     if (const auto span = span_of(record); span && rank >= 0 && rank < rank_count(mesh)) {
       spans[static_cast<int>(*rank)].push_back(*span);
     }
+    if (const auto total = total_of(record); total && rank >= 0 && rank < most_devices) {
+      trace.totals[static_cast<int>(*rank)] = *total;
+    }
     return false;
   };
   trace.is_whole = Json::parse(open_records(path), take, /*allow_exceptions=*/false).is_object();
 
   for (auto& [rank, own] : spans) trace.lanes.push_back({.rank = rank, .spans = std::move(own)});
+  for (const Lane& lane : trace.lanes) {
+    trace.totals.try_emplace(lane.rank, RankTotal{.compute_seconds = lane.compute_seconds()});
+  }
   return trace;
 }
 

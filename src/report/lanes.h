@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -37,8 +38,15 @@ double end_of(const Lanes& lanes);
 
 Lanes forecast_lanes(const Graph& graph, const ForecastTimeline& forecast);
 
+// What is known even of a rank that has no lane.
+struct RankTotal {
+  std::string host;
+  double compute_seconds = 0;
+};
+
 struct Trace {
-  Lanes lanes;  // in the order of the ranks
+  Lanes lanes;                      // in the order of the ranks
+  std::map<int, RankTotal> totals;  // by rank
   std::optional<double> step;
   bool is_whole = false;
 };

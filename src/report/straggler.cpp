@@ -17,8 +17,9 @@ std::optional<Straggler> find_straggler(const Trace& trace, const Mesh& mesh) {
   if (!trace.is_whole) return std::nullopt;  // a rank that lacks its end would seem quick
 
   std::map<int, std::vector<std::pair<double, int>>> stages;  // each rank's seconds and number
-  for (const Lane& lane : trace.lanes) {
-    stages[place_of(mesh, lane.rank).pp].emplace_back(lane.compute_seconds(), lane.rank);
+  for (const auto& [rank, total] : trace.totals) {
+    // Islands repeat the mesh.
+    stages[place_of(mesh, rank % rank_count(mesh)).pp].emplace_back(total.compute_seconds, rank);
   }
 
   std::optional<Straggler> worst;
@@ -29,7 +30,10 @@ std::optional<Straggler> find_straggler(const Trace& trace, const Mesh& mesh) {
     const double usual = ranks[(ranks.size() - 1) / 2].first;
     if (usual > 0 && seconds > least_slowdown * usual && seconds - usual > most_lost) {
       most_lost = seconds - usual;
-      worst = {.rank = rank, .seconds = seconds, .peer_seconds = usual};
+      worst = {.rank = rank,
+               .host = trace.totals.at(rank).host,
+               .seconds = seconds,
+               .peer_seconds = usual};
     }
   }
   return worst;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "report/lanes.h"
 
@@ -9,6 +10,7 @@ namespace plait::report {
 
 struct Straggler {
   int rank = 0;
+  std::string host;         // empty if the trace does not say
   double seconds = 0;       // of compute
   double peer_seconds = 0;  // the median over the other ranks of its stage
 };

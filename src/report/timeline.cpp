@@ -40,7 +40,8 @@ std::string seconds(double number) { return readable(number, Quantity::seconds);
 // Evenly spread from the first to the last, and with the straggler among them.
 std::set<std::size_t> lanes_to_draw(const Lanes& lanes, std::optional<int> straggler) {
   std::set<std::size_t> chosen;
-  if (straggler) chosen.insert(std::ranges::find(lanes, *straggler, &Lane::rank) - lanes.begin());
+  const auto slow = std::ranges::find(lanes, straggler.value_or(-1), &Lane::rank);
+  if (slow != lanes.end()) chosen.insert(slow - lanes.begin());
   const std::size_t count = lanes.size() <= most_lanes ? lanes.size() : most_lanes - chosen.size();
   for (std::size_t index = 0; index < count; ++index) {
     chosen.insert(index * (lanes.size() - 1) / std::max<std::size_t>(count - 1, 1));
@@ -175,11 +176,12 @@ class TimelineChart {
 };
 
 Html blame(const Straggler& straggler) {
-  const auto [rank, own, usual] = straggler;
+  const auto& [rank, host, own, usual] = straggler;
   return warning(
-      text("Rank {} is a straggler: it computes for {}, {} longer than is usual among "
+      text("Rank {}{} is a straggler: it computes for {}, {} longer than is usual among "
            "the ranks of its stage ({}).",
-           rank, seconds(own), percent((own / usual) - 1), seconds(usual)));
+           rank, host.empty() ? "" : " on " + host, seconds(own), percent((own / usual) - 1),
+           seconds(usual)));
 }
 
 }  // namespace

@@ -280,10 +280,10 @@ class Loop {
 
     const Mesh& mesh = run_.program.mesh;
     const int traced_ranks = rank_count(mesh) / mesh.dp * std::min<int>(*job_.dp, traced_replicas);
-    std::string own;
+    std::string own = trace_total(timeline, transport_.rank());
     if ((share_.island * mesh.dp) + share_.replica < traced_replicas) {
-      own = trace_events(std::move(timeline), mesh, transport_.rank(), origin,
-                         most_traced_events / traced_ranks);
+      own += ",\n" + trace_events(std::move(timeline), mesh, transport_.rank(), origin,
+                                  most_traced_events / traced_ranks);
     }
     const auto events = transport_.share(own);
     if (leader_) replace_text(paths_.trace(), trace_file(events, step));

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "comm/hosts.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -55,6 +56,16 @@ double microseconds(Time::duration duration) {
 
 }  // namespace
 
+std::string trace_total(std::span<const Activity> timeline, int rank) {
+  std::chrono::duration<double> computed{};
+  for (const Activity& activity : timeline) {
+    if (activity.kind == Activity::Kind::compute) computed += activity.end - activity.begin;
+  }
+  return text(R"({{"ph": "M", "name": "process_labels", "pid": {}, "tid": 0, )"
+              R"("args": {{"labels": {}, "compute_seconds": {:.6f}}}}})",
+              rank, nlohmann::json(host_name()).dump(), computed.count());
+}
+
 std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int rank, Time origin,
                          std::int64_t most_events) {
   if (std::ssize(timeline) > most_events) {
@@ -80,11 +91,9 @@ std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int r
 }
 
 std::string trace_file(std::span<const std::string> events, std::int64_t step) {
-  std::vector<std::string> present(events.begin(), events.end());
-  std::erase(present, "");
   return text(R"({{"otherData": {{"version": {}, "step": {}}}, "traceEvents": [{}]}})"
               "\n",
-              trace_version, step, "\n" + join(present, ",\n") + "\n");
+              trace_version, step, "\n" + join(events, ",\n") + "\n");
 }
 
 }  // namespace plait

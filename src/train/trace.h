@@ -11,12 +11,15 @@
 
 namespace plait {
 
-// One rank's events, with times counted from `origin`. The rank is a process, and its compute,
-// transfers and waiting are threads. Transfers that overlap get a thread each.
+// The one event that every rank has: its host, and the seconds for which it computed.
+std::string trace_total(std::span<const Activity> timeline, int rank);
+
+// One rank's other events, with times counted from `origin`. The rank is a process, and its
+// compute, transfers and waiting are threads. Transfers that overlap get a thread each.
 std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int rank,
                          std::chrono::system_clock::time_point origin, std::int64_t most_events);
 
-// The whole file, from every rank's events. A rank that is left out has none.
+// The whole file, from every rank's events.
 std::string trace_file(std::span<const std::string> events, std::int64_t step);
 
 }  // namespace plait

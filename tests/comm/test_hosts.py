@@ -1,5 +1,6 @@
 """Real mpirun jobs on hosts made from network namespaces."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -50,6 +51,11 @@ def test_two_hosts_train_as_one_device_does(hosts, tmp_path):
     assert result.returncode == 0, result.stderr
     assert_same_steps(read_metrics(out), expected)
     assert (out / "model/model.safetensors").exists()
+
+    events = json.loads((out / "trace.json").read_text())["traceEvents"]
+    totals = [event["args"] for event in events if event["name"] == "process_labels"]
+    assert [total["labels"] for total in totals] == ["node0", "node0", "node1", "node1"]
+    assert all(total["compute_seconds"] > 0 for total in totals)
 
 
 def test_ranks_dealt_in_turn_are_regrouped_and_sum_within_hosts_first(hosts):

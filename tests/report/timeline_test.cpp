@@ -73,6 +73,14 @@ TEST_F(TimelineTest, NamesAStraggler) {
                     HasSubstr("rank 4 (slow)<title>rank 4, pp 1, dp 1<")));
 }
 
+TEST_F(TimelineTest, NamesAStragglerThatHasNoLaneAndItsHost) {
+  plan_for({.dp = 3});
+  put_trace({event(0, "compute", "matmul F0", 0, 1), event(1, "compute", "matmul F0", 0, 1),
+             R"({"ph": "M", "pid": 2, "args": {"labels": "node7", "compute_seconds": 2}})"});
+  EXPECT_THAT(chart(), HasSubstr("Rank 2 on node7 is a straggler: it computes for 2.00 s"));
+  EXPECT_EQ(lanes().size(), 1 + 2);
+}
+
 TEST_F(TimelineTest, BlamesNeitherAHeavyStageNorNoise) {
   plan_for({.pp = 2, .dp = 2});
   EXPECT_THAT(chart_of_ranks({1, 1, 1.9, 1.9}), Not(HasSubstr("straggler")));
