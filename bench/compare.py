@@ -14,9 +14,19 @@ from rows import ENGINES, STRATEGIES
 from slow_link import slow_link_table
 from speed import speed_tables
 from startup import startup_table
+from transports import transports_table
 from workload import MODELS
 
-TABLES = ["speed", "startup", "offload", "checkpoints", "forecast", "finetune", "slow-link"]
+TABLES = [
+    "speed",
+    "startup",
+    "offload",
+    "checkpoints",
+    "forecast",
+    "finetune",
+    "transports",
+    "slow-link",
+]
 GSM8K = Path(__file__).parents[2] / "shared/data/gsm8k-test.jsonl"
 TINY = {"layers": 2, "embed": 32, "heads": 2, "vocab": 257, "seq": 16}
 
@@ -64,6 +74,8 @@ def main() -> int:
         complete.append(forecast_table(TINY if arguments.tiny else {}))
     if "finetune" in arguments.table and not arguments.tiny:
         complete.append(finetune_table(arguments.gsm8k))
+    if "transports" in arguments.table and not arguments.tiny:
+        complete.append(transports_table(arguments.wikitext, arguments.steps or 5))
     if "slow-link" in arguments.table and not arguments.tiny:
         complete.append(slow_link_table(arguments.wikitext))
     return 0 if all(complete) else 1
