@@ -7,7 +7,6 @@
 #include <cstring>
 #include <fstream>
 #include <map>
-#include <numeric>
 
 #include "io/checkpoint.h"
 #include "io/token_file.h"
@@ -36,18 +35,19 @@ void read_tensors(const Path& folder, std::string_view stem) {
   }
 }
 
-void read_safetensors(const Path& folder, std::string contents) {
+void read_safetensors(const Path& folder, std::string_view contents) {
   put(folder / "input.safetensors", contents);
   read_tensors(folder, "input");
 }
 
-void read_index(const Path& folder, std::string contents) {
+void read_index(const Path& folder, std::string_view contents) {
   put(folder / "input.safetensors.index.json", contents);
   read_tensors(folder, "input");
 }
 
 // These two put the checksum right, or no input would get past it.
-void read_checkpoint(const Path& folder, std::string contents) {
+void read_checkpoint(const Path& folder, std::string_view input) {
+  std::string contents(input);
   constexpr std::string_view key = R"("checksum": ")";
   if (const std::size_t at = contents.find(key); at != std::string::npos) {
     contents.replace(at + key.size(), 16, 16, '0');
@@ -58,7 +58,8 @@ void read_checkpoint(const Path& folder, std::string contents) {
   verify_checkpoint(folder);
 }
 
-void read_tokens(const Path& folder, std::string contents) {
+void read_tokens(const Path& folder, std::string_view input) {
+  std::string contents(input);
   if (contents.size() >= sizeof(std::uint64_t)) {
     const std::size_t body = contents.size() - sizeof(std::uint64_t);
     const std::uint64_t sum = checksum_of(std::string_view(contents).substr(0, body));
@@ -80,13 +81,13 @@ void read_tokens(const Path& folder, std::string contents) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace plait;
-  static const auto read = std::map<std::string, void (*)(const Path&, std::string)>{
+  static const auto read = std::map<std::string, void (*)(const Path&, std::string_view)>{
       {"safetensors", read_safetensors},
       {"index", read_index},
       {"manifest", read_checkpoint},
       {"tokens", read_tokens}}.at(std::getenv("FUZZ_READER"));
   try {
-    read(std::getenv("FUZZ_FOLDER"), std::string(data, data + size));
+    read(std::getenv("FUZZ_FOLDER"), {reinterpret_cast<const char*>(data), size});
   } catch (const InputError&) {
     return 0;
   }
