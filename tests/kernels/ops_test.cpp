@@ -2,6 +2,7 @@
 // plain.
 #include <gtest/gtest.h>
 
+#include <string>
 #include <tuple>
 
 #include "base/error.h"
@@ -37,9 +38,14 @@ TEST_P(Ops, PlainKernelsMatchPyTorch) {
 
 TEST_P(Ops, DeviceMatchesPlainKernels) {
   const auto device = open_test_device();
+  testing::internal::CaptureStderr();
   for (const Case& test : cases()) {
     if (!has_vendor_dropout(*device, test)) expect_matches_plain(*device, test);
   }
+
+  // A GPU kernel that is wrong falls back to ATen's, and only its warning shows.
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(said.find("plait: warning"), std::string::npos) << said;
 }
 
 std::string name(const testing::TestParamInfo<Ops::ParamType>& info) {

@@ -1,4 +1,4 @@
-// The tuned CPU kernels: oneDNN for matrix products and Highway for the rest.
+// The tuned CPU kernels: oneDNN for products in a 16-bit type, and Highway for the rest.
 #pragma once
 
 #include <memory>

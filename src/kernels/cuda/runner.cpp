@@ -142,7 +142,7 @@ void Runner::head_loss(Operands& operands) {
 
   // Tensor cores need aligned rows, so the vocabulary is padded with words that have no chance.
   const std::int64_t words = head.size(0);
-  const std::int64_t most_rows = std::min<std::int64_t>(x.size(0), 1024);
+  const std::int64_t most_rows = std::min(x.size(0), 2048 / x.element_size());
   const at::Tensor all_logits = x.new_empty({most_rows, round_up(words, 8)}, at::kFloat);
   const at::Tensor all_dlogits = x.new_empty(all_logits.sizes());
   const at::Tensor lse = all_logits.new_empty({1, most_rows});
