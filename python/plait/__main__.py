@@ -40,6 +40,22 @@ def run_convert(arguments: argparse.Namespace) -> Iterator[str]:
     yield "done"
 
 
+def run_import(arguments: argparse.Namespace) -> Iterator[str]:
+    """Write the graph of a transformers model."""
+    from plait.importing.pretrained import write_import
+
+    write_import(arguments.model, arguments.out, arguments.seq)
+    yield "done"
+
+
+def run_weights(arguments: argparse.Namespace) -> Iterator[str]:
+    """Write a model's weights as transformers loads them, or as it starts them."""
+    from plait.importing.architectures import write_weights
+
+    write_weights(arguments.model, arguments.out, arguments.seed)
+    yield "done"
+
+
 def run_give_template(arguments: argparse.Namespace) -> Iterator[str]:
     """Write a model's tokenizer with a new chat template, and print its words and the new ones."""
     from plait.new_template import give_template
@@ -134,6 +150,12 @@ def make_parser() -> argparse.ArgumentParser:
 
     command("fetch-data", run_fetch_data, "--out").add_argument("name")
     command("convert", run_convert, "--model", "--out")
+    command("import", run_import, "--model", "--out").add_argument("--seq", type=int)
+    start = command("weights", run_weights, "--model", "--out").add_mutually_exclusive_group(
+        required=True
+    )
+    start.add_argument("--stored", action="store_true")
+    start.add_argument("--seed", type=int)
     command("give-template", run_give_template, "--model", "--out").add_argument("--template")
     command("spell", run_spell, "--model").add_argument("ids", nargs="*", type=json.loads)
     command("curves", run_curves, "--out").add_argument("--first-step", type=int, required=True)
@@ -168,7 +190,7 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     # None in `sys.modules` marks a package as absent. Importing torch would take seconds.
-    if arguments.run not in (run_convert, run_fetch_data):
+    if arguments.run not in (run_convert, run_import, run_weights, run_fetch_data):
         sys.modules["torch"] = None  # type: ignore[assignment]
     os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"  # or it remarks that torch is absent
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")  # unset, it warns at every fork

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "io/json.h"
+#include "models/imported.h"
 
 namespace plait {
 namespace {
@@ -18,6 +19,7 @@ std::string torch_name(DType dtype) {
 std::string exported_config(const ExportOptions& options) {
   return read_json(options.source / "config.json", [&](Json config) {
     config["architectures"] = Json::array({options.architecture});
+    config.erase(import_key);
     config["dtype"] = torch_name(options.dtype);
     // Older versions of transformers know only this name.
     if (config.contains("torch_dtype")) config["torch_dtype"] = config["dtype"];

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "graph/image_ops.h"
 #include "graph/op.h"
 #include "graph/text.h"
 #include "models/config.h"
@@ -52,6 +53,17 @@ bool is_imported(std::string_view config_json) {
   return Config::parse(config_json)[import_key].given();
 }
 
+std::optional<std::string> imported_classifier(std::string_view config_json) {
+  const std::vector<Config> named = Config::parse(config_json)["architectures"].items();
+  const std::string name = named.empty() ? "" : named.front().word("");
+  for (const std::string_view head :
+       {"ForMaskedLM", "ForPreTraining", "ForSequenceClassification"}) {
+    if (name.ends_with(head))
+      return name.substr(0, name.size() - head.size()) + "ForSequenceClassification";
+  }
+  return std::nullopt;
+}
+
 Graph imported_graph(std::string_view graph_text, const ModelOptions& options) {
   if (options.lora) refuse("LoRA needs a model that is built in; train this one without it");
 
@@ -61,6 +73,10 @@ Graph imported_graph(std::string_view graph_text, const ModelOptions& options) {
     for (Dim& dim : value.type.shape) {
       if (dim.name == role::batch) dim.size = options.batch;
     }
+  }
+  for (Node& node : graph.nodes) {
+    if (node.op != &op::batch_norm) continue;
+    node.attributes = node.attributes.with("synchronized", options.training.sync_batch_norm);
   }
   set_dropout(graph, options.dropout);
   return prune(std::move(graph));
@@ -98,9 +114,12 @@ ModelFacts imported_facts(std::string_view config_json) {
           .fixed_length = facts["fixed_length"].flag(false)};
 }
 
-std::vector<Parameter> untrained_tensors(std::string_view config_json) {
-  if (!is_imported(config_json)) return {};
-  return parse_graph(result_in(config_json)["untrained"].word("")).parameters;
+std::vector<Parameter> with_unread(std::vector<Parameter> parameters,
+                                   std::string_view config_json) {
+  if (!is_imported(config_json)) return parameters;
+  const Graph unread = parse_graph(result_in(config_json)["unread"].word(""));
+  parameters.insert(parameters.end(), unread.parameters.begin(), unread.parameters.end());
+  return parameters;
 }
 
 std::string describe_import(std::string_view config_json) {

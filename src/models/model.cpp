@@ -80,7 +80,14 @@ ModelFacts model_facts(std::string_view config_json) {
   return write_model(builder, config_json, {}).facts;
 }
 
+bool is_built_in(std::string_view config_json) {
+  const std::string model_type = Config::parse(config_json)["model_type"].word("");
+  return model_type.empty() ||
+         std::ranges::count(architectures, model_type, &Architecture::model_type) > 0;
+}
+
 std::optional<std::string> classifier_for(std::string_view config_json) {
+  if (!is_built_in(config_json)) return imported_classifier(config_json);
   const std::string name(find_architecture(Config::parse(config_json)["model_type"]).classifier);
   return name.empty() ? std::nullopt : std::optional(name);
 }

@@ -4,6 +4,7 @@
 #include "train/data/adapt_model.h"
 #include "train/data/image_folder.h"
 #include "train/data/labels.h"
+#include "train/import_model.h"
 
 namespace plait {
 namespace {
@@ -51,7 +52,10 @@ RowReading reading_of(const Job& job) {
 
 Path adapt_model(Job& job, const Path& folder, bool with_weights) {
   const Path readable = with_weights ? with_safetensors(folder) : folder;
-  return with_image_size(with_classes_of(job, with_template_of(job, readable)));
+  // A template needs the model's facts, and may then change its vocabulary.
+  const Path templated =
+      with_template_of(job, job.chat_template ? with_import(job, readable) : readable);
+  return with_import(job, with_image_size(with_classes_of(job, templated)));
 }
 
 }  // namespace plait

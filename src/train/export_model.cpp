@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "io/checkpoint.h"
 #include "io/export.h"
+#include "models/imported.h"
 #include "models/model.h"
 #include "runtime/initialize.h"
 #include "train/adapter.h"
@@ -98,9 +99,23 @@ void require_same_start(const Job& job, const Path& checkpoint, const StartingWe
 
 // Whether an export has weights that only the starting model holds.
 bool needs_start(const Job& job, const Path& model_folder) {
-  if (job.from_scratch || lora_of(job)) return false;
-  const Graph model = build_model(read_model_config(model_folder), {.training = training_of(job)});
-  return std::ranges::any_of(model.parameters, &Parameter::frozen);
+  const std::string config = read_model_config(model_folder);
+  if ((job.from_scratch && !is_imported(config)) || lora_of(job)) return false;
+  const Graph model = build_model(config, {.training = training_of(job)});
+  return std::ranges::any_of(model.parameters, &Parameter::frozen) ||
+         !with_unread({}, config).empty();
+}
+
+// An imported model is saved as transformers would: with what it never reads, and without
+// constants.
+std::vector<Parameter> as_saved(std::vector<Parameter> parameters, std::string_view config,
+                                const StartingWeights& start) {
+  std::erase_if(parameters, [&](const Parameter& each) { return start.is_constant(each); });
+  for (Parameter unread : with_unread({}, config)) {
+    unread.frozen = true;
+    if (start.has(unread)) parameters.push_back(unread);
+  }
+  return parameters;
 }
 
 // PyTorch's batch norm counts its updates. It never reads the count, but misses it if it is absent.
@@ -171,12 +186,13 @@ void export_model(const Job& job, const Path& checkpoint, const Path& model_fold
 
   std::optional<StartingWeights> start;
   if (needs_start(job, model_folder)) {
-    start.emplace(job, model_folder, model.parameters, facts.base_prefix);
+    start.emplace(job, model_folder, with_unread(model.parameters, config), facts.base_prefix);
     require_same_start(job, checkpoint, *start, model);
   }
   const float updates = std::min<float>(read_manifest(checkpoint).updates, fp16_overflow / 2);
 
-  write_folder(options, with_counters(model.parameters),
+  write_folder(options,
+               with_counters(start ? as_saved(model.parameters, config, *start) : model.parameters),
                [&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
                  if (parameter.name.ends_with(counter_name)) {
                    values[0] = parameter.frozen ? 0 : updates;

@@ -5,6 +5,7 @@
 
 #include "io/checksum.h"
 #include "io/json.h"
+#include "models/imported.h"
 #include "train/settings.h"
 #include "train/wording.h"
 
@@ -19,8 +20,8 @@ constexpr std::int64_t sampled_elements = 1024;
 constexpr std::size_t most_changes_shown = 5;
 
 Identity identity_of_config(std::string_view config_json) {
-  const std::set<std::string> records_of_saving = {"_name_or_path", "transformers_version", "dtype",
-                                                   "torch_dtype", "use_cache"};
+  const std::set<std::string> records_of_saving = {
+      "_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache", import_key};
   const Json config = Json::parse(config_json);
 
   Identity identity;

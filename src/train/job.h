@@ -37,6 +37,7 @@ struct Job {
   std::optional<std::string> model;
   std::optional<std::string> revision;
   bool from_scratch = false;
+  bool imports = false;
   std::vector<std::string> data;
   std::string out = "run";
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "compile/compile.h"
 #include "io/pretrained.h"
+#include "models/imported.h"
 #include "plan/known_models.h"
 #include "plan/render.h"
 #include "report/report.h"
@@ -24,7 +25,8 @@ namespace {
 // Data is read only to count the steps. Without it, a well-known model needs no download.
 Workload read_workload(Job& job) {
   std::error_code ignored;
-  const bool needs_folder = !job.data.empty() || std::filesystem::exists(*job.model, ignored);
+  const bool needs_folder =
+      job.imports || !job.data.empty() || std::filesystem::exists(*job.model, ignored);
   std::optional<std::string> config = needs_folder ? std::nullopt : known_model_config(*job.model);
   if (config) {
     resolve_adapter(job);
@@ -132,6 +134,8 @@ std::string plan_command(Job job, const PlanOptions& options) {
   for (std::size_t i = 0; i < answers.size(); ++i)
     tables.push_back(plan_table(answers[i], train_command(asked, venues[i])));
   if (answers.size() > 1) tables.push_back(cluster_table(answers));
+  if (is_imported(work.config))
+    tables.push_back(text("imported {}\n", describe_import(work.config)));
   return join(tables, "\n");
 }
 

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "models/imported.h"
 #include "models/model.h"
 #include "train/adapter.h"
 #include "train/data/model_source.h"
@@ -145,7 +146,7 @@ Inputs open_inputs(Job& job, const Path& model_folder) {
                          .seq = *job.seq,
                          .seed = static_cast<std::uint64_t>(job.seed),
                          .shuffle = !job.no_shuffle,
-                         .pack = !job.no_pack && facts.task != Task::classification};
+                         .pack = !job.no_pack && facts.packs && facts.task != Task::classification};
   Corpus corpus = open(job.data);
   const std::optional<Range> held = held_documents(job, corpus);
   if (held) options.documents = Range{.end = held->begin};
@@ -190,7 +191,7 @@ PreparedRun prepare_run(Job job, const Path& model_folder) {
   const std::vector<Parameter>& parameters = compiled.program.graph.parameters;
 
   std::optional<StartingWeights> weights;
-  if (!job.from_scratch)
+  if (!job.from_scratch || is_imported(inputs.config))
     weights.emplace(job, model_folder, parameters, inputs.data.corpus().facts.base_prefix);
   for (const Parameter& parameter : parameters) {
     if (!parameter.frozen || !weights->is_in_adapter(parameter)) continue;

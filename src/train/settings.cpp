@@ -94,6 +94,7 @@ std::vector<Setting> make_table() {
     row("revision", &Job::revision, Text{"R"}, "a branch, tag or commit on the Hub"),
     defining(row("from-scratch", &Job::from_scratch, Switch{},
                  "start from random weights; config.json is enough")),
+    row("import", &Job::imports, Switch{}, "import the model through torch.export even if it is built in"),
     row("data", &Job::data, Text{"PATH"}, 
         "text, JSON, CSV, TSV, Parquet or images: files, folders, globs or hf:NAME"),
     row("out", &Job::out, Text{"DIR"}, "the run's folder; the same command resumes it"),

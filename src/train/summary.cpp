@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "models/freeze.h"
+#include "models/imported.h"
 #include "plan/render.h"
 #include "train/batch_statistics.h"
 #include "train/doctor/host.h"
@@ -36,7 +37,7 @@ std::string describe_model(const PreparedRun& run) {
 
   std::string line = text("{} ({}), {}", *run.job.model,
                           run.inputs.data.corpus().facts.architecture, counted(count, "parameter"));
-  if (!run.weights) line += ", from scratch";
+  if (run.job.from_scratch) line += ", from scratch";
   if (trained < count) {
     const bool is_lora = run.job.lora_rank || run.job.adapter;
     line += text(", of which {} trains {}", is_lora ? "LoRA" : "this run", with_commas(trained));
@@ -139,6 +140,8 @@ std::string describe_data(const Dataset& data, std::int64_t seq) {
 std::vector<std::pair<std::string, std::string>> facts_of(const PreparedRun& run) {
   std::vector<std::pair<std::string, std::string>> facts = {
       {"model", describe_model(run)}, {"data", describe_data(run.inputs.data, *run.job.seq)}};
+  if (is_imported(run.inputs.config))
+    facts.emplace_back("import", describe_import(run.inputs.config));
   if (run.inputs.eval_data)
     facts.emplace_back("eval", describe_data(*run.inputs.eval_data, *run.job.seq));
   if (run.job.sync) facts.emplace_back("sync", describe_sync(run.job));

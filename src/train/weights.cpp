@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "train/adapter.h"
+#include "train/import_model.h"
 
 namespace plait {
 namespace {
@@ -17,7 +18,8 @@ std::string name_in_adapter(const Parameter& parameter) {
 StartingWeights::StartingWeights(const Job& job, const Path& model_folder,
                                  std::span<const Parameter> parameters,
                                  std::string_view base_prefix)
-    : base_(model_folder, parameters, base_prefix) {
+    : constants_(open_constants(model_folder)),
+      base_(open_base(job, model_folder, parameters, base_prefix)) {
   if (job.adapter) {
     StoredTensors unused = adapter_.emplace(*job.adapter, adapter_stem).tensors();
     for (const Parameter& parameter : parameters) {
@@ -43,7 +45,7 @@ StartingWeights::StartingWeights(const Job& job, const Path& model_folder,
           "LoRA or --freeze",
           *job.model, parameter.name);
     }
-    if (parameter.frozen && base_.has_new_words()) {
+    if (parameter.frozen && !is_constant(parameter) && base_.has_new_words()) {
       refuse(
           "the chat template adds tokens, whose embeddings may be frozen; start from a chat "
           "model, or train without LoRA or --freeze");
@@ -51,18 +53,32 @@ StartingWeights::StartingWeights(const Job& job, const Path& model_folder,
   }
 }
 
+PretrainedWeights StartingWeights::open_base(const Job& job, const Path& model_folder,
+                                             std::span<const Parameter> parameters,
+                                             std::string_view base_prefix) const {
+  std::vector<Parameter> stored(parameters.begin(), parameters.end());
+  std::erase_if(stored, [&](const Parameter& parameter) { return is_constant(parameter); });
+  return {weights_folder(job, model_folder, stored, base_prefix), stored, base_prefix};
+}
+
+bool StartingWeights::is_constant(const Parameter& parameter) const {
+  return constants_ && constants_->tensors().contains(parameter.name);
+}
+
 bool StartingWeights::is_in_adapter(const Parameter& parameter) const {
   return adapter_ && adapter_->tensors().contains(name_in_adapter(parameter));
 }
 
 bool StartingWeights::has(const Parameter& parameter) const {
-  return is_in_adapter(parameter) || base_.has(parameter);
+  return is_in_adapter(parameter) || is_constant(parameter) || base_.has(parameter);
 }
 
 void StartingWeights::read(const Parameter& parameter, std::int64_t begin,
                            std::span<float> values) const {
   if (is_in_adapter(parameter)) {
     adapter_->read(name_in_adapter(parameter), begin, values);
+  } else if (is_constant(parameter)) {
+    constants_->read(parameter.name, begin, values);
   } else {
     base_.read(parameter, begin, values);
   }

@@ -25,7 +25,15 @@ class StartingWeights {
 
   [[nodiscard]] bool is_in_adapter(const Parameter& parameter) const;
 
+  // Whether an import has computed it, so that no model's folder stores it.
+  [[nodiscard]] bool is_constant(const Parameter& parameter) const;
+
  private:
+  [[nodiscard]] PretrainedWeights open_base(const Job& job, const Path& model_folder,
+                                            std::span<const Parameter> parameters,
+                                            std::string_view base_prefix) const;
+
+  std::optional<TensorSetReader> constants_;
   PretrainedWeights base_;
   std::optional<TensorSetReader> adapter_;
 };

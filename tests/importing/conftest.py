@@ -47,7 +47,7 @@ class Engine:
             raise RuntimeError(answer["error"])
 
         gradients = {name: torch.zeros_like(x) for name, x in model.named_parameters()}
-        for name in gradients.keys() & answer["weights"].keys():
+        for name in answer["weights"]:
             before = tensors[name].detach()
             gradients[name] = before - torch.tensor(answer["weights"][name]).view_as(before)
         shares = {name: count / tensors[name].numel() for name, count in answer["held"].items()}

@@ -1,5 +1,7 @@
 """Modules that users write, with losses of their own, against PyTorch."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -59,6 +61,30 @@ def test_a_u_net_with_long_skips_matches_pytorch(engine):
     shares = engine.assert_matches(model, imported, inputs, expected, **TP_PP)
     assert sum(shares[name] == 0.5 for name, x in model.named_parameters() if x.ndim == 4) >= 8
     engine.assert_matches(model, imported, inputs, expected, pp=4, recompute=1, micro_batches=3)
+
+
+def test_batch_norm_matches_pytorch_with_its_running_statistics(engine):
+    def loss(model, inputs):
+        return functional.cross_entropy(
+            model(inputs["image"]), inputs["class"], torch.tensor([1, 2, 0.5])
+        )
+
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(2, 10, 3), nn.BatchNorm2d(10), nn.ReLU(inplace=True), nn.Flatten()]
+    model = nn.Sequential(*layers, nn.Linear(60, 9), nn.BatchNorm1d(9), nn.Tanh(), nn.Linear(9, 3))
+    inputs = {"image": torch.randn(7, 2, 4, 5), "class": torch.randint(3, (7,))}
+    imported = import_model(model, loss, inputs)
+    assert not imported.mixes_rows
+
+    trained = copy.deepcopy(model)
+    expected = engine.pytorch(trained, loss(trained, inputs))
+    for name, after in trained.named_buffers():
+        if "running" in name:
+            expected[1][name] = model.get_buffer(name) - after
+    engine.assert_matches(model, imported, inputs, expected)
+    engine.assert_matches(
+        model, imported, inputs, expected, dp=3, tp=2, zero=3, sync_batch_norm=True
+    )
 
 
 class Odd(nn.Module):

@@ -167,7 +167,5 @@ def write_weights(folder: Path, out: Path, seed: int | None) -> None:
                 "belong together"
             )
 
-    integers = {name: x for name, x in model.state_dict().items() if not x.is_floating_point()}
     tensors = {name: x for name, x in saved_tensors(model).items() if name not in missing}
-    out.mkdir()
-    save_tensors(tensors | integers, out / "model.safetensors")
+    save_tensors(tensors, out / "model.safetensors")

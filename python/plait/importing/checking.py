@@ -1,16 +1,30 @@
 """Compares two computations of a loss, and of its gradients, from the same stand-in weights."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from plait.importing.program import Source
 
 # Wide enough for fp32 rounding in a deep model. A wrong mask or layout is off by far more.
 _LOSS_TOLERANCE = 1e-4
 _GRADIENT_TOLERANCE = 3e-3
+
+
+class RunningStatistics(TorchFunctionMode):
+    """Has batch norm use them even in training, so that its rows stay apart while they are checked."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is functional.batch_norm and args[1] is not None:
+            kwargs = {**kwargs, "training": False}
+        return func(*args, **(kwargs or {}))
 
 
 @dataclass

@@ -129,7 +129,12 @@ def _lines(graph: Graph, new: dict[str, tuple[float, float]]) -> Iterator[str]:
     for source in places:
         assert source.tensor is not None
         start = " init({} {} -1)".format(*new[source.name]) if source.name in new else ""
-        clauses = ("may_be_new " if start else "") + ("" if source in graph.trained else "frozen")
+        flags = {
+            "may_be_new": start,
+            "frozen": source not in graph.trained,
+            "statistic": source.is_statistic,
+        }
+        clauses = " ".join(flag for flag, is_set in flags.items() if is_set)
         yield parameter_line(source.name, source.tensor.shape, source.aliases, clauses, start)
     for source, x in graph.sources().items():
         if source in places:

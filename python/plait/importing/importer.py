@@ -9,7 +9,7 @@ from torch import nn
 
 from plait.errors import InputError
 from plait.importing.attention import fuse_attention, spell_out_attention
-from plait.importing.checking import Outcome, outcome_of
+from plait.importing.checking import Outcome, RunningStatistics, outcome_of
 from plait.importing.examples import Examples, Inputs, Length, as_traced
 from plait.importing.fusing import fuse_layers
 from plait.importing.graph import LOSS_WEIGHT, text_of
@@ -91,7 +91,7 @@ class Imported:
 
     def labels(self, tally: torch.Tensor) -> int:
         """By which the engine divides the step's loss, given the tally of all its rows."""
-        return round(float(tally[0])) if self._root.divides else 1
+        return 1 if self._root.divisor is None else round(float(tally[self._root.divisor]))
 
     def feed(self, inputs: Mapping[str, torch.Tensor], tally: torch.Tensor) -> Inputs:
         """The inputs of one micro-batch, but for its noise."""
@@ -125,7 +125,7 @@ def reference(
     model: nn.Module, call: Call, inputs: Inputs, sources: Mapping[str, Source]
 ) -> Outcome:
     """What the model itself computes."""
-    with explained(model, "it fails on the example"), SteadyDraws():
+    with explained(model, "it fails on the example"), SteadyDraws(), RunningStatistics():
         return outcome_of(
             call(model, {name: x.clone() for name, x in inputs.items()}), sources.values()
         )

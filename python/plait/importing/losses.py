@@ -45,7 +45,7 @@ class RowsMix(Exception):
 class Root:
     loss: Value  # of `head_loss` or `sum_loss`
     tallies: list[Value | Size] = field(default_factory=list)
-    divides: bool = False  # the engine divides by the only tally, and the graph does not read it
+    divisor: int | None = None  # the tally by which the engine divides the loss
 
 
 def tally_name(index: int) -> str:
@@ -87,6 +87,14 @@ class _ByRows:
                 raise RowsMix
             factor = self.emit.reshape(factor, ())
         return self.emit.each(target, terms, factor)
+
+    def root(self, terms: Value) -> Root:
+        if not _has_statistics(terms):
+            return Root(_sum_loss(self.emit, terms), list(self.tallies))
+
+        # The engine weighs batch norm's statistics by what it divides by, which must be the rows.
+        loss = _sum_loss(self.emit, self.scaled(aten.mul.Tensor, terms, BATCH))
+        return Root(loss, list(self.tallies), divisor=list(self.tallies).index(BATCH))
 
     def added(self, parts: list[Value]) -> Value:
         total = parts[0]
@@ -139,6 +147,10 @@ class _ByRows:
             )
             parts.append(terms if sign == 1 else self.scaled(aten.mul.Tensor, terms, sign))
         return self.added(parts)
+
+
+def _has_statistics(loss: Value) -> bool:
+    return any(op.name == "normalize" for op in ops_for(loss))
 
 
 def _row_sums(emit: Emitter, x: Value) -> Value:
@@ -202,7 +214,7 @@ def whole_root(loss: Value) -> Root:
     """For a model whose rows cannot be computed apart."""
     assert loss.op is not None
     emit = Emitter(loss.op.origin)
-    return Root(_sum_loss(emit, emit.reshape(loss, (1,))))
+    return _ByRows(emit).root(emit.reshape(loss, (1,)))
 
 
 def root_by_rows(loss: Value, fuses: bool) -> Root:
@@ -214,10 +226,10 @@ def root_by_rows(loss: Value, fuses: bool) -> Root:
 
     # A lone mean over labels is what the engine computes for its own models.
     sums = [x.op for x in loss.op.inputs if x.op and x.op.name == "sum" and x.op.first.has_rows]
-    if loss.op.name == "div" and len(sums) == 2:
+    if loss.op.name == "div" and len(sums) == 2 and not _has_statistics(loss):
         each, count = sums[0].first, sums[1].result
         if count.dtype == torch.int64 and not count.weighted and NOISE not in count.reads:
             cross_entropy = each.made_by("cross_entropy_loss") if fuses else None
             head = _head_loss(cross_entropy) if cross_entropy else None
-            return Root(head or _sum_loss(emit, by_rows.terms(each)), [count], divides=True)
-    return Root(_sum_loss(emit, by_rows.terms(loss)), list(by_rows.tallies))
+            return Root(head or _sum_loss(emit, by_rows.terms(each)), [count], divisor=0)
+    return by_rows.root(by_rows.terms(loss))

@@ -249,6 +249,20 @@ def _attention(low: Lowering, op: Op) -> bool:
     return True
 
 
+def _batch_norm(low: Lowering, op: Op) -> bool:
+    x, *state = op.inputs
+    layout = _merged(low, x, (0, 2, 3, 1))
+    vectors = [low.operand(vector).stored for vector in state]
+    if op.result not in low.live or any(vector.dims != layout.dims[3:] for vector in vectors):
+        raise NotImplementedError(
+            "running statistics, unless its result gets a gradient and its channels stay one dimension"
+        )
+    image = low.arranged(x, layout)
+    low.append("batch_norm", [image, *vectors], [_like(image)], eps=float(op.args["eps"]))
+    low.bind(op.result, low.graph.nodes[-1].outputs[0], layout.axes)
+    return True
+
+
 def _head_loss(low: Lowering, op: Op) -> bool:
     x, labels = op.args["x"], op.args["labels"]
     weights = [_weight(low, w, _merged(low, w)) for w in (op.args["weight"], op.args["bias"]) if w]
@@ -277,6 +291,7 @@ _NATIVE: dict[str, Callable[[Lowering, Op], bool]] = {
     "layer_norm": _norm,
     "matmul": _matmul,
     "mul": _scale,
+    "normalize": _batch_norm,
     "rms_norm": _norm,
     "sum_loss": _sum_loss,
     "unbind": _unbind,

@@ -206,11 +206,11 @@ def write_import(folder: Path, out: Path, seq: int | None) -> None:
     model = new_model(read_config(folder), with_weights=False)
     imported, facts, seq = import_pretrained(model, seq)
 
-    trained = {source.name for source in imported.nodes.trained}
-    untrained = [
+    read = {source.name for source in imported.nodes.state()}
+    unread = [
         parameter_line(name, tensor.shape, [], "may_be_new")
         for name, tensor in saved_tensors(model).items()
-        if name not in trained
+        if name not in read
     ]
     stored = saved_tensors(model).keys()
     constants = {
@@ -226,7 +226,7 @@ def write_import(folder: Path, out: Path, seq: int | None) -> None:
         "seq": seq,
         "facts": dataclasses.asdict(facts),
         "fallback_ops": imported.fallback_ops,
-        "untrained": "\n".join(untrained),
+        "unread": "\n".join(unread),
         "graph": text_of(imported.nodes, new_head(model)),
     }
     out.mkdir()

@@ -31,6 +31,7 @@ class Source:
     tensor: torch.Tensor | None = None  # a stand-in, for a parameter
     aliases: list[str] = field(default_factory=list)
     trains: bool = False
+    is_statistic: bool = False  # of batch norm, in training
     is_known: bool = False  # `tensor` has the values that a run will have
 
 

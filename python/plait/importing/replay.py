@@ -46,10 +46,17 @@ def _head_loss(
     return functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum")
 
 
+def _batch_norm(
+    x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float
+) -> Any:
+    return (x - mean) * (variance + eps).rsqrt() * weight + bias
+
+
 _KERNELS: dict[str, Callable[..., Any]] = {
     "activate": _activate,
     "add": torch.add,
     "attention": _attention,
+    "batch_norm": _batch_norm,
     "embedding": lambda ids, table, padding_row: torch.embedding(table, ids, padding_row),
     "gate": lambda gate, x, kind: _activate(gate, kind) * x,
     "head_loss": _head_loss,

@@ -182,6 +182,7 @@ _RULES: dict[str, Callable[[Op], Rule | None]] = {
     "embedding": _embedding,
     "cross_entropy_loss": _cross_entropy,
     "attention": _attention,
+    "normalize": lambda op: Rule(["bchw", *"cccc", "bchw"], set("hw")),
     "head_loss": lambda op: Rule(["bse", "ve", "bs", "v"][: len(op.inputs)] + [""], {"e"}),
     **dict.fromkeys(CONVOLUTIONS.split(), _convolution),
     **dict.fromkeys(

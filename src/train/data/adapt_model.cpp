@@ -45,26 +45,6 @@ std::string files_key(const Path& folder) {
   return key;
 }
 
-// `write` fills the new folder with the files that `change` calls for.
-Path derive(const Path& folder, std::string_view change,
-            const std::function<void(const Path&)>& write) {
-  const CacheShelf shelf("models", text("{}\n{}", change, files_key(folder)));
-  return shelf.find_or_make("model", [&](const Path& derived) {
-    make_folder(derived);
-    write(derived);
-
-    // A new tokenizer replaces the old one whole.
-    const std::vector<Path> replaced =
-        tokenizer_files(derived).empty() ? std::vector<Path>() : tokenizer_files(folder);
-    for (const Path& name : model_files(folder)) {
-      if (std::filesystem::exists(derived / name) || std::ranges::count(replaced, name) > 0)
-        continue;
-      make_folder((derived / name).parent_path());
-      std::filesystem::create_symlink(std::filesystem::absolute(folder / name), derived / name);
-    }
-  });
-}
-
 std::string call_on_model(const char* command, const Path& folder, const Path& out,
                           std::vector<std::string> arguments = {}) {
   arguments.insert(arguments.begin(),
@@ -98,12 +78,31 @@ std::string find_template(const std::string& source) {
 
 }  // namespace
 
+Path derive_model(const Path& folder, std::string_view change,
+                  const std::function<void(const Path&)>& write) {
+  const CacheShelf shelf("models", text("{}\n{}", change, files_key(folder)));
+  return shelf.find_or_make("model", [&](const Path& derived) {
+    make_folder(derived);
+    write(derived);
+
+    // A new tokenizer replaces the old one whole.
+    const std::vector<Path> replaced =
+        tokenizer_files(derived).empty() ? std::vector<Path>() : tokenizer_files(folder);
+    for (const Path& name : model_files(folder)) {
+      if (std::filesystem::exists(derived / name) || std::ranges::count(replaced, name) > 0)
+        continue;
+      make_folder((derived / name).parent_path());
+      std::filesystem::create_symlink(std::filesystem::absolute(folder / name), derived / name);
+    }
+  });
+}
+
 Path with_safetensors(const Path& folder) {
   const bool is_old = std::filesystem::exists(folder / "pytorch_model.bin") ||
                       std::filesystem::exists(folder / "pytorch_model.bin.index.json");
   if (!is_old || has_tensor_set(folder, "model")) return folder;
 
-  return derive(folder, "safetensors", [&](const Path& derived) {
+  return derive_model(folder, "safetensors", [&](const Path& derived) {
     std::cerr << text("converting the weights in {} to safetensors\n", folder.string());
     call_on_model("convert", folder, derived);
   });
@@ -120,7 +119,7 @@ Path with_chat_template(const Path& folder, const std::string& source) {
   const std::string contents = found == "chatml"                      ? found
                                : std::filesystem::is_directory(found) ? files_key(found)
                                                                       : read_text(found);
-  return derive(folder, "template " + contents, [&](const Path& derived) {
+  return derive_model(folder, "template " + contents, [&](const Path& derived) {
     const std::pair<std::int64_t, std::int64_t> counts =
         Json::parse(call_on_model("give-template", folder, derived, {"--template=" + found}));
     const auto [words, added] = counts;
@@ -144,7 +143,7 @@ Path with_image_size(const Path& folder) {
 
   const auto is_there = [&](const char* name) { return std::filesystem::exists(folder / name); };
   if (std::ranges::none_of(image_processor_files, is_there)) {
-    return derive(folder, "image processor", [&](const Path& derived) {
+    return derive_model(folder, "image processor", [&](const Path& derived) {
       write_text(derived / image_processor_files[0], default_image_processor(image));
     });
   }
@@ -157,7 +156,7 @@ Path with_image_size(const Path& folder) {
         "two agree",
         folder.string(), format.height, format.width, image.height, image.width);
   }
-  return derive(folder, "image size", [&](const Path& derived) {
+  return derive_model(folder, "image size", [&](const Path& derived) {
     write_config(folder, derived, {{"image_size", {format.height, format.width}}});
   });
 }
@@ -172,7 +171,7 @@ bool lacks_classes(const Path& folder) {
 Path with_classes(const Path& folder, std::span<const std::string> names) {
   const std::optional<std::string> classifier = classifier_for(read_model_config(folder));
   if (!classifier)
-    refuse("--labels is for BERT, RoBERTa, ResNet and ViT, which can classify; leave it out");
+    refuse("--labels is for encoders such as BERT and ViT, which can classify; leave it out");
   if (names.size() < 2 || std::set(names.begin(), names.end()).size() < names.size()) {
     refuse("a classifier needs two or more different labels, not {:.80}; list them with --labels",
            join(names, ", "));
@@ -185,7 +184,7 @@ Path with_classes(const Path& folder, std::span<const std::string> names) {
     changes["id2label"][std::to_string(index)] = names[index];
     changes["label2id"][names[index]] = index;
   }
-  return derive(folder, json_file_text(changes), [&](const Path& derived) {
+  return derive_model(folder, json_file_text(changes), [&](const Path& derived) {
     write_config(folder, derived, changes);
     write_stored_changes(derived, {.other_classes = true});
   });

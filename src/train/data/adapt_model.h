@@ -3,12 +3,18 @@
 // included, see an ordinary model.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "io/file.h"
 
 namespace plait {
+
+// `write` fills the new folder with the files that `change` calls for.
+Path derive_model(const Path& folder, std::string_view change,
+                  const std::function<void(const Path&)>& write);
 
 // Converts pytorch_model.bin. A folder that has safetensors, or no weights, is returned as it is.
 Path with_safetensors(const Path& folder);

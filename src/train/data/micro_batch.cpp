@@ -106,6 +106,7 @@ void keep_closing_token(RowInputs& row, const Document& whole, Task task) {
 
 MicroBatch stack_rows(std::span<const RowInputs> rows, const ModelFacts& facts, std::int64_t seq,
                       std::int64_t length_multiple) {
+  if (facts.fixed_length) length_multiple = seq;
   const std::int64_t length = padded_length(rows, &RowInputs::tokens, seq, length_multiple);
 
   MicroBatch batch;

@@ -114,6 +114,8 @@ void generate_on_rank(Job job, const GenerateOptions& options, const Path& model
                       Device& device, Transport& transport) {
   Workload work{.config = read_model_config(model_folder)};
   const ModelFacts facts = model_facts(work.config);
+  if (is_imported(work.config))
+    refuse("Plait does not generate with imported models; use transformers");
   if (facts.image) refuse("Plait does not generate with models of images; use transformers");
   std::optional<Scribe> scribe;
   std::optional<Printer> printer;

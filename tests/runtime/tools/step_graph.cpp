@@ -41,6 +41,7 @@ Json step(const Json& request) {
   const Strategy strategy = strategy_in(layout);
   ModelOptions options{.dtype = parse_dtype(layout.value("dtype", "fp32")).value(),
                        .batch = request["rows"]};
+  options.training.sync_batch_norm = layout.value("sync_batch_norm", false);
   if (layout.contains("dropout")) options.dropout = layout["dropout"];
   const Program program = compile(imported_graph(request["graph"].get<std::string>(), options),
                                   {.kind = OptimizerKind::sgd, .clip = 0}, strategy);
