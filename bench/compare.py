@@ -9,6 +9,7 @@ import torch
 from checkpoints import checkpoint_table
 from finetune import finetune_table
 from forecast import forecast_table
+from importing import import_table
 from offload import offload_table
 from rows import ENGINES, STRATEGIES
 from slow_link import slow_link_table
@@ -23,6 +24,7 @@ TABLES = [
     "offload",
     "checkpoints",
     "forecast",
+    "import",
     "finetune",
     "transports",
     "slow-link",
@@ -72,6 +74,8 @@ def main() -> int:
         complete.append(checkpoint_table(TINY if arguments.tiny else {}))
     if "forecast" in arguments.table:
         complete.append(forecast_table(TINY if arguments.tiny else {}))
+    if "import" in arguments.table:
+        complete.append(import_table(TINY if arguments.tiny else {}))
     if "finetune" in arguments.table and not arguments.tiny:
         complete.append(finetune_table(arguments.gsm8k))
     if "transports" in arguments.table and not arguments.tiny:

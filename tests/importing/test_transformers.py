@@ -52,7 +52,7 @@ FURTHER = {
         SIZES | {"num_attention_heads": 6, "num_kv_heads": 2, "new_decoder_architecture": True},
         True,
     ),
-    "gemma2": (GROUPED | {"sliding_window": 5}, True),
+    "gemma2": (GROUPED | {"sliding_window": 5}, False),
     "phi3": (GROUPED | {"original_max_position_embeddings": 70}, True),
     "olmo2": (GROUPED, True),
     "qwen3": (GROUPED, True),
@@ -70,10 +70,10 @@ ZERO_3 = {"dp": 3, "zero": 3, "micro_batches": 2}  # of 5 rows, so one micro-bat
 TP_PP = {"tp": 2, "pp": 2, "micro_batches": 2}
 
 
-def trained_model(auto, kind, settings):
+def trained_model(auto, kind, settings, **options):
     """With weights large enough that biases, norms and attention all matter."""
     torch.manual_seed(0)
-    model = auto.from_config(transformers.AutoConfig.for_model(kind, **settings))
+    model = auto.from_config(transformers.AutoConfig.for_model(kind, **settings), **options)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(torch.randn_like(parameter), alpha=0.2)
@@ -86,7 +86,7 @@ def language_model(kind):
         auto = transformers.AutoModelForSeq2SeqLM
     elif "bert" in kind:
         auto = transformers.AutoModelForMaskedLM
-    return trained_model(auto, kind, ARCHITECTURES[kind][0])
+    return trained_model(auto, kind, ARCHITECTURES[kind][0], attn_implementation="eager")
 
 
 def own_loss(model, facts, documents):

@@ -35,9 +35,9 @@ def read_config(folder: Path) -> Any:
     kind = settings.get("model_type")
     if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
         raise InputError(
-            f'"model_type" in config.json is {json.dumps(kind)}, but neither Plait nor transformers '
-            f"{transformers.__version__} has it; update transformers, or train the model's own "
-            "class with plait.parallelize"
+            f'"model_type" in config.json is {json.dumps(kind)}, but neither Plait nor '
+            f"transformers {transformers.__version__} has it; update transformers, or train the "
+            "model's own class with plait.parallelize"
         )
     if settings.get("quantization_config"):
         raise InputError("Plait cannot train quantized weights; use the unquantized model")
@@ -83,7 +83,11 @@ def new_model(config: Any, with_weights: bool) -> Any:
     model_class = task_and_class(config)[1]
     try:
         with contextlib.nullcontext() if with_weights else _without_weights():
-            return model_class._from_config(config, dtype=torch.float32).train()
+            # The others leave some of the mathematics out, such as Gemma 2's cap on the scores.
+            model = model_class._from_config(
+                config, dtype=torch.float32, attn_implementation="eager"
+            )
+            return model.train()
     except Exception as error:
         raise InputError(f"transformers cannot build {model_class.__name__}: {error}") from error
 
@@ -117,7 +121,7 @@ def facts_of(model: Any) -> Facts:
 
 
 def new_head(model: Any) -> dict[str, tuple[float, float]]:
-    """The mean and deviation from which a classifier's parameters start if the weights lack them."""
+    """The mean and deviation of a classifier's parameters, should the weights lack them."""
     if task_and_class(model.config)[0] != "classification":
         return {}
     deviation = getattr(model.config, "initializer_range", 0.02)
@@ -146,7 +150,7 @@ def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
 
 
 def write_weights(folder: Path, out: Path, seed: int | None) -> None:
-    """Under the modules' own names: as transformers loads them, or with a seed, as it starts them."""
+    """Under the modules' own names: as transformers loads them, or starts them from a seed."""
     config = read_config(folder)
     if seed is not None:
         torch.manual_seed(seed)

@@ -55,7 +55,7 @@ def _repeated(emit: Emitter, x: Value, heads: int) -> Value:
 
 
 def _unrepeated(emit: Emitter, x: Value) -> Value:
-    batch, heads, length, size = x.shape
+    batch, _, length, size = x.shape
     if (repeat := x.made_by("repeat_interleave")) and len(repeat.inputs) == 1:
         return repeat.inputs[0] if repeat.args["dim"] in (1, -3) else x
     copies = view.first if (view := x.made_by("reshape")) else x

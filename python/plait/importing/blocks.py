@@ -4,7 +4,7 @@ from plait.importing.program import Op, before_views
 
 
 def _listed(path: str, depth: int) -> str | None:
-    """The module's ancestor that is an item of a list, such as "layers.3", within `depth` others."""
+    """The module's ancestor that is a list's item, such as "layers.3", within `depth` others."""
     parts = path.split(".")
     ends = [i + 1 for i, part in enumerate(parts) if part.isdigit()]
     return ".".join(parts[: ends[min(depth, len(ends) - 1)]]) if ends else None

@@ -17,7 +17,7 @@ _GRADIENT_TOLERANCE = 3e-3
 
 
 class RunningStatistics(TorchFunctionMode):
-    """Has batch norm use them even in training, so that its rows stay apart while they are checked."""
+    """Has batch norm use them even in training, so that rows stay apart in a check."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None

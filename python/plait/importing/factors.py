@@ -41,7 +41,7 @@ def _quotient(whole: Size, part: Size) -> Size | None:
 
 
 def unify(first: Sequence[Factor], second: Sequence[Factor]) -> None:
-    """Gives two products the same dimensions, from the outermost on, as far as their sizes allow."""
+    """Gives two products the same dimensions, from the outermost on, while their sizes allow."""
     left, right = list(reversed(first)), list(reversed(second))
     while left and right:
         for pending in (left, right):

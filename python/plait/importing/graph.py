@@ -149,5 +149,6 @@ def _lines(graph: Graph, new: dict[str, tuple[float, float]]) -> Iterator[str]:
             yield f"forward block({blocks[node.block]}):"
         inputs = " ".join(f"%{numbers[x]}" for x in node.inputs)
         settings = " ".join(f"{name}={_setting_text(x)}" for name, x in node.attributes.items())
-        yield f"  {index}: {', '.join(map(declare, node.outputs))} = {node.op}({inputs}) {{{settings}}}"
+        outputs = ", ".join(map(declare, node.outputs))
+        yield f"  {index}: {outputs} = {node.op}({inputs}) {{{settings}}}"
     yield f'result "loss" %{numbers[graph.nodes[-1].outputs[0]]}'

@@ -171,8 +171,8 @@ def import_checked(
         if not (difference := next(filter(None, differences), None)):
             return imported
     raise InputError(
-        f"cannot import the model: what torch.export has traced computes something else ({difference}). "
-        "It misses an autograd.Function's own backward, hooks on gradients and any state outside "
+        f"cannot import the model: its trace computes something else ({difference}). torch.export "
+        "misses an autograd.Function's own backward, hooks on gradients and any state outside "
         "tensors; write those in plain operations"
     )
 

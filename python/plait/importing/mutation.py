@@ -69,6 +69,7 @@ def without_shared_changes(trace: Trace) -> Any:
         for node in graph.nodes
     )
     simple = [_is_simple(graph, state) for graph in (outer, *inner)]
+    simple += ["_vmap_" not in str(node.target) for node in outer.nodes]  # which goes the same way
     return (
         trace.program
         if all(simple) and not changes_inputs

@@ -18,7 +18,7 @@ _NO_RANDOMNESS = "random numbers that are not drawn for each row"
 
 
 def _is_activation(low: Lowering, x: Value) -> bool:
-    """Whether Plait's kernels may read it in the run's type, and give it a gradient in that type."""
+    """Whether Plait's kernels may read it, and give it a gradient, in the run's type."""
     stored = low.operand(x).stored
     is_full = not any(map(is_padded, stored.dims))
     return x.weighted and x.dtype == torch.float32 and not stored.source and is_full
@@ -255,7 +255,7 @@ def _batch_norm(low: Lowering, op: Op) -> bool:
     vectors = [low.operand(vector).stored for vector in state]
     if op.result not in low.live or any(vector.dims != layout.dims[3:] for vector in vectors):
         raise NotImplementedError(
-            "running statistics, unless its result gets a gradient and its channels stay one dimension"
+            "running statistics, if it has no gradient or its channels are cut"
         )
     image = low.arranged(x, layout)
     low.append("batch_norm", [image, *vectors], [_like(image)], eps=float(op.args["eps"]))

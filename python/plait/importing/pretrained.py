@@ -32,6 +32,7 @@ from plait.importing.tracing import explained
 
 _DEFAULT_SEQ = 1024  # as in src/train/preflight.cpp
 _TRIAL_LENGTH = 12
+_OWN_LOOP = "train it with plait.parallelize"
 
 
 def _agree(first: torch.Tensor, second: torch.Tensor) -> bool:
@@ -86,7 +87,7 @@ class Adapter:
             return logits
         if logits.shape[:-1] != inputs["real"].shape:
             raise InputError(
-                f"{self.facts.architecture} does not give logits for each token; train it with plait.parallelize"
+                f"{self.facts.architecture} gives no logits for each token; {_OWN_LOOP}"
             )
         return logits[inputs["real"]]
 
@@ -127,7 +128,7 @@ class Adapter:
         ):
             raise InputError(
                 f"{self.facts.architecture}'s decoder does not start from decoder_start_token_id; "
-                "train it with plait.parallelize"
+                f"{_OWN_LOOP}"
             )
 
     def require_causal(self, document: Document, length: int) -> None:
@@ -181,8 +182,8 @@ def import_pretrained(model: Any, seq: int | None) -> tuple[Imported, Facts, int
         imported = import_checked(model, adapter.loss, examples, sources)
         if imported.mixes_rows:
             raise InputError(
-                f"the rows of a batch depend on each other in {facts.architecture}, as when experts "
-                "sort all tokens; train it with plait.parallelize"
+                f"the rows of a batch depend on each other in {facts.architecture}, as when "
+                f"experts sort all tokens; {_OWN_LOOP}"
             )
         imported.tally(
             examples.sample(examples.longest() | {BATCH: 1})
@@ -196,13 +197,13 @@ def import_pretrained(model: Any, seq: int | None) -> tuple[Imported, Facts, int
         facts.fixed_length = not imported.nodes.limits and seq > 16
     if foreign := [name for name in imported.fallback_ops if "::" in name]:
         raise InputError(
-            f"{facts.architecture} needs {foreign[0]}, which only Python has; train it with plait.parallelize"
+            f"{facts.architecture} needs {foreign[0]}, which only Python has; {_OWN_LOOP}"
         )
     return imported, facts, seq
 
 
 def write_import(folder: Path, out: Path, seq: int | None) -> None:
-    """Writes import.json, which src/models/imported.cpp reads, and the tensors that no file holds."""
+    """Writes import.json, for src/models/imported.cpp, and the tensors that no file holds."""
     model = new_model(read_config(folder), with_weights=False)
     imported, facts, seq = import_pretrained(model, seq)
 

@@ -227,7 +227,7 @@ def before_views(value: Value) -> Value:
 
 
 def ops_for(*results: Value) -> list[Op]:
-    """The ops that the results need, in an order in which they can run. Updates the values' facts."""
+    """The ops that the results need, in the order of execution. Updates the values' facts."""
     needed: dict[Op, None] = {}
     pending = list(results)
     while pending:

@@ -136,7 +136,9 @@ class Reader:
                 emit, "it takes a number out of a tensor; compute with the tensor instead"
             )
 
-        target = plain_form(node.target)
+        target = plain_form(node.target) if hasattr(node.target, "_schema") else None
+        if target is None:
+            return _refused(emit, f"it calls {node.target.__name__}, which is no ATen operator")
         op = Op(target, _without_placement(named_arguments(target, args, kwargs)), emit.origin)
         for result in leaves_of(fake):
             is_tensor = isinstance(result, torch.Tensor)

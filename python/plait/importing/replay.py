@@ -1,4 +1,4 @@
-"""Runs Plait's graph in PyTorch, on one device, so that an import can be checked against its model."""
+"""Runs Plait's graph in PyTorch, so that an import can be checked against its model."""
 
 import math
 from collections.abc import Callable, Mapping

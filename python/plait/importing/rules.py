@@ -17,7 +17,7 @@ Labels = Sequence[Hashable]  # one for each axis; None belongs with no other
 
 @dataclass
 class Rule:
-    """Axes with one label can be split together. The op must be linear in one that no result has."""
+    """Axes with one label are split together. The op sums over one that no result has."""
 
     operands: list[Labels]  # the inputs, and then the results
     whole: set[Hashable] = field(default_factory=set)  # labels that cannot be split
@@ -106,7 +106,7 @@ def _from_right(value: Value) -> Labels:
 
 
 def _alike(op: Op, whole: Iterable[int]) -> Rule:
-    """The operands line up from the right, and the op works along the axes `whole` of its result."""
+    """The operands line up from the right, and the op works along its result's axes `whole`."""
     rank = op.result.rank
     return Rule([_from_right(x) for x in op.inputs + op.results], {axis - rank for axis in whole})
 
@@ -183,7 +183,7 @@ _RULES: dict[str, Callable[[Op], Rule | None]] = {
     "cross_entropy_loss": _cross_entropy,
     "attention": _attention,
     "normalize": lambda op: Rule(["bchw", *"cccc", "bchw"], set("hw")),
-    "head_loss": lambda op: Rule(["bse", "ve", "bs", "v"][: len(op.inputs)] + [""], {"e"}),
+    "head_loss": lambda op: Rule([*("bse", "ve", "bs", "v")[: len(op.inputs)], ""], {"e"}),
     **dict.fromkeys(CONVOLUTIONS.split(), _convolution),
     **dict.fromkeys(
         ["layer_norm", "rms_norm"], lambda op: _last(op, len(op.args["normalized_shape"]))

@@ -127,6 +127,7 @@ def _export(
         )
 
     fakes = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")][-len(names) :]
+    environment = fakes[0].fake_mode.shape_env
     symbols: dict[Size, Size] = {}
     for fake, own in zip(fakes, wanted, strict=True):
         for size, symbol in zip(fake.shape, own, strict=False):
@@ -135,12 +136,11 @@ def _export(
                 continue
             if limits:
                 return None
-            raise InputError(
-                f"cannot import the model: it works only for {sizes[BATCH]} rows at a time; write "
-                "it for any number, without len() or int() of a tensor's first size"
+            fixing = (guard for guard in environment.guards if sizes[BATCH] in guard.expr.args)
+            raise Origin(line=next((str(guard.sloc) for guard in fixing), "")).refusal(
+                f"it works only for {sizes[BATCH]} rows at a time; write it for any number, "
+                "without len() or int() of a tensor's first size"
             )
-
-    environment = fakes[0].fake_mode.shape_env
     trace = Trace(program, names, symbols, limits)
     for guard in environment.guards:
         condition = environment.replace(guard.expr).xreplace(symbols)

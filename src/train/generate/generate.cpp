@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "compile/compile.h"
+#include "models/imported.h"
 #include "train/generate/printer.h"
 #include "train/inference_job.h"
 #include "train/placement.h"

@@ -1,0 +1,157 @@
+"""Tries `plait train`'s import on transformers' architectures, and writes docs/models.md's table.
+
+    ./run exec python scripts/import_table.py            # all of them: about 20 minutes of CPU
+    ./run exec python scripts/import_table.py opt bloom  # only these rows; the others stay
+
+Each architecture is shrunk to two layers of a few units, and imported in a process of its own.
+"""
+
+import argparse
+import multiprocessing
+import re
+import resource
+import warnings
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._dynamo  # here, so that each process inherits it
+import transformers
+from transformers.models.auto import modeling_auto
+
+from plait.errors import InputError
+from plait.importing.architectures import new_model
+from plait.importing.pretrained import import_pretrained
+
+PAGE = Path(__file__).parent.parent / "docs" / "models.md"
+BEGIN, END = "<!-- written by scripts/import_table.py -->\n", "<!-- end of the table -->\n"
+SECONDS = 40  # of CPU, for one architecture
+
+SIZES = {
+    2: """num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers
+        num_decoder_layers num_encoder_layers num_key_value_heads""",
+    4: """num_attention_heads num_heads n_head n_heads encoder_attention_heads
+        decoder_attention_heads num_experts num_local_experts n_routed_experts""",
+    8: "rotary_dim",
+    16: "head_dim d_kv d_head",
+    64: "hidden_size d_model n_embd dim emb_dim embedding_size word_embed_proj_dim",
+    96: """intermediate_size ffn_dim d_ff dff d_inner hidden_dim encoder_ffn_dim decoder_ffn_dim
+        ffn_hidden_size moe_intermediate_size""",
+    300: "vocab_size",
+}
+
+# What a refusal says, and what the table says of it.
+CAUSES = {
+    "control flow|depends on data|number out of a tensor": "control flow or sizes depend on data",
+    "depend on each other": "the rows of a batch depend on each other, as when experts sort them",
+    "works only for": "its code fixes the number of rows when it is traced",
+    "only Python has": "it needs an operator that only Python has",
+    "own loss is not|does not start from|no logits for each": "its loss or labels are its own",
+    "sees later tokens": "its default config is not causal",
+    "random numbers": "it draws random numbers that would differ between layouts",
+    "as it runs|running statistics": "it changes its own state",
+    "computes something else": "its trace fails the check",
+    "cannot build|made-up tokens|no vocabulary|cannot check": "not tried: it fails when shrunk",
+}
+
+
+def shrunk(kind: str) -> Any:
+    defaults = transformers.AutoConfig.for_model(kind).to_dict()
+    changes: dict[str, Any] = {
+        key: size
+        for size, keys in SIZES.items()
+        for key in keys.split()
+        if isinstance(defaults.get(key), int) and defaults[key] > size
+    }
+    for key, value in defaults.items():
+        if key.endswith("_id") and isinstance(value, int) and value >= 300:
+            changes[key] = 3
+        elif key == "num_experts_per_tok":
+            changes[key] = 2
+        elif key.endswith("layer_types") and isinstance(value, list):
+            changes[key] = [
+                value[0],
+                next((other for other in value if other != value[0]), value[0]),
+            ]
+    return transformers.AutoConfig.for_model(kind, **changes)
+
+
+def verdict(kind: str) -> str:
+    try:
+        model = new_model(shrunk(kind), with_weights=False)
+    except Exception as error:
+        raise InputError(f"transformers cannot build it: {error}") from error
+    facts = import_pretrained(model, seq=48)[1]
+
+    if facts.fixed_length:
+        return "imports; every row is padded to `--seq`"
+    if not facts.packs:
+        return "imports; one document a row"
+    return "imports, and packs documents"
+
+
+def try_import(kind: str, answer: Connection) -> None:
+    resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
+    resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+    try:
+        answer.send(verdict(kind))
+    except InputError as error:
+        print(f"{kind}: {error}"[:400], flush=True)
+        causes = (cause for words, cause in CAUSES.items() if re.search(words, str(error)))
+        answer.send(next(causes, "torch.export or Plait lacks one of its ops"))
+
+
+def verdict_apart(kind: str) -> str:
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=try_import, args=(kind, theirs))
+    process.start()
+    process.join()
+    if ours.poll():
+        return str(ours.recv())
+    return (
+        "the importer fails" if process.exitcode == 1 else "not tried: it is too large when shrunk"
+    )
+
+
+def read_table(page: str) -> dict[str, str]:
+    rows = re.findall(
+        r"^\| (.*) \| \d+ \| (.*) \|$", page.partition(BEGIN)[2].partition(END)[0], re.M
+    )
+    return {kind: outcome for outcome, kinds in rows for kind in kinds.split(", ")}
+
+
+def write_table(page: str, outcomes: dict[str, str]) -> str:
+    lines = [
+        f"| with transformers {transformers.__version__} | count | `model_type` |",
+        "| --- | --- | --- |",
+    ]
+    for outcome in sorted(
+        set(outcomes.values()), key=lambda x: (not x.startswith("imports"), x.startswith("not"), x)
+    ):
+        kinds = sorted(kind for kind in outcomes if outcomes[kind] == outcome)
+        lines.append(f"| {outcome} | {len(kinds)} | {', '.join(kinds)} |")
+    return page.partition(BEGIN)[0] + BEGIN + "\n".join(lines) + "\n" + END + page.partition(END)[2]
+
+
+def main() -> None:
+    everything = {
+        *modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        *modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+        *modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", default=sorted(everything), metavar="MODEL_TYPE")
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    warnings.simplefilter("ignore")
+
+    for kind in parser.parse_args().kinds:
+        outcome = verdict_apart(kind)
+        print(f"{kind}: {outcome}", flush=True)
+        page = PAGE.read_text()
+        PAGE.write_text(write_table(page, read_table(page) | {kind: outcome}))
+
+
+if __name__ == "__main__":
+    main()

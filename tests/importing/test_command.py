@@ -1,0 +1,106 @@
+"""`plait train`, `plan`, `eval` and `export` on a model that is imported."""
+
+import json
+import subprocess
+
+import pytest
+
+from harness import (
+    assert_same_steps,
+    random_rows,
+    read_metrics,
+    refusal,
+    tiny_config,
+    train,
+    try_train,
+    write_config,
+    write_rows,
+)
+from reference import assert_same_training, open_model, train_reference, write_model
+
+# It has a buffer that no file stores, and transformers renames nothing.
+NEOX = tiny_config("llama", model_type="gpt_neox", num_hidden_layers=2, hidden_size=48)
+SETTINGS = {"steps": 3, "batch": 5, "lr": 0.1, "optimizer": "sgd"}
+
+
+def plait(*words):
+    return subprocess.run(
+        ["plait", *map(str, words)], capture_output=True, text=True, timeout=600, check=False
+    )
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("imported")
+    write_model(folder / "model", NEOX)
+    write_rows(folder / "rows.jsonl", random_rows(10))
+    job = {
+        "model": folder / "model",
+        "data": folder / "rows.jsonl",
+        "no_shuffle": True,
+        "no_pack": True,
+    }
+    result = try_train(folder / "run", **job, **SETTINGS, devices=4, tp=2, pp=2)
+    assert result.returncode == 0, result.stderr
+    return folder, job, result.stdout + result.stderr
+
+
+def test_training_matches_transformers_and_its_result_opens(run):
+    folder, _, printed = run
+    assert printed.count("importing the gpt_neox model") == 1
+    assert "left to ATen:" in printed
+
+    expected = open_model(folder / "model")
+    assert_same_steps(
+        read_metrics(folder / "run"), train_reference(expected, random_rows(10), **SETTINGS)
+    )
+    assert_same_training(open_model(folder / "run/model"), expected, open_model(folder / "model"))
+    assert "plait_import" not in json.loads((folder / "run/model/config.json").read_text())
+
+
+def test_other_commands_take_the_import_from_the_cache(run):
+    folder, job, _ = run
+    plan = plait("plan", "--model", job["model"], "--devices", 2, "--device", "cpu")
+    assert plan.returncode == 0 and "left to ATen:" in plan.stdout, plan.stderr
+
+    export = plait("export", folder / "run", "--out", folder / "again")
+    assert export.returncode == 0, export.stderr
+    weights = [folder / place / "model.safetensors" for place in ("again", "run/model")]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+
+    score = plait(
+        "eval", "--model", job["model"], "--data", job["data"], "--device", "cpu", "--json"
+    )
+    assert score.returncode == 0, score.stderr
+    (expected,) = train_reference(open_model(job["model"]), random_rows(10), steps=1, batch=10)
+    assert json.loads(score.stdout)["loss"] == pytest.approx(expected["loss"], rel=1e-4)
+
+    generate = plait("generate", "--model", job["model"], "--prompt", "a", "--device", "cpu")
+    assert generate.returncode == 2 and "does not generate with imported" in generate.stderr
+    assert "importing" not in plan.stderr + export.stderr + score.stderr
+
+
+def test_a_frozen_part_stays_as_it_was(run):
+    folder, job, _ = run
+    train(folder / "frozen", **job, **SETTINGS, freeze="layers.0", devices=2, zero=3)
+    expected = open_model(job["model"])
+    expected.gpt_neox.layers[0].requires_grad_(False)
+    train_reference(expected, random_rows(10), **SETTINGS)
+    assert_same_training(open_model(folder / "frozen/model"), expected, open_model(job["model"]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"cp": 2}, "--cp"),
+        ({"lora_rank": 2}, "LoRA"),
+        ({"tp": 2, "sequence_parallel": True}, "--sequence-parallel"),
+    ],
+)
+def test_what_needs_a_built_in_model_is_refused(tmp_path, settings, words):
+    model = write_config(tmp_path / "model", tiny_config())
+    data = write_rows(tmp_path / "rows.jsonl", random_rows(2))
+    message = refusal(
+        tmp_path / "run", model=model, data=data, devices=2, **settings, **{"import": True}
+    )
+    assert f"{words} needs a model that is built in; leave out --import" in message
