@@ -31,6 +31,14 @@ Identity identity_of_config(std::string_view config_json) {
   return identity;
 }
 
+// Every stored identity lists three switches even when they are off. Any other is left out then, so
+// that adding a switch to Plait does not turn each earlier run into another job.
+bool is_listed(const Setting& setting, const Words& words) {
+  const std::set<std::string> always_listed = {"from-scratch", "no-shuffle", "no-pack"};
+  const bool is_off = setting.placeholder.empty() && words == Words{"false"};
+  return setting.defines_job && !words.empty() && (!is_off || always_listed.contains(setting.name));
+}
+
 std::string value_in(const Identity& identity, const std::string& key) {
   const auto found = identity.find(key);
   return found == identity.end() ? "not set" : found->second;
@@ -52,7 +60,7 @@ Identity identity_of(const Job& job, std::string_view config_json, const std::st
   identity[weights_key] = weights;
   for (const Setting& setting : settings()) {
     const Words words = setting.print(job);
-    if (setting.defines_job && !words.empty()) identity["--" + setting.name] = join(words, " ");
+    if (is_listed(setting, words)) identity["--" + setting.name] = join(words, " ");
   }
   return identity;
 }

@@ -79,10 +79,14 @@ def test_the_layout_may_change_under_a_fragment_but_not_the_islands(job, tmp_pat
 
 
 def test_sync_step_is_the_same_job_as_no_flag(job, tmp_path):
+    """Stored runs have just these settings in their identity, and any more would disown them."""
     train(tmp_path, **job | {"steps": 1})
     train(tmp_path, **job | {"steps": 2}, sync="step")
     identity = json.loads((tmp_path / "checkpoints/step-2/manifest.json").read_text())["job"]
-    assert not [key for key in identity if re.search("sync|islands|outer", key)]
+    assert " ".join(sorted(key[2:] for key in identity if key.startswith("--"))) == (
+        "batch betas clip eps from-scratch lr lr-schedule no-pack no-shuffle optimizer precision "
+        "seed seq warmup weight-decay"
+    )
 
 
 def test_an_overflow_skips_the_step_in_its_island_alone(job, tmp_path):
