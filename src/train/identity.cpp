@@ -92,12 +92,7 @@ std::string describe_changes(const Identity& before, const Identity& now) {
   for (const auto& [key, unused] : all_keys) {
     const std::string old_value = value_in(before, key);
     const std::string new_value = value_in(now, key);
-
-    // A switch that an earlier version did not have was off.
-    const bool is_new_switch =
-        key.starts_with("--") && !before.contains(key) && new_value == "false";
-    if (old_value != new_value && !is_new_switch)
-      changes.push_back(describe_change(key, old_value, new_value));
+    if (old_value != new_value) changes.push_back(describe_change(key, old_value, new_value));
   }
 
   if (changes.size() > most_changes_shown) {
