@@ -1,7 +1,7 @@
 """Fits the simulator's constants to published runs, and cross-validates the fit.
 
 It writes frameworks.json, and prints the constants of GPUs and links, which belong in
-src/plan/tuning.h and src/plan/catalogue.cpp. A constant is for all GPUs, or for one kind of chip,
+src/plan/tuning.cpp and src/plan/catalogue.cpp. A constant is for all GPUs, or for one kind of chip,
 link or framework; none is for a run.
 """
 

@@ -1,7 +1,8 @@
 """Sets the planner's forecasts against measured steps, over a dozen layouts of two CPU ranks.
 
-A shared machine's speed drifts by more than the forecasts err. So each round measures the machine
-and then runs every layout once, in an order of its own, and the table has the rounds' medians.
+A shared machine is slowed in bursts, by more than the forecasts err. So each round measures the
+machine and then runs every layout once, in an order of its own, and the best round counts for each
+rate and each layout.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from workload import Workload, summarize
 
 Round = dict[str, Any]  # the machine's cluster file, and each layout's result
 
-# The constants in src/plan/tuning.h were set on the first, so the second is the test.
+# The constants in src/plan/tuning.cpp were set on the first, so the second is the test.
 SHAPES = {
     "tuning": Workload(
         "cpu", "fp32", 2, 5, 8, 1, seq=128, layers=4, embed=256, heads=4, vocab=8192
@@ -47,7 +48,7 @@ LAYOUTS = [
     "--pp 2 --micro-batch 4 --schedule naive",
 ]
 CHOSEN = ""  # no flags: the planner's own choice
-MEASUREMENT = re.compile(r"(?<== )[0-9.e+-]+$", re.MULTILINE)
+MEASUREMENT = re.compile(r"(\w+) = ([0-9][0-9.e+-]*)")
 
 
 def describe_machine() -> str:
@@ -58,10 +59,14 @@ def describe_machine() -> str:
         return file.read_text()
 
 
-def median_machine(descriptions: list[str]) -> str:
+def best_machine(descriptions: list[str]) -> str:
     figures = zip(*map(MEASUREMENT.findall, descriptions), strict=True)
-    medians = (sorted(each, key=float)[len(each) // 2] for each in figures)
-    return MEASUREMENT.sub(lambda _: next(medians), descriptions[0])
+
+    def best(match: re.Match[str]) -> str:
+        choose = min if match[1].startswith("latency") else max
+        return f"{match[1]} = {choose((value for _, value in next(figures)), key=float)}"
+
+    return MEASUREMENT.sub(best, descriptions[0])
 
 
 def best_plan(work: Workload, flags: str, machine: str) -> dict[str, Any]:
@@ -96,16 +101,16 @@ def print_rounds(work: Workload, rounds: list[Round], with_targets: bool) -> Non
     print(f"Two CPU ranks of one thread. A step: {work.batch} x {work.seq} tokens.")
     print(f"Rounds: {len(rounds)}.")
 
-    machine = median_machine([each["machine"] for each in rounds])
+    machine = best_machine([each["machine"] for each in rounds])
     rows = [
-        ["layout", "forecast s", "measured s", "range", "error", "forecast MiB", "measured MiB"]
+        ["layout", "forecast s", "measured s", "slowest s", "error", "forecast MiB", "measured MiB"]
     ]
     times, errors = [], []
     for flags in [*LAYOUTS, rounds[0]["chosen"]]:
         plan = best_plan(work, flags, machine)
         results = [each["results"][flags] for each in rounds]
         seconds = [result["step_seconds"] for result in results]
-        times.append(statistics.median(seconds))
+        times.append(min(seconds))
         errors.append(plan["step_seconds"] / times[-1] - 1)
 
         peaks = max(plan["peak_bytes"]), max(result["peak_bytes"] for result in results)
@@ -114,7 +119,7 @@ def print_rounds(work: Workload, rounds: list[Round], with_targets: bool) -> Non
                 flags if flags in LAYOUTS else f"chosen: {flags}",
                 f"{plan['step_seconds']:.3f}",
                 f"{times[-1]:.3f}",
-                f"{min(seconds):.3f} to {max(seconds):.3f}",
+                f"{max(seconds):.3f}",
                 f"{errors[-1]:+.0%}",
                 *(f"{peak >> 20}" for peak in peaks),
             ]

@@ -45,18 +45,19 @@ void include_group(Route& route, const std::vector<int>& ranks, std::span<const 
     const auto end =
         std::find_if(first, ranks.end(), [&](int rank) { return berths[rank].node != berth.node; });
     const auto members = static_cast<double>(end - first);
+    const double hop = berth.processor->tuning.hop_seconds;
     first = end;
 
     if (const Link& link = berth.machine->link; members > 1) {
       route.inner_rate = std::min(route.inner_rate, link.rate * link.share);
-      route.inner_latency = std::max(route.inner_latency, link.latency);
+      route.inner_latency = std::max(route.inner_latency, link.latency + hop);
     }
     if (crosses_nodes) {
       const double users = std::min<int>(std::ssize(berth.machine->devices), ranks_in_step);
       double each = network.rate / std::max(users, members);
       if (!berth.processor->is_cpu) each = std::min(each, berth.processor->host_rate);
       route.outer_rate = std::min(route.outer_rate, members * each * network.share);
-      route.outer_latency = network.latency;
+      route.outer_latency = network.latency + hop;
     }
   }
   route.ranks = static_cast<int>(ranks.size());

@@ -23,41 +23,12 @@ struct Tuning {
   double kernel_seconds = 0;  // that the smallest kernel takes on the device
   double launch_seconds = 0;  // that the host needs to issue an instruction, ahead of the device
   double interference = 0;    // the part of a transfer's time that is lost to computing
+  double hop_seconds = 0;     // beyond a link's latency, when a transfer comes between kernels
 
   bool operator==(const Tuning&) const = default;
 };
 
-// A CPU's rates are measured ones. Its cores also copy and sum what it sends, so nothing overlaps.
-constexpr Tuning cpu_tuning{
-    .matmul_share = 0.9,
-    .transposed_share = 0.9,
-    .tile = 16,
-    .exposure = 1,
-    .head_rows = 320,
-    .attention_share = 0.6,
-    .attention_keys = 64,
-    .logit_bytes = 12,
-    .kernel_seconds = 5e-6,
-    .interference = 1,
-};
-
-// The catalogue has each GPU's own shares of the matmul rate. No run of Plait on a GPU is behind
-// the guesses, which are for the ATen kernels that it calls.
-constexpr Tuning gpu_tuning{
-    .matmul_share = 0.8,
-    .unaligned_share = 0.4,  // a guess
-    .tile = 64,
-    .idle_outputs = 2.13e6,  // fitted by bench/fit_runs.py
-    .exposure = 0.433,       // fitted
-    .head_rows = 512,
-    .attention_share = 0.5,
-    .attention_keys = 334,  // fitted
-    .memory_share = 0.85,
-    .passes = 3,        // a guess, between the fits of two eager PyTorch programs: 2.1 and 4.1
-    .logit_bytes = 50,  // counted in kernels/aten/products.cpp
-    .kernel_seconds = 4e-6,
-    .launch_seconds = 30e-6,  // a guess
-    .interference = 0.19,     // fitted
-};
+extern const Tuning cpu_tuning;
+extern const Tuning gpu_tuning;
 
 }  // namespace plait

@@ -196,6 +196,21 @@ def test_only_a_measurement_under_load_is_taken_again_later(tmp_path, monkeypatc
         assert (description.stat().st_mtime == 1e9) == is_kept
 
 
+@on_a_cpu
+def test_ranks_under_mpirun_plan_with_the_rates_of_a_doctor_under_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path / "cache"))
+    job = tiny_job(tmp_path) | {"steps": 1}
+
+    def under_mpirun(*words):
+        mpirun = "mpirun --allow-run-as-root --oversubscribe -n 2 --mca pml ob1 --mca btl self,sm"
+        command = [*mpirun.split(), "plait", *map(str, words)]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+    assert "typical rates" in under_mpirun("train", *flags(**job, out=tmp_path / "before"))
+    under_mpirun("doctor", "--quick")
+    assert "typical rates" not in under_mpirun("train", *flags(**job, out=tmp_path / "after"))
+
+
 def test_the_doctor_checks_and_saves_a_cluster_that_plans(tmp_path):
     transport = "mpi" if DEVICE == "cpu" else "threads"
     environment = os.environ | {"PLAIT_CACHE": str(tmp_path)}

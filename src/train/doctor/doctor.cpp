@@ -19,6 +19,8 @@
 namespace plait {
 namespace {
 
+constexpr int passes = 3;
+
 std::string describe_gpu_links(int index) {
   const GpuLinks links = gpu_links(index);
   std::vector<std::string> peers;
@@ -116,30 +118,37 @@ class Examination {
   }
 
   // Devices of one model get their mean, or the planner would take noise for a difference.
-  void record(double Processor::* field, const std::function<double()>& measure) {
+  void record(double Processor::* field, bool is_repeat, const std::function<double()>& measure) {
     const std::vector<double> rates = on_all_ranks(measure);
     for (Processor& device : machine().devices) {
       std::vector<double> like;
       for (int rank = 0; rank < transport_.size(); ++rank) {
         if (processor(rank).name == device.name) like.push_back(rates[rank]);
       }
-      device.*field = std::reduce(like.begin(), like.end()) / static_cast<double>(like.size());
+      const double mean = std::reduce(like.begin(), like.end()) / static_cast<double>(like.size());
+      device.*field = is_repeat ? std::max(device.*field, mean) : mean;
     }
   }
 
-  void measure_devices() {
+  void measure_rates(bool is_repeat) {
     const std::vector<DType> dtypes = precisions();
     for (const auto& [dtype, field] : {std::pair(DType::fp32, &Processor::fp32_rate),
                                        std::pair(DType::bf16, &Processor::bf16_rate),
                                        std::pair(DType::fp16, &Processor::fp16_rate)}) {
-      record(field, [&] {
+      record(field, is_repeat, [&] {
         return std::ranges::count(dtypes, dtype) > 0 ? measure_matmul(device_, dtype) : 0;
       });
     }
-    record(&Processor::memory_rate, [&] { return measure_memory(device_); });
+    record(&Processor::memory_rate, is_repeat, [&] { return measure_memory(device_); });
     if (device_.kind() == DeviceKind::cuda) {
-      record(&Processor::host_rate, [&] { return measure_host_link(device_); });
+      record(&Processor::host_rate, is_repeat, [&] { return measure_host_link(device_); });
+    }
+  }
 
+  // A process's first moments are slow, and so are some later ones, so the best pass counts.
+  void measure_devices() {
+    for (int pass = 0; pass < passes; ++pass) measure_rates(pass > 0);
+    if (device_.kind() == DeviceKind::cuda) {
       // A datasheet's rate is one that no kernel reaches. These are what kernels did reach.
       for (Processor& gpu : machine().devices) {
         gpu.tuning.attention_share /= std::exchange(gpu.tuning.matmul_share, 1);

@@ -14,9 +14,9 @@ using Clock = std::chrono::steady_clock;
 constexpr Bytes mebibyte = Bytes{1} << 20;
 
 // The median of some runs after a first, which warms up. Ranks that work together must give a
-// number of `runs`; others go on for a tenth of a second.
+// number of `runs`; others go on for a twentieth of a second.
 double seconds_of(Device& device, const std::function<void()>& work, int runs = 0) {
-  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(100);
+  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(50);
   std::vector<double> times;
   while (runs > 0 ? std::ssize(times) <= runs : times.size() < 3 || Clock::now() < end) {
     const Clock::time_point began = Clock::now();
