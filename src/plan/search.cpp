@@ -171,8 +171,13 @@ PlanAnswer search(const PlanRequest& request) {
 }
 
 std::optional<RunPlan> first_fit(const PlanRequest& request) {
-  const Candidates candidates = candidates_for(request);
+  Candidates candidates = candidates_for(request);
   if (candidates.likely.empty()) return std::nullopt;
+
+  // Each tight candidate that turns out not to fit costs a compilation, which for a giant model in
+  // many tiles takes seconds.
+  std::ranges::stable_partition(
+      candidates.likely, [](const Candidate& candidate) { return candidate.fullness < 0.8; });
   const RunPlan best = Finals(request, candidates).run().front();
   return best.fits ? std::optional(best) : std::nullopt;
 }
