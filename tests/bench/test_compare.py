@@ -60,3 +60,8 @@ def test_ratios_are_against_the_best_of_pytorch(bench):
     step_flops = 2048 * (6 * 123_532_032 + 12 * 12 * 128 * 768)
     expected = [1.2, 1.5, 2.1, step_flops / 10 / 200e9, 1.8, 10 / 16]
     assert [ratio.value for ratio in ratios] == pytest.approx(expected)
+
+
+def test_the_slow_link_table_tells_the_slower_host_from_the_mean(bench):
+    rows = [{"island_seconds": seconds} for seconds in ([9, 9], [1, 3], [4, 2])]
+    assert bench("slow_link").computing_shares("DiLoCo", rows, 5) == pytest.approx((0.7, 0.5))
