@@ -34,8 +34,9 @@ if(EXISTS ${TORCH_INSTALL_PREFIX}/lib/libtorch_cuda.so)
   set(torch_has_cuda ON)
 endif()
 
+# As `./run` does, a wheel takes NVIDIA's driver, or WSL's, for the sign of a GPU.
 set(cuda_default OFF)
-if(SKBUILD AND torch_has_cuda)
+if(SKBUILD AND torch_has_cuda AND (EXISTS /dev/nvidiactl OR EXISTS /usr/lib/wsl/lib/libcuda.so.1))
   find_package(CUDAToolkit QUIET)
   if(CUDAToolkit_FOUND)
     set(cuda_default ON)

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import httpx
 from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+from huggingface_hub.utils import httpx  # which is httpx2 from its version 2 on
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from plait.errors import InputError
