@@ -100,7 +100,8 @@ class _Job(Peers):
         for tensor in tensors:
             copy = tensor.detach().cpu().contiguous()
             dist.broadcast(_bytes_of(copy), src=0, group=self._group)
-            tensor.detach().copy_(copy)
+            if copy.data_ptr() != tensor.data_ptr():
+                tensor.detach().copy_(copy)
 
     def require_same(self, inputs: Inputs) -> None:
         sums = [

@@ -48,7 +48,8 @@ class Trainer:
         """Returns the loss, the gradient's norm, and whether the weights have changed."""
         imported = self.traced.imported
         tally = imported.tally(inputs)
-        arrays = {name: tensor.numpy() for name, tensor in imported.feed(inputs, tally).items()}
+        feed = imported.feed(inputs, tally)
+        arrays = {name: torch.atleast_1d(tensor).numpy() for name, tensor in feed.items()}
         self.refresh()
         rate = self.traced.loss.optimizer.rate(self.native.steps())
         return self.native.step(arrays, rate, imported.labels(tally))

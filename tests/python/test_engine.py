@@ -1,0 +1,229 @@
+"""`plait.parallelize` with ranks as threads, against plain PyTorch loops."""
+
+import warnings
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from torch import nn
+from torch.nn import functional
+
+import plait
+from harness import DEVICE
+from own_loops import (
+    Regressor,
+    assert_same_weights,
+    gan_example,
+    plain_gan_steps,
+    plain_steps,
+    regression_batch,
+    squared_error,
+    text_batch,
+    tiny_language_model,
+)
+
+HERE = {"device": DEVICE, "precision": "fp32", "threads": 1}
+
+
+@pytest.fixture(autouse=True)
+def seeded_in_own_folder(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+
+
+def regress(model, optimizer=None, **settings):
+    optimizer = optimizer or plait.SGD(0.1)
+    return plait.parallelize(
+        model, regression_batch(5), loss=squared_error, optimizer=optimizer, **HERE | settings
+    )
+
+
+def test_a_transformers_model_trains_split_and_opens_with_from_pretrained(tmp_path):
+    model = tiny_language_model()
+    batches = [text_batch(5, 12), text_batch(3, 7), text_batch(1, 12)]
+    optimizer = plait.SGD(0.5, clip=0.7)
+    engine = plait.parallelize(model, batches[0], optimizer=optimizer, tp=2, pp=2, **HERE)
+    assert (engine.layout["tp"], engine.layout["pp"]) == (2, 2)
+
+    actual = [(engine.step(**batch), engine.grad_norm) for batch in batches]
+    expected = plain_steps(model, batches, torch.optim.SGD(model.parameters(), 0.5), clip=0.7)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
+    assert_same_weights(engine.state_dict(), model.state_dict())
+
+    (tmp_path / "tokenizer.json").write_text("mine")
+    engine.save_pretrained(tmp_path)
+    saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert_same_weights(saved.state_dict(), model.state_dict())
+    assert (tmp_path / "tokenizer.json").read_text() == "mine"
+
+    with pytest.raises(plait.InputError, match="9999"):
+        engine.step(batches[0] | {"input_ids": torch.full([5, 12], 9999)})
+
+
+def test_adamw_with_a_schedule_resumes_in_another_layout(tmp_path):
+    model = Regressor()
+    model.first.bias.requires_grad_(False)
+    batches = [regression_batch(rows) for rows in (5, 4, 5, 2)]
+    adam = plait.AdamW(lambda step: 0.01 / (1 + step), betas=(0.8, 0.9), weight_decay=0.1)
+
+    first = regress(model, adam, dp=2, zero=3)
+    losses = [first.step(*batch) for batch in batches[:2]]
+    first.save(tmp_path / "checkpoints")
+    second = regress(model, adam, devices=3)
+    assert second.resume(tmp_path / "checkpoints") == 2
+    losses += [second.step(batch) for batch in batches[2:]]
+
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim == n], "weight_decay": 0.1 * (n - 1)}
+        for n in (1, 2)
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=(0.8, 0.9))
+    expected = plain_steps(model, batches, optimizer, squared_error, rate=adam.lr)
+    assert losses == pytest.approx([loss for loss, _ in expected], rel=1e-4)
+    second.save_pretrained("out")
+    assert_same_weights(safetensors.torch.load_file("out/model.safetensors"), model.state_dict())
+
+
+class Bag(nn.Module):
+    """It returns its own loss, and takes a nested batch."""
+
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(11, 6)
+        self.head = nn.Linear(6, 11)
+
+    def forward(self, text, scale, shift=0.0):
+        logits = self.head(self.words(text["ids"]).tanh() * scale + shift)
+        return functional.cross_entropy(logits.flatten(0, 1), text["next"].flatten())
+
+
+def test_a_nested_batch_may_outgrow_the_example(tmp_path):
+    def batch(rows, length):
+        text = {name: torch.randint(11, [rows, length]) for name in ("ids", "next")}
+        return {"text": text, "scale": torch.rand([]), "shift": 0.5}
+
+    model = Bag()
+    batches = [batch(3, 4), batch(5, 9), batch(2, 3)]
+    engine = plait.parallelize(model, batches[0], optimizer=plait.AdamW(0.01), dp=2, **HERE)
+    losses = [engine.step(batch) for batch in batches]
+
+    optimizer = torch.optim.AdamW(model.parameters(), 0.01, weight_decay=0)
+    expected = plain_steps(model, batches, optimizer, lambda model, batch: model(**batch))
+    assert losses == pytest.approx([loss for loss, _ in expected], rel=1e-4)
+    assert_same_weights(engine.state_dict(), model.state_dict())
+    assert not list(tmp_path.iterdir())
+
+    with pytest.raises(plait.InputError, match=r"'shift' is 1\.0"):
+        engine.step(batches[0] | {"shift": 1.0})
+
+
+def test_a_meta_model_starts_from_a_folder_and_stays_on_meta(tmp_path):
+    model = tiny_language_model()
+    model.save_pretrained(tmp_path / "start")
+    with torch.device("meta"):
+        empty = type(model)(model.config)
+
+    batch = text_batch(4, 9)
+    engine = plait.parallelize(empty, batch, weights=tmp_path / "start", dp=2, zero=3, **HERE)
+    assert engine.step(batch) == pytest.approx(model(**batch).loss.item(), rel=1e-5)
+    assert all(tensor.is_meta for tensor in [*empty.parameters(), *empty.buffers()])
+
+
+def test_a_meta_model_is_initialized_a_tensor_at_a_time_alike_in_all_layouts():
+    most_real = []
+
+    class Watched(Regressor):
+        def reset_parameters(self):
+            most_real.append(sum(not tensor.is_meta for tensor in self.parameters()))
+            self.last.bias.data.fill_(3)
+
+    with torch.device("meta"):
+        model = Watched()
+    weights = regress(model).state_dict()
+    assert_same_weights(regress(model, dp=2, zero=3).state_dict(), weights)
+    assert max(most_real) == 1
+    assert weights["last.bias"].eq(3).all()
+
+    bound = 1 / Regressor().first.in_features ** 0.5  # nn.Linear's
+    assert 0.8 * bound < weights["first.weight"].abs().max() <= bound
+
+    model.gain = nn.Parameter(torch.empty(1, device="meta"))
+    with pytest.raises(plait.InputError, match="gain is on the meta device"):
+        plait.parallelize(
+            model, regression_batch(5), loss=lambda m, b: squared_error(m, b) * m.gain[0], **HERE
+        )
+
+
+def test_the_gan_example_matches_a_plain_loop_across_a_resume(tmp_path):
+    example = gan_example()
+    gan = example.Gan()
+    batches = [example.draw_batch(7) for _ in range(18)]
+    engine = plait.parallelize(gan, batches[0], losses=example.losses_of(gan), dp=2, **HERE)
+
+    actual = [engine.step(batch) for batch in batches[:15]]
+    engine.save(tmp_path)
+    engine.step(batches[0])
+    assert engine.resume(tmp_path) == 15
+    actual += [engine.step(batch) for batch in batches[15:]]
+
+    assert [step for step, losses in enumerate(actual) if "penalty" in losses] == [0, 16]
+    torch.testing.assert_close(actual, plain_gan_steps(gan, batches), rtol=1e-3, atol=0)
+    engine.save_pretrained("out")
+    for weights in (engine.state_dict(), safetensors.torch.load_file("out/model.safetensors")):
+        assert_same_weights(weights, gan.state_dict(), tolerance=1e-4)
+
+
+def test_bad_input_is_refused_and_changes_nothing(tmp_path):
+    model = Regressor()
+    engine = regress(model, batch=5)
+    x, y = regression_batch(5)
+    for batch, message in [
+        ((x,), "the example had 0, 1"),
+        ((x[:, :2], y), r"'0' is \[5, 2\]"),
+        ((x, y[:3]), "in all inputs alike"),
+        ((x[:0], y[:0]), "not to 0"),
+        ((x.long(), y), "int64"),
+        (regression_batch(6), "more than 'batch'"),
+    ]:
+        with pytest.raises(plait.InputError, match=message):
+            engine.step(batch)
+    with pytest.raises(plait.InputError, match="no checkpoint"):
+        engine.resume(tmp_path)
+    with pytest.warns(UserWarning, match="not finite"):
+        engine.step(x * torch.nan, y)
+
+    assert_same_weights(engine.state_dict(), model.state_dict(), tolerance=0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert engine.step(x, y) == pytest.approx(squared_error(model, (x, y)).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"zeros": 1}, "did you mean 'zero'"),
+        ({"lr": 0.1}, "the optimizer's"),
+        ({"optimizer": torch.optim.SGD([torch.zeros(1)])}, r"use plait\.AdamW"),
+        ({"losses": {"own": plait.Loss(squared_error, Regressor())}}, "not the model's"),
+        ({"loss": squared_error, "zero": 4}, "zero"),
+        ({"loss": squared_error, "devices": 3, "tp": 2}, "tp 2"),
+    ],
+)
+def test_bad_settings_are_refused(options, message):
+    with pytest.raises(plait.InputError, match=message):
+        plait.parallelize(Regressor(), regression_batch(5), **HERE | options)
+
+
+def test_a_plan_needs_no_devices_and_its_settings_can_be_used():
+    with torch.device("meta"):
+        model = Regressor()
+    plans = plait.plan(model, regression_batch(64), loss=squared_error, cluster="2x4xH100")
+    assert "H100" in str(plans)
+    assert plans[0].fits
+    assert len(plans[0].peak_bytes) == 8
+    assert [plan.step_seconds for plan in plans] == sorted(plan.step_seconds for plan in plans)
+
+    small = Regressor()
+    best = plait.plan(small, regression_batch(5), loss=squared_error, dp=2, **HERE)[0]
+    assert regress(small, **best.settings).layout.items() >= best.settings.items()

@@ -1,0 +1,88 @@
+"""`plait.parallelize` in two processes that talk through Gloo. They run this file as a script."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import plait
+from own_loops import (
+    Regressor,
+    assert_same_weights,
+    gan_example,
+    plain_gan_steps,
+    plain_steps,
+    regression_batch,
+    squared_error,
+)
+
+RANK = int(os.environ.get("RANK", "0"))
+
+
+def check_layout(per_rank=False, **layout):
+    """The processes make different weights, and must all start from the first one's."""
+    torch.manual_seed(0)
+    expected, batches = Regressor(), [regression_batch(rows) for rows in (5, 5, 3)]
+    torch.manual_seed(RANK)
+    model = Regressor()
+
+    def own(batch):
+        return tuple(part.tensor_split(2)[RANK] for part in batch) if per_rank else batch
+
+    options = {"loss": squared_error, "optimizer": plait.SGD(0.1), "device": "cpu"}
+    engine = plait.parallelize(model, own(batches[0]), per_rank=per_rank, **options, **layout)
+    actual = [(engine.step(own(batch)), engine.grad_norm) for batch in batches[:2]]
+    engine.save("checkpoints")
+    engine.step(own(batches[0]))
+    engine.resume("checkpoints")
+    actual.append((engine.step(own(batches[2])), engine.grad_norm))
+
+    optimizer = torch.optim.SGD(expected.parameters(), 0.1)
+    figures = plain_steps(expected, batches, optimizer, squared_error)
+    torch.testing.assert_close(actual, figures, rtol=1e-4, atol=0)
+    assert_same_weights(engine.state_dict(), expected.state_dict())
+    engine.save_pretrained("out")
+    assert_same_weights(safetensors.torch.load_file("out/model.safetensors"), expected.state_dict())
+    return engine
+
+
+def check_gan():
+    torch.manual_seed(0)
+    example = gan_example()
+    gan = example.Gan()
+    batches = [example.draw_batch(7) for _ in range(17)]
+    engine = plait.parallelize(gan, batches[0], losses=example.losses_of(gan), dp=2, device="cpu")
+    actual = [engine.step(batch) for batch in batches]
+    torch.testing.assert_close(actual, plain_gan_steps(gan, batches), rtol=1e-3, atol=0)
+
+
+def run_rank():
+    check_layout(per_rank=True, dp=2, zero=3)
+    check_layout(tp=2)
+    engine = check_layout()
+    with pytest.raises(plait.InputError, match="different values of '0'"):
+        engine.step(torch.full([5, 4], float(RANK)), torch.zeros(5, 3))
+    check_gan()
+    Path(f"done-{RANK}").touch()
+
+
+def test_two_processes_match_a_plain_loop(tmp_path):
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        port = listener.getsockname()[1]
+
+    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-port {port}".split()
+    path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    variables = os.environ | {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": "lo"}
+    command = [sys.executable, *launcher, "--master-addr", "127.0.0.1", __file__]
+    subprocess.run(command, cwd=tmp_path, env=variables, check=True, timeout=900)
+    assert {path.name for path in tmp_path.glob("done-*")} == {"done-0", "done-1"}
+
+
+if __name__ == "__main__":
+    run_rank()
