@@ -1,6 +1,6 @@
 """Tries `plait train`'s import on transformers' architectures, and writes docs/models.md's table.
 
-    ./run exec python scripts/import_table.py            # all of them: about 20 minutes of CPU
+    ./run exec python scripts/import_table.py            # all of them, at some seconds each
     ./run exec python scripts/import_table.py opt bloom  # only these rows; the others stay
 
 Each architecture is shrunk to two layers of a few units, and imported in a process of its own.

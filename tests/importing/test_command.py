@@ -1,6 +1,7 @@
 """`plait train`, `plan`, `eval` and `export` on a model that is imported."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -18,7 +19,11 @@ from harness import (
 )
 from reference import assert_same_training, open_model, train_reference, write_model
 
-# It has a buffer that no file stores, and transformers renames nothing.
+further = pytest.mark.skipif(
+    not os.environ.get("PLAIT_TEST_ALL_IMPORTS"), reason="set PLAIT_TEST_ALL_IMPORTS=1"
+)
+
+# It has a buffer that no file stores.
 NEOX = tiny_config("llama", model_type="gpt_neox", num_hidden_layers=2, hidden_size=48)
 SETTINGS = {"steps": 3, "batch": 5, "lr": 0.1, "optimizer": "sgd"}
 
@@ -104,3 +109,45 @@ def test_what_needs_a_built_in_model_is_refused(tmp_path, settings, words):
         tmp_path / "run", model=model, data=data, devices=2, **settings, **{"import": True}
     )
     assert f"{words} needs a model that is built in; leave out --import" in message
+
+
+@further
+def test_a_classifier_whose_padding_matters_is_padded_alike_in_every_layout(tmp_path):
+    import transformers
+
+    # MobileBERT's embedding of a token includes its neighbours, padding or not.
+    sizes = {"embedding_size": 10, "intra_bottleneck_size": 20, "num_hidden_layers": 2}
+    config = tiny_config("bert", model_type="mobilebert", num_feedforward_networks=1, **sizes)
+    encoder = transformers.AutoModelForMaskedLM.from_config(
+        transformers.AutoConfig.for_model(**config)
+    )
+    encoder.save_pretrained(tmp_path / "model")
+    data = write_rows(tmp_path / "rows.jsonl", random_rows(10, "classification"))
+    job = SETTINGS | {
+        "model": tmp_path / "model",
+        "data": data,
+        "labels": ["a", "b", "c"],
+        "seq": 40,
+    }
+
+    result = try_train(tmp_path / "one", **job, devices=1)
+    assert "every row is padded to --seq" in result.stdout + result.stderr
+    split = train(tmp_path / "four", **job, devices=4, dp=2, tp=2, micro_batch=1)
+    assert_same_steps(split, read_metrics(tmp_path / "one"))
+
+    load = transformers.AutoModelForSequenceClassification.from_pretrained
+    model, report = load(tmp_path / "four/model", output_loading_info=True)
+    assert model.num_labels == 3 and not any(report.values()), report
+
+
+@further
+def test_a_model_from_scratch_packs_its_documents_and_opens(tmp_path):
+    model = write_config(tmp_path / "model", NEOX)
+    data = write_rows(tmp_path / "rows.jsonl", random_rows(30))
+    result = try_train(
+        tmp_path / "run", model=model, data=data, from_scratch=True, steps=2, devices=2
+    )
+    assert "the rows pack 30 documents" in result.stdout + result.stderr
+    assert open_model(
+        tmp_path / "run/model"
+    ).gpt_neox.embed_in.weight.std().item() == pytest.approx(0.02, rel=0.1)

@@ -169,19 +169,20 @@ def test_random_numbers_are_alike_in_every_layout_and_have_their_distributions(e
     class Noisy(nn.Module):
         def __init__(self):
             super().__init__()
-            self.moments = nn.Parameter(torch.ones(5))
+            self.moments = nn.Parameter(torch.ones(6))
 
         def forward(self, x):
             normal, uniform = torch.randn_like(x), torch.rand_like(x)
             coins = torch.empty_like(x).bernoulli_(0.2)
             kept = functional.dropout2d(x[..., None, None], 0.3).flatten(1) > 0
-            draws = torch.stack([normal, normal**2, uniform, coins, kept.float()], -1)
-            return 5 * (draws * self.moments).mean()
+            shared = functional.dropout(torch.ones(x.shape[1]), 0.4).expand_as(x) > 0
+            draws = torch.stack([normal, normal**2, uniform, coins, kept * 1.0, shared * 1.0], -1)
+            return 6 * (draws * self.moments).mean()
 
     model, inputs = Noisy(), {"x": torch.ones(5, 8000)}
     imported = import_model(model, call, inputs)
     alone = engine.step(model, imported, inputs)[:2]
-    assert alone[1]["moments"].tolist() == pytest.approx([0, 1, 0.5, 0.2, 0.7], abs=0.03)
+    assert alone[1]["moments"].tolist() == pytest.approx([0, 1, 0.5, 0.2, 0.7, 0.6], abs=0.03)
     engine.assert_matches(model, imported, inputs, alone, **ZERO_3)
 
 

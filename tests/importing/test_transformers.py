@@ -54,7 +54,7 @@ FURTHER = {
     ),
     "gemma2": (GROUPED | {"sliding_window": 5}, False),
     "phi3": (GROUPED | {"original_max_position_embeddings": 70}, True),
-    "olmo2": (GROUPED, True),
+    "olmo2": (GROUPED | {"num_attention_heads": 16, "num_key_value_heads": 8}, True),
     "qwen3": (GROUPED, True),
     "mpt": (SIZES | {"max_seq_len": 70}, False),
     "xlm-roberta": (MLP, True),

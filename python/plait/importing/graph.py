@@ -11,7 +11,9 @@ from plait.importing.factors import Factor
 from plait.importing.program import Kind, Source
 from plait.importing.sizes import BATCH, LENGTHS, Limits, is_symbolic, largest
 
-LOSS_WEIGHT = "loss_weight"  # the only input that lasts a step
+# The inputs that last a step, which the executor supplies.
+LOSS_WEIGHT = "loss_weight"
+UPDATE = "update"
 
 
 class Element(enum.Enum):
@@ -140,7 +142,9 @@ def _lines(graph: Graph, new: dict[str, tuple[float, float]]) -> Iterator[str]:
         if source in places:
             yield f'value {declare(x)} "weight" run of({places[source]})'
         else:
-            yield f'value {declare(x)} "{source.name}"' + " step" * (source.name == LOSS_WEIGHT)
+            yield f'value {declare(x)} "{source.name}"' + " step" * (
+                source.name in (LOSS_WEIGHT, UPDATE)
+            )
 
     blocks: dict[int, int] = {}
     for index, node in enumerate(graph.nodes):

@@ -12,7 +12,7 @@ from plait.importing.attention import fuse_attention, spell_out_attention
 from plait.importing.checking import Outcome, RunningStatistics, outcome_of
 from plait.importing.examples import Examples, Inputs, Length, as_traced
 from plait.importing.fusing import fuse_layers
-from plait.importing.graph import LOSS_WEIGHT, text_of
+from plait.importing.graph import LOSS_WEIGHT, UPDATE, text_of
 from plait.importing.losses import NO_LABEL, RowsMix, root_by_rows, tally_name, whole_root
 from plait.importing.mutation import without_shared_changes
 from plait.importing.native import lower
@@ -26,7 +26,7 @@ from plait.importing.tracing import Call, Trace, explained, trace_model
 
 VERSION = 1  # as in src/models/imported.h
 
-_RESERVED = (NOISE, LOSS_WEIGHT, "loss_scale", "rate", "update")
+_RESERVED = (NOISE, LOSS_WEIGHT, "loss_scale", "rate", UPDATE)
 
 
 class Imported:

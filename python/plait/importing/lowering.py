@@ -1,5 +1,6 @@
 """From ATen ops to Plait's graph. A view makes no node: it only changes how a value is read."""
 
+import functools
 import hashlib
 import math
 from collections import Counter
@@ -11,7 +12,7 @@ import torch
 from plait.importing.aten_nodes import SHAPE, AtenWriter
 from plait.importing.canonical import CONVOLUTIONS
 from plait.importing.factors import Factor, Factoring
-from plait.importing.graph import AtenCall, Element, Graph, Layout, Operand, Stored
+from plait.importing.graph import UPDATE, AtenCall, Element, Graph, Layout, Operand, Stored
 from plait.importing.program import (
     NOISE,
     Kind,
@@ -81,6 +82,14 @@ class Lowering(AtenWriter):
     def salt(self, op: Op) -> int:
         name = f"{op.origin.module} {len(self.graph.nodes)}"
         return int.from_bytes(hashlib.sha256(name.encode()).digest()[:7], "little")
+
+    @functools.cached_property
+    def step_noise(self) -> Stored:
+        """For a value without rows, whose random numbers all rows of a step must share."""
+        update = Operand(Stored((), Element.FLOAT, Source(Kind.INPUT, UPDATE)), (), torch.int64)
+        noise = Operand(Stored((Factor(1),), Element.INTEGER), (), torch.int64)
+        self.call(AtenCall(aten.alias.default, {"self": update}, [noise], [0]), [[], []], [])
+        return noise.stored
 
     def operand(self, value: Value) -> Operand:
         if value not in self.operands:

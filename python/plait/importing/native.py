@@ -14,8 +14,6 @@ from plait.importing.program import Op, Value, ops_for
 from plait.importing.roles import name_roles
 from plait.importing.sizes import BATCH, Limits, is_symbolic
 
-_NO_RANDOMNESS = "random numbers that are not drawn for each row"
-
 
 def _is_activation(low: Lowering, x: Value) -> bool:
     """Whether Plait's kernels may read it, and give it a gradient, in the run's type."""
@@ -206,21 +204,22 @@ def _unbind(low: Lowering, op: Op) -> bool:
 
 def _dropout(low: Lowering, op: Op) -> bool:
     own = low.operand(op.first)
-    if own.stored.dims[0].size != BATCH:
-        raise NotImplementedError(_NO_RANDOMNESS)
-    is_wide = own.stored.element is Element.FLOAT
-    x = low.arranged(op.first, element=Element.FLOAT if is_wide else Element.COMPUTE)
+    layout, noise = own.layout, low.noise
+    if not op.first.has_rows:
+        axes = tuple(tuple(place + 1 for place in axis) for axis in layout.axes)
+        layout, noise = Layout((Factor(1), *layout.dims), axes), low.step_noise
+    x = low.arranged(op.first, layout, own.stored.element)
     is_nested = any(is_symbolic(dim.size) for dim in x.dims[2:])
     name = "nested_dropout" if is_nested else "dropout"
-    node = low.append(name, [x, low.noise], [_like(x)], rate=op.args["rate"], salt=low.salt(op))
-    low.bind(op.result, node.outputs[0], own.axes)
+    node = low.append(name, [x, noise], [_like(x)], rate=op.args["rate"], salt=low.salt(op))
+    low.bind(op.result, node.outputs[0], layout.axes)
     return True
 
 
 def _uniform(low: Lowering, op: Op) -> bool:
     layout = layout_for(low.factoring.axes(op.result))
     if layout.dims[0].size != BATCH:
-        raise NotImplementedError(_NO_RANDOMNESS)
+        raise NotImplementedError("random numbers that are not drawn for each row")
     result = Stored(layout.dims, Element.FLOAT)
     low.append("uniform", [low.noise], [result], salt=low.salt(op))
     low.bind(op.result, result, layout.axes)

@@ -208,8 +208,6 @@ class Emitter:
         return self.call(aten.matmul.default, a, b, shape=(*leading, *a.shape[-2:-1], b.shape[-1]))
 
     def dropout(self, x: Value, rate: float) -> Value:
-        if rate == 0 and not x.has_rows:
-            return x
         return self.own("dropout", {"self": x, "rate": float(rate)}, x.shape, x.dtype)
 
 

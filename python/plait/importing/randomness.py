@@ -66,7 +66,7 @@ def draws(target: Any, args: Mapping[str, Any]) -> bool:
     return torch.Tag.nondeterministic_seeded in target.tags and bool(rate and is_on)
 
 
-class SteadyDraws(TorchDispatchMode):
+class SteadyDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Has PyTorch compute what an imported graph does while it is checked."""
 
     def __torch_dispatch__(

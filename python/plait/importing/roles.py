@@ -39,10 +39,11 @@ class _Namer:
                     free.update(axis)
                 elif value.weighted:
                     self.needed_whole.update(axis)
+        if op.name == "attention":
+            return  # its heads and KV heads go together
         for dim in free:
             self.rivals[dim] |= free - {dim}
-        if op.name != "attention":
-            self.summed |= free.difference(*map(self.factoring.dims, op.results))
+        self.summed |= free.difference(*map(self.factoring.dims, op.results))
 
     def name(self, dims: list[Factor], role: str, least: int = 2) -> None:
         """Gives the role to the first of `dims` that can take it."""
@@ -83,7 +84,7 @@ class _Namer:
             or any(dim in dims[1:] for dims in weights)
         ):
             return
-        if not any(rival.role and rival is not heads[0] for rival in self.rivals[dim]):
+        if not any(rival.role for rival in self.rivals[dim]):
             dim.role, dim.readers = "kv_heads", heads[0].size // dim.size
 
     def name_vocabulary(self) -> None:

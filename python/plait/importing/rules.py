@@ -19,7 +19,7 @@ Labels = Sequence[Hashable]  # one for each axis; None belongs with no other
 class Rule:
     """Axes with one label are split together. The op sums over one that no result has."""
 
-    operands: list[Labels]  # the inputs, and then the results
+    operands: Sequence[Labels]  # the inputs, and then the results
     whole: set[Hashable] = field(default_factory=set)  # labels that cannot be split
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 
 Size = Any  # an int or a sympy expression; sympy has no types
 Shape = tuple[Size, ...]
