@@ -83,7 +83,9 @@ def compare(
             continue
         for engine in (engine for engine in arguments.engine if can_run(strategy, engine, work)):
             print(f"bench: running {strategy}, {engine}", file=sys.stderr)
-            results[strategy, engine] = measure(strategy, engine, work)
+            results[strategy, engine] = result = measure(strategy, engine, work)
+            if result:  # so that an interrupted table leaves its rows
+                print(f"bench: {result.step_seconds:.4g} s a step", file=sys.stderr)
 
     print_results(work, results, rate)
     print_ratios(list(ratios(work, results, rate, matmul_target(work))), not arguments.tiny)
