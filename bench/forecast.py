@@ -1,15 +1,14 @@
 """Sets the planner's forecasts against measured steps, over a dozen layouts of two CPU ranks.
 
-A shared machine is slowed in bursts, by more than the forecasts err. So each round measures the
-machine and then runs every layout once, in an order of its own, and the best round counts for each
-rate and each layout.
+A shared machine's speed changes within seconds, by more than the forecasts err. So each run's
+forecast rests on rates measured just before it. A round runs every layout once, in an order of its
+own, and the table has the rounds' medians.
 """
 
 import argparse
 import dataclasses
 import json
 import random
-import re
 import statistics
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from rows import plait_command, run_row
 from table import Ratio, print_markdown, print_ratios
 from workload import Workload, summarize
 
-Round = dict[str, Any]  # the machine's cluster file, and each layout's result
+Round = dict[str, Any]  # the chosen plan's flags, and each layout's figures
 
 # The constants in src/plan/tuning.cpp were set on the first, so the second is the test.
 SHAPES = {
@@ -48,7 +47,6 @@ LAYOUTS = [
     "--pp 2 --micro-batch 4 --schedule naive",
 ]
 CHOSEN = ""  # no flags: the planner's own choice
-MEASUREMENT = re.compile(r"(\w+) = ([0-9][0-9.e+-]*)")
 
 
 def describe_machine() -> str:
@@ -57,16 +55,6 @@ def describe_machine() -> str:
         subprocess.run(["env", f"PLAIT_CACHE={cache}", *command], check=True)
         (file,) = Path(cache, "machines").iterdir()
         return file.read_text()
-
-
-def best_machine(descriptions: list[str]) -> str:
-    figures = zip(*map(MEASUREMENT.findall, descriptions), strict=True)
-
-    def best(match: re.Match[str]) -> str:
-        choose = min if match[1].startswith("latency") else max
-        return f"{match[1]} = {choose((value for _, value in next(figures)), key=float)}"
-
-    return MEASUREMENT.sub(best, descriptions[0])
 
 
 def best_plan(work: Workload, flags: str, machine: str) -> dict[str, Any]:
@@ -80,19 +68,23 @@ def best_plan(work: Workload, flags: str, machine: str) -> dict[str, Any]:
 
 
 def run_round(work: Workload, earlier: list[Round]) -> Round | None:
-    """The first round's machine decides the chosen plan, which all rounds then run."""
-    machine = describe_machine()
-    chosen = (
-        earlier[0]["chosen"] if earlier else " ".join(best_plan(work, CHOSEN, machine)["flags"])
-    )
+    """The first round decides the chosen plan, which all rounds then run."""
+    if earlier:
+        chosen = earlier[0]["chosen"]
+    else:
+        chosen = " ".join(best_plan(work, CHOSEN, describe_machine())["flags"])
+
     results = {}
     for flags in random.Random(len(earlier)).sample([*LAYOUTS, chosen], len(LAYOUTS) + 1):
         print(f"bench: round {len(earlier) + 1}, {flags}", file=sys.stderr)
+        plan = best_plan(work, flags, describe_machine())
         metrics = run_row(plait_command(work, flags), work, {})
         if metrics is None:
             return None
-        results[flags] = dataclasses.asdict(summarize(metrics))
-    return {"machine": machine, "chosen": chosen, "results": results}
+        result = summarize(metrics)
+        peaks = max(plan["peak_bytes"]), result.peak_bytes
+        results[flags] = [plan["step_seconds"], result.step_seconds, *peaks]
+    return {"chosen": chosen, "results": results}
 
 
 def print_rounds(work: Workload, rounds: list[Round], with_targets: bool) -> None:
@@ -101,29 +93,17 @@ def print_rounds(work: Workload, rounds: list[Round], with_targets: bool) -> Non
     print(f"Two CPU ranks of one thread. A step: {work.batch} x {work.seq} tokens.")
     print(f"Rounds: {len(rounds)}.")
 
-    machine = best_machine([each["machine"] for each in rounds])
-    rows = [
-        ["layout", "forecast s", "measured s", "slowest s", "error", "forecast MiB", "measured MiB"]
-    ]
+    rows = [["layout", "forecast s", "measured s", "error", "forecast MiB", "measured MiB"]]
     times, errors = [], []
     for flags in [*LAYOUTS, rounds[0]["chosen"]]:
-        plan = best_plan(work, flags, machine)
-        results = [each["results"][flags] for each in rounds]
-        seconds = [result["step_seconds"] for result in results]
-        times.append(min(seconds))
-        errors.append(plan["step_seconds"] / times[-1] - 1)
+        figures = zip(*(each["results"][flags] for each in rounds), strict=True)
+        forecast, measured, *peaks = map(statistics.median, figures)
+        times.append(measured)
+        errors.append(forecast / measured - 1)
 
-        peaks = max(plan["peak_bytes"]), max(result["peak_bytes"] for result in results)
-        rows.append(
-            [
-                flags if flags in LAYOUTS else f"chosen: {flags}",
-                f"{plan['step_seconds']:.3f}",
-                f"{times[-1]:.3f}",
-                f"{max(seconds):.3f}",
-                f"{errors[-1]:+.0%}",
-                *(f"{peak >> 20}" for peak in peaks),
-            ]
-        )
+        name = flags if flags in LAYOUTS else f"chosen: {flags}"
+        sizes = [f"{peak / 2**20:.0f}" for peak in peaks]
+        rows.append([name, f"{forecast:.3f}", f"{measured:.3f}", f"{errors[-1]:+.0%}", *sizes])
 
     print_markdown(rows)
     found = [

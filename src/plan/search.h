@@ -10,7 +10,7 @@ namespace plait {
 // All of `find_plans` but the advice.
 PlanAnswer search(const PlanRequest& request);
 
-// The best plan if any fits. It compiles nothing if the estimates leave no hope.
+// A good plan if any fits. It compiles nothing if the estimates leave no hope.
 std::optional<RunPlan> first_fit(const PlanRequest& request);
 
 }  // namespace plait
