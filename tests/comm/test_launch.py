@@ -175,6 +175,11 @@ def test_a_stalled_rank_is_named(transport):
     assert errors.endswith(POSTMARK + "\n")
 
 
+def test_a_lone_rank_is_watched_too():
+    status, _, errors = run(command("stall", transport="threads", ranks=1, timeout=1))
+    assert (status, errors.startswith("plait: error: rank 0 has stalled")) == (1, True)
+
+
 @needs_mpi
 def test_ranks_that_are_stopped_before_they_connect_end_the_job():
     status, _, errors = run(command("early-stop", timeout=2))

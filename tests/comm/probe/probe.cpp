@@ -34,9 +34,9 @@ bool anyone_wants_to_stop(Transport& transport) {
   return std::ranges::count(transport.share(stop_requested() ? "stop" : ""), "stop") > 0;
 }
 
-// Rank 1 is the odd one out, while a transfer is in flight.
+// Rank 1, or a lone rank, is the odd one out, while a transfer is in flight.
 void misbehave(const std::string& scenario, double timeout, Device& device, Transport& transport) {
-  const bool odd = transport.rank() == 1;
+  const bool odd = transport.rank() == std::min(1, transport.size() - 1);
   note_task("step 7");
   const Array array(device, std::vector<float>(scenario == "mismatch" && odd ? 9 : 100'003, 0));
   const auto group = transport.group(all_ranks(transport));
@@ -82,12 +82,13 @@ int probe(const std::vector<std::string>& words) {
   const std::map<std::string, TransportKind> transports = {{"threads", TransportKind::threads},
                                                            {"mpi", TransportKind::mpi},
                                                            {"nccl", TransportKind::nccl}};
-  const LaunchOptions options = {.device = words[0] == "cpu" ? DeviceKind::cpu : DeviceKind::cuda,
-                                 .transport = transports.at(words[1]),
-                                 .ranks = std::stoi(words[2]),
-                                 .timeout = std::stod(words[3]),
-                                 .stops_gracefully = scenario.starts_with("loop-"),
-                                 .arguments = words};
+  const LaunchOptions options = {
+      .device = words[0] == "cpu" ? DeviceKind::cpu : DeviceKind::cuda,
+      .transport = transports.at(words[1]),
+      .ranks = std::stoi(words[2]),
+      .timeout = std::stod(words[3]),
+      .stops_gracefully = scenario.starts_with("loop-") || scenario == "stall",
+      .arguments = words};
 
   return launch(options, [&](Device& device, Transport& transport) {
     if (scenario == "cases") {
