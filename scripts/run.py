@@ -78,7 +78,8 @@ def main(command: str = "", *rest: str) -> int:
     if command == "bench":
         become(["python", str(ROOT / "bench/compare.py"), *arguments], "bench")
     if command == "exec" and arguments:
-        become(arguments)
+        # The command alone has no use for Python's extension module, which is slow to compile.
+        become(arguments, *([] if arguments[0] == "plait" else ["wheel"]))
     if command == "test" and not arguments:
         return 0 if backend_tree(chosen_backend()).test() else 1
     if command == "lint":
