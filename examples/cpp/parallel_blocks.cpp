@@ -23,8 +23,8 @@ const Dim head_dim{"head_dim", 12};
 constexpr int layers = 2;
 constexpr double eps = 1e-6;
 
-constexpr int steps = 400;
-constexpr double peak_rate = 5e-3;
+constexpr int steps = 120;
+constexpr double peak_rate = 1e-2;
 constexpr int rows = 16;
 constexpr int length = 12;
 

@@ -71,13 +71,14 @@ def draw_batch(rows: int) -> Batch:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--out", default="run-gan")
     arguments = parser.parse_args()
 
     torch.manual_seed(0)  # so that all processes draw the same batches
+    torch.set_num_threads(1)  # these networks are too small for more
     gan = Gan()
-    engine = plait.parallelize(gan, draw_batch(256), losses=losses_of(gan), tp=1, pp=1)
+    engine = plait.parallelize(gan, draw_batch(256), losses=losses_of(gan), tp=1, pp=1, threads=1)
     for step in range(arguments.steps):
         losses = engine.step(draw_batch(256))
         if engine.rank == 0 and step % (20 * PENALTY_EVERY) == 0:
