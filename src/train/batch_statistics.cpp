@@ -7,7 +7,8 @@
 
 namespace plait {
 
-FixedFlags keeping_statistics(FixedFlags fixed, const Job& job, const Workload& work, int devices) {
+FixedFlags keeping_statistics(FixedFlags fixed, const Job& job, const Workload& work,
+                              const Cluster& cluster) {
   const bool has_statistics = has_batch_statistics(
       build_model(work.writer, work.config, {.seq = *job.seq, .training = training_of(job)}));
   if (!has_statistics && job.sync_batch_norm) {
@@ -16,10 +17,16 @@ FixedFlags keeping_statistics(FixedFlags fixed, const Job& job, const Workload& 
   if (!has_statistics) return fixed;
 
   if (!fixed.micro_batch) fixed.micro_batch = work.rows;
-  if (!fixed.dp && !job.sync_batch_norm) {
-    const int others = fixed.tp.value_or(1) * fixed.cp.value_or(1) * fixed.pp.value_or(1);
-    fixed.dp = std::max<int>(devices / job.islands.value_or(1) / others, 1);
-  }
+  if (job.sync_batch_norm && fixed.micro_batch >= work.rows) return fixed;
+
+  const std::int64_t islands = job.islands.value_or(1);
+  const int others = fixed.tp.value_or(1) * fixed.cp.value_or(1) * fixed.pp.value_or(1);
+  if (!fixed.dp) fixed.dp = std::max<int>(device_count(cluster) / islands / others, 1);
+
+  const std::vector<Berth> berths = berths_of(cluster);
+  const bool are_alike =
+      std::ranges::count(berths, berths.front().processor, &Berth::processor) == std::ssize(berths);
+  if (!are_alike && fixed.replica_rows.empty()) fixed.replica_rows.assign(*fixed.dp, 1);
   return fixed;
 }
 

@@ -12,9 +12,11 @@ inline Training training_of(const Job& job) {
   return {.frozen = job.freeze, .sync_batch_norm = job.sync_batch_norm};
 }
 
-// Fixes what the user has left open: a replica takes its rows in one micro-batch, and unless the
-// statistics are synchronized, the devices that the other degrees leave are replicas, as under DDP.
-FixedFlags keeping_statistics(FixedFlags fixed, const Job& job, const Workload& work, int devices);
+// Fixes what the user has left open: a replica takes its rows in one micro-batch. Unless the
+// statistics then cover the whole batch, the devices that the other degrees leave are replicas with
+// equal rows, as under DDP.
+FixedFlags keeping_statistics(FixedFlags fixed, const Job& job, const Workload& work,
+                              const Cluster& cluster);
 
 // Which rows share their statistics, and what that means for other layouts.
 std::string describe_statistics(const Job& job, const Strategy& strategy);

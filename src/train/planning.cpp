@@ -83,8 +83,7 @@ bool is_started_by_plait() {
 }  // namespace
 
 PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
-  const FixedFlags fixed =
-      keeping_statistics(fixed_flags(job), job, work, device_count(cluster) / sync_of(job).islands);
+  const FixedFlags fixed = keeping_statistics(fixed_flags(job), job, work, cluster);
   return {.job = {.config = work.config,
                   .writer = work.writer,
                   .batch = work.rows,
