@@ -17,6 +17,8 @@ constexpr Bytes wide = size_of(DType::fp32);
 // Measured with conda-forge's CPU build of LibTorch.
 constexpr Bytes cpu_process = 151 * mebibyte;
 constexpr Bytes cpu_transport = 8 * mebibyte;
+constexpr Bytes convolution_code = 20 * mebibyte;
+constexpr Bytes bytes_per_convolution = Bytes{192} << 10;  // oneDNN compiles a kernel for each
 constexpr Bytes bytes_per_node = 2048;
 constexpr Bytes bytes_per_instruction = 192;
 constexpr Bytes bytes_per_traced_event = 512;
@@ -105,6 +107,20 @@ Bytes gpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype) {
   return (is_per_step(node.phase) ? 2 : 3) * wide * sizes.count(0);
 }
 
+bool is_convolution(const Node& node) { return node.op->name.starts_with("convolution"); }
+
+// The libraries reorder each operand, and return the result in memory of their own.
+Bytes convolution_scratch(const Node& node, const OperandSizes& sizes) {
+  return 3 * wide * (sizes.count(0) + sizes.count(1) + sizes.count(node.inputs.size()));
+}
+
+Bytes convolution_kernels(const Program& program, const Place& place) {
+  const std::int64_t count = std::ranges::count_if(program.graph.nodes, [&](const Node& node) {
+    return is_convolution(node) && runs_on(node, place.pp, program.mesh.pp);
+  });
+  return count == 0 ? 0 : convolution_code + (count * bytes_per_convolution);
+}
+
 Bytes scratch_of(const Program& program, const Place& place, const FootprintOptions& options) {
   Bytes most = 0;
   for (const Node& node : program.graph.nodes) {
@@ -114,6 +130,7 @@ Bytes scratch_of(const Program& program, const Place& place, const FootprintOpti
 
     const OperandSizes sizes(program, place, node);
     const DType dtype = program.graph.values[node.inputs[0]].type.dtype;
+    if (is_convolution(node)) most = std::max(most, convolution_scratch(node, sizes));
     most = std::max(most, options.on_gpu ? gpu_scratch(node, sizes, dtype)
                                          : cpu_scratch(node, sizes, dtype, options.threads) +
                                                cpu_packing(node, sizes, options.threads));
@@ -146,12 +163,12 @@ Footprint footprint_of(const Program& program, const Place& place,
   footprint.buffers = std::min(offload_staging_bytes, 4 * plan.offloaded);
   if (options.offload_target == OffloadTarget::host) footprint.buffers += plan.offloaded;
   const std::int64_t instructions = std::ssize(program.ranks[place.pp]);
-  footprint.process = cpu_process + (has_peers ? cpu_transport : 0) +
-                      (bytes_per_node * std::ssize(program.graph.nodes)) +
-                      (bytes_per_instruction * instructions) +
-                      (bytes_per_traced_event *
-                       std::min(instructions * rank_count(program.mesh) / 2, most_traced_events)) +
-                      options.data_bytes;
+  footprint.process =
+      cpu_process + (has_peers ? cpu_transport : 0) + convolution_kernels(program, place) +
+      (bytes_per_node * std::ssize(program.graph.nodes)) + (bytes_per_instruction * instructions) +
+      (bytes_per_traced_event *
+       std::min(instructions * rank_count(program.mesh) / 2, most_traced_events)) +
+      options.data_bytes;
   return footprint;
 }
 
