@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from checkpoints import checkpoint_table
+from fashion import DEBIAN_FOLDER, fashion_table
 from finetune import finetune_table
 from forecast import forecast_table
 from importing import import_table
@@ -28,6 +29,7 @@ TABLES = [
     "finetune",
     "transports",
     "slow-link",
+    "fashion",
 ]
 GSM8K = Path(__file__).parents[2] / "shared/data/gsm8k-test.jsonl"
 TINY = {"layers": 2, "embed": 32, "heads": 2, "vocab": 257, "seq": 16}
@@ -51,6 +53,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--pipeline-micro-batch", type=int, choices=[1, 2, 4], default=1, help="default: 1")
     add("--gsm8k", type=Path, default=GSM8K, help="the rows for the finetune table")
     add("--wikitext", type=Path, default=GSM8K.parent, help="the folder of WikiText-2's parts")
+    add("--fashion-mnist", type=Path, default=DEBIAN_FOLDER, help="the folder of its IDX files")
     add("--tiny", action="store_true", help="a toy model, to try the benchmark itself")
 
     arguments = parser.parse_args()
@@ -82,6 +85,8 @@ def main() -> int:
         complete.append(transports_table(arguments.wikitext, arguments.steps or 5))
     if "slow-link" in arguments.table and not arguments.tiny:
         complete.append(slow_link_table(arguments.wikitext))
+    if "fashion" in arguments.table and not arguments.tiny:
+        complete.append(fashion_table(arguments.fashion_mnist))
     return 0 if all(complete) else 1
 
 
