@@ -4,6 +4,7 @@ They stay bytes, a quarter of the size of a model's inputs. The engine does the 
 processor's work, which is to scale and shift each color.
 """
 
+import logging
 import os
 import warnings
 from pathlib import Path
@@ -32,6 +33,7 @@ class Preparation:
     def __init__(self, folder: Path, colors: int) -> None:
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
+        logging.getLogger("transformers").setLevel(logging.ERROR)  # or it recommends torchvision
         self.folder = folder
         self.colors = colors
         self.mode = "L" if colors == 1 else "RGB"
