@@ -140,7 +140,8 @@ def train_reference(model, groups_of_step, summed_loss, *, steps, lr):
         for group in filter(None, groups_of_step(step)):
             model.load_state_dict(before, strict=False)
             loss, count = summed_loss(group)
-            loss.backward()
+            if loss.requires_grad:  # a row without an image may meet no trained weight
+                loss.backward()
             parts.append((loss.item(), count, copy.deepcopy(dict(model.named_buffers()))))
 
         labels = sum(count for _, count, _ in parts)

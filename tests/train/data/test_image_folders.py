@@ -1,0 +1,65 @@
+"""Folders of images as `plait prepare` and `plait train` read them."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import pictures
+from harness import flags, refusal, try_train, write_config
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A model that is only a config, and so has no image processor of its own."""
+    pictures.write_folder(tmp_path / "images", each=2)
+    config = {"model_type": "resnet", "hidden_sizes": [8], "depths": [1], "image_size": 16}
+    return {"model": write_config(tmp_path / "model", config), "data": tmp_path / "images"}
+
+
+def prepare(**settings):
+    command = ["plait", "prepare", *flags(**settings)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_images_are_decoded_once_and_again_when_they_change(job, tmp_path, monkeypatch):
+    for index in range(4):
+        pictures.write_image(job["data"] / "cat/more" / f"{index}.JPEG", index)
+    for stray in ("cat/notes.txt", "cat/._0.jpg", ".git/HEAD", "README.md"):
+        (job["data"] / stray).parent.mkdir(exist_ok=True)
+        (job["data"] / stray).write_text("no image")
+
+    shown = prepare(**job, show=True).stdout
+    assert "10 images of 16 x 16; 3 classes: ant, bee, cat; skipped 1 row not named as" in shown
+    assert [line[-4:-1] for line in shown.splitlines()[:3]] == ["cat", "ant", "bee"]
+
+    with monkeypatch.context() as patch:
+        patch.setenv("PLAIT_PYTHON", "no-python")
+        result = try_train(tmp_path / "run", **job, from_scratch=True, hold_out=4)
+        assert result.returncode == 0, result.stderr
+    processor = json.loads((tmp_path / "run/model/preprocessor_config.json").read_text())
+    assert processor["size"] == {"height": 16, "width": 16}
+
+    image = job["data"] / "ant/0.jpg"
+    image.write_bytes(image.read_bytes()[:-200])
+    assert f"the image {image} is broken" in prepare(**job).stderr
+    assert not list(Path(os.environ["PLAIT_CACHE"]).glob("images/*/*.partial"))
+
+
+def test_a_folder_of_another_shape_is_refused(job, tmp_path):
+    def message(**changes):
+        return refusal(tmp_path / "run", **job | changes, from_scratch=True)
+
+    assert "is not a folder" in message(data=job["data"] / "ant/0.jpg")
+    assert "0.jpg has no class" in message(data=job["data"] / "ant")
+    assert "cat is not one of the model's classes (ant, bee)" in message(labels=["ant", "bee"])
+
+    (tmp_path / "splits").mkdir()
+    assert "has no subfolders" in message(data=tmp_path / "splits")
+    for name in ("a", "b"):
+        (tmp_path / "splits" / name).mkdir()
+    assert "hold no images" in message(data=tmp_path / "splits")
+    job["data"].rename(tmp_path / "splits/train")
+    assert "train looks like a split of the data" in message(data=tmp_path / "splits")
