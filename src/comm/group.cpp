@@ -142,6 +142,7 @@ void Group::reduce(Spreading earlier, const std::vector<Share>& shares, const Sh
     if (owner != member_) add_messages(round.sends, terms[owner], owner);
   }
   std::vector<Sum> sums;
+  sums.reserve(totals.size());
   for (std::size_t piece = 0; piece < totals.size(); ++piece) {
     sums.push_back({.own = terms[member_][piece],
                     .members = teams_.delegates(member_),

@@ -13,8 +13,8 @@ namespace {
 
 TEST(Hosts, GetNeighbouringRanksAndKeepRankZero) {
   const HostNames dealt = {"z", "a", "z", "m", "a", "z"};
-  std::vector<int> ranks;
-  for (int rank = 0; rank < 6; ++rank) ranks.push_back(group_by_host(dealt, rank).rank);
+  std::vector<int> ranks(6);
+  for (int rank = 0; rank < 6; ++rank) ranks[rank] = group_by_host(dealt, rank).rank;
   EXPECT_EQ(ranks, (std::vector{0, 3, 1, 5, 4, 2}));
   EXPECT_EQ(group_by_host(dealt, 4).hosts, (HostNames{"z", "z", "z", "a", "a", "m"}));
 }
