@@ -105,7 +105,8 @@ std::string suggest_islands(const PlanRequest& request, const RunPlan& best) {
   std::optional<RunPlan> plain;
   for (sync.islands = nodes > 1 ? nodes : best.strategy.mesh.dp; sync.islands > 1; --sync.islands) {
     if (nodes > 1 && nodes % sync.islands != 0) continue;
-    if ((plain = plan_with(request, sync, best))) break;
+    plain = plan_with(request, sync, best);
+    if (plain) break;
   }
   if (!plain) return "";
 
