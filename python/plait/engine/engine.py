@@ -64,7 +64,7 @@ class Engine(Generic[Figure]):
 
         own = [*model.parameters(), *model.buffers()]
         self._peers.copy_from_first(tensor for tensor in own if not tensor.is_meta)
-        self._weights = ModelWeights(model, weights, settings.get("seed", 42))
+        self._weights: ModelWeights = ModelWeights(model, weights, settings.get("seed", 42))
         self._start(self._trace(self._problem.first_limits(settings)))
 
     @property
@@ -113,9 +113,11 @@ class Engine(Generic[Figure]):
 
     def state_dict(self) -> dict[str, Tensor]:
         """The whole model on the CPU, in every process, for `load_state_dict`."""
-        trained = self._first.trained_weights() if len(self._trainers) == 1 else {}
-        state = {}
-        for name, aliases in self._weights.aliases.items():
+        trained: dict[str, Tensor] = (
+            self._first.trained_weights() if len(self._trainers) == 1 else {}
+        )
+        state: dict[str, Tensor] = {}
+        for name, aliases, _ in self._weights.facts():
             tensor = trained[name] if name in trained else self._weights.get(name).cpu().clone()
             state |= dict.fromkeys([name, *aliases], tensor)
         return state

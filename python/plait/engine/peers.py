@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, TCPStore
 
 import _plait
 from plait.engine.batches import Inputs
@@ -61,12 +62,12 @@ class _Job(Peers):
     def __init__(self) -> None:
         self.rank = dist.get_rank()
         self._ranks = dist.get_world_size()
-        self._group = dist.new_group(backend="gloo")
+        self._group: Any = dist.new_group(backend="gloo")
 
         store: Any = dist.distributed_c10d._get_default_store()
-        while isinstance(store, dist.PrefixStore):
+        while isinstance(store, PrefixStore):
             store = store.underlying_store
-        if not isinstance(store, dist.TCPStore):
+        if not isinstance(store, TCPStore):
             raise InputError(
                 f"the process group meets in a {type(store).__name__}, and Plait needs a TCPStore; "
                 "use torchrun, or an init_method of env:// or tcp://"
@@ -82,9 +83,9 @@ class _Job(Peers):
         def open_gloo(ranks: list[int], member: int) -> object:
             name = f"{prefix}/gloo {ranks}"
             formed[name] += 1
-            store = dist.TCPStore(host, port, timeout=_TIMEOUT)
-            own = dist.PrefixStore(f"{name} {formed[name]}", store)
-            return dist.ProcessGroupGloo(own, member, len(ranks), _TIMEOUT)
+            store = TCPStore(host, port, timeout=_TIMEOUT)
+            own = PrefixStore(f"{name} {formed[name]}", store)
+            return ProcessGroupGloo(own, member, len(ranks), _TIMEOUT)
 
         seconds = _TIMEOUT.total_seconds()
         return _plait.Membership(
@@ -125,14 +126,19 @@ def _bytes_of(tensor: Tensor) -> Tensor:
 def _own_gpu() -> int:
     if "LOCAL_RANK" in os.environ and torch.cuda.device_count() > 1:
         return int(os.environ["LOCAL_RANK"])
-    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+    return torch.cuda.current_device() if torch.cuda.is_available() else 0
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def find_peers() -> Peers:
     """Under torchrun, this starts the default process group if the program has not."""
     if not dist.is_initialized() and {"RANK", "WORLD_SIZE"} <= os.environ.keys():
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(_leave)
     if dist.is_initialized():
         return _Job()
 

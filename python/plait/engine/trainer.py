@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -49,7 +50,7 @@ class Trainer:
         imported = self.traced.imported
         tally = imported.tally(inputs)
         feed = imported.feed(inputs, tally)
-        arrays = {name: torch.atleast_1d(tensor).numpy() for name, tensor in feed.items()}
+        arrays = {name: numpy.atleast_1d(tensor.numpy()) for name, tensor in feed.items()}
         self.refresh()
         rate = self.traced.loss.optimizer.rate(self.native.steps())
         return self.native.step(arrays, rate, imported.labels(tally))
