@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from plait.errors import InputError
 from plait.progress import with_progress
@@ -75,7 +75,7 @@ class Preparation:
                 upright = ImageOps.exif_transpose(image)
                 return self.bytes_of(_in_eight_bits(upright).convert(self.mode)).tobytes()
         except Exception as error:  # each of Pillow's decoders has errors of its own
-            known = isinstance(error, Image.UnidentifiedImageError)
+            known = isinstance(error, UnidentifiedImageError)
             cause = "it is in no format that Pillow knows" if known else error
             raise InputError(f"the image {path} is broken ({cause}); mend or remove it") from error
 
