@@ -117,9 +117,9 @@ class Engine(Generic[Figure]):
             self._first.trained_weights() if len(self._trainers) == 1 else {}
         )
         state: dict[str, Tensor] = {}
-        for name, aliases, _ in self._weights.facts():
+        for name in self._weights.aliases:
             tensor = trained[name] if name in trained else self._weights.get(name).cpu().clone()
-            state |= dict.fromkeys([name, *aliases], tensor)
+            state |= dict.fromkeys([name, *self._weights.aliases[name]], tensor)
         return state
 
     def save_pretrained(self, folder: Folder, dtype: torch.dtype | None = None) -> None:
