@@ -64,6 +64,10 @@ def test_a_transformers_model_trains_split_and_opens_with_from_pretrained(tmp_pa
 def test_adamw_with_a_schedule_resumes_in_another_layout(tmp_path):
     model = Regressor()
     model.first.bias.requires_grad_(False)
+
+    # Not aligned, as `from_pretrained` may map a weight.
+    stored = bytearray(1) + model.last.bias.detach().numpy().tobytes()
+    model.last.bias.data = torch.frombuffer(stored, dtype=torch.float32, offset=1)
     batches = [regression_batch(rows) for rows in (5, 4, 5, 2)]
     adam = plait.AdamW(lambda step: 0.01 / (1 + step), betas=(0.8, 0.9), weight_decay=0.1)
 
@@ -74,6 +78,7 @@ def test_adamw_with_a_schedule_resumes_in_another_layout(tmp_path):
     assert second.resume(tmp_path / "checkpoints") == 2
     losses += [second.step(batch) for batch in batches[2:]]
 
+    model.last.bias.data = model.last.bias.data.clone()
     groups = [
         {"params": [p for p in model.parameters() if p.ndim == n], "weight_decay": 0.1 * (n - 1)}
         for n in (1, 2)

@@ -113,14 +113,8 @@ class Engine(Generic[Figure]):
 
     def state_dict(self) -> dict[str, Tensor]:
         """The whole model on the CPU, in every process, for `load_state_dict`."""
-        trained: dict[str, Tensor] = (
-            self._first.trained_weights() if len(self._trainers) == 1 else {}
-        )
-        state: dict[str, Tensor] = {}
-        for name in self._weights.aliases:
-            tensor = trained[name] if name in trained else self._weights.get(name).cpu().clone()
-            state |= dict.fromkeys([name, *self._weights.aliases[name]], tensor)
-        return state
+        is_alone = len(self._trainers) == 1
+        return self._weights.state_dict(self._first.trained_weights() if is_alone else {})
 
     def save_pretrained(self, folder: Folder, dtype: torch.dtype | None = None) -> None:
         """Writes safetensors, by default in the model's type, and a transformers model's config.

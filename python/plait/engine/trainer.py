@@ -15,6 +15,11 @@ from plait.engine.weights import ModelWeights, as_tensor
 from plait.errors import InputError
 
 
+def _array_of(tensor: Tensor) -> Any:
+    """Contiguous and aligned, which a tensor that is mapped from a file need not be."""
+    return numpy.require(numpy.atleast_1d(tensor.numpy()), requirements=["C", "A"])
+
+
 class Trainer:
     def __init__(
         self, traced: TracedLoss, weights: ModelWeights, peers: Peers, settings: Settings
@@ -30,7 +35,7 @@ class Trainer:
     def read(self, name: str) -> Any:
         constants = self.traced.imported.constants
         tensor = constants[name] if name in constants else self._weights.get(name)
-        return tensor.to("cpu", torch.float32).contiguous().numpy()
+        return _array_of(tensor.to("cpu", torch.float32))
 
     def refresh(self) -> None:
         if self.is_stale:
@@ -50,7 +55,7 @@ class Trainer:
         imported = self.traced.imported
         tally = imported.tally(inputs)
         feed = imported.feed(inputs, tally)
-        arrays = {name: numpy.atleast_1d(tensor.numpy()) for name, tensor in feed.items()}
+        arrays = {name: _array_of(tensor) for name, tensor in feed.items()}
         self.refresh()
         rate = self.traced.loss.optimizer.rate(self.native.steps())
         return self.native.step(arrays, rate, imported.labels(tally))

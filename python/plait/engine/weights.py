@@ -53,6 +53,13 @@ class ModelWeights:
         tensor = self.tensors[name]
         return self._initialized(name) if tensor.is_meta else tensor.detach()
 
+    def state_dict(self, trained: dict[str, Tensor]) -> dict[str, Tensor]:
+        state: dict[str, Tensor] = {}
+        for name, aliases in self.aliases.items():
+            tensor = trained[name] if name in trained else self.get(name).cpu().clone()
+            state |= dict.fromkeys([name, *aliases], tensor)
+        return state
+
     def _open(self, folder: str) -> Callable[[str], Tensor | None]:
         if not os.path.isdir(folder):
             raise InputError(f"there is no folder {folder}; give 'weights' one with safetensors")
