@@ -7,7 +7,7 @@ Each command first installs and builds what it needs.
   lint [PATH...]   check format, lint and types
   bench [FLAG...]  measure Plait beside PyTorch; --help lists the flags
   exec COMMAND...  run a command with a freshly built `plait` on PATH
-  cuda             compile and link the CUDA configuration; needs no GPU
+  cuda [TARGET...] compile and link the CUDA configuration; needs no GPU
 
 docs/development.md describes the environments and the variables that choose them.
 """
@@ -84,8 +84,8 @@ def main(command: str = "", *rest: str) -> int:
         return 0 if backend_tree(chosen_backend()).test() else 1
     if command == "lint":
         return run_lint(arguments)
-    if command == "cuda" and not arguments:
-        cuda_check_tree().build("plait")
+    if command == "cuda":
+        cuda_check_tree().build(*arguments or ["plait"])
         say("the CUDA configuration compiles and links")
         return 0
 
