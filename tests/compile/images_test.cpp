@@ -43,7 +43,9 @@ TEST(Images, BandsExchangeOnlyTheirHalos) {
     if (shape.size() != 4 || shape[1].name != role::height) continue;
     EXPECT_NE(node.op, &op::all_gather);
     EXPECT_TRUE(graph.values[node.inputs[0]].layout.split[1].has(Axis::cp)) << node.op->name;
-    if (node.op == &op::shift) EXPECT_LE(shape[1].size, 3 * mesh.cp);
+    if (node.op == &op::shift) {
+      EXPECT_LE(shape[1].size, 3 * mesh.cp);
+    }
   }
   EXPECT_EQ(parse_graph(to_text(graph)), graph);
 }
@@ -79,7 +81,9 @@ TEST(Images, AFrozenEncoderHasNoBackwardPassAndItsStageGetsMoreLayers) {
   const Graph graph = lowered(llava, {.pp = 2}, {.frozen = {"vision_tower"}});
   EXPECT_NEAR(layers_of_stages(graph).front(), 12 + 1 + 4, 1);
   for (const Node& node : graph.nodes) {
-    if (node.block <= 12 && !is_per_step(node.phase)) EXPECT_EQ(node.phase, Phase::forward);
+    if (node.block <= 12 && !is_per_step(node.phase)) {
+      EXPECT_EQ(node.phase, Phase::forward);
+    }
   }
 }
 

@@ -14,6 +14,7 @@ list(TRANSFORM sources REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1.cpp")
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 get_target_property(includes fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 
+set(objects)
 foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/readers.cpp)
   cmake_path(GET source STEM name)
   list(APPEND objects ${name}.o)
