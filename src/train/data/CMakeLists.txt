@@ -1,4 +1,4 @@
-plait_library(data PUBLIC plait_io PRIVATE nlohmann_json::nlohmann_json)
+plait_library(data PUBLIC plait_models plait_io PRIVATE nlohmann_json::nlohmann_json)
 
 # Where Plait looks for its Python side when the environment does not say.
 set_property(SOURCE python.cpp PROPERTY COMPILE_DEFINITIONS
