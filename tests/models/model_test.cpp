@@ -101,7 +101,7 @@ TEST(Model, RefusesWhatIsNotAConfig) {
   EXPECT_TRUE(refusal("{}").starts_with(R"("model_type" in config.json is missing)"));
   EXPECT_EQ(refusal(config("mamba")),
             R"("model_type" in config.json is "mamba", but Plait knows only these architectures: )"
-            "bert gpt2 gpt_neo llama mistral qwen2 qwen3 roberta t5");
+            "bert gpt2 gpt_neo llama llava mistral qwen2 qwen3 resnet roberta t5 vit");
 }
 
 TEST(Model, RefusesByNameWhatItCannotHonour) {

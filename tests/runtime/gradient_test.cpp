@@ -1,6 +1,7 @@
 // Every op's gradient against finite differences.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -55,6 +56,11 @@ class Bench {
   int parameters_ = 0;
 };
 
+const Op& op_named(std::string_view name) {
+  const Ops ops = all_ops();
+  return **std::ranges::find(ops, name, &Op::name);
+}
+
 using Layer = std::function<Value(Bench&)>;
 
 std::map<std::string, Layer> layers() {
@@ -88,6 +94,13 @@ std::map<std::string, Layer> layers() {
        [](Bench& b) { return layer_norm(b.x(), b.weight({embed}), b.weight({embed}), 0.01); }},
       {"rms_norm", [](Bench& b) { return rms_norm(b.x({heads, mlp}), b.weight({mlp}), 0.01); }},
       {"dropout", [](Bench& b) { return dropout(b.x(), b.noise(), 0.4, "test"); }},
+      {"nested_dropout",
+       [](Bench& b) {
+         const Value x = b.x({heads, mlp});
+         return x.builder().emit(op_named("nested_dropout"),
+                                 {{"rate", 0.4}, {"salt", std::int64_t{1}}}, {x, b.noise()},
+                                 {x.type()})[0];
+       }},
       {"rope",
        [](Bench& b) {
          return rope(b.x({heads, head_dim}), b.input("positions"), {{1, 0.3}, 1.2});
@@ -169,6 +182,8 @@ TEST(Gradients, EveryRuleIsAmongTheCases) {
   for (const Ops& ops : {convolution_ops(), batch_norm_ops(), patch_ops(), Ops{&op::shift}}) {
     tested.insert(ops.begin(), ops.end());
   }
+  // So do the tests in tests/importing, for the ops that only an imported graph has.
+  for (const char* name : {"aten", "aten_product", "sum_loss"}) tested.insert(&op_named(name));
   for (const Op* op : all_ops()) {
     EXPECT_TRUE(op->gradient == nullptr || tested.contains(op)) << op->name;
   }
