@@ -75,7 +75,7 @@ def _without_weights() -> Iterator[None]:
             else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
         )
 
-    with nn.modules.module.register_module_parameter_registration_hook(move):
+    with nn.modules.module.register_module_parameter_registration_hook(move):  # type: ignore[arg-type]
         yield
 
 

@@ -85,7 +85,7 @@ class AtenWriter:
         words = self._words(
             inputs, call.outputs, [*labels[:given], *extra, *labels[given:]], BATCH in symbols
         )
-        attributes = {
+        attributes: dict[str, Any] = {
             "call": _call_text(call, spell),
             "views": " ".join(_view_text(x, spell) for x in inputs + call.outputs),
             "signature": ",".join(words[: len(inputs)]) + "->" + ",".join(words[len(inputs) :]),

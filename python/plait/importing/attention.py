@@ -185,7 +185,7 @@ class _MaskFinder:
         widest = max(int(mask.sum(-1).max()) for mask in masks)
         for spans in [*candidates, None]:
             for causal, window in ((False, 0), (True, 0), (True, widest)):
-                masking = Masking(scale, spans and spans.name, causal, window)
+                masking = Masking(scale, spans.name if spans else None, causal, window)
                 pairs = zip(masks, self.trials, strict=True)
                 if all(_describes(masking, spans, mask, trial) for mask, trial in pairs):
                     return masking

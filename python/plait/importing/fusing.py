@@ -59,12 +59,16 @@ def _is_piece(op: Op) -> bool:
 
 def _runs_ending_in(op: Op, places: dict[Op, int]) -> Iterator[tuple[Value, list[Op]]]:
     """Each value of which alone the op's result is a function, with the ops in between."""
+
+    def place_of(x: Value) -> int:
+        if x.made_by("full"):
+            return len(places)
+        return -1 if x.op is None else places.get(x.op, -1)
+
     pieces: list[Op] = []
     needed = set(op.results)
     while needed and len(pieces) < _MOST_PIECES:
-        latest = max(
-            needed, key=lambda x: len(places) if x.made_by("full") else places.get(x.op, -1)
-        )  # type: ignore[arg-type]
+        latest = max(needed, key=place_of)
         if not latest.op or len(latest.op.results) > 1 or not _is_piece(latest.op):
             return
         pieces.append(latest.op)

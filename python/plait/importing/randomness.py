@@ -69,6 +69,9 @@ def draws(target: Any, args: Mapping[str, Any]) -> bool:
 class SteadyDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Has PyTorch compute what an imported graph does while it is checked."""
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:

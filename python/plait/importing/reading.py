@@ -121,7 +121,7 @@ class Reader:
         fake = node.meta.get("val")
 
         if isinstance(node.target, torch._ops.HigherOrderOperator):
-            return self.region(node.target.name(), args, emit)
+            return self.region(node.target.__name__, args, emit)
         for item in leaves_of([args, kwargs]):
             if isinstance(item, Value) and item.made_by("refused"):
                 return item
