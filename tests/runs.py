@@ -43,7 +43,8 @@ def snapshot(folder):
 
 def results(metrics):
     """The metrics without those that differ between two runs of a job."""
-    return [row | {"step_seconds": None, "peak_bytes": None} for row in metrics]
+    varies = ("_seconds", "peak_bytes")
+    return [row | {key: None for key in row if key.endswith(varies)} for row in metrics]
 
 
 def _tensor_offsets(contents):

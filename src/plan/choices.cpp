@@ -165,6 +165,11 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
   };
   if (!std::ranges::all_of(meshes, is_wasteful)) std::erase_if(meshes, is_wasteful);
   if (meshes.empty()) {
+    const int copies = devices / (fixed.tp.value_or(1) * fixed.pp.value_or(1));
+    if (copies > 0 && fixed.servers > copies) {
+      refuse("--servers {0} exceeds the {1} ranks that sum each gradient; use {1} or less",
+             fixed.servers, copies);
+    }
     refuse("no layout of this model on the {} devices of {} has {}; change a flag, or leave it out",
            devices * request.job.sync.islands, request.cluster.name, fixed_degrees(request));
   }

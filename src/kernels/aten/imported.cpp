@@ -123,27 +123,27 @@ void aten(Operands& op) {
   }
 }
 
-void aten_grad(Operands& outside) {
+void aten_grad(Operands& op) {
   // Autograd refuses tensors that were made in inference mode.
   const c10::InferenceMode with_autograd(false);
-  const Operands op(outside.call, outside.in[0].device());
-  Forward forward(op);
+  const Operands tracked(op.call, op.in[0].device());
+  Forward forward(tracked);
 
-  const std::vector<std::size_t> wanted = indices(op, "wanted");
+  const std::vector<std::size_t> wanted = indices(tracked, "wanted");
   std::vector<at::Tensor> leaves;
   for (const std::size_t i : wanted) {
     forward.inputs[i] = forward.inputs[i].detach().requires_grad_();
     leaves.push_back(forward.inputs[i]);
   }
 
-  const std::vector<std::size_t> given = indices(op, "given");
+  const std::vector<std::size_t> given = indices(tracked, "given");
   std::vector<at::Tensor> seeds;
   seeds.reserve(given.size());
   for (std::size_t i = 0; i < given.size(); ++i) {
-    seeds.push_back(forward.output_view(given[i]).load(op.in[forward.inputs.size() + i]));
+    seeds.push_back(forward.output_view(given[i]).load(tracked.in[forward.inputs.size() + i]));
   }
 
-  const std::vector<at::Tensor> outputs = forward.run(op, seeds[0].sizes());
+  const std::vector<at::Tensor> outputs = forward.run(tracked, seeds[0].sizes());
   std::vector<at::Tensor> roots;
   std::vector<at::Tensor> root_seeds;
   for (std::size_t i = 0; i < given.size(); ++i) {
@@ -158,9 +158,9 @@ void aten_grad(Operands& outside) {
                                             /*create_graph=*/false, /*allow_unused=*/true);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (gradients[i].defined()) {
-      forward.views[wanted[i]].store(op.out[i], gradients[i]);
+      forward.views[wanted[i]].store(tracked.out[i], gradients[i]);
     } else {
-      op.out[i].zero_();
+      tracked.out[i].zero_();
     }
   }
 }
