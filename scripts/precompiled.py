@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from build_tree import BuildTree
@@ -23,8 +23,10 @@ LEAST_USERS = 6
 def precompile(files: list[Path], tree: BuildTree) -> dict[Path, list[str]]:
     """The further arguments for each file that shares its flags with enough others."""
     groups = defaultdict(list)
-    for entry in json.loads((tree.folder / "compile_commands.json").read_text()):
-        if (file := Path(entry["file"])) in files:
+    entries = json.loads((tree.folder / "compile_commands.json").read_text())
+    builds = Counter(entry["file"] for entry in entries)  # clang-tidy follows each of a file's
+    for entry in entries:
+        if (file := Path(entry["file"])) in files and builds[entry["file"]] == 1:
             flags = tuple(LANGUAGE_FLAG.findall(entry["command"]))
             groups[flags, file.name.endswith("_test.cpp")].append(file)
 

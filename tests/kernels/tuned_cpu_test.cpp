@@ -77,7 +77,9 @@ Cases large_matmul_cases(Maker& make) {
   cases.push_back(matmul_case(make, {24, 391, 416}, false, true, true));
   cases.push_back(matmul_case(make, {395, 389, 53}, true, false, false));
   for (std::size_t i = cases.size() - 3, end = cases.size(); i < end; ++i) {
-    cases.emplace_back(Case(cases[i])).inputs.pop_back();  // the bias
+    Case without_bias = cases[i];
+    without_bias.inputs.pop_back();
+    cases.push_back(std::move(without_bias));
   }
   return cases;
 }

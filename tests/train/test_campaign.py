@@ -62,6 +62,8 @@ class Victim:
                 run.send(targets[int(choice * len(targets))], number)
             status = run.finish()
             assert status in (0, *statuses), run.messages
+            if status > 128:
+                assert max(self.sound_steps()) == steps_done(self.out), "the stop saved nothing"
             return status != 0
 
     def kill(self):
@@ -74,10 +76,8 @@ class Victim:
 
     def ask_to_stop(self):
         number = self.draw.choice([signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
-        statuses = (128 + number, -number)  # the second during the export
-        struck = self.signal_a_process(number, lambda run: [run.process.pid], statuses)
-        assert max(self.sound_steps()) == steps_done(self.out)
-        return struck
+        statuses = (128 + number, -number)  # the second while no rank runs
+        return self.signal_a_process(number, lambda run: [run.process.pid], statuses)
 
     def fill_the_disk(self):
         with self.patch.context() as patch:
