@@ -88,12 +88,10 @@ void RunFolder::write_record() const {
 void RunFolder::require_same_job(const Identity& identity) const {
   const bool has_results = holds_anything(paths_.metrics()) || holds_anything(paths_.model()) ||
                            last_checkpoint(paths_.checkpoints());
-  if (!has_results || !identity_) return;
+  if (!has_results || !identity_ || identity_ == identity) return;
 
-  const std::string changes = describe_changes(*identity_, identity);
-  if (changes.empty()) return;
   refuse("{} holds a different job: {}; choose another --out, or restore the settings to resume it",
-         paths_.root.string(), changes);
+         paths_.root.string(), describe_changes(*identity_, identity));
 }
 
 void RunFolder::require_space(Bytes needed) const {
