@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from pytorch_strategies import BY_NAME, Strategy, own_rows, transformers_model
+from pytorch_strategies import BY_NAME, Strategy, data_parallel, own_rows, transformers_model
 from workload import CLIP, LEARNING_RATE, Workload
 
 # Trains on the tokens of all ranks, and gives this rank's part of the loss.
@@ -97,6 +97,8 @@ def main(strategy: str, engine: str, workload: str) -> None:
         run_trainer(work, data, record)
     elif engine == "deepspeed":
         train(deepspeed_step(work), work, data, record)
+    elif engine == "graphed":
+        train(pytorch_step(data_parallel(work, True, "reduce-overhead")), work, data, record)
     else:
         train(pytorch_step(BY_NAME[strategy](work, engine == "compiled")), work, data, record)
     if distributed.get_rank() == 0:

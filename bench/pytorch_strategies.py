@@ -49,8 +49,8 @@ def transformers_model(work: Workload) -> nn.Module:
     if work.family == "gpt2":
         # The same activation as gelu_new, in one kernel where that takes eight.
         config.activation_function = "gelu_pytorch_tanh"
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
-    return model.to(work.device)
+    with torch.device(work.device):
+        return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
 
 
 def own_rows(work: Workload, tokens: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -69,11 +69,11 @@ def replicas(work: Workload, model: nn.Module) -> Strategy:
     return Strategy([list(model.parameters())], gradients)
 
 
-def data_parallel(work: Workload, compiled: bool) -> Strategy:
-    model = nn.parallel.DistributedDataParallel(
-        transformers_model(work), gradient_as_bucket_view=True
-    )
-    return replicas(work, torch.compile(model) if compiled else model)
+def data_parallel(work: Workload, compiled: bool, mode: str = "default") -> Strategy:
+    model = transformers_model(work)
+    if work.ranks > 1:  # alone, DDP would only copy gradients and cut the compiled graph
+        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    return replicas(work, torch.compile(model, mode=mode) if compiled else model)
 
 
 def fully_sharded(work: Workload, compiled: bool) -> Strategy:

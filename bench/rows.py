@@ -12,7 +12,7 @@ from pathlib import Path
 from workload import CLIP, LEARNING_RATE, Metrics, Result, Workload, summarize
 
 STRATEGIES = ["single", "dp", "zero", "tp", "pp"]
-ENGINES = ["plait", "eager", "compiled", "trainer", "deepspeed"]
+ENGINES = ["plait", "eager", "compiled", "graphed", "trainer", "deepspeed"]
 
 PYTORCH_VARIABLES = {
     "OMP_NUM_THREADS": "1",
@@ -53,6 +53,8 @@ def pytorch_command(strategy: str, engine: str, work: Workload) -> list[str]:
 def can_run(strategy: str, engine: str, work: Workload) -> bool:
     if engine == "plait":
         return True
+    if engine == "graphed":  # compiled, and replayed as CUDA graphs
+        return strategy == "dp" and work.device == "cuda"
     if engine == "trainer":
         return strategy == "dp" and find_spec("accelerate") is not None
     if engine == "deepspeed":

@@ -18,19 +18,23 @@ class Ratio:
     target: float | None  # the least that will do
 
 
+def pytorch_name(strategy: str, ranks: int) -> str:
+    return f"PyTorch {PYTORCH_NAMES[strategy]}" if ranks > 1 else "PyTorch"
+
+
 def peer_ratios(work: Workload, strategy: str, done: dict[str, Result]) -> Iterator[Ratio]:
     """`done` has one strategy's results, by engine."""
     plait = done["plait"]
     on_cpu = work.device == "cpu"
-    if others := [done[engine] for engine in ("eager", "compiled") if engine in done]:
+    if others := [done[engine] for engine in ("eager", "compiled", "graphed") if engine in done]:
         speed = min(other.step_seconds for other in others) / plait.step_seconds
         least = (1.5 if strategy == "zero" else 1.25) if on_cpu else 1.0
-        name = PYTORCH_NAMES[strategy]
-        yield Ratio(f"{strategy}: speed over the faster PyTorch {name}", speed, least)
+        name = pytorch_name(strategy, work.ranks)
+        yield Ratio(f"{strategy}: speed over the fastest {name}", speed, least)
 
         memory = min(other.peak_bytes for other in others) / plait.peak_bytes
         target = 1.0 if on_cpu and strategy in ("dp", "zero") else None
-        yield Ratio(f"{strategy}: the leaner PyTorch's memory over Plait's", memory, target)
+        yield Ratio(f"{strategy}: the leanest PyTorch's memory over Plait's", memory, target)
 
     for engine, name in OTHER_PEERS.items():
         if engine in done:
@@ -77,7 +81,7 @@ def row_name(strategy: str, engine: str, ranks: int) -> str:
     if engine == "plait":
         special = {"single": "Plait, one rank", "zero": "Plait ZeRO-3"}
         return special.get(strategy, f"Plait {strategy} {ranks}")
-    return OTHER_PEERS.get(engine) or f"PyTorch {PYTORCH_NAMES[strategy]}, {engine}"
+    return OTHER_PEERS.get(engine) or f"{pytorch_name(strategy, ranks)}, {engine}"
 
 
 def print_results(whole: Workload, results: Results, rate: float) -> None:

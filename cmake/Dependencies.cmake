@@ -2,8 +2,10 @@
 # kernels and threads do the work.
 
 find_package(Threads REQUIRED)
-find_package(Python COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+find_package(Python COMPONENTS Interpreter)
 include(${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake)
+# Only now, since LibTorch's CUDA package looks for Python too, and forgets the other components.
+find_package(Python COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
 include(${CMAKE_CURRENT_LIST_DIR}/SmallLibraries.cmake)
 
 find_package(OpenMP)

@@ -29,6 +29,10 @@ if(NOT Torch_DIR)
 endif()
 get_filename_component(TORCH_INSTALL_PREFIX ${Torch_DIR}/../../.. ABSOLUTE)
 
+# pip's libtorch.so exports copies of std::filesystem's functions, and its `remove_all` crashes. The
+# C++ runtime is named first, so that the loader finds the real ones.
+add_link_options(LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
+
 set(torch_has_cuda OFF)
 if(EXISTS ${TORCH_INSTALL_PREFIX}/lib/libtorch_cuda.so)
   set(torch_has_cuda ON)

@@ -1,10 +1,13 @@
 """Runs `plait` and writes its inputs. Nothing here imports torch or transformers."""
 
+import functools
 import json
 import os
 import random
 import subprocess
 from pathlib import Path
+
+import pytest
 
 DEVICE = os.environ.get("PLAIT_TEST_DEVICE", "cpu")
 VOCAB = 257
@@ -139,8 +142,15 @@ def flags(**settings):
     return words
 
 
+@functools.cache
+def has_mpi():
+    return "mpi" in subprocess.check_output(["plait", "--version"], text=True)
+
+
 def train_command(out, **settings):
     """Defaults to fp32 on the test device, with ranks as threads, which start quickest."""
+    if settings.get("transport") == "mpi" and not has_mpi():
+        pytest.skip("this build has no MPI")
     defaults = {
         "device": DEVICE,
         "precision": "fp32",

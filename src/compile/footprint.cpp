@@ -94,11 +94,13 @@ Bytes cpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype, int 
   return 0;
 }
 
-// ATen's kernels compute in fp32 temporaries, of which a few exist at once.
+// ATen's kernels compute in fp32 temporaries, of which a few exist at once. They also check Plait's
+// own on first use.
 Bytes gpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype) {
   if (node.op == &op::matmul || node.op == &op::copy || node.op == &op::reshard) return 0;
+  if (node.op == &op::adamw || node.op == &op::sgd || node.op == &op::total) return 0;
   if (node.op == &op::head_loss) {
-    return 3 * wide * std::min<std::int64_t>(512, sizes.count(2)) * sizes.size(1, 0);
+    return std::min(sizes.count(2) * sizes.size(1, 0) * size_of(dtype), 640 * mebibyte);
   }
   if (node.op == &op::attention_grad && dtype == DType::fp32) {
     const std::int64_t scores = sizes.size(3, 0) * sizes.size(3, 2) * 128 * sizes.size(4, 1);

@@ -9,6 +9,7 @@ import tomllib
 
 from harness import (
     VOCAB,
+    has_mpi,
     random_rows,
     read_metrics,
     refusal,
@@ -37,6 +38,12 @@ def home(tmp_path_factory):
     data = write_rows(home / "rows.jsonl", random_rows(11))
     train(home / "run", model=model, from_scratch=True, data=data, seq=29, batch=2, lr=1e-3 / 3)
     return home
+
+
+def test_the_cpp_runtime_is_loaded_before_libtorch():
+    """pip's libtorch.so has a std::filesystem::remove_all of its own, which crashes."""
+    libraries = subprocess.check_output(["ldd", shutil.which("plait")], text=True)
+    assert libraries.index("libstdc++") < libraries.index("libtorch")
 
 
 def test_help_and_version(home):
@@ -114,7 +121,7 @@ def test_bad_input_is_found_before_anything_starts(home, tmp_path):
         ({"device": "cpu", "transport": "nccl"}, "nccl"),
     ]
     job = {"model": home / "run/model", "data": home / "rows.jsonl"}
-    job |= {"device": "cpu", "devices": 2, "transport": "mpi"}
+    job |= {"device": "cpu", "devices": 2, "transport": "mpi" if has_mpi() else "threads"}
     for change, cause in cases:
         assert_one_error(refusal(tmp_path / "new/run", **job | change), cause)
         assert not (tmp_path / "new").exists()

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness import assert_same_steps, read_metrics, train, train_command
+from harness import assert_same_steps, has_mpi, read_metrics, train, train_command
 from hosts import HostsUnavailableError, make_hosts
 from runs import tiny_job
 
@@ -22,6 +22,8 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture
 def hosts():
+    if not has_mpi():
+        pytest.skip("this build has no MPI")
     try:
         with make_hosts(2) as made:
             yield made

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -42,6 +43,17 @@ Case merge_case(Maker& make, bool in_place) {
           in_place};
 }
 
+// A query's gradients fall with the root of the number of keys that it sees. This makes up for
+// that, since the tolerance takes all of a tensor's rows to be about equally large.
+Array upstream_gradient(Maker& make, const Array& o, const Array& lse) {
+  std::vector<float> values = make.random(o.dims).floats();
+  const std::vector<float> sums = lse.floats();
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] *= std::exp(std::max(sums[i / o.dims.back().size], 0.F) / 2);
+  }
+  return floats(o.dtype, o.dims, values);
+}
+
 }  // namespace
 
 Case attention_case(Maker& make, const AttentionSetup& setup) {
@@ -74,7 +86,7 @@ Case attention_case(Maker& make, const AttentionSetup& setup) {
 Case attention_grad_case(Maker& make, const Case& forward, const Arrays& results, bool accumulate) {
   Case test{.op = "attention_grad",
             .attributes = forward.attributes,
-            .inputs = {make.random(results[0].dims), results[0], results[1]},
+            .inputs = {upstream_gradient(make, results[0], results[1]), results[0], results[1]},
             .rounds_inside = true};
   test.inputs.insert(test.inputs.end(), forward.inputs.begin(), forward.inputs.end());
   for (std::size_t i = 0; i < 3; ++i) test.outputs.push_back(make.result(forward.inputs[i].dims));
@@ -109,6 +121,8 @@ Cases attention_cases(Maker& make) {
       {.documents = packed, .queries = inner, .keys = outer, .causal = false, .buckets = 8},
       {.documents = packed, .heads = across, .kv_heads = 2, .rate = 0.3, .buckets = 8},
       {.documents = {{131}}, .causal = false, .buckets = 12},
+      {.documents = {{256}, {256}}, .heads = 4, .kv_heads = 2, .head_dim = 16},  // cuDNN's kind
+      {.documents = {{256}}, .heads = 1, .kv_heads = 1, .head_dim = 64, .causal = false},
   };
 
   Cases cases{merge_case(make, false), merge_case(make, true)};

@@ -87,29 +87,27 @@ Case cross_entropy_case(Maker& make, const Dim& vocabulary, std::int64_t parts, 
           {make.result_f32({}, accumulate), make.result(dims)}};
 }
 
-}  // namespace
-
-Cases elementwise_cases(Maker& make) {
-  const Dims dims{3, 5, 19};
+void add_elementwise_cases(Cases& cases, Maker& make, std::int64_t width) {
+  const Dims dims{3, 5, width};
   const auto x = [&] { return make.random(dims, -5, 5); };
   const Array y = make.result(dims);
 
-  Cases cases{
-      {"copy", {}, {make.random_f32(dims)}, {y}},
-      {"copy", {}, {x()}, {Maker(DType::bf16).result(dims)}},
-      {"unstack", {{"dim", 0}}, {x()}, Arrays(3, make.result({5, 19}))},
-      {"unstack", {{"dim", 1}}, {x()}, Arrays(5, make.result({3, 19}))},
-      {"stack", {{"dim", 1}}, {x(), x()}, {make.result({3, 2, 5, 19})}},
-      {"stack", {{"dim", 3}}, {x(), x()}, {make.result({3, 5, 19, 2})}},
-      {"sum", {}, {make.random({1031, 3})}, {make.result_f32({3})}},
-  };
+  cases.insert(cases.end(),
+               {
+                   {"copy", {}, {make.random_f32(dims)}, {y}},
+                   {"copy", {}, {x()}, {Maker(DType::bf16).result(dims)}},
+                   {"unstack", {{"dim", 0}}, {x()}, Arrays(3, make.result({5, width}))},
+                   {"unstack", {{"dim", 1}}, {x()}, Arrays(5, make.result({3, width}))},
+                   {"stack", {{"dim", 1}}, {x(), x()}, {make.result({3, 2, 5, width})}},
+                   {"stack", {{"dim", 3}}, {x(), x()}, {make.result({3, 5, width, 2})}},
+               });
   for (const bool accumulate : {false, true}) {
     cases.push_back({"copy", {}, {x()}, {make.result_f32(dims, accumulate)}});
-    for (const Dims& kept : {Dims{19}, Dims{5, 19}, dims}) {
+    for (const Dims& kept : {Dims{width}, Dims{5, width}, dims}) {
       cases.push_back({"sum", {}, {x()}, {make.result_f32(kept, accumulate)}});
     }
   }
-  for (const Dims& last : {Dims{19}, Dims{5, 19}, dims}) {
+  for (const Dims& last : {Dims{width}, Dims{5, width}, dims}) {
     add_also_in_place(cases, {"add", {}, {x(), make.random(last)}, {y}});
   }
   add_also_in_place(cases, {"scale", {{"factor", -0.3}}, {x()}, {y}});
@@ -128,6 +126,16 @@ Cases elementwise_cases(Maker& make) {
                               {make.random(share), make.noise(share[0])},
                               {make.result(share)}});
   }
+}
+
+}  // namespace
+
+Cases elementwise_cases(Maker& make) {
+  Cases cases{{"sum", {}, {make.random({1031, 3})}, {make.result_f32({3})}},
+              {"sum", {}, {make.random({1031, 24})}, {make.result_f32({24})}}};
+
+  // A GPU's thread moves several elements at once only if the rows' width allows.
+  for (const std::int64_t width : {19, 24}) add_elementwise_cases(cases, make, width);
   return cases;
 }
 
@@ -168,6 +176,8 @@ Cases layer_cases(Maker& make) {
   Cases cases;
   add_norm_cases(cases, make, {2, 5}, 37);
   add_norm_cases(cases, make, {3, 67, 3}, 6);
+  add_norm_cases(cases, make, {2, 35}, 328);  // whole packs, for several warps of a GPU
+  add_norm_cases(cases, make, {1, 2}, 8208);  // more of them than a block has threads
 
   const Array ids = make.random_integers({3, 29}, {0, 11});
   for (const Dim& rows : {Dim(11), Dim(11, {{4, 8}})}) {
@@ -184,20 +194,26 @@ Cases layer_cases(Maker& make) {
     }
   }
 
-  const Dims heads{2, 5, 3, 10};
-  const std::vector<double> frequencies{1, 0.31, 0.097, 0.0113, 1e-4};
-  for (const bool inverse : {false, true}) {
-    add_also_in_place(cases, {"rope",
-                              {{"frequencies", frequencies}, {"scale", 1.2}, {"inverse", inverse}},
-                              {make.random(heads), make.random_integers({2, 5}, {0, 130'000})},
-                              {make.result(heads)}});
+  for (const std::int64_t half : {5, 16}) {
+    const Dims heads{2, 5, 3, 2 * half};
+    std::vector<double> frequencies(half);
+    for (std::int64_t i = 0; i < half; ++i) frequencies[i] = std::pow(1e-4, i / (half - 1.0));
+    for (const bool inverse : {false, true}) {
+      add_also_in_place(cases,
+                        {"rope",
+                         {{"frequencies", frequencies}, {"scale", 1.2}, {"inverse", inverse}},
+                         {make.random(heads), make.random_integers({2, 5}, {0, 130'000})},
+                         {make.result(heads)}});
+    }
   }
   return cases;
 }
 
 Cases loss_cases(Maker& make) {
   Cases cases{
-      head_loss_case(make, labels(make, {3, 347}, 11), 11, true, false),  // several chunks
+      head_loss_case(make, labels(make, {3, 347}, 11), 11, true, false),     // several chunks
+      head_loss_case(make, labels(make, {1, 3}, 8256), 8256, false, false),  // no padding
+      head_loss_case(make, labels(make, {1, 3}, 5), 5, false, false),
       head_loss_case(make, integers({1, 3}, {ignored, ignored, ignored}), 11, true, false),
       {"log_sum_exp", {}, {make.random({2, 7, 37}, 90, 110)}, {make.result_f32({1, 2, 7})}},
   };
@@ -210,6 +226,7 @@ Cases loss_cases(Maker& make) {
       cases.push_back(head_loss_case(make, labels(make, {2, 9}, 257), 257, bias, accumulate));
     }
     add_also_in_place(cases, cross_entropy_case(make, 37, 1, accumulate));
+    add_also_in_place(cases, cross_entropy_case(make, 40, 1, accumulate));
     add_also_in_place(cases, cross_entropy_case(make, Dim(37, {{13, 25}}), 3, accumulate));
   }
   return cases;
@@ -219,10 +236,12 @@ Cases optimizer_cases(Maker& make) {
   Cases cases;
   for (const bool squared : {false, true}) {
     for (const bool accumulate : {false, true}) {
-      cases.push_back({"total",
-                       {{"squared", squared}},
-                       {make.random_f32({7, 149}, -1, 2)},
-                       {make.result_f32({}, accumulate)}});
+      for (const Dims& dims : {Dims{7, 149}, Dims{4, 17'001}}) {
+        cases.push_back({"total",
+                         {{"squared", squared}},
+                         {make.random_f32(dims, -1, 2)},
+                         {make.result_f32({}, accumulate)}});
+      }
     }
   }
 
@@ -240,9 +259,9 @@ Cases optimizer_cases(Maker& make) {
     }
   }
 
-  const Dims dims{3, 47};
   const Attributes settings{{"beta1", 0.9}, {"beta2", 0.999}, {"eps", 1e-3}, {"weight_decay", 0.1}};
-  for (const float factor : {0.25F, not_a_number}) {
+  for (const auto& [factor, width] : {std::pair{0.25F, 47}, {0.25F, 48}, {not_a_number, 48}}) {
+    const Dims dims{3, width};
     // A step is skipped because its gradient is not finite.
     const Array grad = std::isnan(factor) ? make.result_f32(dims) : make.random_f32(dims);
     cases.push_back({"sgd",

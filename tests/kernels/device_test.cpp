@@ -34,6 +34,32 @@ TEST(Device, CopiesWithPitchesAcrossStreams) {
   EXPECT_EQ(result, "bc.fg..a");
 }
 
+// On a GPU, the later rounds are replayed as a graph.
+TEST(Device, RepeatedCallsReadWhatTheirMemoryHoldsNow) {
+  const auto device = open_test_device();
+  Maker make(DType::bf16);
+  const Dims dims{70, 64};
+  const Case test{"sum", {}, {make.random(dims)}, {make.result_f32({64}), make.result(dims)}};
+  const Attributes doubling{{"factor", 2.0}};
+
+  const auto rounds = [&](Device& on) {
+    return run(on, test, [&](std::string_view, const Call& call) {
+      const auto& [x, sums, scaled] = std::tie(call.inputs[0], call.outputs[0], call.outputs[1]);
+      on.run("copy", {call.attributes, {x}, {scaled}});
+      Tensor total = sums;
+      for (int round = 0; round < 7; ++round) {
+        on.synchronize();
+        on.run("scale", {doubling, {scaled}, {scaled}});
+        on.run("sum", {call.attributes, {scaled}, {total}});
+        total.accumulate = true;
+      }
+    });
+  };
+  testing::internal::CaptureStderr();
+  expect_close(test, rounds(*device), rounds(*open_reference_device()));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
 TEST(Device, HostMemoryCountsOnlyOnceTouched) {
   const auto device = open_device({});
   const Bytes before = device->peak_bytes();

@@ -238,9 +238,35 @@ void expect_close(const Case& test, const Arrays& actual, const Arrays& expected
   }
 }
 
+Arrays plain_results(const Case& test, bool for_gpu) {
+  const auto cpu = open_reference_device();
+  if (!for_gpu || test.op != "head_loss") return run(*cpu, test);
+
+  const auto& [in, out] = std::tie(test.inputs, test.outputs);
+  const auto product = [&](const Attributes& attributes, const Arrays& factors, const Array& y) {
+    return run(*cpu, {"matmul", attributes, factors, {y}})[0];
+  };
+  const Array room = poisoned(in[0].dtype, {in[0].dims[0], in[0].dims[1], in[1].dims[0]});
+  Arrays factors{in[0], in[1]};
+  factors.insert(factors.end(), in.begin() + 4, in.end());
+  const Array logits = product({{"depth", 1}, {"transpose_b", true}}, factors, room);
+
+  const Array sums = poisoned(DType::fp32, {1, in[0].dims[0], in[0].dims[1]});
+  const Array lse = run(*cpu, {"log_sum_exp", {}, {logits}, {sums}})[0];
+  const Arrays loss = run(*cpu, {"cross_entropy", {}, {logits, lse, in[2], in[3]}, {out[0], room}});
+
+  Arrays results{loss[0]};
+  if (out.size() > 1) results.push_back(product({{"depth", 1}}, {loss[1], in[1]}, out[1]));
+  if (out.size() > 2) {
+    results.push_back(product({{"depth", 2}, {"transpose_a", true}}, {loss[1], in[0]}, out[2]));
+  }
+  if (out.size() > 3) results.push_back(run(*cpu, {"sum", {}, {loss[1]}, {out[3]}})[0]);
+  return results;
+}
+
 void expect_matches_plain(Device& device, const Case& test) {
   SCOPED_TRACE(test.op);
-  expect_close(test, run(device, test), run(*open_reference_device(), test));
+  expect_close(test, run(device, test), plain_results(test, device.kind() == DeviceKind::cuda));
 }
 
 }  // namespace plait::harness

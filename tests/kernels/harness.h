@@ -100,6 +100,10 @@ Arrays run(Device& device, const Case& test, const Launch& launch = {});
 void expect_close(const Array& actual, const Array& expected, DType precision);
 void expect_close(const Case& test, const Arrays& actual, const Arrays& expected);
 
+// What the plain kernels give on the CPU. A GPU rounds the head's logits and their gradient to the
+// compute type, as autocast does, so `for_gpu` takes `head_loss` as the separate ops that do too.
+Arrays plain_results(const Case& test, bool for_gpu);
+
 // Compares `device` with the plain kernels on the CPU.
 void expect_matches_plain(Device& device, const Case& test);
 

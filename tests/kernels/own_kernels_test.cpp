@@ -23,7 +23,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-struct ThreadCrew {
+struct Meeting {
   int own;
   std::vector<float>& numbers;  // one for each member
   std::barrier<>& meeting;
@@ -43,21 +43,31 @@ struct ThreadCrew {
   }
 };
 
+template <typename Spot>
+struct ThreadCrew : Meeting {
+  using At = Spot;
+};
+
+void on_threads(int count, const std::function<void(const Meeting&)>& work) {
+  std::vector<float> numbers(count);
+  std::barrier meeting(count);
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (int member = 0; member < count; ++member) {
+    threads.emplace_back(work, Meeting{member, numbers, meeting});
+  }
+}
+
 // Goes backwards, as a GPU may. Threads meet slowly, so only a few rows get a crew of several.
-template <typename T>
+template <typename At, typename T>
 void launch_on_host(const T& body) {
-  if constexpr (fused::ElementBody<T>) {
-    for (std::int64_t item = body.items() - 1; item >= 0; --item) body(item);
+  if constexpr (fused::RowBody<T>) {
+    on_threads(body.rows <= 14 ? 3 : 1, [&](const Meeting& crew) {
+      for (std::int64_t row = body.rows - 1; row >= 0; --row) body(row, ThreadCrew<At>{crew});
+    });
   } else {
-    std::vector<float> numbers(body.rows <= 14 ? 3 : 1);
-    std::barrier meeting(std::ssize(numbers));
-    std::vector<std::jthread> threads;
-    threads.reserve(numbers.size());
-    for (int member = 0; member < std::ssize(numbers); ++member) {
-      threads.emplace_back([&, member] {
-        const ThreadCrew crew{member, numbers, meeting};
-        for (std::int64_t row = body.rows - 1; row >= 0; --row) body(row, crew);
-      });
+    for (std::int64_t item = fused::item_count<At>(body) - 1; item >= 0; --item) {
+      fused::do_item<At>(body, item);
     }
   }
 }
@@ -65,11 +75,8 @@ void launch_on_host(const T& body) {
 class OwnKernels : public testing::TestWithParam<DType> {
  protected:
   void expect_matches_plain(const Case& test) {
-    const auto launch = [&](std::string_view op, const Call& call) {
-      runner.run(op, call);
-      runner.flush();
-    };
-    expect_close(test, run(*cpu, test, launch), run(*cpu, test));
+    expect_close(test, run(*cpu, test, std::bind_front(&fused::Runner::run, &runner)),
+                 plain_results(test, /*for_gpu=*/true));
   }
 
   Case gate_case() {
@@ -89,21 +96,24 @@ class OwnKernels : public testing::TestWithParam<DType> {
                make.random({10, 37})}};
     both.rounds_inside = true;
 
-    const auto steps = [&](const Launch& launch) {
-      return [&, launch](std::string_view /*op*/, const Call& call) {
-        const auto& [attributes, in, out] = call;
-        Tensor second = in[3];
-        Tensor y = out[0];
-        second.data = out[4].data;
-        y.data = out[4].data + (offset * 37 * size_of(y.dtype));
-        launch("add", {attributes, {in[0], second}, {out[3]}});
-        launch(op, op == "rms_norm"
-                       ? Call{attributes, {out[3], in[1]}, {y, out[2]}}
-                       : Call{attributes, {out[3], in[1], in[2]}, {y, out[1], out[2]}});
-      };
+    const auto steps = [&](const Call& call) -> std::vector<fused::HeldCall> {
+      const auto& [attributes, in, out] = call;
+      Tensor second = in[3];
+      Tensor y = out[0];
+      second.data = out[4].data;
+      y.data = out[4].data + (offset * 37 * size_of(y.dtype));
+      return {{"add", attributes, {in[0], second}, {out[3]}},
+              op == "rms_norm"
+                  ? fused::HeldCall{op, attributes, {out[3], in[1]}, {y, out[2]}}
+                  : fused::HeldCall{op, attributes, {out[3], in[1], in[2]}, {y, out[1], out[2]}}};
     };
-    expect_close(both, run(*cpu, both, steps(std::bind_front(&fused::Runner::run, &runner))),
-                 run(*cpu, both, steps(std::bind_front(&Device::run, cpu.get()))));
+    const auto together = [&](std::string_view, const Call& call) {
+      runner.run_stretch(steps(call));
+    };
+    const auto apart = [&](std::string_view, const Call& call) {
+      for (const fused::HeldCall& step : steps(call)) cpu->run(step.op, step.call());
+    };
+    expect_close(both, run(*cpu, both, together), run(*cpu, both, apart));
   }
 
   Maker make{GetParam()};
@@ -112,11 +122,14 @@ class OwnKernels : public testing::TestWithParam<DType> {
   std::function<void(Body&)> meddle = [](Body& /*body*/) {};
   std::map<std::size_t, int> launches;  // by the kind of body
   std::vector<std::string> warnings;
-  fused::Runner runner{at::kCPU, /*has_flash=*/false,
-                       [this](Body body) {
+  fused::Runner runner{at::kCPU,
+                       {},
+                       [this](Body body, fused::Format format) {
                          ++launches[body.index()];
                          meddle(body);
-                         std::visit([](const auto& chosen) { launch_on_host(chosen); }, body);
+                         fused::with_spot(format, [&]<typename At>(At /*first*/) {
+                           std::visit([](const auto& chosen) { launch_on_host<At>(chosen); }, body);
+                         });
                        },
                        [this](const std::string& words) { warnings.push_back(words); }};
 };
@@ -167,6 +180,21 @@ TEST_P(OwnKernels, TheFirstCallRoundsAsLaterOnesDo) {
   EXPECT_TRUE(first[0].bytes == run(*cpu, test, launch)[0].bytes);
 }
 
+TEST_P(OwnKernels, AStretchIsSteadyOnlyOnceItsKernelsHavePassed) {
+  std::vector<bool> steady;
+  const auto twice = [&](std::string_view op, const Call& call) {
+    const fused::HeldCall held{std::string(op), call.attributes, call.inputs, call.outputs};
+    for (int turn = 0; turn < 2; ++turn) steady.push_back(runner.run_stretch({&held, 1}));
+  };
+  Case test = gate_case();
+  run(*cpu, test, twice);
+
+  meddle = [](Body& body) { --std::get<fused::Gate>(body).count; };
+  test.attributes = {{"kind", std::string("tanh")}};
+  run(*cpu, test, twice);
+  EXPECT_THAT(steady, ElementsAre(false, true, false, false));
+}
+
 TEST_P(OwnKernels, AWrongOneFallsBackWithOneWarning) {
   meddle = [](Body& body) { --std::get<fused::Gate>(body).count; };
   for (int call = 0; call < 3; ++call) expect_matches_plain(gate_case());
@@ -177,8 +205,8 @@ TEST_P(OwnKernels, AWrongOneFallsBackWithOneWarning) {
 TEST_P(OwnKernels, AWrongOneSpoilsNothingThatItWorksOnInPlace) {
   meddle = [](Body& body) {
     if (auto* rope = std::get_if<fused::Rope>(&body)) rope->sine_scale *= -1;
-    if (auto* adamw = std::get_if<fused::AdamW>(&body)) adamw->beta2 = 0.9F;
-    if (auto* loss = std::get_if<fused::LogSumExp>(&body)) loss->width /= 2;
+    if (auto* adamw = std::get_if<fused::AdamW>(&body)) adamw->beta2.kept = 0.9F;
+    if (auto* loss = std::get_if<fused::CrossEntropy>(&body)) ++loss->first_word;
   };
   for (const auto make_cases : {layer_cases, optimizer_cases, loss_cases}) {
     Cases cases = make_cases(make);
@@ -190,7 +218,7 @@ TEST_P(OwnKernels, AWrongOneSpoilsNothingThatItWorksOnInPlace) {
     }
   }
   EXPECT_THAT(warnings,
-              ElementsAre(HasSubstr("rope"), HasSubstr("adamw"), HasSubstr("log_sum_exp")));
+              ElementsAre(HasSubstr("rope"), HasSubstr("adamw"), HasSubstr("the loss of")));
 }
 
 TEST_P(OwnKernels, OneThatCannotStartFallsBack) {

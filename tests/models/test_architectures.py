@@ -164,6 +164,10 @@ def test_initial_weights_are_drawn_like_transformers(job, family):
     ours = open_model(exported).state_dict()
 
     for name, theirs in new_model(tiny.model).state_dict().items():
+        if family == "gpt2" and name.endswith("c_proj.weight"):
+            # The paper's scale. transformers 4 and 5.17 apply it, but 5.9 misses these weights.
+            theirs = theirs * (0.05 / (2 * 3) ** 0.5 / theirs.std())
+
         # Five standard errors of the difference between two samples, and 0 for a constant.
         error = 5 * theirs.std().item() * (2 / theirs.numel()) ** 0.5 + 1e-20
         assert ours[name].mean().item() == pytest.approx(theirs.mean().item(), abs=error), name

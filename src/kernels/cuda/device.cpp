@@ -8,12 +8,14 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <iostream>
 #include <mutex>
 #include <string>
 
 #include "base/error.h"
 #include "kernels/aten/kernels.h"
+#include "kernels/cuda/graphs.h"
 #include "kernels/cuda/runner.h"
 #include "kernels/gpu_links.h"
 
@@ -46,18 +48,27 @@ void require_gpu(int index) {
   }
 }
 
+bool wants_graphs() {
+  const char* const setting = std::getenv("PLAIT_CUDA_GRAPHS");
+  const std::string_view word = setting == nullptr ? "1" : setting;
+  if (word != "0" && word != "1") refuse("PLAIT_CUDA_GRAPHS is '{}'; use 0 or 1", word);
+  return word == "1";
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const DeviceOptions& options)
       : options_(options),
-        stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, options.index)),
+        graphs_(options.index),
+        stream_(graphs_.stream()),
         properties_(at::cuda::getDeviceProperties(stream_.device_index())),
-        runner_(
-            stream_.device(), is_ampere_or_newer(),
-            [this](const fused::Body& body) { launch(body); },
-            [this](const std::string& words) {
-              std::cerr << text("plait: warning: on GPU {}, {}\n", options_.index, words);
-            }) {}
+        runner_(stream_.device(), {.flash = is_ampere_or_newer(), .cudnn = properties_->major == 9},
+                std::bind_front(&CudaDevice::launch, this),
+                std::bind_front(&CudaDevice::warn, this)),
+        replayer_(std::bind_front(&fused::Runner::run_stretch, &runner_),
+                  wants_graphs() ? std::bind_front(&fused::Graphs::capture, &graphs_)
+                                 : fused::Replayer::Capture(),
+                  std::bind_front(&CudaDevice::warn, this)) {}
 
   void make_current() const {
     c10::cuda::set_device(stream_.device_index());
@@ -70,7 +81,7 @@ class CudaDevice final : public Device {
   [[nodiscard]] int index() const override { return options_.index; }
 
   Memory allocate(Bytes bytes) override {
-    const c10::cuda::CUDAStreamGuard guard(stream_);
+    const Turn turn(*this);
     try {
       return {static_cast<std::byte*>(allocator::raw_alloc(std::max<Bytes>(bytes, 1))),
               allocator::raw_delete};
@@ -97,10 +108,14 @@ class CudaDevice final : public Device {
       refuse("GPU {} ({}) has no bf16 arithmetic; use --precision fp16 or fp32", index(),
              std::string_view(properties_->name));
     }
-    const c10::cuda::CUDAStreamGuard guard(stream_);
     if (options_.reference_kernels) {
+      const Turn turn(*this);
       plain::run(plain::find_kernel(op), op, call, stream_.device());
+    } else if (fused::Runner::can_replay(op, call)) {
+      const c10::cuda::CUDAStreamGuard guard(stream_);
+      replayer_.hold(op, call);
     } else {
+      const Turn turn(*this);
       runner_.run(op, call);
     }
   }
@@ -164,21 +179,26 @@ class CudaDevice final : public Device {
   void synchronize() override {
     const Turn turn(*this);
     check(cudaStreamSynchronize(stream_), "finish its work");
+    replayer_.note_idle();
   }
 
  private:
   // Makes the stream current, with all earlier work queued on it.
   class Turn {
    public:
-    explicit Turn(CudaDevice& device) : guard_(device.stream_) { device.runner_.flush(); }
+    explicit Turn(CudaDevice& device) : guard_(device.stream_) { device.replayer_.flush(); }
 
    private:
     c10::cuda::CUDAStreamGuard guard_;
   };
 
-  void launch(const fused::Body& body) const {
-    if (const char* cause = fused::launch_on_gpu(body, stream_))
+  void launch(const fused::Body& body, fused::Format format) const {
+    if (const char* cause = fused::launch_on_gpu(body, format, stream_))
       fail("a kernel cannot start: {}", cause);
+  }
+
+  void warn(const std::string& words) const {
+    std::cerr << text("plait: warning: on GPU {}, {}\n", index(), words);
   }
 
   // Both bf16 and flash attention came with compute capability 8.0.
@@ -191,9 +211,11 @@ class CudaDevice final : public Device {
   }
 
   DeviceOptions options_;
+  fused::Graphs graphs_;
   c10::cuda::CUDAStream stream_;
   const cudaDeviceProp* properties_;
   fused::Runner runner_;
+  fused::Replayer replayer_;
 };
 
 }  // namespace
@@ -232,8 +254,6 @@ std::unique_ptr<Device> open_cuda_device(const DeviceOptions& options) {
   static std::once_flag configured;
   std::call_once(configured, keep_sums_in_fp32);
 
-  // LibTorch's first stream asks the current GPU for its priorities, which makes a context there.
-  c10::cuda::set_device(static_cast<c10::DeviceIndex>(options.index));
   auto device = std::make_unique<CudaDevice>(options);
   device->make_current();
   return device;

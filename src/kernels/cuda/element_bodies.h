@@ -1,14 +1,13 @@
-// The bodies of kernels whose threads do not meet. Each is called once for every item below
-// `items()`, in any order. docs/ops.md defines the ops.
+// The bodies of kernels whose threads do not meet. Each is called once, in any order, for every
+// spot among `count` elements, or in each of `lines` lines of `width`. docs/ops.md defines the ops.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 #include <numbers>
 
 #include "kernels/cuda/packs.h"
-#include "kernels/dropout.h"
 
 namespace plait::fused {
 
@@ -22,19 +21,20 @@ struct Curve {
 
 // x σ(u), given u and its derivative.
 PLAIT_ANYWHERE Curve self_gated(float x, float u, float du) {
-  const float open = 1 / (1 + expf(-u));
+  const float open = quick_inverse(1 + quick_exp(-u));
   return {.value = x * open, .slope = open + (x * open * (1 - open) * du)};
 }
 
 PLAIT_ANYWHERE Curve curve(Activation kind, float x) {
   constexpr auto density = static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  constexpr auto root_half = static_cast<float>(1 / std::numbers::sqrt2);
   constexpr float linear = 4 * density;
   constexpr float cubic = linear * 0.044715F;
 
   switch (kind) {
     case Activation::gelu: {
-      const float below = erfcf(-x / std::numbers::sqrt2_v<float>) / 2;
-      return {.value = x * below, .slope = below + (x * density * expf(-x * x / 2))};
+      const float below = (1 + erff(x * root_half)) / 2;
+      return {.value = x * below, .slope = below + (x * density * quick_exp(-x * x / 2))};
     }
     case Activation::gelu_tanh:
       return self_gated(x, x * (linear + (cubic * x * x)), linear + (3 * cubic * x * x));
@@ -44,18 +44,58 @@ PLAIT_ANYWHERE Curve curve(Activation kind, float x) {
   }
 }
 
+// Branches once for a whole pack, so that its elements' arithmetic can overlap.
+template <std::size_t size>
+PLAIT_ANYWHERE std::array<Curve, size> curves(Activation kind, const std::array<float, size>& x) {
+  const auto all = [&](Activation known) {
+    std::array<Curve, size> result{};
+    for (std::size_t i = 0; i < size; ++i) result[i] = curve(known, x[i]);
+    return result;
+  };
+  switch (kind) {
+    case Activation::gelu: return all(Activation::gelu);
+    case Activation::gelu_tanh: return all(Activation::gelu_tanh);
+    case Activation::relu: return all(Activation::relu);
+    case Activation::silu: return all(Activation::silu);
+    default: return all(Activation::tanh);
+  }
+}
+
+struct Activate {
+  Activation kind;
+  Values x, y;
+  std::int64_t count;
+
+  template <typename At>
+  PLAIT_ANYWHERE void operator()(At at) const {
+    const auto active = curves(kind, at.load(x));
+    at.store(y, At::make([&](int i) { return active[i].value; }));
+  }
+};
+
+struct ActivateGrad {
+  Activation kind;
+  Values dy, x, dx;
+  std::int64_t count;
+
+  template <typename At>
+  PLAIT_ANYWHERE void operator()(At at) const {
+    const auto upstream = at.load(dy);
+    const auto active = curves(kind, at.load(x));
+    at.store(dx, At::make([&](int i) { return upstream[i] * active[i].slope; }));
+  }
+};
+
 struct Gate {
   Activation kind;
   Values g, x, y;
   std::int64_t count;
 
-  [[nodiscard]] std::int64_t items() const { return pack_count(count); }
-
-  PLAIT_ANYWHERE void operator()(std::int64_t item) const {
-    const Spot at(item, count);
-    const Pack gates = at.load(g);
-    const Pack inputs = at.load(x);
-    at.store(y, pack_of([&](int i) { return curve(kind, gates[i]).value * inputs[i]; }));
+  template <typename At>
+  PLAIT_ANYWHERE void operator()(At at) const {
+    const auto inputs = at.load(x);
+    const auto opening = curves(kind, at.load(g));
+    at.store(y, At::make([&](int i) { return opening[i].value * inputs[i]; }));
   }
 };
 
@@ -64,159 +104,61 @@ struct GateGrad {
   Values dy, g, x, dg, dx;
   std::int64_t count;
 
-  [[nodiscard]] std::int64_t items() const { return pack_count(count); }
-
-  PLAIT_ANYWHERE void operator()(std::int64_t item) const {
-    const Spot at(item, count);
-    const Pack upstream = at.load(dy);
-    Pack gates = at.load(g);
-    Pack inputs = at.load(x);
-    for (int i = 0; i < pack_size; ++i) {
-      const Curve opening = curve(kind, gates[i]);
-      gates[i] = upstream[i] * inputs[i] * opening.slope;
-      inputs[i] = upstream[i] * opening.value;
-    }
-    at.store(dg, gates);
-    at.store(dx, inputs);
+  template <typename At>
+  PLAIT_ANYWHERE void operator()(At at) const {
+    const auto upstream = at.load(dy);
+    const auto inputs = at.load(x);
+    const auto opening = curves(kind, at.load(g));
+    at.store(dg, At::make([&](int i) { return upstream[i] * inputs[i] * opening[i].slope; }));
+    at.store(dx, At::make([&](int i) { return upstream[i] * opening[i].value; }));
   }
 };
 
-// An item is a pack of one token's angles, which serve all of its heads.
+// Moves [lines / pieces, pieces, width] to or from that many arrays of [lines / pieces, width].
+struct Restack {
+  static constexpr std::size_t most_pieces = 4;
+
+  Values whole;
+  std::array<Values, most_pieces> piece;
+  int pieces;
+  bool joins;
+  std::int64_t lines, width;
+
+  template <typename At>
+  PLAIT_ANYWHERE void operator()(std::int64_t line, At at) const {
+    const Values together = whole + (line * width);
+    const Values apart = piece[line % pieces] + (line / pieces * width);
+    at.store(joins ? together : apart, at.load(joins ? apart : together));
+  }
+};
+
+// A line is a token, and a spot has some of its angles, which serve all of its heads.
 struct Rope {
-  Values x, y, frequencies;
+  static constexpr std::size_t most_angles = 256;
+
+  Values x, y;
   const std::int64_t* positions;
-  std::int64_t tokens, heads, half;
+  std::int64_t heads;
   float cosine_scale, sine_scale;
+  std::int64_t lines, width;                   // the width is half of a head
+  std::array<float, most_angles> frequencies;  // as part of the launch, they need no upload
 
-  [[nodiscard]] std::int64_t items() const { return tokens * pack_count(half); }
-
-  PLAIT_ANYWHERE void operator()(std::int64_t item) const {
-    const std::int64_t token = item / pack_count(half);
-    const Spot at(item % pack_count(half), half);
+  template <typename At>
+  PLAIT_ANYWHERE void operator()(std::int64_t token, At at) const {
     const auto position = static_cast<float>(positions[token]);
-    const Pack turns = at.load(frequencies);
-    const Pack cosines = pack_of([&](int i) { return cosf(position * turns[i]) * cosine_scale; });
-    const Pack sines = pack_of([&](int i) { return sinf(position * turns[i]) * sine_scale; });
+    const auto angles = At::make([&](int i) { return position * frequencies[at.index + i]; });
+    const auto cosines = At::make([&](int i) { return cosf(angles[i]) * cosine_scale; });
+    const auto sines = At::make([&](int i) { return sinf(angles[i]) * sine_scale; });
 
     for (std::int64_t row = token * heads; row < (token + 1) * heads; ++row) {
-      const std::int64_t first = row * 2 * half;
-      const Pack low = at.load(x + first);
-      const Pack high = at.load(x + (first + half));
+      const std::int64_t first = row * 2 * width;
+      const auto low = at.load(x + first);
+      const auto high = at.load(x + (first + width));
       at.store(y + first,
-               pack_of([&](int i) { return (low[i] * cosines[i]) - (high[i] * sines[i]); }));
-      at.store(y + (first + half),
-               pack_of([&](int i) { return (high[i] * cosines[i]) + (low[i] * sines[i]); }));
+               At::make([&](int i) { return (low[i] * cosines[i]) - (high[i] * sines[i]); }));
+      at.store(y + (first + width),
+               At::make([&](int i) { return (high[i] * cosines[i]) + (low[i] * sines[i]); }));
     }
-  }
-};
-
-// The first half of the gradients of a norm's weight and bias: their sums over groups of rows.
-// Unlike atomic additions, this rounds alike on every run.
-struct NormWeightGrad {
-  static constexpr std::int64_t group_rows = 16;
-
-  Values dy, x;
-  const float* mean;  // null for RMS norm, as `db_parts` is
-  const float* rstd;
-  Values dw_parts, db_parts;  // [groups, width]
-  std::int64_t rows, width;
-
-  [[nodiscard]] std::int64_t groups() const { return (rows + group_rows - 1) / group_rows; }
-  [[nodiscard]] std::int64_t items() const { return groups() * pack_count(width); }
-
-  PLAIT_ANYWHERE void operator()(std::int64_t item) const {
-    const std::int64_t group = item / pack_count(width);
-    const Spot at(item % pack_count(width), width);
-    Pack dw{};
-    Pack db{};
-    for (std::int64_t row = group * group_rows; row < (group + 1) * group_rows && row < rows;
-         ++row) {
-      const Pack upstream = at.load(dy + (row * width));
-      const Pack inputs = at.load(x + (row * width));
-      const float center = mean != nullptr ? mean[row] : 0;
-      for (int i = 0; i < pack_size; ++i) {
-        dw[i] += upstream[i] * (inputs[i] - center) * rstd[row];
-        db[i] += upstream[i];
-      }
-    }
-    at.store(dw_parts + (group * width), dw);
-    if (db_parts) at.store(db_parts + (group * width), db);
-  }
-};
-
-struct AdamWCoefficients {
-  float kept, step, correction;
-  std::uint64_t key;
-};
-
-// Works them out in fp64, as PyTorch does. That is slow on a GPU, so one thread does it for all.
-struct PrepareAdamW {
-  const float* rate;
-  const float* update;
-  double beta1, beta2, weight_decay;
-  AdamWCoefficients* coefficients;
-
-  [[nodiscard]] static std::int64_t items() { return 1; }
-
-  PLAIT_ANYWHERE void operator()(std::int64_t /*item*/) const {
-    const double number = *update;
-    *coefficients = {.kept = static_cast<float>(1 - (*rate * weight_decay)),
-                     .step = static_cast<float>(*rate / (1 - pow(beta1, number))),
-                     .correction = static_cast<float>(1 / sqrt(1 - pow(beta2, number))),
-                     .key = random_word(0, static_cast<std::uint64_t>(number))};
-  }
-};
-
-PLAIT_ANYWHERE std::uint32_t bits_of(float x) {
-  std::uint32_t bits = 0;
-  memcpy(&bits, &x, sizeof bits);
-  return bits;
-}
-
-PLAIT_ANYWHERE float round_to_bf16(float x, std::uint32_t noise) {
-  const std::uint32_t bits = (bits_of(x) + noise) & 0xFFFF0000U;
-  memcpy(&x, &bits, sizeof x);
-  return x;
-}
-
-struct AdamW {
-  Values grad, weight, exp_avg, exp_avg_sq;
-  const float* factor;
-  const AdamWCoefficients* coefficients;
-  float first_share, second_share, beta2, eps;  // a share is 1 - beta
-  std::int64_t count;
-
-  [[nodiscard]] std::int64_t items() const { return pack_count(count); }
-
-  PLAIT_ANYWHERE void operator()(std::int64_t item) const {
-    const float scale = *factor;
-    if (std::isnan(scale)) return;
-
-    const AdamWCoefficients c = *coefficients;
-    const Spot at(item, count);
-    const Pack grads = at.load(grad);
-    Pack weights = at.load(weight);
-    Pack firsts = at.load(exp_avg);
-    Pack seconds = at.load(exp_avg_sq);
-    for (int i = 0; i < pack_size; ++i) {
-      const float g = grads[i] * scale;
-      float first = firsts[i] + ((g - firsts[i]) * first_share);
-      float second = (beta2 * seconds[i]) + (second_share * g * g);
-      weights[i] =
-          (weights[i] * c.kept) - (c.step * first / ((sqrtf(second) * c.correction) + eps));
-
-      if (exp_avg.dtype == DType::bf16) {
-        const std::uint32_t both = bits_of(firsts[i]) | (bits_of(seconds[i]) >> 16U);
-        const std::uint32_t noise = dropout_draw(c.key, both) & 0xFFFFU;
-        first = round_to_bf16(first, noise);
-        second = round_to_bf16(second, noise);
-      }
-      firsts[i] = first;
-      seconds[i] = second;
-    }
-    at.store(weight, weights);
-    at.store(exp_avg, firsts);
-    at.store(exp_avg_sq, seconds);
   }
 };
 

@@ -11,6 +11,9 @@ namespace {
 
 constexpr std::int64_t most_loners_in_segment = 128;
 
+// cuDNN takes a good part of a second to compile for a shape, so rows of odd lengths do without it.
+constexpr std::int64_t cudnn_length_multiple = 256;
+
 // Segments are the second dimension of a CUDA grid.
 constexpr std::size_t most_segments = 65'535;
 
@@ -31,17 +34,19 @@ bool is_whole(const Extent& extent) { return extent.size == extent.whole; }
 bool cut_segments(FlashPlan& plan, const Tensor& spans, std::int64_t keys, bool positional) {
   const std::int64_t queries = spans.size(1);
   const std::span<const std::int64_t> bounds = on_host(spans);
-  const auto keys_of = [&](std::int64_t query) {
-    const std::int64_t start = query / queries * keys;
-    return Range{.begin = start + bounds[2 * query], .end = start + bounds[(2 * query) + 1]};
+  const auto span_of = [&](std::int64_t query) {
+    return Range{.begin = bounds[2 * query], .end = bounds[(2 * query) + 1]};
   };
 
   const std::int64_t count = spans.count(0, 2);
   std::int64_t loners_in_segment = 0;
   for (Range own; own.end < count;) {
     own = {.begin = own.end, .end = own.end + 1};
-    const Range seen = keys_of(own.begin);
-    while (own.end < count && keys_of(own.end) == seen) ++own.end;
+    const std::int64_t row = own.begin / queries;
+    const Range span = span_of(own.begin);
+    while (own.end < (row + 1) * queries && span_of(own.end) == span) ++own.end;
+
+    const Range seen{.begin = (row * keys) + span.begin, .end = (row * keys) + span.end};
     if (seen.empty() || seen.begin != plan.key_offsets.back()) return false;
     if (positional && seen != own) return false;
 
@@ -88,6 +93,10 @@ std::optional<FlashPlan> plan_flash(const Attributes& attributes, std::span<cons
   if (plan.longest_queries == 1 || plan.query_offsets.size() - 1 > most_segments) return {};
 
   plan.copied_kv_heads = kv_heads_to_copy(q.dims[2], k.dims[2]);
+  plan.suits_cudnn = std::ssize(plan.query_offsets) == q.size(0) + 1 && plan.loners.empty() &&
+                     plan.copied_kv_heads.empty() && rate == 0 &&
+                     attributes.integer("window") == 0 && q.size(3) <= 128 &&
+                     q.size(1) == k.size(1) && q.size(1) % cudnn_length_multiple == 0;
   plan.seed = q.dims[2].first();
   for (const std::int64_t row : on_host(noise)) {
     plan.seed = random_word(row_key(row, attributes.integer("salt")), plan.seed);

@@ -29,6 +29,9 @@ struct FlashPlan {
   std::vector<std::int64_t> copied_kv_heads;
 
   std::uint64_t seed = 0;  // of dropout
+
+  // Each row is one long segment, with no window and no dropout.
+  bool suits_cudnn = false;
 };
 
 // `inputs` are those of `attention`. The forward and the backward pass get the same answer.

@@ -1,4 +1,4 @@
-// The only code that runs on nothing but a GPU: it spreads a body over threads.
+// Spreads a body over a GPU's threads.
 #include <cuda_runtime.h>
 
 #include <algorithm>
@@ -11,69 +11,76 @@ namespace {
 
 constexpr int warp_threads = 32;
 constexpr int item_threads = 256;
-constexpr int most_crew_threads = 512;
-
-// Beyond this, each block takes several turns.
-constexpr std::int64_t most_blocks = 1 << 20;
+constexpr int most_crew_threads = 1024;
 
 // A block of whole warps. Its numbers are combined in a fixed order.
+template <typename Spot>
 struct BlockCrew {
+  using At = Spot;
+
   __device__ int member() const { return threadIdx.x; }
   __device__ int size() const { return blockDim.x; }
 
   __device__ float sum(float own) const {
-    return combine(own, [](float a, float b) { return a + b; });
+    return combine(own, 0, [](float a, float b) { return a + b; });
   }
   __device__ float max(float own) const {
-    return combine(own, [](float a, float b) { return fmaxf(a, b); });
+    return combine(own, -INFINITY, [](float a, float b) { return fmaxf(a, b); });
   }
 
   template <typename Join>
-  __device__ float combine(float result, Join join) const {
-    for (int distance = warp_threads / 2; distance > 0; distance /= 2) {
-      result = join(result, __shfl_xor_sync(0xFFFFFFFFU, result, distance));
-    }
+  __device__ float combine(float own, float nothing, Join join) const {
+    const auto over_warp = [&](float result) {
+      for (int distance = warp_threads / 2; distance > 0; distance /= 2) {
+        result = join(result, __shfl_xor_sync(0xFFFFFFFFU, result, distance));
+      }
+      return result;
+    };
+    own = over_warp(own);
+    if (size() == warp_threads) return own;
 
     __shared__ float of_warps[most_crew_threads / warp_threads];
+    const int lane = member() % warp_threads;
     __syncthreads();  // all have read the last call's
-    if (member() % warp_threads == 0) of_warps[member() / warp_threads] = result;
+    if (lane == 0) of_warps[member() / warp_threads] = own;
     __syncthreads();
-
-    result = of_warps[0];
-    for (int warp = 1; warp < size() / warp_threads; ++warp) result = join(result, of_warps[warp]);
-    return result;
+    return over_warp(lane < size() / warp_threads ? of_warps[lane] : nothing);
   }
 };
 
-template <typename T>
-__global__ void __launch_bounds__(item_threads) for_items(const T body, std::int64_t items) {
-  const std::int64_t stride = std::int64_t{gridDim.x} * blockDim.x;
-  const std::int64_t first = (std::int64_t{blockIdx.x} * blockDim.x) + threadIdx.x;
-  for (std::int64_t item = first; item < items; item += stride) body(item);
+// `__grid_constant__` spares each thread a copy of a body that indexes an array of its own.
+template <typename At, typename T>
+__global__ void __launch_bounds__(item_threads) for_items(const __grid_constant__ T body) {
+  const std::int64_t item = (std::int64_t{blockIdx.x} * item_threads) + threadIdx.x;
+  if (item < item_count<At>(body)) do_item<At>(body, item);
 }
 
-template <typename T>
-__global__ void __launch_bounds__(most_crew_threads) for_rows(const T body) {
-  for (std::int64_t row = blockIdx.x; row < body.rows; row += gridDim.x) body(row, BlockCrew{});
+template <typename At, typename T>
+__global__ void __launch_bounds__(most_crew_threads) for_rows(const __grid_constant__ T body) {
+  body(blockIdx.x, BlockCrew<At>{});
 }
 
-template <typename T>
+// A grid may have 2³¹ - 1 blocks, which is more than any tensor needs.
+template <typename At, typename T>
 void launch(const T& body, cudaStream_t stream) {
-  if constexpr (ElementBody<T>) {
-    const unsigned blocks = std::min(divide_up(body.items(), item_threads), most_blocks);
-    for_items<<<blocks, item_threads, 0, stream>>>(body, body.items());
+  if constexpr (RowBody<T>) {
+    // Small blocks keep memory busy while others of them are adding up.
+    const int most = std::is_same_v<T, SumStretches> ? item_threads : most_crew_threads;
+    const unsigned threads =
+        std::min<std::int64_t>(round_up(divide_up(body.width, At::size), warp_threads), most);
+    for_rows<At><<<static_cast<unsigned>(body.rows), threads, 0, stream>>>(body);
   } else {
-    const unsigned blocks = std::min(body.rows, most_blocks);
-    const unsigned threads = std::min<std::int64_t>(
-        round_up(divide_up(pack_count(body.width), 2), warp_threads), most_crew_threads);
-    for_rows<<<blocks, threads, 0, stream>>>(body);
+    const unsigned blocks = divide_up(item_count<At>(body), item_threads);
+    for_items<At><<<blocks, item_threads, 0, stream>>>(body);
   }
 }
 
 }  // namespace
 
-const char* launch_on_gpu(const Body& body, cudaStream_t stream) {
-  std::visit([stream](const auto& chosen) { launch(chosen, stream); }, body);
+const char* launch_on_gpu(const Body& body, Format format, cudaStream_t stream) {
+  with_spot(format, [&]<typename At>(At /*first*/) {
+    std::visit([&](const auto& chosen) { launch<At>(chosen, stream); }, body);
+  });
   const cudaError_t status = cudaGetLastError();
   return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }

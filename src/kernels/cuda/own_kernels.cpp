@@ -6,6 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/cuda/own_operands.h"
+#include "kernels/cuda/own_sums.h"
+
 namespace plait::fused {
 namespace {
 
@@ -17,16 +20,6 @@ std::optional<T> look_up(const std::array<std::pair<std::string_view, T>, size>&
   const auto found = std::ranges::find(table, name, &std::pair<std::string_view, T>::first);
   return found == table.end() ? std::nullopt : std::optional(found->second);
 }
-
-Values values(const at::Tensor& x) {
-  if (!x.defined()) return {};
-  const DType narrow = x.scalar_type() == at::kBFloat16 ? DType::bf16 : DType::fp16;
-  return {x.data_ptr(), x.scalar_type() == at::kFloat ? DType::fp32 : narrow};
-}
-
-float* floats(const at::Tensor& x) { return x.data_ptr<float>(); }
-std::int64_t* integers(const at::Tensor& x) { return x.data_ptr<std::int64_t>(); }
-std::int64_t row_count(const at::Tensor& x) { return x.numel() / x.size(-1); }
 
 float number(const Operands& op, const char* name) {
   return static_cast<float>(op.attributes.number(name));
@@ -43,12 +36,36 @@ std::optional<Activation> activation_of(const Attributes& attributes) {
   return look_up(kinds, attributes.word("kind"));
 }
 
+// For a body that takes its operands as flat arrays, like the first.
+Format flat_format(const Operands& op) { return format_of(op, op.in[0], op.in[0].numel()); }
+
+// For one that takes them by rows.
+Format row_format(const Operands& op) { return format_of(op, op.in[0], op.in[0].size(-1)); }
+
+void activate(Operands& op, const Launch& launch) {
+  launch(Activate{.kind = *activation_of(op.attributes),
+                  .x = values(op.in[0]),
+                  .y = values(op.out[0]),
+                  .count = op.in[0].numel()},
+         flat_format(op));
+}
+
+void activate_grad(Operands& op, const Launch& launch) {
+  launch(ActivateGrad{.kind = *activation_of(op.attributes),
+                      .dy = values(op.in[0]),
+                      .x = values(op.in[1]),
+                      .dx = values(op.out[0]),
+                      .count = op.in[0].numel()},
+         flat_format(op));
+}
+
 void gate(Operands& op, const Launch& launch) {
   launch(Gate{.kind = *activation_of(op.attributes),
               .g = values(op.in[0]),
               .x = values(op.in[1]),
               .y = values(op.out[0]),
-              .count = op.in[0].numel()});
+              .count = op.in[0].numel()},
+         flat_format(op));
 }
 
 void gate_grad(Operands& op, const Launch& launch) {
@@ -58,23 +75,37 @@ void gate_grad(Operands& op, const Launch& launch) {
                   .x = values(op.in[2]),
                   .dg = values(op.out[0]),
                   .dx = values(op.out[1]),
-                  .count = op.in[0].numel()});
+                  .count = op.in[0].numel()},
+         flat_format(op));
+}
+
+template <bool joins>
+void restack(Operands& op, const Launch& launch) {
+  const at::Tensor& whole = joins ? op.out[0] : op.in[0];
+  const std::vector<at::Tensor>& pieces = joins ? op.in : op.out;
+  const std::int64_t width = whole.flatten(0, op.attributes.integer("dim"))[0].numel();
+
+  Restack body{.whole = values(whole),
+               .pieces = static_cast<int>(pieces.size()),
+               .joins = joins,
+               .lines = whole.numel() / width,
+               .width = width};
+  std::ranges::transform(pieces, body.piece.begin(), values);
+  launch(body, format_of(op, whole, width));
 }
 
 void rope(Operands& op, const Launch& launch) {
-  const std::vector<double>& exact = op.attributes.numbers("frequencies");
-  const at::Tensor frequencies =
-      plain::to_device(std::vector<float>(exact.begin(), exact.end()), op.in[0].device());
   const float scale = number(op, "scale");
-  launch(Rope{.x = values(op.in[0]),
-              .y = values(op.out[0]),
-              .frequencies = values(frequencies),
-              .positions = integers(op.in[1]),
-              .tokens = op.in[1].numel(),
-              .heads = op.in[0].size(2),
-              .half = op.in[0].size(3) / 2,
-              .cosine_scale = scale,
-              .sine_scale = op.attributes.flag("inverse") ? -scale : scale});
+  Rope body{.x = values(op.in[0]),
+            .y = values(op.out[0]),
+            .positions = integers(op.in[1]),
+            .heads = op.in[0].size(2),
+            .cosine_scale = scale,
+            .sine_scale = op.attributes.flag("inverse") ? -scale : scale,
+            .lines = op.in[1].numel(),
+            .width = op.in[0].size(3) / 2};
+  std::ranges::copy(op.attributes.numbers("frequencies"), body.frequencies.begin());
+  launch(body, format_of(op, op.in[0], body.width));
 }
 
 void dropout(Operands& op, const Launch& launch) {
@@ -98,7 +129,8 @@ void dropout(Operands& op, const Launch& launch) {
                       .inner = from_end(1),
                       .last = last,
                       .rows = op.in[0].numel() / last.size,
-                      .width = last.size});
+                      .width = last.size},
+         format_of(op, op.in[0], last.size));
 }
 
 template <bool is_centered>
@@ -113,44 +145,51 @@ void norm(Operands& op, const Launch& launch) {
               .rstd = floats(op.out[is_centered ? 2 : 1]),
               .eps = number(op, "eps"),
               .rows = row_count(op.in[0]),
-              .width = op.in[0].size(-1)});
+              .width = op.in[0].size(-1)},
+         row_format(op));
 }
 
 template <bool is_centered>
 void norm_grad(Operands& op, const Launch& launch) {
-  NormWeightGrad weights{.dy = values(op.in[0]),
-                         .x = values(op.in[1]),
-                         .mean = is_centered ? floats(op.in[3]) : nullptr,
-                         .rstd = floats(op.in.back()),
-                         .rows = row_count(op.in[0]),
-                         .width = op.in[0].size(-1)};
-  const at::Tensor parts =
-      op.in[0].new_empty({is_centered ? 2 : 1, weights.groups(), weights.width}, at::kFloat);
-  weights.dw_parts = values(parts[0]);
-  if (is_centered) weights.db_parts = values(parts[1]);
-  launch(weights);
+  const NormGrad body{.dy = values(op.in[0]),
+                      .x = values(op.in[1]),
+                      .w = values(op.in[2]),
+                      .dx = values(op.out[0]),
+                      .mean = is_centered ? floats(op.in[3]) : nullptr,
+                      .rstd = floats(op.in.back()),
+                      .rows = row_count(op.in[0]),
+                      .width = op.in[0].size(-1)};
+  sum_columns(op, 1,
+              {.dy = body.dy,
+               .x = body.x,
+               .mean = body.mean,
+               .rstd = body.rstd,
+               .terms = body.rows,
+               .width = body.width},
+              launch);
+  launch(body, row_format(op));
+}
 
-  launch(NormGrad{.dy = weights.dy,
-                  .x = weights.x,
-                  .w = values(op.in[2]),
-                  .dx = values(op.out[0]),
-                  .mean = weights.mean,
-                  .rstd = weights.rstd,
-                  .rows = weights.rows,
-                  .width = weights.width});
-  const at::Tensor sums = parts.sum(1);
-  for (std::int64_t i = 0; i < sums.size(0); ++i) op.store(1 + i, sums[i]);
+void sum(Operands& op, const Launch& launch) {
+  const std::int64_t width = op.out[0].numel();
+  sum_columns(op, 0, {.dy = values(op.in[0]), .terms = op.in[0].numel() / width, .width = width},
+              launch);
+}
+
+void total(Operands& op, const Launch& launch) {
+  sum_elements(op, op.in[0], op.attributes.flag("squared"), launch);
 }
 
 void log_sum_exp(Operands& op, const Launch& launch) {
   launch(LogSumExp{.logits = values(op.in[0]),
                    .lse = floats(op.out[0]),
                    .rows = row_count(op.in[0]),
-                   .width = op.in[0].size(-1)});
+                   .width = op.in[0].size(-1)},
+         row_format(op));
 }
 
 void cross_entropy(Operands& op, const Launch& launch) {
-  const at::Tensor losses = op.in[1].new_empty({row_count(op.in[0])});
+  const at::Tensor losses = op.in[3].new_empty({row_count(op.in[0])});
   launch(CrossEntropy{.logits = values(op.in[0]),
                       .dlogits = values(op.out[1]),
                       .lse = floats(op.in[1]),
@@ -160,44 +199,60 @@ void cross_entropy(Operands& op, const Launch& launch) {
                       .parts = op.in[1].size(0),
                       .first_word = op.call.inputs[0].dims.back().first(),
                       .rows = losses.numel(),
-                      .width = op.in[0].size(-1)});
-  op.store(0, losses.sum());
+                      .width = op.in[0].size(-1)},
+         row_format(op));
+  sum_elements(op, losses, /*squared=*/false, launch);
 }
 
 void adamw(Operands& op, const Launch& launch) {
-  const double beta1 = op.attributes.number("beta1");
-  const double beta2 = op.attributes.number("beta2");
-  const at::Tensor room = op.in[0].new_empty({sizeof(AdamWCoefficients)}, at::kByte);
-  auto* coefficients = static_cast<AdamWCoefficients*>(room.data_ptr());
-
-  launch(PrepareAdamW{.rate = floats(op.in[2]),
-                      .update = floats(op.in[3]),
-                      .beta1 = beta1,
-                      .beta2 = beta2,
-                      .weight_decay = op.attributes.number("weight_decay"),
-                      .coefficients = coefficients});
-  launch(AdamW{.grad = values(op.in[0]),
-               .weight = values(op.out[0]),
+  launch(AdamW{.grad = floats(op.in[0]),
+               .weight = floats(op.out[0]),
                .exp_avg = values(op.out[1]),
                .exp_avg_sq = values(op.out[2]),
                .factor = floats(op.in[1]),
-               .coefficients = coefficients,
-               .first_share = static_cast<float>(1 - beta1),
-               .second_share = static_cast<float>(1 - beta2),
-               .beta2 = static_cast<float>(beta2),
+               .rate = floats(op.in[2]),
+               .update = floats(op.in[3]),
+               .beta1 = Decay(op.attributes.number("beta1")),
+               .beta2 = Decay(op.attributes.number("beta2")),
                .eps = number(op, "eps"),
-               .count = op.in[0].numel()});
+               .weight_decay = number(op, "weight_decay"),
+               .count = op.in[0].numel()},
+         format_of(op, op.out[1], op.in[0].numel()));
 }
 
-bool fits_dropout(const std::vector<Extent>& dims) {
-  return dims.size() <= 4 &&
-         std::ranges::all_of(dims, [](const Extent& extent) { return extent.ranges.size() <= 2; });
+void sgd(Operands& op, const Launch& launch) {
+  launch(Sgd{.grad = floats(op.in[0]),
+             .weight = floats(op.out[0]),
+             .factor = floats(op.in[1]),
+             .rate = floats(op.in[2]),
+             .weight_decay = number(op, "weight_decay"),
+             .count = op.in[0].numel()},
+         flat_format(op));
+}
+
+bool is_within_limits(std::string_view op, const Call& call) {
+  const Tensor& x = call.inputs[0];
+  if (x.dtype == DType::int64) return false;
+  if (op.starts_with("activate") || op.starts_with("gate")) {
+    return activation_of(call.attributes).has_value();
+  }
+  if (op.ends_with("stack")) {
+    return std::max(call.inputs.size(), call.outputs.size()) <= Restack::most_pieces;
+  }
+  if (op == "dropout") {
+    const auto is_simple = [](const Extent& extent) { return extent.ranges.size() <= 2; };
+    return x.dims.size() <= 4 && std::ranges::all_of(x.dims, is_simple);
+  }
+  if (op == "rope") return call.attributes.numbers("frequencies").size() <= Rope::most_angles;
+  return op != "sum" || call.outputs[0].dtype == DType::fp32;
 }
 
 }  // namespace
 
 OwnKernel find_own_kernel(std::string_view op, const Call& call) {
   static constexpr auto kernels = std::to_array<std::pair<std::string_view, OwnKernel>>({
+      {"activate", activate},
+      {"activate_grad", activate_grad},
       {"adamw", adamw},
       {"cross_entropy", cross_entropy},
       {"dropout", dropout},
@@ -209,10 +264,14 @@ OwnKernel find_own_kernel(std::string_view op, const Call& call) {
       {"rms_norm", norm<false>},
       {"rms_norm_grad", norm_grad<false>},
       {"rope", rope},
+      {"sgd", sgd},
+      {"stack", restack<true>},
+      {"sum", sum},
+      {"total", total},
+      {"unstack", restack<false>},
   });
-  if (op == "dropout" && !fits_dropout(call.inputs[0].dims)) return nullptr;
-  if ((op == "gate" || op == "gate_grad") && !activation_of(call.attributes)) return nullptr;
-  return look_up(kernels, op).value_or(nullptr);
+  const std::optional<OwnKernel> kernel = look_up(kernels, op);
+  return kernel && is_within_limits(op, call) ? *kernel : nullptr;
 }
 
 }  // namespace plait::fused

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "base/dtype.h"
 
@@ -18,30 +20,30 @@
 
 namespace plait::fused {
 
-// A thread moves this many elements at once, which keeps enough bytes in flight.
-inline constexpr int pack_size = 4;
+// A thread moves this much at once, which keeps enough bytes in flight.
+inline constexpr int pack_bytes = 16;
 
-template <typename T>
-struct alignas(pack_size * sizeof(T)) PackOf : std::array<T, pack_size> {};
-using Pack = PackOf<float>;
+// What a kernel is compiled for. A branch on either would hold each load up until the last is done.
+struct Format {
+  DType dtype = DType::fp32;  // of all the body's `Values`
+  bool packed = false;        // every row starts and ends on a pack, or else a pack is one element
 
-// An array of any floating-point type. All threads take the same branch on that, so it costs less
-// than a kernel for each mix of types would.
-struct Values {
-  std::byte* data = nullptr;  // null for an operand that is left out
-  DType dtype = DType::fp32;
-
-  Values() = default;
-  PLAIT_ANYWHERE Values(void* data, DType dtype = DType::fp32)
-      : data(static_cast<std::byte*>(data)), dtype(dtype) {}
-
-  PLAIT_ANYWHERE explicit operator bool() const { return data != nullptr; }
-  PLAIT_ANYWHERE Values operator+(std::int64_t count) const {
-    return {data + (count * size_of(dtype)), dtype};
+  [[nodiscard]] constexpr int pack_size() const {
+    return packed ? pack_bytes / static_cast<int>(size_of(dtype)) : 1;
   }
 };
 
-PLAIT_ANYWHERE float from_16_bits(std::uint16_t bits, DType dtype) {
+// An array of the format's type.
+struct Values {
+  void* data = nullptr;  // null for an operand that is left out
+  std::int64_t start = 0;
+
+  PLAIT_ANYWHERE explicit operator bool() const { return data != nullptr; }
+  PLAIT_ANYWHERE Values operator+(std::int64_t count) const { return {data, start + count}; }
+};
+
+template <DType dtype>
+PLAIT_ANYWHERE float from_16_bits(std::uint16_t bits) {
 #ifdef __CUDA_ARCH__
   return dtype == DType::bf16 ? __bfloat162float(__ushort_as_bfloat16(bits))
                               : __half2float(__ushort_as_half(bits));
@@ -52,95 +54,126 @@ PLAIT_ANYWHERE float from_16_bits(std::uint16_t bits, DType dtype) {
 #endif
 }
 
-PLAIT_ANYWHERE std::uint16_t to_16_bits(float value, DType dtype) {
+// Two at once, as a GPU does it. The first becomes the low half.
+template <DType dtype>
+PLAIT_ANYWHERE std::uint32_t to_16_bits(float first, float second) {
 #ifdef __CUDA_ARCH__
-  return dtype == DType::bf16 ? __bfloat16_as_ushort(__float2bfloat16_rn(value))
-                              : __half_as_ushort(__float2half_rn(value));
+  if constexpr (dtype == DType::bf16) {
+    const __nv_bfloat162 both = __floats2bfloat162_rn(first, second);
+    return reinterpret_cast<const std::uint32_t&>(both);
+  } else {
+    const __half2 both = __floats2half2_rn(first, second);
+    return reinterpret_cast<const std::uint32_t&>(both);
+  }
 #else
-  std::uint16_t bits = 0;
-  narrow({&value, 1}, dtype, reinterpret_cast<std::byte*>(&bits));
+  std::uint32_t bits = 0;
+  narrow(std::array{first, second}, dtype, reinterpret_cast<std::byte*>(&bits));
   return bits;
 #endif
 }
 
-// The pack whose element `i` is `element(i)`.
-template <typename Element>
-PLAIT_ANYWHERE Pack pack_of(Element element) {
-  Pack pack{};
-  for (int i = 0; i < pack_size; ++i) pack[i] = element(i);
-  return pack;
+// These two are off by about 10⁻⁶. The exact ones would keep a GPU from reaching its memory's rate.
+PLAIT_ANYWHERE float quick_exp(float x) {
+#ifdef __CUDA_ARCH__
+  return __expf(x);
+#else
+  return expf(x);
+#endif
 }
 
-PLAIT_ANYWHERE std::int64_t pack_count(std::int64_t length) {
-  return (length + pack_size - 1) / pack_size;
+PLAIT_ANYWHERE float quick_inverse(float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(1, x);
+#else
+  return 1 / x;
+#endif
 }
 
-// The place of one pack in an array. The last may be short, and its other elements load as zero.
+// The place of one pack in a row. It loads and stores `Values`, and fp32 arrays of the same shape.
+template <DType type, bool packed>
 struct Spot {
-  std::int64_t index;
-  int count;
+  static constexpr DType dtype = type;
+  static constexpr int size = Format{type, packed}.pack_size();
+  using Pack = std::array<float, size>;
 
-  PLAIT_ANYWHERE Spot(std::int64_t pack, std::int64_t length)
-      : index(pack * pack_size),
-        count(length - index < pack_size ? static_cast<int>(length - index) : pack_size) {}
+  std::int64_t index;  // of its first element
 
-  [[nodiscard]] PLAIT_ANYWHERE Pack load(Values from) const {
-    if (from.dtype == DType::fp32) return load_as<float>(from);
-    const auto bits = load_as<std::uint16_t>(from);
-    return pack_of([&](int i) { return from_16_bits(bits[i], from.dtype); });
-  }
-
-  PLAIT_ANYWHERE void store(Values to, const Pack& pack) const {
-    if (to.dtype == DType::fp32) return store_as(to, pack);
-    PackOf<std::uint16_t> bits{};
-    for (int i = 0; i < pack_size; ++i) bits[i] = to_16_bits(pack[i], to.dtype);
-    store_as(to, bits);
-  }
-
-  // Of `term(i)` over the elements that are there.
-  template <typename Term>
-  [[nodiscard]] PLAIT_ANYWHERE float sum(Term term) const {
-    float total = 0;
-    for (int i = 0; i < pack_size; ++i) total += i < count ? term(i) : 0;
-    return total;
-  }
-
- private:
-  // A row or a share may start at any element, and a GPU faults on a load that is not aligned.
-  template <typename T>
-  [[nodiscard]] PLAIT_ANYWHERE bool moves_whole(const T* first) const {
-    return count == pack_size && reinterpret_cast<std::uintptr_t>(first) % sizeof(PackOf<T>) == 0;
-  }
-
-  template <typename T>
-  [[nodiscard]] PLAIT_ANYWHERE PackOf<T> load_as(Values from) const {
-    const T* first = reinterpret_cast<const T*>(from.data) + index;
-    if (moves_whole(first)) return *reinterpret_cast<const PackOf<T>*>(first);
-    PackOf<T> pack{};
-    for (int i = 0; i < pack_size; ++i) {
-      if (i < count) pack[i] = first[i];
-    }
+  // The pack whose element `i` is `element(i)`.
+  template <typename Element>
+  PLAIT_ANYWHERE static Pack make(Element element) {
+    Pack pack{};
+    for (int i = 0; i < size; ++i) pack[i] = element(i);
     return pack;
   }
 
-  template <typename T>
-  PLAIT_ANYWHERE void store_as(Values to, const PackOf<T>& pack) const {
-    T* first = reinterpret_cast<T*>(to.data) + index;
-    if (moves_whole(first)) {
-      *reinterpret_cast<PackOf<T>*>(first) = pack;
-      return;
+  template <typename Term>
+  PLAIT_ANYWHERE static float sum(Term term) {
+    float total = 0;
+    for (int i = 0; i < size; ++i) total += term(i);
+    return total;
+  }
+
+  // As `store` would leave it.
+  PLAIT_ANYWHERE static float rounded(float value) {
+    if constexpr (type == DType::fp32) return value;
+    return from_16_bits<type>(static_cast<std::uint16_t>(to_16_bits<type>(value, 0)));
+  }
+
+  [[nodiscard]] PLAIT_ANYWHERE Pack load(const float* from) const {
+    const auto stored = *reinterpret_cast<const Stored<float, size>*>(from + index);
+    return make([&](int i) { return stored.elements[i]; });
+  }
+
+  PLAIT_ANYWHERE void store(float* to, const Pack& pack) const {
+    Stored<float, size> stored{};
+    for (int i = 0; i < size; ++i) stored.elements[i] = pack[i];
+    *reinterpret_cast<Stored<float, size>*>(to + index) = stored;
+  }
+
+  [[nodiscard]] PLAIT_ANYWHERE Pack load(Values from) const {
+    if constexpr (type == DType::fp32) {
+      return load(static_cast<float*>(from.data) + from.start);
+    } else if constexpr (packed) {
+      const auto pairs = *reinterpret_cast<const Pairs*>(halves(from));
+      return make([&](int i) { return from_16_bits<type>(pairs.elements[i / 2] >> (i % 2 * 16)); });
+    } else {
+      return {from_16_bits<type>(*halves(from))};
     }
-    for (int i = 0; i < pack_size; ++i) {
-      if (i < count) first[i] = pack[i];
+  }
+
+  PLAIT_ANYWHERE void store(Values to, const Pack& pack) const {
+    if constexpr (type == DType::fp32) {
+      store(static_cast<float*>(to.data) + to.start, pack);
+    } else if constexpr (packed) {
+      Pairs pairs{};
+      for (int i = 0; i < size; i += 2)
+        pairs.elements[i / 2] = to_16_bits<type>(pack[i], pack[i + 1]);
+      *reinterpret_cast<Pairs*>(halves(to)) = pairs;
+    } else {
+      *halves(to) = static_cast<std::uint16_t>(to_16_bits<type>(pack[0], 0));
     }
+  }
+
+ private:
+  template <typename T, int count>
+  struct alignas(packed ? pack_bytes : sizeof(T)) Stored {
+    T elements[count];
+  };
+  using Pairs = Stored<std::uint32_t, pack_bytes / 4>;
+
+  [[nodiscard]] PLAIT_ANYWHERE std::uint16_t* halves(Values values) const {
+    return static_cast<std::uint16_t*>(values.data) + values.start + index;
   }
 };
 
-// Gives one thread of a crew its packs of a row. It gets the same ones on every call.
-template <typename Crew, typename Work>
-PLAIT_ANYWHERE void for_packs(const Crew& crew, std::int64_t width, Work work) {
-  for (std::int64_t pack = crew.member(); pack < pack_count(width); pack += crew.size()) {
-    work(Spot(pack, width));
+// Calls `work` with the first spot of this format, whose type says all that it needs to know.
+template <typename Work>
+void with_spot(Format format, Work work) {
+  const auto choose = [&](auto single, auto pack) { format.packed ? work(pack) : work(single); };
+  switch (format.dtype) {
+    case DType::bf16: return choose(Spot<DType::bf16, false>{}, Spot<DType::bf16, true>{});
+    case DType::fp16: return choose(Spot<DType::fp16, false>{}, Spot<DType::fp16, true>{});
+    default: return choose(Spot<DType::fp32, false>{}, Spot<DType::fp32, true>{});
   }
 }
 

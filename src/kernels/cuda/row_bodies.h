@@ -1,19 +1,18 @@
-// The bodies of kernels that give each of `rows` rows to a crew of threads. All members call the
-// body, and `crew.sum` and `crew.max` combine a number from each and return the result to all.
-// docs/ops.md defines the ops.
+// The bodies of kernels that give each of `rows` rows of `width` to a crew of threads. docs/ops.md
+// defines the ops.
 #pragma once
 
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
 
-#include "kernels/cuda/packs.h"
+#include "kernels/cuda/crew.h"
 #include "kernels/dropout.h"
 
 namespace plait::fused {
 
-// Layer norm, or RMS norm if it has no `mean` and no `b`. Given `first` and `second`, it begins by
-// making `x` as their sum.
+// Layer norm, or RMS norm if it has no `mean` and no `b`. Given `first` and `second`, it also makes
+// `x`, as their sum.
 struct Norm {
   Values first, second, x, w, b, y;
   float* mean;
@@ -23,38 +22,32 @@ struct Norm {
 
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
+    using At = typename Crew::At;
+    using Pack = typename At::Pack;
     const std::int64_t start = row * width;
-    if (first) {
-      for_packs(crew, width, [&](Spot at) {
-        const Pack left = at.load(first + start);
-        const Pack right = at.load(second + start);
-        at.store(x + start, pack_of([&](int i) { return left[i] + right[i]; }));
-      });
-    }
+    const HeldRow inputs(crew, width, [&](At at) {
+      if (!first) return at.load(x + start);
+      const Pack left = at.load(first + start);
+      const Pack right = at.load(second + start);
+      return At::make([&](int i) { return At::rounded(left[i] + right[i]); });
+    });
 
-    const auto mean_of = [&](auto term) {
-      float sum = 0;
-      for_packs(crew, width, [&](Spot at) {
-        const Pack inputs = at.load(x + start);
-        sum += at.sum([&](int i) { return term(inputs[i]); });
-      });
-      return crew.sum(sum) / static_cast<float>(width);
-    };
-    const float center = mean != nullptr ? mean_of([](float value) { return value; }) : 0;
-    const float variance =
-        mean_of([&](float value) { return (value - center) * (value - center); });
+    const float center =
+        mean != nullptr ? inputs.mean([](const Pack& values, int i) { return values[i]; }) : 0;
+    const float variance = inputs.mean(
+        [&](const Pack& values, int i) { return (values[i] - center) * (values[i] - center); });
     const float scale = 1 / sqrtf(variance + eps);
     if (crew.member() == 0) {
       if (mean != nullptr) mean[row] = center;
       rstd[row] = scale;
     }
 
-    for_packs(crew, width, [&](Spot at) {
-      const Pack inputs = at.load(x + start);
+    inputs.each([&](At at, const Pack& values) {
       const Pack weights = at.load(w);
       const Pack biases = b ? at.load(b) : Pack{};
-      at.store(y + start, pack_of([&](int i) {
-                 return ((inputs[i] - center) * scale * weights[i]) + biases[i];
+      if (first) at.store(x + start, values);
+      at.store(y + start, At::make([&](int i) {
+                 return ((values[i] - center) * scale * weights[i]) + biases[i];
                }));
     });
   }
@@ -67,33 +60,33 @@ struct NormGrad {
   const float* rstd;
   std::int64_t rows, width;
 
+  template <typename Pack>
+  struct Terms {
+    Pack g, n;
+  };
+
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
+    using At = typename Crew::At;
+    using Held = Terms<typename At::Pack>;
     const std::int64_t start = row * width;
     const float center = mean != nullptr ? mean[row] : 0;
     const float scale = rstd[row];
-    const auto for_terms = [&](auto work) {
-      for_packs(crew, width, [&](Spot at) {
-        const Pack upstream = at.load(dy + start);
-        const Pack inputs = at.load(x + start);
-        const Pack weights = at.load(w);
-        work(at, pack_of([&](int i) { return upstream[i] * weights[i]; }),
-             pack_of([&](int i) { return (inputs[i] - center) * scale; }));
-      });
-    };
-
-    float sum_g = 0;
-    float sum_gn = 0;
-    for_terms([&](Spot at, const Pack& g, const Pack& n) {
-      sum_g += at.sum([&](int i) { return g[i]; });
-      sum_gn += at.sum([&](int i) { return g[i] * n[i]; });
+    const HeldRow terms(crew, width, [&](At at) {
+      const auto upstream = at.load(dy + start);
+      const auto inputs = at.load(x + start);
+      const auto weights = at.load(w);
+      return Held{At::make([&](int i) { return upstream[i] * weights[i]; }),
+                  At::make([&](int i) { return (inputs[i] - center) * scale; })};
     });
-    const float mean_g = mean != nullptr ? crew.sum(sum_g) / static_cast<float>(width) : 0;
-    const float mean_gn = crew.sum(sum_gn) / static_cast<float>(width);
 
-    for_terms([&](Spot at, const Pack& g, const Pack& n) {
-      at.store(dx + start,
-               pack_of([&](int i) { return scale * (g[i] - mean_g - (n[i] * mean_gn)); }));
+    const float mean_g =
+        mean != nullptr ? terms.mean([](const Held& held, int i) { return held.g[i]; }) : 0;
+    const float mean_gn = terms.mean([](const Held& held, int i) { return held.g[i] * held.n[i]; });
+    terms.each([&](At at, const Held& held) {
+      at.store(dx + start, At::make([&](int i) {
+                 return scale * (held.g[i] - mean_g - (held.n[i] * mean_gn));
+               }));
     });
   }
 };
@@ -104,12 +97,29 @@ struct LogSum {
   float mass = 0;
 
   PLAIT_ANYWHERE void raise_peak(float least) {
-    if (least <= peak) return;
-    mass *= expf(peak - least);
-    peak = least;
+    const float before = peak;
+    peak = fmaxf(peak, least);
+    mass *= quick_exp(before - peak);
   }
   [[nodiscard]] PLAIT_ANYWHERE float value() const { return peak + logf(mass); }
 };
+
+template <typename Crew>
+PLAIT_ANYWHERE float log_sum_exp_of(Values row, std::int64_t width, const Crew& crew) {
+  using At = typename Crew::At;
+  LogSum sum;
+  for_spots(crew, width, [&](At at) {
+    const auto x = at.load(row);
+    float highest = x[0];
+    for (int i = 1; i < At::size; ++i) highest = fmaxf(highest, x[i]);
+    sum.raise_peak(highest);
+    sum.mass += At::sum([&](int i) { return quick_exp(x[i] - sum.peak); });
+  });
+
+  sum.raise_peak(crew.max(sum.peak));
+  sum.mass = crew.sum(sum.mass);
+  return sum.value();
+}
 
 struct LogSumExp {
   Values logits;
@@ -118,50 +128,47 @@ struct LogSumExp {
 
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
-    LogSum sum;
-    for_packs(crew, width, [&](Spot at) {
-      const Pack x = at.load(logits + (row * width));
-      float highest = x[0];
-      for (int i = 1; i < pack_size; ++i) highest = i < at.count ? fmaxf(highest, x[i]) : highest;
-      sum.raise_peak(highest);
-      sum.mass += at.sum([&](int i) { return expf(x[i] - sum.peak); });
-    });
-
-    sum.raise_peak(crew.max(sum.peak));
-    sum.mass = crew.sum(sum.mass);
-    if (crew.member() == 0) lse[row] = sum.value();
+    const float whole = log_sum_exp_of(logits + (row * width), width, crew);
+    if (crew.member() == 0) lse[row] = whole;
   }
 };
 
 struct CrossEntropy {
   Values logits, dlogits;
-  const float* lse;  // [parts, rows]
+  const float* lse;  // [parts, rows]. With no parts, the row is whole, and is read twice.
   const std::int64_t* labels;
   const float* weight;
   float* losses;  // [rows]
   std::int64_t parts, first_word;
   std::int64_t rows, width;
 
-  template <typename Crew>
-  PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
+  [[nodiscard]] PLAIT_ANYWHERE float joined_lse(std::int64_t row) const {
     LogSum sum;
     for (std::int64_t part = 0; part < parts; ++part) {
       sum.raise_peak(lse[(part * rows) + row]);
-      sum.mass += expf(lse[(part * rows) + row] - sum.peak);
+      sum.mass += quick_exp(lse[(part * rows) + row] - sum.peak);
     }
-    const float whole = sum.value();
+    return sum.value();
+  }
+
+  template <typename Crew>
+  PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
+    using At = typename Crew::At;
+    const std::int64_t start = row * width;
+    const float whole = parts > 0 ? joined_lse(row) : log_sum_exp_of(logits + start, width, crew);
     const float gain = labels[row] >= 0 ? *weight : 0;
     const std::int64_t target = labels[row] - first_word;
     if (crew.member() == 0 && (target < 0 || target >= width)) losses[row] = 0;
 
     // The gradient may replace the logits, so only the thread that has the label's can read it.
-    for_packs(crew, width, [&](Spot at) {
-      const Pack x = at.load(logits + (row * width));
-      at.store(dlogits + (row * width), pack_of([&](int i) {
-                 const bool is_label = i < at.count && at.index + i == target;
-                 if (is_label) losses[row] = whole - x[i];
-                 return gain * (expf(x[i] - whole) - (is_label ? 1.F : 0.F));
-               }));
+    for_spots(crew, width, [&](At at) {
+      const auto x = at.load(logits + start);
+      auto chances = At::make([&](int i) { return quick_exp(x[i] - whole); });
+      if (const std::int64_t place = target - at.index; place >= 0 && place < At::size) {
+        losses[row] = whole - At::sum([&](int i) { return i == place ? x[i] : 0; });
+        chances = At::make([&](int i) { return i == place ? chances[i] - 1 : chances[i]; });
+      }
+      at.store(dlogits + start, At::make([&](int i) { return gain * chances[i]; }));
     });
   }
 };
@@ -187,13 +194,14 @@ struct DropElements {
 
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
+    using At = typename Crew::At;
     const std::uint64_t key = row_key(noise[row / (outer.size * inner.size)], salt);
     const std::int64_t line = (outer.global(row / inner.size % outer.size) * inner.whole) +
                               inner.global(row % inner.size);
 
-    for_packs(crew, width, [&](Spot at) {
-      const Pack inputs = at.load(x + (row * width));
-      at.store(y + (row * width), pack_of([&](int i) {
+    for_spots(crew, width, [&](At at) {
+      const auto inputs = at.load(x + (row * width));
+      at.store(y + (row * width), At::make([&](int i) {
                  const std::int64_t index = (line * last.whole) + last.global(at.index + i);
                  const std::uint32_t draw = dropout_draw(key, static_cast<std::uint32_t>(index));
                  return inputs[i] * (draw < mask.threshold ? 0 : mask.gain);

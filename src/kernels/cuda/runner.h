@@ -1,44 +1,39 @@
 // Chooses the kernel for each op on a GPU: one of Plait's own, a fused one of ATen's, or the plain.
 #pragma once
 
-#include <optional>
+#include <span>
 #include <string_view>
 
+#include "kernels/cuda/attention.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/replayer.h"
 #include "kernels/cuda/trials.h"
 
 namespace plait::fused {
 
 class Runner {
  public:
-  // `has_flash` says whether the card can run flash attention.
-  Runner(at::Device device, bool has_flash, Launch launch, Warn warn);
+  Runner(at::Device device, AttentionSupport support, Launch launch, const Warn& warn);
 
-  // It holds an `add` back, to make it in one kernel with a norm if that reads the sum next.
+  // Whether the call's launches depend on nothing but the call, and never make the host wait.
+  [[nodiscard]] static bool can_replay(std::string_view op, const Call& call);
+
   void run(std::string_view op, const Call& call);
 
-  // Runs what is held back. Call it before anything else uses the stream.
-  void flush();
+  // Makes an `add` in one kernel with a norm that follows and reads the sum. False if a kernel was
+  // tried or fell back, which cannot be replayed.
+  bool run_stretch(std::span<const HeldCall> calls);
 
  private:
-  struct Sum {
-    at::Tensor first;
-    at::Tensor second;
-    at::Tensor total;
-  };
-
-  [[nodiscard]] bool can_join_sum(std::string_view op, const plain::Operands& operands) const;
-  void add_and_normalize(std::string_view op, plain::Operands& operands);
+  void choose(std::string_view op, plain::Operands& operands);
+  void add_and_normalize(std::string_view op, plain::Operands& norm, const plain::Operands& add);
   void run_own(std::string_view op, plain::Operands& operands);
-  void adamw(plain::Operands& operands);
-  void head_loss(plain::Operands& operands);
+  void try_on_made_up_state(std::string_view op, const plain::Operands& operands);
 
   at::Device device_;
-  bool has_flash_;
+  Attention attention_;
   Launch launch_;
   Trials trials_;
-  std::optional<Sum> held_;
-  bool has_tried_loss_ = false;
 };
 
 }  // namespace plait::fused

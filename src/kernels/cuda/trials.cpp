@@ -50,9 +50,10 @@ bool is_close(const at::Tensor& actual, const at::Tensor& expected, double large
 
 void Trials::run(const std::string& name, const Kernel& own, const Kernel& reference,
                  Operands& op) {
-  if (const auto passed = passed_.find(name); passed != passed_.end()) {
-    return passed->second ? own(op) : reference(op);
-  }
+  const auto passed = passed_.find(name);
+  if (passed != passed_.end() && passed->second) return own(op);
+  ++doubts_;
+  if (passed != passed_.end()) return reference(op);
 
   Operands trial = with_copied_outputs(op);
   try {

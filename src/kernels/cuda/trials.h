@@ -1,16 +1,16 @@
 // A kernel of Plait's own is used only once it has agreed with ATen's on the device at hand.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
 #include <utility>
 
 #include "kernels/aten/operands.h"
+#include "kernels/cuda/warn.h"
 
 namespace plait::fused {
-
-using Warn = std::function<void(const std::string&)>;
 
 class Trials {
  public:
@@ -25,11 +25,15 @@ class Trials {
 
   [[nodiscard]] bool is_decided(const std::string& name) const { return passed_.contains(name); }
 
+  // How often it has run a reference.
+  [[nodiscard]] std::int64_t doubts() const { return doubts_; }
+
  private:
   void reject(const std::string& name, const std::string& cause);
 
   Warn warn_;
   std::map<std::string, bool> passed_;
+  std::int64_t doubts_ = 0;
 };
 
 }  // namespace plait::fused

@@ -1,6 +1,6 @@
-# libFuzzer needs Clang, whichever compiler builds the rest.
+# libFuzzer needs Clang, whichever compiler builds the rest, and these commands need fmt as a library.
 find_program(FUZZ_COMPILER NAMES clang++-22 clang++)
-if(NOT FUZZ_COMPILER)
+if(NOT FUZZ_COMPILER OR NOT fmt_FOUND)
   return()
 endif()
 

@@ -1,18 +1,19 @@
-// The GPU's kernels, run on the CPU. ATen has fused AdamW there too. For flash attention this file
-// registers an imitation, written from the operator's source, so it shows that Plait's side of the
-// call is consistent, and not that the real kernel agrees; PLAIT_TEST_DEVICE=cuda shows that.
+// The GPU's attention, run on the CPU. For flash attention this file registers an imitation,
+// written from the operator's source, so it shows that Plait's side of the call is consistent, and
+// not that the real kernel agrees; PLAIT_TEST_DEVICE=cuda shows that.
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/arange.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 #include <torch/library.h>
 
 #include <cmath>
 
 #include "kernels/aten/dropout.h"
+#include "kernels/aten/kernels.h"
 #include "kernels/cases.h"
+#include "kernels/cuda/attention.h"
 #include "kernels/cuda/flash_plan.h"
-#include "kernels/cuda/kernels.h"
 
 namespace plait::harness {
 namespace {
@@ -40,10 +41,10 @@ class FlashImitation {
     const at::Tensor dout = heads("grad_out");
     const at::Tensor dp = dout.matmul(heads("value").mT()) * kept;
     const at::Tensor ds =
-        p * (dp - (dout * heads("out")).sum(2, true)) * argument("scale").toDouble();
+        rounded(p * (dp - (dout * heads("out")).sum(2, true))) * argument("scale").toDouble();
     return {as_result(ds.matmul(heads("key")), "query"),
             as_result(ds.mT().matmul(heads("query")), "key"),
-            as_result((p * kept).mT().matmul(dout), "value")};
+            as_result(rounded(p * kept).mT().matmul(dout), "value")};
   }
 
  private:
@@ -53,6 +54,11 @@ class FlashImitation {
 
   [[nodiscard]] const at::Tensor& tensor(const char* name) const {
     return argument(name).toTensor();
+  }
+
+  // Tensor cores take 16-bit factors.
+  [[nodiscard]] at::Tensor rounded(const at::Tensor& x) const {
+    return plain::wide(x.to(tensor("query").scalar_type()));
   }
 
   [[nodiscard]] at::Tensor heads(const char* name) const {
@@ -111,10 +117,6 @@ void imitate(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   stack->insert(stack->end(), results.begin(), results.end());
 }
 
-void launch_fused(std::string_view op, const Call& call) {
-  plain::run(fused::find_kernel(op, /*has_flash=*/true), op, call, at::kCPU);
-}
-
 std::optional<fused::FlashPlan> plan(const Case& test) {
   std::optional<fused::FlashPlan> result;
   run(*open_reference_device(), test, [&](std::string_view, const Call& call) {
@@ -123,41 +125,47 @@ std::optional<fused::FlashPlan> plan(const Case& test) {
   return result;
 }
 
-class Fused : public testing::Test {
+class Flash : public testing::Test {
  protected:
-  Fused() {
+  Flash() {
     library_.impl("_flash_attention_forward",
                   torch::CppFunction::makeFromBoxedFunction<imitate<&FlashImitation::forward>>());
     library_.impl("_flash_attention_backward",
                   torch::CppFunction::makeFromBoxedFunction<imitate<&FlashImitation::backward>>());
   }
 
-  void expect_fused_matches_plain(const Case& test) {
-    expect_close(test, run(*cpu_, test, launch_fused), run(*cpu_, test));
+  void expect_flash_matches_plain(const Case& test) {
+    expect_close(test, run(*cpu_, test, launch_), run(*cpu_, test));
   }
 
   torch::Library library_{torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__};
   std::unique_ptr<Device> cpu_ = open_reference_device();
   Maker make_{DType::fp16};
+
+  // A CPU has no cuDNN.
+  std::vector<std::string> warnings_;
+  fused::Attention attention_{{.flash = true, .cudnn = true},
+                              [this](const std::string& words) { warnings_.push_back(words); }};
+  Launch launch_ = [this](std::string_view op, const Call& call) {
+    const auto pass = op == "attention" ? &fused::Attention::forward : &fused::Attention::backward;
+    plain::run(std::bind_front(pass, &attention_), op, call, at::kCPU);
+  };
 };
 
-TEST_F(Fused, AdamWMatchesPlain) {
-  for (const Case& test : optimizer_cases(make_)) expect_fused_matches_plain(test);
-}
-
-TEST_F(Fused, AttentionMatchesPlain) {
+TEST_F(Flash, AttentionMatchesPlain) {
   int flashed = 0;
   for (const Case& test : attention_cases(make_)) {
     if (test.op == "merge_attention" || test.attributes.number("rate") > 0) continue;
-    expect_fused_matches_plain(test);
+    expect_flash_matches_plain(test);
     flashed += test.op == "attention" && plan(test) ? 1 : 0;
   }
-  EXPECT_EQ(flashed, 8);
+  EXPECT_EQ(flashed, 10);
+  EXPECT_THAT(warnings_, testing::ElementsAre(testing::HasSubstr("cuDNN's attention failed")));
 }
 
-TEST_F(Fused, AttentionReplaysDropout) { expect_dropout_replays(*cpu_, launch_fused); }
+TEST_F(Flash, AttentionReplaysDropout) { expect_dropout_replays(*cpu_, launch_); }
 
-TEST_F(Fused, PaddingSharesSegments) {
+TEST_F(Flash, PaddingSharesSegments) {
   std::vector<std::int64_t> padded(131, 1);
   padded[0] = 10;
   const auto flash = plan(attention_case(make_, {.documents = {padded, {139, 1}}})).value();
@@ -166,7 +174,7 @@ TEST_F(Fused, PaddingSharesSegments) {
   EXPECT_EQ(flash.loners.size(), 131);
 }
 
-TEST_F(Fused, SharesOfHeadsDrawDifferentMasks) {
+TEST_F(Flash, SharesOfHeadsDrawDifferentMasks) {
   const Case first =
       attention_case(make_, {.documents = {{5}}, .heads = Dim(6, {{0, 3}}), .kv_heads = 1});
   Case second = first;
@@ -174,7 +182,18 @@ TEST_F(Fused, SharesOfHeadsDrawDifferentMasks) {
   EXPECT_NE(plan(first).value().seed, plan(second).value().seed);
 }
 
-TEST_F(Fused, FlashIsLeftOutBeyondItsLimits) {
+TEST_F(Flash, CudnnGetsOnlyWholeRowsOfRoundLengths) {
+  const auto suits = [&](const AttentionSetup& setup) {
+    return plan(attention_case(make_, setup)).value().suits_cudnn;
+  };
+  EXPECT_TRUE(suits({.documents = {{256}, {256}}}));
+  EXPECT_FALSE(suits({.documents = {{256}, {200, 56}}}));
+  EXPECT_FALSE(suits({.documents = {{250}}}));
+  EXPECT_FALSE(suits({.documents = {{256}}, .window = 4}));
+  EXPECT_FALSE(suits({.documents = {{256}}, .rate = 0.1}));
+}
+
+TEST_F(Flash, FlashIsLeftOutBeyondItsLimits) {
   const std::vector<AttentionSetup> setups{
       {.documents = {{1}}},
       {.documents = {{5}}, .head_dim = 12},

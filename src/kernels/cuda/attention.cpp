@@ -1,16 +1,19 @@
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/attention.h"
 
 #include <ATen/Context.h>
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
-#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 #include <ATen/ops/arange.h>
 
 #include <limits>
 #include <mutex>
 #include <utility>
 
+#include "base/error.h"
 #include "kernels/aten/dropout.h"
+#include "kernels/aten/kernels.h"
 #include "kernels/cuda/flash_plan.h"
 
 namespace plait::fused {
@@ -30,7 +33,9 @@ struct Flash {
         k(as_tokens(op.in[first + 1])),
         v(as_tokens(op.in[first + 2])),
         query_offsets(to_device(plan.query_offsets, q.device())),
-        key_offsets(to_device(plan.key_offsets, q.device())),
+        key_offsets(plan.key_offsets == plan.query_offsets
+                        ? query_offsets
+                        : to_device(plan.key_offsets, q.device())),
         scale(op.attributes.number("scale")),
         rate(op.attributes.number("rate")),
         causal(op.attributes.flag("causal")),
@@ -82,15 +87,13 @@ std::unique_lock<std::mutex> seed_default_generator(at::Device device, std::uint
   return lock;
 }
 
-void attention(Operands& op) {
-  const std::optional<FlashPlan> plan = plan_flash(op.attributes, op.call.inputs);
-  if (!plan) return plain::attention(op);
-  const Flash flash(*plan, op, 0);
+void flash_forward(Operands& op, const FlashPlan& plan) {
+  const Flash flash(plan, op, 0);
 
-  std::unique_lock lock = seed_default_generator(flash.q.device(), plan->seed);
+  std::unique_lock lock = seed_default_generator(flash.q.device(), plan.seed);
   const auto results = at::_flash_attention_forward(
-      flash.q, flash.k, flash.v, flash.query_offsets, flash.key_offsets, plan->longest_queries,
-      plan->longest_keys, flash.rate, flash.causal, /*return_debug_mask=*/false, flash.scale,
+      flash.q, flash.k, flash.v, flash.query_offsets, flash.key_offsets, plan.longest_queries,
+      plan.longest_keys, flash.rate, flash.causal, /*return_debug_mask=*/false, flash.scale,
       flash.reach);
   lock.unlock();
 
@@ -104,11 +107,8 @@ void attention(Operands& op) {
   }
 }
 
-void attention_grad(Operands& op) {
-  const std::optional<FlashPlan> plan =
-      plan_flash(op.attributes, std::span(op.call.inputs).subspan(3));
-  if (!plan) return plain::attention_grad(op);
-  const Flash flash(*plan, op, 3);
+void flash_backward(Operands& op, const FlashPlan& plan) {
+  const Flash flash(plan, op, 3);
   const at::Tensor dout = as_tokens(op.in[0]);
 
   // An infinite lse makes a loner's probabilities 0, and its true dq and dk are 0 too.
@@ -119,10 +119,10 @@ void attention_grad(Operands& op) {
 
   // The seed and the offset, as the forward pass would have returned them.
   const at::Tensor generator_state =
-      to_device(std::vector<std::uint64_t>{plan->seed, 0}, dout.device());
+      to_device(std::vector<std::uint64_t>{plan.seed, 0}, dout.device());
   auto [dq, dk, dv] = at::_flash_attention_backward(
       dout, flash.q, flash.k, flash.v, as_tokens(op.in[1]), lse.contiguous(), flash.query_offsets,
-      flash.key_offsets, plan->longest_queries, plan->longest_keys, flash.rate, flash.causal,
+      flash.key_offsets, plan.longest_queries, plan.longest_keys, flash.rate, flash.causal,
       generator_state, /*unused=*/generator_state[1], flash.scale, flash.reach);
 
   if (flash.loners.defined()) {
@@ -138,26 +138,60 @@ void attention_grad(Operands& op) {
   op.store(2, dv);
 }
 
-void adamw(Operands& op) {
-  if (op.out[1].scalar_type() != at::kFloat) return plain::adamw(op);
-  const auto& [factor, rate, update] = std::tie(op.in[1], op.in[2], op.in[3]);
+// [batch, seq, heads, ...] <-> [batch, heads, seq, ...]. cuDNN's results lie as its operands do.
+at::Tensor swapped(const at::Tensor& x) { return x.transpose(1, 2); }
 
-  // ATen's `grad_scale` would spare this copy, but it overwrites the gradient.
-  const at::Tensor grad = op.in[0] * factor;
-  at::_fused_adamw_({op.out[0]}, {grad}, {op.out[1]}, {op.out[2]}, /*max_exp_avg_sqs=*/{}, {update},
-                    rate, op.attributes.number("beta1"), op.attributes.number("beta2"),
-                    op.attributes.number("weight_decay"), op.attributes.number("eps"),
-                    /*amsgrad=*/false, /*maximize=*/false, /*grad_scale=*/{},
-                    /*found_inf=*/wide(factor.isnan()));
+void cudnn_forward(Operands& op) {
+  const auto results = at::_scaled_dot_product_cudnn_attention(
+      swapped(op.in[0]), swapped(op.in[1]), swapped(op.in[2]), /*attn_bias=*/{},
+      /*compute_log_sumexp=*/true, /*dropout_p=*/0, op.attributes.flag("causal"),
+      /*return_debug_mask=*/false, op.attributes.number("scale"));
+  swapped(op.out[0]).copy_(std::get<0>(results));
+  swapped(op.out[1]).copy_(std::get<1>(results).flatten(2));
+}
+
+void cudnn_backward(Operands& op) {
+  const auto& [dout, o, lse, q, k, v] =
+      std::tie(op.in[0], op.in[1], op.in[2], op.in[3], op.in[4], op.in[5]);
+  const at::Tensor no_seed = q.new_empty({}, at::kLong);
+  const auto [dq, dk, dv] = at::_scaled_dot_product_cudnn_attention_backward(
+      swapped(dout), swapped(q), swapped(k), swapped(v), swapped(o),
+      swapped(lse).contiguous().unsqueeze(3), no_seed, no_seed, /*attn_bias=*/{}, /*cum_seq_q=*/{},
+      /*cum_seq_k=*/{}, q.size(1), k.size(1), /*dropout_p=*/0, op.attributes.flag("causal"),
+      op.attributes.number("scale"));
+  swapped(op.out[0]).copy_(dq);
+  swapped(op.out[1]).copy_(dk);
+  swapped(op.out[2]).copy_(dv);
 }
 
 }  // namespace
 
-plain::Kernel find_kernel(std::string_view op, bool has_flash) {
-  if (op == "adamw") return adamw;
-  if (op == "attention" && has_flash) return attention;
-  if (op == "attention_grad" && has_flash) return attention_grad;
-  return plain::find_kernel(op);
+void Attention::forward(Operands& op) {
+  const std::optional<FlashPlan> plan =
+      support_.flash ? plan_flash(op.attributes, op.call.inputs) : std::nullopt;
+  if (!plan) return plain::attention(op);
+  if (!plan->suits_cudnn || !try_cudnn(cudnn_forward, op)) flash_forward(op, *plan);
+}
+
+void Attention::backward(Operands& op) {
+  const std::optional<FlashPlan> plan =
+      support_.flash ? plan_flash(op.attributes, std::span(op.call.inputs).subspan(3))
+                     : std::nullopt;
+  if (!plan) return plain::attention_grad(op);
+  if (!plan->suits_cudnn || !try_cudnn(cudnn_backward, op)) flash_backward(op, *plan);
+}
+
+// cuDNN compiles a kernel on first use, and only then tells whether it can.
+bool Attention::try_cudnn(void (*kernel)(Operands&), Operands& op) {
+  if (!support_.cudnn) return false;
+  try {
+    kernel(op);
+  } catch (const c10::Error& error) {
+    support_.cudnn = false;
+    warn_(text("cuDNN's attention failed ({}), so the slower flash attention takes its place",
+               error.what_without_backtrace()));
+  }
+  return support_.cudnn;
 }
 
 }  // namespace plait::fused
