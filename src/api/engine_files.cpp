@@ -10,7 +10,6 @@
 namespace plait {
 namespace {
 
-constexpr std::int64_t chunk_elements = 1 << 20;
 constexpr std::string_view weights_stem = "model";
 
 bool holds_weights(const Path& file) {
@@ -33,15 +32,11 @@ void move_weights(const Path& staging, const Path& folder) {
   remove_tree(staging);
 }
 
-void copy_whole(const WeightSource& source, const Parameter& parameter, TensorSetWriter& writer) {
-  std::vector<float> chunk;
-  for (std::int64_t begin = 0; begin < parameter.count(); begin += chunk_elements) {
-    chunk.resize(std::min(chunk_elements, parameter.count() - begin));
-    if (!source || !source(parameter, begin, chunk)) {
-      refuse("'{}' is not trained, so the engine cannot save it; pass its source", parameter.name);
-    }
-    writer.write(parameter.name, begin, chunk);
-  }
+WeightReader untrained_from(const WeightSource& source) {
+  return [&source](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
+    if (source && source(parameter, begin, values)) return;
+    refuse("'{}' is not trained, so the engine cannot save it; pass its source", parameter.name);
+  };
 }
 
 void require_finite(const Slice& slice) {
@@ -83,7 +78,7 @@ void Engine::save_weights(const Path& folder, DType dtype, std::span<const Param
     });
     for (const Parameter& parameter : parameters) {
       if (rank.leads() && std::ranges::count(trained, parameter.name, &Parameter::name) == 0) {
-        copy_whole(others, parameter, writer);
+        writer.copy(parameter, untrained_from(others));
       }
     }
     writer.finish();

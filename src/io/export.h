@@ -39,6 +39,9 @@ class ExportWriter {
 
   void begin() const;
   void write(const Parameter& parameter, std::int64_t begin, std::span<const float> values);
+  void copy(const Parameter& parameter, const WeightReader& read) {
+    weights_.copy(parameter, read);
+  }
   void finish();
   void commit() const;
 

@@ -1,9 +1,19 @@
 #include "io/tensor_set.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "io/json.h"
 
 namespace plait {
 namespace {
+
+constexpr std::int64_t chunk_elements = 1 << 20;
+
+bool overflows_fp16(float value) {
+  constexpr float least_infinite = 65520;  // after rounding
+  return std::abs(value) >= least_infinite;
+}
 
 std::string single_name(std::string_view stem) { return text("{}.safetensors", stem); }
 std::string index_name(std::string_view stem) { return text("{}.safetensors.index.json", stem); }
@@ -130,8 +140,21 @@ void TensorSetWriter::write(std::string_view name, std::int64_t begin,
   if (found == shard_of_.end()) fail("{} has no place for '{}'", folder_.string(), name);
 
   Shard& shard = shards_[found->second];
+  const StoredTensor& tensor = shard.layout.tensors.at(found->first);
+  if (tensor.dtype() == DType::fp16 && std::ranges::any_of(values, overflows_fp16)) {
+    refuse("{} has values too large for fp16; export the model in bf16 or fp32", name);
+  }
   if (!shard.file) shard.file.emplace(folder_ / shard.name, File::Mode::update);
-  write_elements(*shard.file, shard.layout.tensors.at(found->first), begin, values);
+  write_elements(*shard.file, tensor, begin, values);
+}
+
+void TensorSetWriter::copy(const Parameter& parameter, const WeightReader& read) {
+  std::vector<float> chunk;
+  for (std::int64_t begin = 0; begin < parameter.count(); begin += chunk_elements) {
+    chunk.resize(std::min(chunk_elements, parameter.count() - begin));
+    read(parameter, begin, chunk);
+    write(parameter.name, begin, chunk);
+  }
 }
 
 void TensorSetWriter::finish() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -15,6 +16,9 @@
 namespace plait {
 
 constexpr Bytes default_shard_limit = 5'000'000'000;
+
+// Fills in a parameter's elements from one of them on.
+using WeightReader = std::function<void(const Parameter&, std::int64_t, std::span<float>)>;
 
 bool has_tensor_set(const Path& folder, std::string_view stem);
 
@@ -43,7 +47,9 @@ class TensorSetWriter {
   [[nodiscard]] Bytes size() const;  // of all files
 
   void create() const;
+  // Refuses values that are too large for the set's type.
   void write(std::string_view name, std::int64_t begin, std::span<const float> values);
+  void copy(const Parameter& parameter, const WeightReader& read);  // whole, a chunk at a time
   void finish();
 
  private:

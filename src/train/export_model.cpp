@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <iterator>
 #include <sstream>
 
@@ -22,23 +21,7 @@
 namespace plait {
 namespace {
 
-constexpr std::int64_t chunk_elements = 1 << 20;
-constexpr float fp16_overflow = 65520;  // the least value that rounds to infinity
-
-void copy_weights(const WeightReader& read, const Parameter& parameter, DType dtype,
-                  ExportWriter& writer) {
-  const auto overflows = [](float value) { return std::abs(value) >= fp16_overflow; };
-
-  std::vector<float> chunk;
-  for (std::int64_t begin = 0; begin < parameter.count(); begin += chunk_elements) {
-    chunk.resize(std::min(chunk_elements, parameter.count() - begin));
-    read(parameter, begin, chunk);
-    if (dtype == DType::fp16 && std::ranges::any_of(chunk, overflows)) {
-      refuse("{} has values too large for fp16; use --export-dtype bf16 or fp32", parameter.name);
-    }
-    writer.write(parameter, begin, chunk);
-  }
-}
+constexpr float most_counted_updates = 32760;  // which even fp16 holds
 
 Path find_checkpoint(const Path& source) {
   if (std::filesystem::exists(source / "manifest.json")) return source;
@@ -55,8 +38,7 @@ void write_folder(const ExportOptions& options, std::span<const Parameter> param
   ExportWriter writer(options, parameters);
   try {
     writer.begin();
-    for (const Parameter& parameter : parameters)
-      copy_weights(read, parameter, options.dtype, writer);
+    for (const Parameter& parameter : parameters) writer.copy(parameter, read);
     writer.finish();
     writer.commit();
   } catch (...) {
@@ -189,7 +171,7 @@ void export_model(const Job& job, const Path& checkpoint, const Path& model_fold
     start.emplace(job, model_folder, with_unread(model.parameters, config), facts.base_prefix);
     require_same_start(job, checkpoint, *start, model);
   }
-  const float updates = std::min<float>(read_manifest(checkpoint).updates, fp16_overflow / 2);
+  const float updates = std::min<float>(read_manifest(checkpoint).updates, most_counted_updates);
 
   write_folder(options,
                with_counters(start ? as_saved(model.parameters, config, *start) : model.parameters),

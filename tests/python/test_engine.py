@@ -61,6 +61,18 @@ def test_a_transformers_model_trains_split_and_opens_with_from_pretrained(tmp_pa
         engine.step(batches[0] | {"input_ids": torch.full([5, 12], 9999)})
 
 
+def test_weights_too_large_for_fp16_are_refused_and_the_last_save_stays(tmp_path):
+    model = Regressor()
+    model.last.bias.data.fill_(70_000)
+    engine = regress(model)
+    engine.save_pretrained(tmp_path)
+
+    with pytest.raises(plait.InputError, match=r"last\.bias has values too large for fp16"):
+        engine.save_pretrained(tmp_path, dtype=torch.float16)
+    saved = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    assert_same_weights(saved, model.state_dict())
+
+
 def test_adamw_with_a_schedule_resumes_in_another_layout(tmp_path):
     model = Regressor()
     model.first.bias.requires_grad_(False)
