@@ -125,6 +125,8 @@ Bytes convolution_kernels(const Program& program, const Place& place) {
 
 Bytes scratch_of(const Program& program, const Place& place, const FootprintOptions& options) {
   Bytes most = 0;
+  // On a GPU these come on top: the allocator still holds the others' blocks, which are too small.
+  Bytes logits = 0;
   for (const Node& node : program.graph.nodes) {
     if (node.op->transfer || !runs_on(node, place.pp, program.mesh.pp)) continue;
     if (runs_on_host(program.graph, node) || (!options.on_gpu && node.op->flops == nullptr))
@@ -133,11 +135,12 @@ Bytes scratch_of(const Program& program, const Place& place, const FootprintOpti
     const OperandSizes sizes(program, place, node);
     const DType dtype = program.graph.values[node.inputs[0]].type.dtype;
     if (is_convolution(node)) most = std::max(most, convolution_scratch(node, sizes));
-    most = std::max(most, options.on_gpu ? gpu_scratch(node, sizes, dtype)
+    Bytes& kind = options.on_gpu && node.op == &op::head_loss ? logits : most;
+    kind = std::max(kind, options.on_gpu ? gpu_scratch(node, sizes, dtype)
                                          : cpu_scratch(node, sizes, dtype, options.threads) +
                                                cpu_packing(node, sizes, options.threads));
   }
-  return most;
+  return most + logits;
 }
 
 }  // namespace

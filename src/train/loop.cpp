@@ -12,6 +12,7 @@
 #include "train/best.h"
 #include "train/checkpointer.h"
 #include "train/curves.h"
+#include "train/feeder.h"
 #include "train/launch_signals.h"
 #include "train/loss_scale.h"
 #include "train/metrics.h"
@@ -74,6 +75,7 @@ class Loop {
                    .scoring = run.scoring}),
         trainer_(open_trainer(run, start, executor_, device, transport)),
         share_(share_of_rank(job_, run.strategy, transport.rank())),
+        feeder_(run.inputs.data, share_, /*reads_ahead=*/device.kind() == DeviceKind::cuda),
         state_(start.manifest),
         has_checkpoint_(start.checkpoint.has_value()),
         checkpointer_(run, trainer_->state(), transport) {
@@ -100,9 +102,7 @@ class Loop {
   }
 
  private:
-  [[nodiscard]] StepData next_data() const {
-    return run_.inputs.data.step(state_.step + 1, share_);
-  }
+  StepData next_data() { return feeder_.take(state_.step + 1); }
 
   [[nodiscard]] bool evaluation_is_due() const {
     const std::int64_t period = job_.eval_every.value_or(run_.inputs.data.steps_per_epoch());
@@ -208,7 +208,11 @@ class Loop {
   }
 
   void finish_saving() {
-    if (!checkpointer_.finish()) stop({});
+    if (!checkpointer_.finish()) stop(spoiled_state());
+  }
+
+  [[nodiscard]] std::string spoiled_state() const {
+    return text("the weights or the optimizer's state are not finite after step {}", saved_step_);
   }
 
   void save(bool stops) {
@@ -254,9 +258,7 @@ class Loop {
 
   // If the state was not finite already when it was last saved, that is the earlier cause.
   [[noreturn]] void stop(std::string cause) {
-    if (!checkpointer_.finish())
-      cause =
-          text("the weights or the optimizer's state are not finite after step {}", saved_step_);
+    if (!checkpointer_.finish()) cause = spoiled_state();
     if (leader_) {
       leader_->progress.end_line();
       leader_->retention.after_bad_step();
@@ -298,6 +300,7 @@ class Loop {
   Executor executor_;
   std::unique_ptr<Trainer> trainer_;
   ReplicaShare share_;
+  Feeder feeder_;
 
   Manifest state_;  // after the steps so far
   bool has_checkpoint_;
