@@ -147,6 +147,14 @@ def has_mpi():
     return "mpi" in subprocess.check_output(["plait", "--version"], text=True)
 
 
+def mpirun(ranks):
+    """The words that start a program's ranks on this machine, over shared memory."""
+    if not has_mpi():
+        pytest.skip("this build has no MPI")
+    local = "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm"
+    return ["mpirun", *local.split(), "-n", str(ranks)]
+
+
 def train_command(out, **settings):
     """Defaults to fp32 on the test device, with ranks as threads, which start quickest."""
     if settings.get("transport") == "mpi" and not has_mpi():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import read_metrics, tiny_config, write_config
+from harness import mpirun, read_metrics, tiny_config, write_config
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(shutil.which("plait")).parents[1]
@@ -132,8 +132,7 @@ def test_the_cpp_example_builds_against_the_package_and_learns_in_any_layout(pre
 
     others = [losses(example, tmp_path / "threads", "2", "2")]
     if "mpi" in run("plait", "--version").stdout:
-        local = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm -n 2"
-        others.append(losses("mpirun", *local.split(), example, tmp_path / "processes", "2"))
+        others.append(losses(*mpirun(2), example, tmp_path / "processes", "2"))
     for other in others:
         assert len(other) == len(alone)
         assert other[0] == pytest.approx(alone[0], rel=1e-3)

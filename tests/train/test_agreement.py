@@ -5,10 +5,8 @@ import subprocess
 
 import pytest
 
-from harness import random_rows, read_metrics, train_command, write_rows
+from harness import mpirun, random_rows, read_metrics, train_command, write_rows
 from runs import checkpoints, flip_byte, results, tiny_job
-
-MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm"
 
 
 @pytest.fixture
@@ -19,7 +17,7 @@ def job(tmp_path):
 
 def launch(job, **second_rank):
     first, second = (train_command(**job | changes) for changes in ({}, second_rank))
-    command = [*MPIRUN.split(), "-n", "1", *first, ":", "-n", "1", *second]
+    command = [*mpirun(1), *first, ":", "-n", "1", *second]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
 
 

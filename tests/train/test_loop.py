@@ -11,6 +11,7 @@ import pytest
 from harness import (
     NO_LABEL,
     assert_same_steps,
+    mpirun,
     random_rows,
     read_metrics,
     train,
@@ -71,9 +72,7 @@ def test_a_terminal_gets_a_bar_from_mpi_ranks_too(job, tmp_path):
 
 def test_an_outside_launcher_starts_the_ranks(job, tmp_path):
     job = job | {"no_save": False, "device": "cpu"}
-    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "3"]
-    mpirun += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm"]
-    command = mpirun + train_command(tmp_path / "run", **job, transport=None)
+    command = mpirun(3) + train_command(tmp_path / "run", **job, transport=None)
     first, again = (
         subprocess.run(command, capture_output=True, text=True, check=True, timeout=600)
         for _ in range(2)

@@ -10,7 +10,16 @@ from pathlib import Path
 import pytest
 import tomllib
 
-from harness import DEVICE, assert_same_steps, flags, read_metrics, refusal, train, try_train
+from harness import (
+    DEVICE,
+    assert_same_steps,
+    flags,
+    mpirun,
+    read_metrics,
+    refusal,
+    train,
+    try_train,
+)
 from runs import tiny_job
 
 on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="describes CPU ranks")
@@ -202,8 +211,7 @@ def test_ranks_under_mpirun_plan_with_the_rates_of_a_doctor_under_it(tmp_path, m
     job = tiny_job(tmp_path) | {"steps": 1}
 
     def under_mpirun(*words):
-        mpirun = "mpirun --allow-run-as-root --oversubscribe -n 2 --mca pml ob1 --mca btl self,sm"
-        command = [*mpirun.split(), "plait", *map(str, words)]
+        command = [*mpirun(2), "plait", *map(str, words)]
         return subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
     assert "typical rates" in under_mpirun("train", *flags(**job, out=tmp_path / "before"))
