@@ -3,7 +3,8 @@
     ./run exec python scripts/import_table.py            # all of them, at some seconds each
     ./run exec python scripts/import_table.py opt bloom  # only these rows; the others stay
 
-Each architecture is shrunk to two layers of a few units, and imported in a process of its own.
+Each architecture is shrunk to two layers, of a few units if it reads text, and imported in a
+process of its own.
 """
 
 import argparse
@@ -52,8 +53,16 @@ CAUSES = {
     "random numbers": "it draws random numbers that would differ between layouts",
     "as it runs|running statistics": "it changes its own state",
     "computes something else": "its trace fails the check",
-    "cannot build|made-up tokens|no vocabulary|cannot check": "not tried: it fails when shrunk",
+    "cannot build|made-up|no vocabulary|cannot check": "not tried: it fails when shrunk",
 }
+
+
+TEXT_KINDS = {
+    *modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    *modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    *modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+}
+IMAGE_KINDS = set(modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES) - TEXT_KINDS
 
 
 def shrunk(kind: str) -> Any:
@@ -77,11 +86,28 @@ def shrunk(kind: str) -> Any:
     return transformers.AutoConfig.for_model(kind, **changes)
 
 
+def shallow(kind: str) -> Any:
+    """A classifier of images, whose widths depend on each other in too many ways to shrink."""
+    defaults = transformers.AutoConfig.for_model(kind).to_dict()
+    changes: dict[str, Any] = {"architectures": ["ForImageClassification"]}
+    if isinstance(defaults.get("depths"), list | tuple):
+        changes["depths"] = [min(depth, 2) for depth in defaults["depths"]]
+    if defaults.get("num_hidden_layers"):
+        changes["num_hidden_layers"] = 2
+    return transformers.AutoConfig.for_model(kind, **changes)
+
+
 def verdict(kind: str) -> str:
     try:
-        model = new_model(shrunk(kind), with_weights=False)
+        config = shallow(kind) if kind in IMAGE_KINDS else shrunk(kind)
+        model = new_model(config, with_weights=False)
     except Exception as error:
         raise InputError(f"transformers cannot build it: {error}") from error
+
+    if kind in IMAGE_KINDS:
+        side = getattr(config, "image_size", 224)
+        import_pretrained(model, None, [side if isinstance(side, int) else 224] * 2 + [3])
+        return "imports, and classifies images"
     facts = import_pretrained(model, seq=48)[1]
 
     if facts.fixed_length:
@@ -135,13 +161,10 @@ def write_table(page: str, outcomes: dict[str, str]) -> str:
 
 
 def main() -> None:
-    everything = {
-        *modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
-        *modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
-        *modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
-    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kinds", nargs="*", default=sorted(everything), metavar="MODEL_TYPE")
+    parser.add_argument(
+        "kinds", nargs="*", default=sorted(TEXT_KINDS | IMAGE_KINDS), metavar="MODEL_TYPE"
+    )
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     warnings.simplefilter("ignore")

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "reference")
+pytest.register_assert_rewrite("classifiers", "harness", "reference")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -44,7 +44,7 @@ def run_import(arguments: argparse.Namespace) -> Iterator[str]:
     """Write the graph of a transformers model."""
     from plait.importing.pretrained import write_import
 
-    write_import(arguments.model, arguments.out, arguments.seq)
+    write_import(arguments.model, arguments.out, arguments.seq, arguments.image)
     yield "done"
 
 
@@ -150,7 +150,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     command("fetch-data", run_fetch_data, "--out").add_argument("name")
     command("convert", run_convert, "--model", "--out")
-    command("import", run_import, "--model", "--out").add_argument("--seq", type=int)
+    importer = command("import", run_import, "--model", "--out")
+    importer.add_argument("--seq", type=int)
+    importer.add_argument("--image", type=int, nargs=3, default=[])
     start = command("weights", run_weights, "--model", "--out").add_mutually_exclusive_group(
         required=True
     )

@@ -12,8 +12,6 @@
 namespace plait {
 namespace {
 
-constexpr double momentum = 0.1;  // PyTorch's default, which transformers' models keep
-
 // `change` may edit each node, and what it emits goes before that node.
 Graph rewrite(Graph model, const std::function<void(Builder&, Node&)>& change) {
   std::vector<Node> nodes = std::exchange(model.nodes, {});
@@ -90,7 +88,7 @@ Graph use_batch_statistics(Graph model, const Mesh& mesh) {
 void update_statistics(const Values& statistics, Value factor, Value loss_scale) {
   if (statistics.empty()) return;
   Builder& builder = factor.builder();
-  const Values step = builder.emit(op::statistics_step, {{"momentum", momentum}},
+  const Values step = builder.emit(op::statistics_step, {{"momentum", usual_momentum}},
                                    {factor, loss_scale}, {factor.type(), factor.type()});
 
   for (const Value& statistic : statistics) {

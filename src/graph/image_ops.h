@@ -18,6 +18,8 @@ Value max_pool(Value x, const Window& window);
 // The mean of each channel, as [batch, 1, embed].
 Value mean_pool(Value x);
 
+constexpr double usual_momentum = 0.1;  // of batch norm's running statistics, as in PyTorch
+
 // Each holds a number for every channel. The last two are fp32, and `statistic` parameters.
 struct BatchNorm {
   Value weight, bias, running_mean, running_variance;

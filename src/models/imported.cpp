@@ -21,6 +21,8 @@ namespace {
 constexpr std::array<std::string_view, 4> task_names = {"causal_lm", "seq2seq", "masked_lm",
                                                         "classification"};
 
+constexpr const char* image_head = "ForImageClassification";
+
 // The importer's text has this type wherever the run's own is meant.
 constexpr DType compute_type = DType::bf16;
 
@@ -54,14 +56,30 @@ bool is_imported(std::string_view config_json) {
 }
 
 std::optional<std::string> imported_classifier(std::string_view config_json) {
-  const std::vector<Config> named = Config::parse(config_json)["architectures"].items();
+  const Config config = Config::parse(config_json);
+  const std::vector<Config> named = config["architectures"].items();
   const std::string name = named.empty() ? "" : named.front().word("");
-  for (const std::string_view head :
-       {"ForMaskedLM", "ForPreTraining", "ForSequenceClassification"}) {
-    if (name.ends_with(head))
-      return name.substr(0, name.size() - head.size()) + "ForSequenceClassification";
+  const auto in_place_of = [&](std::initializer_list<std::string_view> heads,
+                               const char* classifier) -> std::optional<std::string> {
+    for (const std::string_view head : heads) {
+      if (name.ends_with(head)) return name.substr(0, name.size() - head.size()) + classifier;
+    }
+    return std::nullopt;
+  };
+
+  if (name.ends_with(image_head)) return name;
+  if (config["num_channels"].given() && !config["text_config"].given()) {
+    if (name.empty()) return image_head;  // the importer knows the class by the model's type
+    return in_place_of({"Model", "Backbone", "ForPreTraining", "ForMaskedImageModeling",
+                        "ForImageClassificationWithTeacher"},
+                       image_head);
   }
-  return std::nullopt;
+  return in_place_of({"ForMaskedLM", "ForPreTraining", "ForSequenceClassification"},
+                     "ForSequenceClassification");
+}
+
+bool imported_reads_images(std::string_view config_json) {
+  return imported_classifier(config_json).value_or("").ends_with(image_head);
 }
 
 Graph imported_graph(std::string_view graph_text, const ModelOptions& options) {
@@ -84,7 +102,8 @@ Graph imported_graph(std::string_view graph_text, const ModelOptions& options) {
 
 Graph imported_model(std::string_view config_json, const ModelOptions& options) {
   const Config result = result_in(config_json);
-  Graph graph = imported_graph(result["graph"].word(""), options);
+  const std::string steady = options.dropout == 0 ? result["steady_graph"].word("") : "";
+  Graph graph = imported_graph(steady.empty() ? result["graph"].word("") : steady, options);
   freeze(graph, options.training.frozen, result["facts"]["base_prefix"].word(""));
   return graph;
 }
@@ -99,6 +118,10 @@ ModelFacts imported_facts(std::string_view config_json) {
 
   std::vector<std::string> class_names;
   for (const Config& name : facts["class_names"].items()) class_names.push_back(name.word(""));
+  std::optional<ImageFacts> image;
+  if (const std::vector<Config> sizes = facts["image"].items(); sizes.size() == 3) {
+    image = {.height = sizes[0].size(0), .width = sizes[1].size(0), .colors = sizes[2].size(0)};
+  }
   return {.architecture = facts["architecture"].word(""),
           .base_prefix = facts["base_prefix"].word(""),
           .task = static_cast<Task>(task - task_names.begin()),
@@ -110,6 +133,7 @@ ModelFacts imported_facts(std::string_view config_json) {
           .first_position = count("first_position"),
           .pad_token = count("pad_token"),
           .decoder_start_token = count("decoder_start_token"),
+          .image = image,
           .packs = facts["packs"].flag(false),
           .fixed_length = facts["fixed_length"].flag(false)};
 }

@@ -14,7 +14,7 @@ namespace plait {
 constexpr const char* import_key = "plait_import";
 
 // Raise it, here and in the importer, whenever an older result would not do.
-constexpr int import_version = 1;
+constexpr int import_version = 2;
 
 // Whether src/models/ has a file for the config's architecture, or the config names none.
 bool is_built_in(std::string_view config_json);
@@ -23,6 +23,9 @@ bool is_imported(std::string_view config_json);
 
 // `classifier_for` an encoder that is not built in.
 std::optional<std::string> imported_classifier(std::string_view config_json);
+
+// `reads_images` for a model that is not built in: a classifier of images, or what can become one.
+bool imported_reads_images(std::string_view config_json);
 
 // Binds the rows, the element type and the dropout. The lengths are those of the import.
 Graph imported_graph(std::string_view graph_text, const ModelOptions& options);

@@ -93,6 +93,7 @@ std::optional<std::string> classifier_for(std::string_view config_json) {
 }
 
 bool reads_images(std::string_view config_json) {
+  if (!is_built_in(config_json)) return imported_reads_images(config_json);
   const std::string model_type = Config::parse(config_json)["model_type"].word("");
   const auto* const found = std::ranges::find(architectures, model_type, &Architecture::model_type);
   return found != architectures.end() && found->reads_images;

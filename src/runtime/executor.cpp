@@ -138,7 +138,8 @@ Score Executor::score(std::span<const MicroBatch> micro_batches) {
   Interpreter& scorer = rank_->scorer ? *rank_->scorer : *rank_->main;
   scorer.run({.micro_batches = micro_batches, .scalars = {{"loss_weight", 1}}});
   return {.loss = scorer.result("loss")[0],
-          .hits = scorer.has_result("hits") ? scorer.result("hits")[0] : 0};
+          .hits = scorer.has_result("hits") ? std::optional<double>(scorer.result("hits")[0])
+                                            : std::nullopt};
 }
 
 std::vector<float> Executor::logits(const MicroBatch& tokens) {

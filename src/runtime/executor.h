@@ -48,7 +48,7 @@ struct StepResult {
 // Summed over the labels of all replicas.
 struct Score {
   double loss = 0;
-  double hits = 0;  // for a classifier
+  std::optional<double> hits;  // for a classifier that ends in a linear layer
 };
 
 struct ExecutorOptions {

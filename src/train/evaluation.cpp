@@ -15,13 +15,15 @@ Scores evaluate(Executor& executor, const Dataset& data, const ReplicaShare& sha
     const StepData rows = data.step(step, share);
     const Score score = executor.score(rows.micro_batches);
     total.loss += score.loss;
-    total.hits += score.hits;
+    if (score.hits) total.hits = total.hits.value_or(0) + *score.hits;
     labels += rows.labels;
   }
 
   const auto count = static_cast<double>(std::max<std::int64_t>(labels, 1));
   Scores scores{.loss = total.loss / count, .labels = labels};
-  if (data.corpus().facts.task == Task::classification) scores.accuracy = total.hits / count;
+  if (data.corpus().facts.task == Task::classification && total.hits) {
+    scores.accuracy = *total.hits / count;
+  }
   return scores;
 }
 

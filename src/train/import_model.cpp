@@ -4,11 +4,14 @@
 #include <iostream>
 #include <string>
 
+#include "base/strings.h"
 #include "io/json.h"
 #include "io/pretrained.h"
+#include "models/image_layers.h"
 #include "models/imported.h"
 #include "train/data/adapt_model.h"
 #include "train/data/cache.h"
+#include "train/data/images.h"
 #include "train/data/python.h"
 
 namespace plait {
@@ -27,12 +30,22 @@ void refuse_what_it_lacks(const Job& job) {
   if (job.sequence_parallel.value_or(false)) lacks("--sequence-parallel", "use --tp alone");
 }
 
-// The import depends on nothing but the config and the length.
+// The importer's flag for the size of a classifier's images, or none.
+std::vector<std::string> image_flag(const Path& folder, const std::string& config) {
+  if (!reads_images(config) || !classifier_for(config)) return {};
+  const ImageFormat format = image_format(folder, read_image(Config::parse(config)).colors);
+  return {"--image", text("{}", format.height), text("{}", format.width),
+          text("{}", format.colors)};
+}
+
+// The import depends on nothing but the config, and the length or the images' size.
 Path find_import(const Path& folder, Json config, std::optional<std::int64_t> seq) {
   for (const char* record : {"_name_or_path", "transformers_version", "dtype", "torch_dtype"}) {
     config.erase(record);
   }
-  const CacheShelf shelf("imports", text("{} {}", import_version, json_file_text(config)));
+  const std::string settings = json_file_text(config);
+  const std::vector<std::string> image = image_flag(folder, settings);
+  const CacheShelf shelf("imports", text("{} {} {}", import_version, settings, join(image, " ")));
   const auto name_for = [](std::optional<std::int64_t> length) {
     return length ? text("seq-{}", *length) : "default";
   };
@@ -42,6 +55,7 @@ Path find_import(const Path& folder, Json config, std::optional<std::int64_t> se
     std::vector<std::string> call = {"import", "--model=" + folder.string(),
                                      "--out=" + out.string()};
     if (seq) call.push_back(text("--seq={}", *seq));
+    call.insert(call.end(), image.begin(), image.end());
     PythonCall(call).next_line();
   });
 

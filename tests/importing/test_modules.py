@@ -87,6 +87,21 @@ def test_batch_norm_matches_pytorch_with_its_running_statistics(engine):
     )
 
 
+@pytest.mark.parametrize("kind", [functional.cross_entropy, functional.nll_loss])
+def test_an_unreduced_loss_after_a_change_through_a_view_matches_pytorch(engine, kind):
+    def loss(model, inputs):
+        scores = model(inputs["x"])
+        scores[:, 0] *= 2
+        return kind(scores, inputs["class"], reduction="none").square().mean()
+
+    torch.manual_seed(0)
+    model = nn.Linear(4, 3)
+    inputs = {"x": torch.randn(5, 4), "class": torch.randint(3, (5,))}
+    imported = import_model(model, loss, inputs)
+    expected = engine.pytorch(model, loss(model, inputs))
+    engine.assert_matches(model, imported, inputs, expected, **ZERO_3)
+
+
 class Odd(nn.Module):
     """Uses what has no rule: spectra, sorting, changes in place, and lengths such as seq - 1."""
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ _TASKS = {
     "causal_lm": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     "classification": modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
 }
+_CHANGES = "plait_changes.json"  # as in src/io/pretrained.h
+_IMAGE_HEAD = "ForImageClassification"
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
 
 
@@ -49,6 +51,12 @@ def read_config(folder: Path) -> Any:
 
 def task_and_class(config: Any) -> tuple[str, Any]:
     named = (config.architectures or [""])[0]
+    classifiers = modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+    if named.endswith(_IMAGE_HEAD) and config.model_type in classifiers:
+        names = classifiers[config.model_type]  # some have a second, for distillation
+        name = names if isinstance(names, str) else names[0]
+        return "classification", getattr(transformers, name)
+
     choices = [
         (task, names[config.model_type])
         for task, names in _TASKS.items()
@@ -58,8 +66,9 @@ def task_and_class(config: Any) -> tuple[str, Any]:
     fitting = [choice for choice in choices if choice[1] == named] or choices[: int(has_no_head)]
     if not fitting:
         raise InputError(
-            f"plait train has no data for {named or config.model_type}: it imports language models "
-            "and text classifiers; train this one from Python with plait.parallelize"
+            f"plait train has no data for {named or config.model_type}: it imports language "
+            "models, and classifiers of text and images; train this one from Python with "
+            "plait.parallelize"
         )
     return fitting[0][0], getattr(transformers, fitting[0][1])
 
@@ -92,17 +101,22 @@ def new_model(config: Any, with_weights: bool) -> Any:
         raise InputError(f"transformers cannot build {model_class.__name__}: {error}") from error
 
 
-def facts_of(model: Any) -> Facts:
+def facts_of(model: Any, image: Sequence[int] = ()) -> Facts:
+    """`image` has the height, width and colors of those that the model classifies."""
     config = model.config.get_text_config()
     task = task_and_class(model.config)[0]
 
     def setting(name: str) -> Any:
         return getattr(config, name, getattr(model.config, name, None))
 
-    def token(name: str) -> int:
-        return setting(name) if setting(name) in range(setting("vocab_size")) else 0
+    # An image stands in its row as the one token 0.
+    vocab = 1 if image else setting("vocab_size")
+    max_length = 1 if image else next(filter(None, map(setting, _LENGTH_KEYS)), 0)
 
-    if not setting("vocab_size"):
+    def token(name: str) -> int:
+        return setting(name) if setting(name) in range(vocab) else 0
+
+    if not vocab:
         raise InputError(
             f"{type(model).__name__} has no vocabulary; train it with plait.parallelize"
         )
@@ -111,12 +125,13 @@ def facts_of(model: Any) -> Facts:
         architecture=type(model).__name__,
         base_prefix=f"{model.base_model_prefix}.",
         task=task,
-        vocab=setting("vocab_size"),
+        vocab=vocab,
         class_names=[str(labels[index]) for index in sorted(labels)],
         token_types=setting("type_vocab_size") or 0,
-        max_length=max(0, next(filter(None, map(setting, _LENGTH_KEYS)), 0)),
+        max_length=max(0, max_length),
         pad_token=token("pad_token_id"),
         decoder_start_token=token("decoder_start_token_id"),
+        image=image,
     )
 
 
@@ -149,6 +164,11 @@ def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
     save_file({name: x.contiguous() for name, x in stored.items()}, path)
 
 
+def _has_other_classes(folder: Path) -> bool:
+    changes = folder / _CHANGES
+    return changes.exists() and json.loads(changes.read_text())["other_classes"]
+
+
 def write_weights(folder: Path, out: Path, seed: int | None) -> None:
     """Under the modules' own names: as transformers loads them, or starts them from a seed."""
     config = read_config(folder)
@@ -158,13 +178,20 @@ def write_weights(folder: Path, out: Path, seed: int | None) -> None:
     else:
         try:
             load = task_and_class(config)[1].from_pretrained
-            model, report = load(folder, config=config, dtype="auto", output_loading_info=True)
+            options = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+            model, report = load(folder, config=config, dtype="auto", **options)
         except Exception as error:
             raise InputError(
                 f"transformers cannot load the weights in {folder}; repair them, or train with "
                 f"--from-scratch: {error}"
             ) from error
-        missing = set(report["missing_keys"]) & dict(model.named_parameters()).keys()
+        misfits = {name for name, *_ in report["mismatched_keys"]}
+        missing = set(report["missing_keys"]) & dict(model.named_parameters()).keys() | misfits
+        if misfits and not _has_other_classes(folder):
+            raise InputError(
+                f"the weight '{min(misfits)}' in {folder} has another shape than its config.json "
+                "gives it; check that they belong together"
+            )
         if lacking := sorted(missing - new_head(model).keys()):
             raise InputError(
                 f"{folder} lacks the weight '{lacking[0]}'; check that its config.json and weights "

@@ -191,22 +191,19 @@ def _batch_norm(op: Op, emit: Emitter) -> Any:
     x = op.first
     state = {name: op.args[name] for name in ("weight", "bias", "running_mean", "running_var")}
     pixels = element_count(x.shape[2:])
-    is_plain = (
-        all(tensor and tensor.source for tensor in state.values()) and op.args["momentum"] == 0.1
-    )
+    is_plain = all(tensor and tensor.source for tensor in state.values())
     if op.name == "instance_norm" or not is_plain or x.shape[0] != BATCH or is_symbolic(pixels):
         raise NotImplementedError(
             "Plait keeps running statistics only for batch norm over rows of one size, with a "
-            "weight, a bias and a momentum of 0.1; set track_running_stats=False, or use GroupNorm"
+            "weight and a bias; set track_running_stats=False, or use GroupNorm"
         )
 
     # The engine learns a statistic as it does a weight.
     for statistic in (state["running_mean"], state["running_var"]):
         statistic.trained = statistic.source.is_statistic = True
     image = emit.reshape(x, (*x.shape[:2], 1, pixels))
-    normalized = emit.own(
-        "normalize", {"x": image, **state, "eps": op.args["eps"]}, image.shape, x.dtype
-    )
+    settings = {name: op.args[name] for name in ("eps", "momentum")}
+    normalized = emit.own("normalize", {"x": image, **state, **settings}, image.shape, x.dtype)
     return [emit.reshape(normalized, x.shape)] + [None] * (len(op.outputs) - 1)
 
 

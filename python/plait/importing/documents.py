@@ -28,6 +28,7 @@ class Facts:
     first_position: int = 0
     packs: bool = False
     fixed_length: bool = False
+    image: Sequence[int] = ()  # its height, width and colors
 
 
 @dataclass(frozen=True)

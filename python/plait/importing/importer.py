@@ -24,7 +24,7 @@ from plait.importing.sizes import BATCH, bind
 from plait.importing.stand_ins import stand_ins
 from plait.importing.tracing import Call, Trace, explained, trace_model
 
-VERSION = 1  # as in src/models/imported.h
+VERSION = 2  # as in src/models/imported.h
 
 _RESERVED = (NOISE, LOSS_WEIGHT, "loss_scale", "rate", UPDATE)
 

@@ -224,12 +224,17 @@ def root_by_rows(loss: Value, fuses: bool) -> Root:
     emit = Emitter(loss.op.origin)
     by_rows = _ByRows(emit)
 
-    # A lone mean over labels is what the engine computes for its own models.
+    def mean_of(each: Value, count: Value | Size) -> Root:
+        cross_entropy = each.made_by("cross_entropy_loss") if fuses else None
+        head = _head_loss(cross_entropy) if cross_entropy else None
+        return Root(head or _sum_loss(emit, by_rows.terms(each)), [count], divisor=0)
+
+    # A lone mean over rows or labels is what the engine computes for its own models.
     sums = [x.op for x in loss.op.inputs if x.op and x.op.name == "sum" and x.op.first.has_rows]
+    if loss.op.name == "div" and len(sums) == 1 and loss.op.args["other"] == BATCH:
+        return mean_of(sums[0].first, BATCH)
     if loss.op.name == "div" and len(sums) == 2 and not _has_statistics(loss):
         each, count = sums[0].first, sums[1].result
         if count.dtype == torch.int64 and not count.weighted and NOISE not in count.reads:
-            cross_entropy = each.made_by("cross_entropy_loss") if fuses else None
-            head = _head_loss(cross_entropy) if cross_entropy else None
-            return Root(head or _sum_loss(emit, by_rows.terms(each)), [count], divisor=0)
+            return mean_of(each, count)
     return by_rows.root(by_rows.terms(loss))

@@ -1,5 +1,6 @@
 """Ops that work in place. Most can simply be read as their plain forms, which is quick."""
 
+import functools
 import operator
 from typing import Any
 
@@ -54,6 +55,15 @@ def _is_simple(graph: Any, state: dict[str, str]) -> bool:
     return is_simple
 
 
+def _with_one_place(
+    loss: Any, scores: Any, target: Any, weight: Any = None, reduction: int = 1, *rest: Any
+) -> Any:
+    """PyTorch's rewriting takes the unreduced loss of [rows, classes] for a scalar."""
+    if reduction != 0 or scores.dim() != 2 or target.dim() != 1:
+        return NotImplemented  # which keeps the op
+    return loss(scores[..., None], target[..., None], weight, reduction, *rest)[..., 0]
+
+
 def without_shared_changes(trace: Trace) -> Any:
     """The trace's program, in which every op that is left in place can take its plain form."""
     signature = trace.program.graph_signature
@@ -70,8 +80,9 @@ def without_shared_changes(trace: Trace) -> Any:
     )
     simple = [_is_simple(graph, state) for graph in (outer, *inner)]
     simple += ["_vmap_" not in str(node.target) for node in outer.nodes]  # which goes the same way
-    return (
-        trace.program
-        if all(simple) and not changes_inputs
-        else trace.program.run_decompositions({})
+    if all(simple) and not changes_inputs:
+        return trace.program
+    losses = (aten.cross_entropy_loss.default, aten.nll_loss_nd.default)
+    return trace.program.run_decompositions(
+        {loss: functools.partial(_with_one_place, loss) for loss in losses}
     )

@@ -257,7 +257,8 @@ def _batch_norm(low: Lowering, op: Op) -> bool:
             "running statistics, if it has no gradient or its channels are cut"
         )
     image = low.arranged(x, layout)
-    low.append("batch_norm", [image, *vectors], [_like(image)], eps=float(op.args["eps"]))
+    settings = {name: float(op.args[name]) for name in ("eps", "momentum")}
+    low.append("batch_norm", [image, *vectors], [_like(image)], **settings)
     low.bind(op.result, low.graph.nodes[-1].outputs[0], layout.axes)
     return True
 

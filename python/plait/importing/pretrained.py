@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from plait.importing.architectures import (
 from plait.importing.documents import Document, Documents, Facts, stack_rows
 from plait.importing.examples import Inputs
 from plait.importing.graph import parameter_line, text_of
+from plait.importing.image_classifiers import import_image_classifier
 from plait.importing.importer import VERSION, Imported, import_checked, reference
 from plait.importing.losses import NO_LABEL
 from plait.importing.program import Kind, Source
@@ -169,32 +171,42 @@ def _stay_apart(
     return imported.difference_from(expected, packed, sources) is None
 
 
-def import_pretrained(model: Any, seq: int | None) -> tuple[Imported, Facts, int]:
-    """The last result is the length of the longest row."""
-    facts = facts_of(model)
-    if facts.task == "classification" and len(facts.class_names) < 2:
-        raise InputError("Plait lacks regression; give the model two or more labels")
+def _import_reader(model: Any, facts: Facts, seq: int | None) -> tuple[Imported, int]:
     adapter = Adapter(model, facts)
     with stand_ins(model) as sources:
         adapter.probe(min(_TRIAL_LENGTH, facts.max_length or _TRIAL_LENGTH))
         seq = min(seq or _DEFAULT_SEQ, facts.max_length or seq or _DEFAULT_SEQ)
         examples = Documents(facts, seq)
         imported = import_checked(model, adapter.loss, examples, sources)
-        if imported.mixes_rows:
-            raise InputError(
-                f"the rows of a batch depend on each other in {facts.architecture}, as when "
-                f"experts sort all tokens; {_OWN_LOOP}"
-            )
-        imported.tally(
-            examples.sample(examples.longest() | {BATCH: 1})
-        )  # refuses too few positions
+        longest = examples.sample(examples.longest() | {BATCH: 1})
+        imported.tally(longest)  # refuses too few positions
 
         facts.packs = (
             facts.task != "classification"
-            and not facts.fixed_length
+            and not (facts.fixed_length or imported.mixes_rows)
             and _stay_apart(imported, adapter, examples, sources)
         )
         facts.fixed_length = not imported.nodes.limits and seq > 16
+    return imported, seq
+
+
+def import_pretrained(
+    model: Any, seq: int | None, image: Sequence[int] = ()
+) -> tuple[Imported, Facts, int]:
+    """The last result is the length of the longest row."""
+    facts = facts_of(model, image)
+    if facts.task == "classification" and len(facts.class_names) < 2:
+        raise InputError("Plait lacks regression; give the model two or more labels")
+    if image:
+        imported, seq = import_image_classifier(model, facts), 1
+    else:
+        imported, seq = _import_reader(model, facts, seq)
+
+    if imported.mixes_rows:
+        raise InputError(
+            f"the rows of a batch depend on each other in {facts.architecture}, as when "
+            f"experts sort all tokens; {_OWN_LOOP}"
+        )
     if foreign := [name for name in imported.fallback_ops if "::" in name]:
         raise InputError(
             f"{facts.architecture} needs {foreign[0]}, which only Python has; {_OWN_LOOP}"
@@ -202,10 +214,23 @@ def import_pretrained(model: Any, seq: int | None) -> tuple[Imported, Facts, int
     return imported, facts, seq
 
 
-def write_import(folder: Path, out: Path, seq: int | None) -> None:
+def _steady_graph(model: Any, imported: Imported, seq: int, image: Sequence[int]) -> str:
+    """Without random numbers other than dropout's, such as stochastic depth's, if it has any."""
+    if not any(node.op == "uniform" for node in imported.nodes.nodes):
+        return ""
+    for module in model.modules():
+        module.training = hasattr(module, "running_mean")  # the engine decides for batch norm
+    steady = import_pretrained(model, seq, image)[0].nodes
+
+    if [x.name for x in steady.state()] != [x.name for x in imported.nodes.state()]:
+        raise InputError(f"{type(model).__name__} has other weights in evaluation; {_OWN_LOOP}")
+    return text_of(steady, new_head(model))
+
+
+def write_import(folder: Path, out: Path, seq: int | None, image: Sequence[int]) -> None:
     """Writes import.json, for src/models/imported.cpp, and the tensors that no file holds."""
     model = new_model(read_config(folder), with_weights=False)
-    imported, facts, seq = import_pretrained(model, seq)
+    imported, facts, seq = import_pretrained(model, seq, image)
 
     read = {source.name for source in imported.nodes.state()}
     unread = [
@@ -229,6 +254,7 @@ def write_import(folder: Path, out: Path, seq: int | None) -> None:
         "fallback_ops": imported.fallback_ops,
         "unread": "\n".join(unread),
         "graph": text_of(imported.nodes, new_head(model)),
+        "steady_graph": _steady_graph(model, imported, seq, image),
     }
     out.mkdir()
     (out / "import.json").write_text(json.dumps(result))

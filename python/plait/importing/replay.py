@@ -47,7 +47,7 @@ def _head_loss(
 
 
 def _batch_norm(
-    x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float
+    x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float, **_: float
 ) -> Any:
     return (x - mean) * (variance + eps).rsqrt() * weight + bias
 

@@ -4,8 +4,9 @@
 //
 // A running statistic is learned as a weight is. Its gradient is its distance from the batch's
 // statistic, so it is summed, split and offloaded like any other, and recomputation cannot apply it
-// twice. Its update is a step of plain SGD.
+// twice. Its update is a step of plain SGD at the usual momentum, and another scales the gradient.
 #include "graph/image_ops.h"
+#include "graph/ops.h"
 
 namespace plait {
 namespace {
@@ -44,7 +45,11 @@ Gradients normalize_gradient(const Backward& b) {
   Builder& builder = b.builder();
   const Value x = b.inputs[0];
   const Value moments = b.inputs[5];
-  const Value row_weight = builder.input("loss_weight", {.dtype = DType::fp32}, Lifetime::step);
+  Value row_weight = builder.input("loss_weight", {.dtype = DType::fp32}, Lifetime::step);
+  if (b.attributes.all().contains("momentum") &&
+      b.attributes.number("momentum") != usual_momentum) {
+    row_weight = row_weight * (b.attributes.number("momentum") / usual_momentum);
+  }
 
   Type sums = moments.type();
   sums.shape[2].size = 2;

@@ -8,6 +8,8 @@
 #include "io/json.h"
 #include "io/pretrained.h"
 #include "models/config.h"
+#include "models/image_layers.h"
+#include "models/imported.h"
 #include "models/model.h"
 #include "train/data/cache.h"
 #include "train/data/images.h"
@@ -139,7 +141,8 @@ Path with_chat_template(const Path& folder, const std::string& source) {
 Path with_image_size(const Path& folder) {
   const std::string config = read_model_config(folder);
   if (!reads_images(config)) return folder;
-  const ImageFacts image = *model_facts(config).image;
+  const ImageFacts image =
+      is_built_in(config) ? *model_facts(config).image : read_image(Config::parse(config));
 
   const auto is_there = [&](const char* name) { return std::filesystem::exists(folder / name); };
   if (std::ranges::none_of(image_processor_files, is_there)) {
@@ -148,6 +151,7 @@ Path with_image_size(const Path& folder) {
     });
   }
 
+  if (!is_built_in(config)) return folder;  // the import takes its size from the processor
   const ImageFormat format = image_format(folder, image.colors);
   if (format.height == image.height && format.width == image.width) return folder;
   if (image.patches > 0) {
