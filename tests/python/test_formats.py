@@ -93,6 +93,7 @@ def test_same_tokens_as_a_clean_file(model, prepare, tmp_path, monkeypatch, name
         ("a.txt", "the cat\r\n\r\nsat, 🙂\r\n".encode("utf-16")),
         ("a.txt.gz", gzip.compress("the cat\n\nsat, 🙂\n".encode("utf-8-sig"))),
     ],
+    ids=["utf-16", "gzip"],
 )
 def test_plain_text(model, prepare, tmp_path, name, contents):
     folder, clean = model("gpt2"), write(tmp_path / "clean.txt", "the cat\n\nsat, 🙂\n")

@@ -165,31 +165,31 @@ Outcome run(const Experiment& experiment) {
 
   Outcome outcome;
   std::mutex mutex;
-  run_on_threads(
-      rank_count(strategy.mesh), test_device(), [&](Device& device, Transport& transport) {
-        Executor executor(program,
-                          experiment.device_of ? experiment.device_of(transport.rank()) : device,
-                          transport, options);
-        load_state(executor, experiment);
+  const DeviceOptions devices = experiment.device_of ? DeviceOptions() : test_device();
+  run_on_threads(rank_count(strategy.mesh), devices, [&](Device& device, Transport& transport) {
+    Executor executor(program,
+                      experiment.device_of ? experiment.device_of(transport.rank()) : device,
+                      transport, options);
+    load_state(executor, experiment);
 
-        const auto batches =
-            micro_batches(rows, strategy, place_of(strategy.mesh, transport.rank()).dp);
-        std::vector<StepResult> results;
-        for (StepSettings settings : experiment.steps) {
-          settings.labels = labels;
-          results.push_back(executor.step(batches, settings));
-        }
+    const auto batches =
+        micro_batches(rows, strategy, place_of(strategy.mesh, transport.rank()).dp);
+    std::vector<StepResult> results;
+    for (StepSettings settings : experiment.steps) {
+      settings.labels = labels;
+      results.push_back(executor.step(batches, settings));
+    }
 
-        const std::scoped_lock lock(mutex);
-        store_state(executor, outcome);
-        for (std::size_t i = 0; i < outcome.steps.size(); ++i) {
-          EXPECT_EQ(results[i].applied, outcome.steps[i].applied) << "the ranks disagree";
-          if (!results[i].applied) continue;
-          EXPECT_EQ(results[i].loss, outcome.steps[i].loss) << "the ranks disagree";
-          EXPECT_EQ(results[i].grad_norm, outcome.steps[i].grad_norm) << "the ranks disagree";
-        }
-        outcome.steps = results;
-      });
+    const std::scoped_lock lock(mutex);
+    store_state(executor, outcome);
+    for (std::size_t i = 0; i < outcome.steps.size(); ++i) {
+      EXPECT_EQ(results[i].applied, outcome.steps[i].applied) << "the ranks disagree";
+      if (!results[i].applied) continue;
+      EXPECT_EQ(results[i].loss, outcome.steps[i].loss) << "the ranks disagree";
+      EXPECT_EQ(results[i].grad_norm, outcome.steps[i].grad_norm) << "the ranks disagree";
+    }
+    outcome.steps = results;
+  });
   return outcome;
 }
 

@@ -37,7 +37,7 @@ struct Experiment {
   Optimizer optimizer = showing_gradients;
   std::vector<StepSettings> steps = {{}};  // `labels` is filled in
 
-  std::function<Device&(int rank)> device_of;  // in place of the test device
+  std::function<Device&(int rank)> device_of;  // CPUs, in place of the test device
 
   std::map<std::string, Tensors> state;  // by slot; the weights are random if they are not here
 };
