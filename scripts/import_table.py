@@ -42,14 +42,18 @@ SIZES = {
     300: "vocab_size",
 }
 
+TOO_LARGE = "not tried: it is too large when shrunk"
+
 # What a refusal says, and what the table says of it.
 CAUSES = {
+    "allocate memory": TOO_LARGE,
     "control flow|depends on data|number out of a tensor": "control flow or sizes depend on data",
     "depend on each other": "the rows of a batch depend on each other, as when experts sort them",
     "works only for": "its code fixes the number of rows when it is traced",
     "only Python has": "it needs an operator that only Python has",
     "own loss is not|does not start from|no logits for each": "its loss or labels are its own",
     "sees later tokens": "its default config is not causal",
+    "has no data for": "`plait train` has no data for its task",
     "random numbers": "it draws random numbers that would differ between layouts",
     "as it runs|running statistics": "it changes its own state",
     "computes something else": "its trace fails the check",
@@ -65,24 +69,40 @@ TEXT_KINDS = {
 IMAGE_KINDS = set(modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES) - TEXT_KINDS
 
 
-def shrunk(kind: str) -> Any:
-    defaults = transformers.AutoConfig.for_model(kind).to_dict()
+def smaller(defaults: dict[str, Any]) -> dict[str, Any]:
+    """The settings to change, with those of the parts that have configs of their own."""
     changes: dict[str, Any] = {
         key: size
         for size, keys in SIZES.items()
         for key in keys.split()
-        if isinstance(defaults.get(key), int) and defaults[key] > size
+        if key in defaults and is_unset_or_above(key, defaults[key], size)
     }
     for key, value in defaults.items():
-        if key.endswith("_id") and isinstance(value, int) and value >= 300:
-            changes[key] = 3
+        if key.endswith(("_id", "_index")) and isinstance(value, int) and value >= 300:
+            changes[key] = 299
         elif key == "num_experts_per_tok":
             changes[key] = 2
         elif key.endswith("layer_types") and isinstance(value, list):
-            changes[key] = [
-                value[0],
-                next((other for other in value if other != value[0]), value[0]),
-            ]
+            changes[key] = [value[0], next((x for x in value if x != value[0]), value[0])]
+        elif isinstance(value, dict) and "model_type" in value:
+            changes[key] = value | smaller(value)
+    if "kv_lora_rank" in defaults:  # latent attention has no groups of heads
+        changes["num_key_value_heads"] = changes["num_attention_heads"]
+        changes.pop("head_dim", None)
+    return changes
+
+
+def is_unset_or_above(key: str, value: Any, size: int) -> bool:
+    if value is None:
+        return key in ("head_dim", "num_key_value_heads")
+    return isinstance(value, int) and value > size
+
+
+def shrunk(kind: str) -> Any:
+    defaults = transformers.AutoConfig.for_model(kind).to_dict()
+    changes = smaller(defaults)
+    if defaults.get("is_encoder_decoder") and defaults.get("decoder_start_token_id") is None:
+        changes["decoder_start_token_id"] = 0
     return transformers.AutoConfig.for_model(kind, **changes)
 
 
@@ -90,6 +110,7 @@ def shallow(kind: str) -> Any:
     """A classifier of images, whose widths depend on each other in too many ways to shrink."""
     defaults = transformers.AutoConfig.for_model(kind).to_dict()
     changes: dict[str, Any] = {"architectures": ["ForImageClassification"]}
+    changes["id2label"] = {0: "no", 1: "yes"}
     if isinstance(defaults.get("depths"), list | tuple):
         changes["depths"] = [min(depth, 2) for depth in defaults["depths"]]
     if defaults.get("num_hidden_layers"):
@@ -106,7 +127,7 @@ def verdict(kind: str) -> str:
 
     if kind in IMAGE_KINDS:
         side = getattr(config, "image_size", 224)
-        import_pretrained(model, None, [side if isinstance(side, int) else 224] * 2 + [3])
+        import_pretrained(model, None, [side if side in range(400) else 224] * 2 + [3])
         return "imports, and classifies images"
     facts = import_pretrained(model, seq=48)[1]
 
@@ -122,7 +143,7 @@ def try_import(kind: str, answer: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
     try:
         answer.send(verdict(kind))
-    except InputError as error:
+    except (InputError, RuntimeError) as error:
         print(f"{kind}: {error}"[:400], flush=True)
         causes = (cause for words, cause in CAUSES.items() if re.search(words, str(error)))
         answer.send(next(causes, "torch.export or Plait lacks one of its ops"))
@@ -135,9 +156,7 @@ def verdict_apart(kind: str) -> str:
     process.join()
     if ours.poll():
         return str(ours.recv())
-    return (
-        "the importer fails" if process.exitcode == 1 else "not tried: it is too large when shrunk"
-    )
+    return "the importer fails" if process.exitcode == 1 else TOO_LARGE
 
 
 def read_table(page: str) -> dict[str, str]:

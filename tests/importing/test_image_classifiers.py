@@ -76,3 +76,15 @@ def test_a_model_with_other_classes_gets_a_new_head(tmp_path_factory, data):
     before, after = pictures.open_model(folder), pictures.open_model(out / "model")
     assert list(after.config.id2label.values()) == pictures.CLASSES
     assert after.swin.layernorm.weight.equal(before.swin.layernorm.weight)
+
+
+def test_relus_that_rounding_flips_do_not_fail_the_check():
+    import transformers
+
+    from plait.importing.architectures import new_model
+    from plait.importing.pretrained import import_pretrained
+
+    named = {"architectures": ["ResNetForImageClassification"]}
+    model = new_model(transformers.ResNetConfig(depths=[2] * 4, **named), with_weights=False)
+    imported, *_ = import_pretrained(model, None, [224, 224, 3])
+    assert imported.fallback_ops["conv2d"] == 29 and not imported.mixes_rows

@@ -120,7 +120,7 @@ def facts_of(model: Any, image: Sequence[int] = ()) -> Facts:
         raise InputError(
             f"{type(model).__name__} has no vocabulary; train it with plait.parallelize"
         )
-    labels = model.config.id2label if task == "classification" else {}
+    labels = (model.config.id2label or {}) if task == "classification" else {}
     return Facts(
         architecture=type(model).__name__,
         base_prefix=f"{model.base_model_prefix}.",

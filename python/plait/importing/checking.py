@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -31,6 +31,10 @@ class RunningStatistics(TorchFunctionMode):
 class Outcome:
     loss: float
     gradients: dict[str, torch.Tensor]
+    noise: dict[str, float] = field(default_factory=dict)  # by which rounding alone moves them
+
+    def distance(self, other: "Outcome", name: str) -> float:
+        return float((self.gradients[name] - other.gradients[name]).norm())
 
     def difference_from(self, expected: "Outcome") -> str | None:
         if not math.isclose(self.loss, expected.loss, rel_tol=_LOSS_TOLERANCE, abs_tol=1e-6):
@@ -40,10 +44,15 @@ class Outcome:
         norms = {name: float(gradient.norm()) for name, gradient in expected.gradients.items()}
         floor = max(norms.values(), default=0) / 100
         for name in reversed(norms):
-            error = float((self.gradients[name] - expected.gradients[name]).norm())
-            if not error <= _GRADIENT_TOLERANCE * (norms[name] + floor):
+            allowed = _GRADIENT_TOLERANCE * (norms[name] + floor) + 2 * expected.noise.get(name, 0)
+            if not self.distance(expected, name) <= allowed:
                 return f"the gradient of {name} differs"
         return None
+
+
+def nudged(x: torch.Tensor) -> torch.Tensor:
+    """Other in its last bits, except for whole numbers, which may be masks or labels."""
+    return x.where(x == x.round(), x * (1 + 2**-20)) if x.is_floating_point() else x
 
 
 def outcome_of(loss: torch.Tensor, sources: Iterable[Source]) -> Outcome:

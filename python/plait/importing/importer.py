@@ -1,7 +1,7 @@
 """The steps of an import, and its result."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import nn
 
 from plait.errors import InputError
 from plait.importing.attention import fuse_attention, spell_out_attention
-from plait.importing.checking import Outcome, RunningStatistics, outcome_of
+from plait.importing.checking import Outcome, RunningStatistics, nudged, outcome_of
 from plait.importing.examples import Examples, Inputs, Length, as_traced
 from plait.importing.fusing import fuse_layers
 from plait.importing.graph import LOSS_WEIGHT, UPDATE, text_of
@@ -125,10 +125,19 @@ def reference(
     model: nn.Module, call: Call, inputs: Inputs, sources: Mapping[str, Source]
 ) -> Outcome:
     """What the model itself computes."""
-    with explained(model, "it fails on the example"), SteadyDraws(), RunningStatistics():
-        return outcome_of(
-            call(model, {name: x.clone() for name, x in inputs.items()}), sources.values()
-        )
+
+    def outcome(change: Callable[[torch.Tensor], torch.Tensor]) -> Outcome:
+        with explained(model, "it fails on the example"), SteadyDraws(), RunningStatistics():
+            changed = {name: change(x).clone() for name, x in inputs.items()}
+            return outcome_of(call(model, changed), sources.values())
+
+    expected = outcome(lambda x: x)
+
+    # Of the millions of ReLUs that an image passes, rounding flips a few.
+    if any(x.is_floating_point() for x in inputs.values()):
+        other = outcome(nudged)
+        expected.noise = {name: other.distance(expected, name) for name in expected.gradients}
+    return expected
 
 
 def _trials(

@@ -1,9 +1,10 @@
 """Imports a transformers model for `plait train`, and finds out by trial how it takes its rows."""
 
+import contextlib
 import dataclasses
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +78,13 @@ class Adapter:
         logits = model(**self.arguments(inputs)).logits
         return functional.cross_entropy(logits.flatten(0, -2), self.labels(inputs).flatten())
 
-    def outputs(self, inputs: Inputs, **others: Any) -> Any:
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
         with explained(self.model, "it fails on made-up tokens"), torch.no_grad(), SteadyDraws():
+            yield
+
+    def outputs(self, inputs: Inputs, **others: Any) -> Any:
+        with self.trial():
             return self.model(**self.arguments(inputs), **others)
 
     def logits(self, documents: list[Document], length: int) -> torch.Tensor:
@@ -109,7 +115,7 @@ class Adapter:
 
     def require_plain_loss(self, documents: list[Document], length: int) -> None:
         inputs = stack_rows([[document] for document in documents], self.facts, length, length)
-        with torch.no_grad(), SteadyDraws():
+        with self.trial():
             ours = self.loss(self.model, inputs)
 
         # Most causal models shift their labels, and an encoder-decoder makes its inputs of them.
@@ -121,13 +127,15 @@ class Adapter:
                 f"{self.facts.architecture}'s own loss is not the cross-entropy of its logits, as "
                 "with a router's loss; turn that off in config.json, or use plait.parallelize"
             )
-        shift = getattr(self.model, "prepare_decoder_input_ids_from_labels", None)
-        real = inputs["real"]
-        if (
-            self.facts.task == "seq2seq"
-            and shift
-            and not shift(labels=spellings[0])[real].equal(inputs["tokens"][real])
-        ):
+        if self.facts.task == "seq2seq":
+            self.require_usual_start(inputs)
+
+    def require_usual_start(self, inputs: Inputs) -> None:
+        if not (shift := getattr(self.model, "prepare_decoder_input_ids_from_labels", None)):
+            return
+        with self.trial():
+            shifted = shift(labels=inputs["labels"].contiguous())
+        if not shifted[inputs["real"]].equal(inputs["tokens"][inputs["real"]]):
             raise InputError(
                 f"{self.facts.architecture}'s decoder does not start from decoder_start_token_id; "
                 f"{_OWN_LOOP}"
@@ -145,6 +153,7 @@ class Adapter:
 
     def probe(self, length: int) -> None:
         documents = [Document(0, length - 2, length // 2), Document(1, length // 2, length - 2)]
+        self.logits(documents, length)  # refuses those of another shape
         self.find_positions(documents, length)
         self.require_plain_loss(documents, length)
         if self.facts.task == "causal_lm":
