@@ -30,6 +30,8 @@ BEGIN, END = "<!-- written by scripts/import_table.py -->\n", "<!-- end of the t
 SECONDS = 40  # of CPU, for one architecture
 
 SIZES = {
+    1: """first_k_dense_replace num_sparse_encoder_layers num_sparse_decoder_layers
+        encoder_sparse_step decoder_sparse_step""",  # or there would be no experts
     2: """num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers
         num_decoder_layers num_encoder_layers num_key_value_heads""",
     4: """num_attention_heads num_heads n_head n_heads encoder_attention_heads

@@ -88,7 +88,7 @@ PlanTexts plan_model(const ModelDefinition& model, const Job& job) {
 
   const Workload work{.config = model.config, .writer = model.writer, .rows = job.batch};
   const PlanAnswer answer = find_plans(request_of(asked, work, cluster));
-  return {.json = plans_json({&answer, 1}), .table = plan_table(answer, "")};
+  return {.json = plans_json({&answer, 1}), .table = plan_table(answer, "The best plan has")};
 }
 
 }  // namespace plait

@@ -61,6 +61,20 @@ def test_a_transformers_model_trains_split_and_opens_with_from_pretrained(tmp_pa
         engine.step(batches[0] | {"input_ids": torch.full([5, 12], 9999)})
 
 
+def test_inputs_may_have_axes_of_size_one_and_axes_that_the_model_cuts_up():
+    layers = [nn.Unflatten(2, (3, 4)), nn.Conv2d(1, 2, 2), nn.Flatten(), nn.Linear(12, 1)]
+    model = nn.Sequential(*layers)
+    batches = [(torch.randn(rows, 1, 12), torch.randn(rows, 1)) for rows in (5, 1)]
+    engine = plait.parallelize(
+        model, batches[0], loss=squared_error, optimizer=plait.SGD(0.1), dp=2, **HERE
+    )
+
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    actual = [(engine.step(*batch), engine.grad_norm) for batch in batches]
+    expected = plain_steps(model, batches, optimizer, squared_error)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
+
+
 def test_weights_too_large_for_fp16_are_refused_and_the_last_save_stays(tmp_path):
     model = Regressor()
     model.last.bias.data.fill_(70_000)

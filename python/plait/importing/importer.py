@@ -94,10 +94,21 @@ class Imported:
         return 1 if self._root.divisor is None else round(float(tally[self._root.divisor]))
 
     def feed(self, inputs: Mapping[str, torch.Tensor], tally: torch.Tensor) -> Inputs:
-        """The inputs of one micro-batch, but for its noise."""
+        """The inputs of one micro-batch, but for its noise, in the graph's shapes.
+
+        Those lack the axes of size 1, and have several for one that the model cuts up.
+        """
+        binding = self._examples.binding_of(inputs)
+        shapes = {
+            source.name: [int(bind(dim.size, binding)) for dim in stored.dims]
+            for source, stored in self.nodes.sources().items()
+            if source.kind is Kind.INPUT
+        }
         tallies = {tally_name(i): count.reshape(1) for i, count in enumerate(tally)}
         return {
-            name: as_traced(x if x.is_floating_point() else x.long()).contiguous()
+            name: as_traced(x if x.is_floating_point() else x.long())
+            .reshape(shapes.get(name, x.shape))
+            .contiguous()
             for name, x in {**inputs, **tallies}.items()
         }
 
