@@ -76,7 +76,12 @@ Cases large_matmul_cases(Maker& make) {
   cases.push_back(matmul_case(make, {25, 391, 400}, false, false, false));
   cases.push_back(matmul_case(make, {24, 391, 416}, false, true, true));
   cases.push_back(matmul_case(make, {395, 389, 53}, true, false, false));
-  for (std::size_t i = cases.size() - 3, end = cases.size(); i < end; ++i) {
+
+  // The same where bf16 is summed in pairs, in one block and in two.
+  cases.push_back(matmul_case(make, {25, 70, 400}, false, false, false));
+  cases.push_back(matmul_case(make, {17, 790, 85}, false, true, false));
+  cases.push_back(matmul_case(make, {27, 770, 64}, true, true, true));
+  for (std::size_t i = cases.size() - 6, end = cases.size(); i < end; ++i) {
     Case without_bias = cases[i];
     without_bias.inputs.pop_back();
     cases.push_back(std::move(without_bias));

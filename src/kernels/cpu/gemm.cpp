@@ -25,16 +25,29 @@ constexpr std::size_t most_primitives = 512;
 
 using Memory = dnnl::memory;
 
+bool has(dnnl::cpu_isa isa) {
+  const auto wanted = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
 bool has_arithmetic(DType dtype) {
-  const auto has = [](dnnl::cpu_isa isa) {
-    const auto wanted = static_cast<unsigned>(isa);
-    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
-  };
   switch (dtype) {
     case DType::bf16: return has(dnnl::cpu_isa::avx512_core_bf16);
     case DType::fp16: return has(dnnl::cpu_isa::avx512_core_amx_fp16);
     default: return true;
   }
+}
+
+// Whether Plait's own kernel takes these 16-bit factors as they are. With AMX, oneDNN's is faster.
+bool runs_in_pairs(const Product& product) {
+  const auto& [a, b, y, bias, accumulate] = product;
+  const auto has_whole_pairs = [](const Matrix& terms) {
+    return terms.columns % 2 == 0 && terms.pitch % 2 == 0;
+  };
+  return a.stored.dtype() == DType::bf16 && has_arithmetic(DType::bf16) &&
+         !has(dnnl::cpu_isa::avx512_core_amx) && has_pair_products() &&
+         (a.transposed || has_whole_pairs(a.stored)) &&
+         (!b.transposed || has_whole_pairs(b.stored));
 }
 
 Memory::desc layout_of(const Factor& factor) {
@@ -162,7 +175,9 @@ void Gemm::multiply_tile(const Product& product) {
 
   // A 16-bit result is rounded once, from the whole sum.
   Scratch scratch(workspace_);
-  const bool direct = y.dtype() == DType::fp32 || (slices.size() == 1 && has_arithmetic(y.dtype()));
+  const std::int64_t depth_at_once = runs_in_pairs(product) ? 2 * block_steps : slice_depth;
+  const bool direct = y.dtype() == DType::fp32 ||
+                      (product.a.columns() <= depth_at_once && has_arithmetic(y.dtype()));
   Product sums = product;
   if (!direct) sums.y = scratch.matrix(y.rows, y.columns);
 
@@ -173,18 +188,20 @@ void Gemm::multiply_tile(const Product& product) {
 }
 
 void Gemm::multiply_slice(const Product& product) {
+  if (product.a.stored.dtype() == DType::fp32 || runs_in_pairs(product)) {
+    return multiply_packed(team_, workspace_, product);
+  }
+
   Scratch scratch(workspace_);
   const Factor a = in_arithmetic_type(product.a, scratch);
-
-  const bool is_fp32 = product.b.stored.dtype() == DType::fp32;
-  const Blocks panels(product.y.columns, is_fp32 ? tile_columns : panel_columns);
+  const Blocks panels(product.y.columns, panel_columns);
   for (std::int64_t index = 0; index < panels.size(); ++index) {
     Scratch panel_scratch(workspace_);
     Product panel = product.part({0, product.y.rows}, panels[index]);
     panel.a = a;
     panel.b = in_arithmetic_type(panel.b, panel_scratch);
     if (a.stored.dtype() == DType::fp32) {
-      multiply_fp32(team_, workspace_, panel);
+      multiply_packed(team_, workspace_, panel);
     } else {
       primitives_->run(panel, panel_scratch);
     }

@@ -1,5 +1,5 @@
-// Matrix products of any size and floating-point type. oneDNN does the arithmetic in a 16-bit type
-// that the CPU has, and simd/large_product.h does it in fp32.
+// Matrix products of any size and floating-point type. simd/large_product.h does the arithmetic in
+// fp32, and mostly in bf16 on a CPU with AVX-512 BF16. oneDNN does the rest, and all with AMX.
 #pragma once
 
 #include <memory>

@@ -64,6 +64,8 @@ Kernel find_kernel(std::string_view op) {
   return nullptr;
 }
 
+bool has_pairs() { return multiplies_pairs; }
+
 const char* instruction_set() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace plait::cpu::HWY_NAMESPACE
@@ -76,6 +78,7 @@ HWY_EXPORT(find_kernel);
 HWY_EXPORT(copy_matrix);
 HWY_EXPORT(multiply_large);
 HWY_EXPORT(multiply_few_rows);
+HWY_EXPORT(has_pairs);
 HWY_EXPORT(instruction_set);
 
 Kernel find_simd_kernel(std::string_view op) { return HWY_DYNAMIC_DISPATCH(find_kernel)(op); }
@@ -84,7 +87,9 @@ void convert(const Team& team, const Matrix& from, const Matrix& to) {
   HWY_DYNAMIC_DISPATCH(copy_matrix)(team, from, to);
 }
 
-void multiply_fp32(const Team& team, Workspace& workspace, const Product& product) {
+bool has_pair_products() { return HWY_DYNAMIC_DISPATCH(has_pairs)(); }
+
+void multiply_packed(const Team& team, Workspace& workspace, const Product& product) {
   HWY_DYNAMIC_DISPATCH(multiply_large)(team, workspace, product);
 }
 

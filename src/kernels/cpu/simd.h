@@ -15,8 +15,16 @@ Kernel find_simd_kernel(std::string_view op);
 // Copies between two matrices of one shape and any types.
 void convert(const Team& team, const Matrix& from, const Matrix& to);
 
-// For a product whose operands are all fp32.
-void multiply_fp32(const Team& team, Workspace& workspace, const Product& product);
+// A large product sums this many terms at a time, or pairs of them in bf16. Only that decides the
+// order of a sum, so results depend on neither the threads nor the cache.
+constexpr std::int64_t block_steps = 384;
+
+// Whether `multiply_packed` has code for bf16, which needs AVX-512 BF16 too.
+bool has_pair_products();
+
+// For factors in fp32, or in bf16 whose adjacent terms come in whole pairs. The result is fp32, or
+// may have the factors' type if its sum takes one block.
+void multiply_packed(const Team& team, Workspace& workspace, const Product& product);
 
 // For a product with a few rows, whose `a` is not transposed.
 void multiply_unpacked(Context& context, const Product& product);

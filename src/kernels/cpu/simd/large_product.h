@@ -1,24 +1,24 @@
-// Products of large fp32 matrices. A block of `b` is packed to stay in the second-level cache, and
-// the panels of `a` pass by it. Unless `a` is transposed they are read in place, each being fetched
-// while the one before is multiplied, which spares the copy that a library's sgemm makes.
+// Products of large matrices in fp32 or bf16. A block of `b` is packed to stay in the second-level
+// cache, and the panels of `a` pass by it. Unless `a` is transposed they are read in place, each
+// being fetched while the one before is multiplied, which spares the copy that a library's sgemm
+// makes.
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <numeric>
 
 #include "kernels/cpu/simd/patch.h"
+#include "kernels/cpu/simd/rows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
-// Only this decides the order of a sum, so results depend on neither the threads nor the cache.
-inline constexpr std::int64_t block_depth = 384;
-
 // A block takes up to half of the cache. Many threads get narrow ones, since each packs its own.
 inline std::int64_t block_columns(std::int64_t columns, int threads) {
-  static const std::int64_t fitting = sysconf(_SC_LEVEL2_CACHE_SIZE) / (2 * block_depth * 4);
+  static const std::int64_t fitting = sysconf(_SC_LEVEL2_CACHE_SIZE) / (2 * block_steps * 4);
   const std::int64_t share = round_up(divide_up(columns, threads), strip_columns);
   return std::clamp<std::int64_t>(std::min(fitting, share), 96, 384) / strip_columns *
          strip_columns;
@@ -29,57 +29,67 @@ class Panels {
  public:
   Panels(const Team& team, const Factor& a, Scratch& scratch)
       : is_packed(a.transposed),
+        depth(divide_up(a.columns(), terms_in_step(a.stored.dtype()))),
         rows_in_place_(is_packed ? 0 : a.rows() / panel_rows * panel_rows),
-        stored_(a.stored),
-        depth_(a.columns()),
-        copy_(scratch.array<float>(round_up(a.rows() - rows_in_place_, panel_rows) * depth_)) {
+        stored_(as_steps(a.stored)),
+        copy_(scratch.array<float>(round_up(a.rows() - rows_in_place_, panel_rows) * depth)) {
     if (is_packed) {
-      team.split(depth_, a.rows(), [&](Range steps, int /*thread*/) {
-        pack_strips<panel_rows>(stored_, steps, copy_);
+      team.split(depth, a.rows(), [&](Range steps, int /*thread*/) {
+        pack_strips<panel_rows>(a.stored, steps, copy_);
       });
     } else if (rows_in_place_ < a.rows()) {
-      std::fill_n(copy_, panel_rows * depth_, 0);
+      std::fill_n(copy_, panel_rows * depth, 0);
       for (std::int64_t row = rows_in_place_; row < a.rows(); ++row) {
-        std::copy_n(stored_[row].floats(), depth_, start(row));
+        std::memcpy(start(row), stored_[row].data, depth * sizeof(float));
       }
     }
   }
 
   // Of the panel with this first row.
   [[nodiscard]] float* start(std::int64_t row) const {
-    return row < rows_in_place_ ? stored_[row].floats() : copy_ + ((row - rows_in_place_) * depth_);
+    return row < rows_in_place_ ? stored_[row].floats() : copy_ + ((row - rows_in_place_) * depth);
   }
   [[nodiscard]] std::int64_t pitch(std::int64_t row) const {
-    return row < rows_in_place_ ? stored_.pitch : depth_;
+    return row < rows_in_place_ ? stored_.pitch : depth;
   }
 
   const bool is_packed;
+  const std::int64_t depth;  // in steps
 
  private:
   std::int64_t rows_in_place_;
   Matrix stored_;
-  std::int64_t depth_;
   float* copy_;  // of the other rows
 };
 
-template <bool is_packed>
-auto kernel_for(std::int64_t columns) {
-  if (columns > 2 * lane_count) return &multiply_panel<is_packed, strip_vectors>;
-  return columns > lane_count ? &multiply_panel<is_packed, 2> : &multiply_panel<is_packed, 1>;
+using PanelKernel = void (*)(const Patch&);
+
+template <bool is_paired, bool is_packed>
+PanelKernel kernel_for(std::int64_t columns) {
+  if (columns > 2 * lane_count) return multiply_panel<is_paired, is_packed, strip_vectors>;
+  return columns > lane_count ? multiply_panel<is_paired, is_packed, 2>
+                              : multiply_panel<is_paired, is_packed, 1>;
+}
+
+inline PanelKernel kernel_for(const Factor& a, std::int64_t columns) {
+  if (a.stored.dtype() == DType::fp32) {
+    return a.transposed ? kernel_for<false, true>(columns) : kernel_for<false, false>(columns);
+  }
+  return a.transposed ? kernel_for<multiplies_pairs, true>(columns)
+                      : kernel_for<multiplies_pairs, false>(columns);
 }
 
 // Completes `patch` for a part of the result, which may be smaller than a patch.
-inline void multiply_into(const Matrix& y, const float* bias, bool accumulate, bool is_packed,
+inline void multiply_into(const Matrix& y, const float* bias, bool accumulate, PanelKernel kernel,
                           Patch& patch) {
   static constexpr std::array<float, strip_columns> zeros{};
-  const auto kernel = is_packed ? kernel_for<true>(y.columns) : kernel_for<false>(y.columns);
   const bool has_both = accumulate && bias != nullptr;
   if (bias == nullptr) bias = zeros.data();
 
   if (y.rows == panel_rows && y.columns % lane_count == 0 && !has_both) {
-    patch.y = y.first.floats();
+    patch.y = y.first;
     patch.y_pitch = y.pitch;
-    patch.start = accumulate ? patch.y : bias;
+    patch.start = accumulate ? y.first.floats() : bias;
     patch.start_pitch = accumulate ? y.pitch : 0;
     return kernel(patch);
   }
@@ -91,10 +101,11 @@ inline void multiply_into(const Matrix& y, const float* bias, bool accumulate, b
   patch.start_pitch = 0;
   kernel(patch);
   for (std::int64_t row = 0; row < y.rows; ++row) {
-    float* out = y[row].floats();
+    float* own = sums.data() + (row * strip_columns);
     for (std::int64_t i = 0; i < y.columns; ++i) {
-      out[i] = (accumulate ? out[i] : 0) + bias[i] + sums[(row * strip_columns) + i];
+      own[i] += (accumulate ? y[row].floats()[i] : 0) + bias[i];
     }
+    copy_row(own, y[row], y.columns);
   }
 }
 
@@ -104,7 +115,7 @@ inline void multiply_block(const Product& product, const Panels& panels, Range r
   pack_strips<strip_columns>(b, room);
   const std::int64_t rows_ahead = divide_up(panel_rows, divide_up(y.columns, strip_columns));
 
-  Patch patch{.depth = b.rows()};
+  Patch patch{.depth = panels.depth};
   for (std::int64_t row = rows.begin; row < rows.end; row += panel_rows) {
     const Range down{row, std::min(row + panel_rows, rows.end)};
     patch.a = panels.start(row);
@@ -116,15 +127,17 @@ inline void multiply_block(const Product& product, const Panels& panels, Range r
       patch.ahead = patch.a + ((panel_rows + fetched) * patch.a_pitch);
       patch.rows_ahead = down.end < rows.end ? std::min(rows_ahead, panel_rows - fetched) : 0;
       fetched += patch.rows_ahead;
-      multiply_into(y.block(down, {column, std::min(column + strip_columns, y.columns)}),
-                    bias != nullptr ? bias + column : nullptr, accumulate, panels.is_packed, patch);
+      const Range across{column, std::min(column + strip_columns, y.columns)};
+      multiply_into(y.block(down, across), bias != nullptr ? bias + column : nullptr, accumulate,
+                    kernel_for(a, across.size()), patch);
     }
   }
 }
 
 inline void multiply_large(const Team& team, Workspace& workspace, const Product& product) {
   const std::int64_t rows = product.y.rows;
-  const Blocks slices(product.a.columns(), block_depth, line_floats);
+  const std::int64_t each = terms_in_step(product.a.stored.dtype());
+  const Blocks slices(product.a.columns(), block_steps * each, line_floats * each);
   const Blocks blocks(product.y.columns, block_columns(product.y.columns, team.size()),
                       strip_columns);
 
@@ -133,8 +146,8 @@ inline void multiply_large(const Team& team, Workspace& workspace, const Product
   const Blocks parts(rows, round_up(divide_up(rows, cuts), panel_rows), panel_rows);
 
   Scratch scratch(workspace);
-  const Matrix rooms =
-      scratch.matrix(team.size(), slices[0].size() * round_up(blocks[0].size(), strip_columns));
+  const Matrix rooms = scratch.matrix(
+      team.size(), divide_up(slices[0].size(), each) * round_up(blocks[0].size(), strip_columns));
   for (std::int64_t index = 0; index < slices.size(); ++index) {
     const Product slice = product.slice(slices[index]);
     Scratch slice_scratch(workspace);

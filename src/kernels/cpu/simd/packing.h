@@ -1,4 +1,5 @@
-// Copies the factors of a product into the order in which it reads them. All of them are fp32.
+// Copies the factors of a product into the order in which it reads them. A step of its sum takes
+// four bytes of each: one term in fp32, or a pair of terms in bf16. Both are moved as floats.
 #if defined(PLAIT_SIMD_PACKING_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLAIT_SIMD_PACKING_H
 #undef PLAIT_SIMD_PACKING_H
@@ -17,8 +18,16 @@ namespace plait::cpu::HWY_NAMESPACE {
 
 inline constexpr std::int64_t line_floats = 16;  // in a cache line
 
-HWY_INLINE void fetch_to_l1(const float* address) { __builtin_prefetch(address, 0, 3); }
-HWY_INLINE void fetch_to_l2(const float* address) { __builtin_prefetch(address, 0, 2); }
+HWY_INLINE void fetch_to_l1(const void* address) { __builtin_prefetch(address, 0, 3); }
+HWY_INLINE void fetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+inline std::int64_t terms_in_step(DType dtype) { return dtype == DType::fp32 ? 1 : 2; }
+
+// For a factor whose terms are adjacent. In bf16, their number and the pitch must be even.
+inline Matrix as_steps(const Matrix& terms) {
+  const std::int64_t each = terms_in_step(terms.dtype());
+  return {terms.first.floats(), terms.rows, terms.columns / each, terms.pitch / each};
+}
 
 // Transposes a square of a vector's length. Each perfect shuffle turns the bits of (row, lane) by
 // one place.
@@ -79,43 +88,87 @@ HWY_INLINE void copy_filled(const float* from, std::int64_t count, float* to) {
   }
 }
 
-// Lays [depth, columns] out as strips of [depth, width], one after the other. It packs only the
-// given steps of the depth.
+// The same for two rows in bf16, which it interleaves.
 template <std::int64_t width>
-void pack_strips(const Matrix from, Range steps, float* to) {
-  // It goes down bands of columns, a few rows at a time, to read and write in few streams.
-  constexpr std::int64_t band_columns = 384;
-  constexpr std::int64_t rows_at_once = 8;
+HWY_INLINE void copy_paired(const std::uint16_t* first, const std::uint16_t* second,
+                            std::int64_t count, float* to) {
+  if (count < width) {
+    std::array<std::uint32_t, width> pairs{};
+    for (std::int64_t i = 0; i < std::min(count, width); ++i) {
+      pairs[i] = first[i] | (std::uint32_t{second[i]} << 16U);
+    }
+    std::memcpy(to, pairs.data(), sizeof(pairs));
+    return;
+  }
 
+  const hn::CappedTag<std::uint32_t, width> pairs;
+  const hn::Rebind<std::uint16_t, decltype(pairs)> terms;
+  const hn::Rebind<float, decltype(pairs)> steps;
+#pragma GCC unroll 3
+  for (std::size_t i = 0; i < width; i += hn::Lanes(pairs)) {
+    const auto low = hn::PromoteTo(pairs, hn::LoadU(terms, first + i));
+    const auto high = hn::ShiftLeft<16>(hn::PromoteTo(pairs, hn::LoadU(terms, second + i)));
+    hn::StoreU(hn::BitCast(steps, hn::Or(low, high)), steps, to + i);
+  }
+}
+
+template <std::int64_t width, typename Term>
+void pack_steps(const Matrix from, Range steps, float* to) {
+  // It goes down bands of columns, a few steps at a time, to read and write in few streams.
+  constexpr std::int64_t band_columns = 384;
+  constexpr std::int64_t each = sizeof(Term) == sizeof(float) ? 1 : 2;
+  constexpr std::int64_t steps_at_once = 8 / each;
+  static constexpr std::array<Term, width> zeros{};  // to pair an odd last row with
+
+  const auto* terms = reinterpret_cast<const Term*>(from.first.data);
+  const std::int64_t depth = divide_up(from.rows, each);
   for (std::int64_t band = 0; band < from.columns; band += band_columns) {
     const std::int64_t band_end = std::min(band + band_columns, from.columns);
-    for (std::int64_t first = steps.begin; first < steps.end; first += rows_at_once) {
-      const std::int64_t rows = std::min(rows_at_once, steps.end - first);
+    for (std::int64_t first = steps.begin; first < steps.end; first += steps_at_once) {
+      const std::int64_t end = std::min(first + steps_at_once, steps.end);
       for (std::int64_t column = band; column < band_end; column += width) {
-        const float* source = from.first.floats() + (first * from.pitch) + column;
-        float* target = to + (column * from.rows) + (first * width);
-        for (std::int64_t row = 0; row < rows; ++row, source += from.pitch, target += width) {
+        const Term* source = terms + (first * each * from.pitch) + column;
+        float* target = to + (column * depth) + (first * width);
+        for (std::int64_t step = first; step < end;
+             ++step, source += each * from.pitch, target += width) {
 #pragma GCC unroll 3
           for (std::int64_t i = 0; i < width; i += line_floats) {
-            fetch_to_l2(source + (rows_at_once * from.pitch) + i);
-            fetch_to_l2(target + (rows_at_once * width) + i);
+            fetch_to_l2(source + (steps_at_once * each * from.pitch) + i);
+            if (each == 2) fetch_to_l2(source + (((steps_at_once * each) + 1) * from.pitch) + i);
+            fetch_to_l2(target + (steps_at_once * width) + i);
           }
-          copy_filled<width>(source, band_end - column, target);
+          if constexpr (each == 1) {
+            copy_filled<width>(source, band_end - column, target);
+          } else {
+            const Term* second = (2 * step) + 1 < from.rows ? source + from.pitch : zeros.data();
+            copy_paired<width>(source, second, band_end - column, target);
+          }
         }
       }
     }
   }
 }
 
+// Lays [terms, columns] out as strips of [steps, width], one after the other. It packs only the
+// given steps.
+template <std::int64_t width>
+void pack_strips(const Matrix& from, Range steps, float* to) {
+  if constexpr (multiplies_pairs) {
+    if (from.dtype() == DType::bf16) return pack_steps<width, std::uint16_t>(from, steps, to);
+  }
+  pack_steps<width, float>(from, steps, to);
+}
+
 template <std::int64_t width>
 void pack_strips(const Factor& from, float* to) {
-  if (!from.transposed) return pack_strips<width>(from.stored, {0, from.rows()}, to);
+  const std::int64_t depth = divide_up(from.rows(), terms_in_step(from.stored.dtype()));
+  if (!from.transposed) return pack_strips<width>(from.stored, {0, depth}, to);
 
   for (std::int64_t column = 0; column < from.columns(); column += width) {
     const Range columns{column, std::min(column + width, from.columns())};
-    float* strip = to + (column * from.rows());
-    if (columns.size() < width) std::fill_n(strip, from.rows() * width, 0);
-    copy_transposed(from.stored.some_rows(columns), {strip, from.rows(), width});
+    float* strip = to + (column * depth);
+    if (columns.size() < width) std::fill_n(strip, depth * width, 0);
+    copy_transposed(as_steps(from.stored.some_rows(columns)), {strip, depth, width});
   }
 }
 

@@ -21,13 +21,13 @@ inline constexpr std::int64_t panel_rows = has_32_registers ? 8 : 6;
 inline constexpr int strip_vectors = has_32_registers ? 3 : 2;
 inline constexpr std::int64_t strip_columns = strip_vectors * lane_count;
 
-// y = start + a b
+// y = start + a b. The factors' elements are steps, as packing.h has them.
 struct Patch {
   const float* a;  // [panel_rows, depth], or if it is packed [depth, panel_rows]
   std::int64_t a_pitch;
   const float* b;  // [depth, strip_columns]
   std::int64_t depth;
-  float* y;
+  Elements y;  // fp32, or for pairs also bf16
   std::int64_t y_pitch;
   const float* start;
   std::int64_t start_pitch;
@@ -38,7 +38,7 @@ struct Patch {
 };
 
 // Multiplies only the first `vectors` of the strip.
-template <bool is_packed, int vectors>
+template <bool is_paired, bool is_packed, int vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
   const float* a = patch.a;
   const float* b = patch.b;
@@ -56,7 +56,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
     for (int row = 0; row < panel_rows; ++row) {
       const Vector left = splat(a[row * down]);
 #pragma GCC unroll 3
-      for (int i = 0; i < vectors; ++i) add_product(sums[(row * vectors) + i], left, right[i]);
+      for (int i = 0; i < vectors; ++i) {
+        if constexpr (is_paired) {
+          add_pair_products(sums[(row * vectors) + i], left, right[i]);
+        } else {
+          add_product(sums[(row * vectors) + i], left, right[i]);
+        }
+      }
     }
     a += is_packed ? panel_rows : 1;
     b += strip_columns;
@@ -77,11 +83,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
     }
   };
 
-  float* y = patch.y;
-  const std::int64_t y_pitch = patch.y_pitch;
+  const bool is_narrow = is_paired && patch.y.dtype != DType::fp32;
+  const Bytes element = is_narrow ? 2 : 4;
+  std::byte* y = patch.y.data;
+  const Bytes y_pitch = patch.y_pitch * element;
   constexpr int lines = divide_up(vectors * lane_count, line_floats);  // in a row of the patch
   step_beside(lines * panel_rows, [&](std::size_t i) {
-    fetch_to_l2(y + (i % panel_rows * y_pitch) + (i / panel_rows * line_floats));
+    fetch_to_l2(y + (i % panel_rows * y_pitch) + (i / panel_rows * line_floats * element));
   });
   for (std::int64_t row = 0; row < patch.rows_ahead; ++row) {
     step_beside(divide_up(patch.depth, line_floats),
@@ -93,7 +101,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
   step_beside(groups, [&](std::int64_t row) {
 #pragma GCC unroll 3
     for (int line = 0; line < lines; ++line)
-      fetch_to_l1(y + (row * y_pitch) + (line * line_floats));
+      fetch_to_l1(y + (row * y_pitch) + (line * line_floats * element));
   });
 #pragma GCC unroll 1
   for (std::int64_t i = 0; i < patch.depth % group; ++i) step();
@@ -105,7 +113,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
 #pragma GCC unroll 3
     for (int i = 0; i < vectors; ++i) {
       const Vector before = hn::LoadU(Floats(), start + (i * lane_count));
-      hn::StoreU(before + sums[(row * vectors) + i], Floats(), y + (i * lane_count));
+      store_whole({y, is_narrow ? DType::bf16 : DType::fp32}, i * lane_count,
+                  before + sums[(row * vectors) + i]);
     }
   }
 }

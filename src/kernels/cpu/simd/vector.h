@@ -50,6 +50,20 @@ HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
 #endif
 }
 
+// Whether there is `add_pair_products`, which the CPU must also have AVX-512 BF16 for.
+inline constexpr bool multiplies_pairs = HWY_TARGET == HWY_AVX3;
+
+// Each lane of `a` and `b` holds two numbers in bf16, and its sum gets both products.
+#if HWY_TARGET == HWY_AVX3
+HWY_INLINE void add_pair_products(Vector& sum, Vector a, Vector b) {
+  auto raw = sum.raw;
+  asm volatile("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  sum.raw = raw;
+}
+#else
+void add_pair_products(Vector& sum, Vector a, Vector b);
+#endif
+
 // SSE2 has no instructions for these, and inlining their emulation only slows the build.
 #undef PLAIT_CONVERSION
 #if HWY_TARGET == HWY_SSE2
