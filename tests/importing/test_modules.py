@@ -259,3 +259,19 @@ def test_a_gradient_that_the_trace_misses_is_refused():
 
     with pytest.raises(InputError, match=r"the gradient of 2\.bias differs"):
         import_model(mlp(), loss, {"x": torch.randn(2, 6)})
+
+
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [
+        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3)), "changes .* as it runs"),
+        (lambda: nn.BatchNorm1d(3, momentum=None), "give it a momentum"),
+    ],
+    ids=["spectral", "cumulative"],
+)
+def test_other_state_is_refused(layer, cause):
+    model = nn.Sequential(nn.Linear(3, 3), layer())
+    with pytest.raises(InputError, match=f"the module 1.*{cause}"):
+        import_model(
+            model, lambda model, inputs: model(inputs["x"]).mean(), {"x": torch.randn(2, 3)}
+        )

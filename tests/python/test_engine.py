@@ -75,6 +75,60 @@ def test_inputs_may_have_axes_of_size_one_and_axes_that_the_model_cuts_up():
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
 
 
+class Siamese(nn.Module):
+    """Runs each batch norm twice: one that is converted, and one over tokens without weights."""
+
+    def __init__(self):
+        super().__init__()
+        converted = nn.SyncBatchNorm(5, momentum=0.9)
+        self.first = nn.Sequential(nn.Linear(4, 5, bias=False), converted, nn.Linear(5, 6))
+        self.tokens = nn.BatchNorm1d(2, affine=False)
+        self.last = nn.Linear(6, 2)
+
+    def forward(self, x):
+        views = [self.tokens(self.first(view).tanh().reshape(-1, 2)) for view in (x, x.square())]
+        return self.last((views[0] * views[1]).reshape(-1, 6))
+
+
+def test_batch_norms_that_run_twice_keep_pytorchs_statistics():
+    model = Siamese()
+    batches = [(torch.randn(rows, 4), torch.randn(rows, 2)) for rows in (7, 6)]
+    settings = HERE | {"loss": squared_error, "optimizer": plait.SGD(0.1), "dp": 2}
+    engine = plait.parallelize(model, batches[0], **settings)
+
+    actual = [(engine.step(*batch), engine.grad_norm) for batch in batches]
+    expected = plain_steps(model, batches, torch.optim.SGD(model.parameters(), 0.1), squared_error)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
+    statistics = [
+        {name: x for name, x in state.items() if "running" in name}
+        for state in (engine.state_dict(), model.state_dict())
+    ]
+    torch.testing.assert_close(*statistics, rtol=1e-4, atol=1e-6)
+
+    with pytest.raises(plait.InputError, match="one value"):
+        plait.parallelize(model, batches[0], micro_batch=1, sync_batch_norm=False, **settings)
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda scores, labels: functional.cross_entropy(scores, labels, label_smoothing=0.1),
+        lambda scores, labels: functional.nll_loss(scores, labels, ignore_index=0),
+        lambda scores, labels: scores.gather(1, labels[:, None]).mean(),
+    ],
+    ids=["smoothed", "nll", "gather"],
+)
+def test_a_label_out_of_range_is_refused_and_the_engine_goes_on(measure):
+    model, x, labels = nn.Linear(4, 3), torch.randn(3, 4), torch.arange(3)
+    engine = plait.parallelize(
+        model, (x, labels), loss=lambda model, batch: measure(model(batch[0]), batch[1]), **HERE
+    )
+
+    with pytest.raises(plait.InputError, match="is 3, but must be from 0 to 2"):
+        engine.step(x, labels + 1)
+    assert engine.step(x, labels) == pytest.approx(measure(model(x), labels).item(), rel=1e-5)
+
+
 def test_weights_too_large_for_fp16_are_refused_and_the_last_save_stays(tmp_path):
     model = Regressor()
     model.last.bias.data.fill_(70_000)

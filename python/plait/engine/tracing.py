@@ -145,4 +145,15 @@ class TracedLoss:
     def words(self, settings: Settings) -> Words:
         sizes = {"batch": self.limits.rows, "seq": max(self.limits.lengths.values(), default=1)}
         whole = {"micro_batch": self.limits.rows} if self.imported.mixes_rows else {}
-        return words_of({**whole, **settings, **sizes, **self.loss.optimizer.settings()})
+        norms = {"sync_batch_norm": self._synchronizes(settings.get("sync_batch_norm"))}
+        return words_of({**whole, **settings, **norms, **sizes, **self.loss.optimizer.settings()})
+
+    def _synchronizes(self, asked: bool | None) -> bool | None:
+        modules = [module for module in self.problem.model.modules() if module.training]
+        if not self.imported.has_statistics:
+            # A norm without running statistics sees all rows anyway, and one that only another
+            # loss runs is no reason to refuse this one.
+            has_norms = any(hasattr(module, "track_running_stats") for module in modules)
+            return None if has_norms else asked
+        is_converted = any(isinstance(module, nn.SyncBatchNorm) for module in modules)
+        return is_converted if asked is None else asked

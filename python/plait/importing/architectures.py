@@ -52,7 +52,12 @@ def read_config(folder: Path) -> Any:
 def task_and_class(config: Any) -> tuple[str, Any]:
     named = (config.architectures or [""])[0]
     classifiers = modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
-    if named.endswith(_IMAGE_HEAD) and config.model_type in classifiers:
+    if named.endswith(_IMAGE_HEAD):
+        if config.model_type not in classifiers:
+            raise InputError(
+                f"transformers has no classifier of images for {config.model_type}; train it from "
+                "Python with plait.parallelize"
+            )
         names = classifiers[config.model_type]  # some have a second, for distillation
         name = names if isinstance(names, str) else names[0]
         return "classification", getattr(transformers, name)

@@ -11,7 +11,8 @@ import torch
 
 from plait.importing.program import Emitter, Op, Value, aten, before_views, map_leaves
 from plait.importing.randomness import draws, recipe_for
-from plait.importing.sizes import BATCH, element_count, is_symbolic
+from plait.importing.sizes import is_symbolic
+from plait.importing.statistics import normalized
 
 Rewrite = Callable[[Op, Emitter], Any]  # gives the op's results anew, or None to keep it
 
@@ -188,23 +189,7 @@ def _batch_norm(op: Op, emit: Emitter) -> Any:
         op.args.get("running_mean") and op.args.get("training", op.args.get("use_input_stats"))
     ):
         return None
-    x = op.first
-    state = {name: op.args[name] for name in ("weight", "bias", "running_mean", "running_var")}
-    pixels = element_count(x.shape[2:])
-    is_plain = all(tensor and tensor.source for tensor in state.values())
-    if op.name == "instance_norm" or not is_plain or x.shape[0] != BATCH or is_symbolic(pixels):
-        raise NotImplementedError(
-            "Plait keeps running statistics only for batch norm over rows of one size, with a "
-            "weight and a bias; set track_running_stats=False, or use GroupNorm"
-        )
-
-    # The engine learns a statistic as it does a weight.
-    for statistic in (state["running_mean"], state["running_var"]):
-        statistic.trained = statistic.source.is_statistic = True
-    image = emit.reshape(x, (*x.shape[:2], 1, pixels))
-    settings = {name: op.args[name] for name in ("eps", "momentum")}
-    normalized = emit.own("normalize", {"x": image, **state, **settings}, image.shape, x.dtype)
-    return [emit.reshape(normalized, x.shape)] + [None] * (len(op.outputs) - 1)
+    return [normalized(op, emit)] + [None] * (len(op.outputs) - 1)
 
 
 @_rewrites_of("cross_entropy_loss nll_loss nll_loss_nd nll_loss2d " + ELEMENTWISE_LOSSES)

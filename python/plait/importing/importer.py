@@ -13,15 +13,17 @@ from plait.importing.checking import Outcome, RunningStatistics, nudged, outcome
 from plait.importing.examples import Examples, Inputs, Length, as_traced
 from plait.importing.fusing import fuse_layers
 from plait.importing.graph import LOSS_WEIGHT, UPDATE, text_of
-from plait.importing.losses import NO_LABEL, RowsMix, root_by_rows, tally_name, whole_root
+from plait.importing.indices import indices_in
+from plait.importing.losses import RowsMix, root_by_rows, tally_name, whole_root
 from plait.importing.mutation import without_shared_changes
 from plait.importing.native import lower
-from plait.importing.program import NOISE, Evaluator, Kind, Source, Value, ops_for
+from plait.importing.program import NOISE, Evaluator, Kind, Source, Value
 from plait.importing.randomness import SteadyDraws
 from plait.importing.reading import Reader
 from plait.importing.replay import replay
 from plait.importing.sizes import BATCH, bind
 from plait.importing.stand_ins import stand_ins
+from plait.importing.statistics import chain_updates, require_fixed_momenta, without_other_state
 from plait.importing.tracing import Call, Trace, explained, trace_model
 
 VERSION = 2  # as in src/models/imported.h
@@ -35,6 +37,7 @@ class Imported:
     def __init__(self, reader: Reader, examples: Examples, fuses: bool, by_rows: bool) -> None:
         limits = reader.trace.limits
         loss = reader.loss()
+        chain_updates(loss)
         spell_out_attention(loss)
         if fuses:
             fuse_attention(loss, reader.inputs, examples, limits)
@@ -42,17 +45,7 @@ class Imported:
         self._root = root_by_rows(loss, fuses) if by_rows else whole_root(loss)
         lowering = lower(self._root.loss, limits, by_rows)
         self._examples = examples
-
-        # Plait's kernels take an index beyond a table for one that another rank holds.
-        self._indices = [
-            (
-                op.args["labels" if op.name == "head_loss" else "indices"],
-                op.args["weight"].shape[0],
-                op,
-            )
-            for op in ops_for(self._root.loss)
-            if op.name in ("embedding", "head_loss")
-        ]
+        self._indices = indices_in(self._root.loss)
 
         self.nodes = lowering.graph
         self.graph = text_of(self.nodes)
@@ -63,6 +56,7 @@ class Imported:
         }
         self.fallback_ops = dict(lowering.fallback_ops.most_common())
         self.mixes_rows = not by_rows
+        self.has_statistics = any(x.is_statistic for x in self.nodes.state())
         self.fixed_length = bool(examples.limits) and not limits
 
     def tally(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
@@ -72,16 +66,9 @@ class Imported:
         if evaluate.binding[BATCH] == 0:
             return torch.zeros(len(self._root.tallies), dtype=torch.float64)
 
-        for indices, size, op in self._indices:
-            if indices.weighted or not indices.reads <= inputs.keys():
-                continue
-            given = evaluate(indices)
-            wrong = given[
-                ((given < 0) | (given >= size)) & ((given != NO_LABEL) | (op.name == "embedding"))
-            ]
-            if len(wrong) > 0:
-                what = "a label" if op.name == "head_loss" else f"an index into {op.origin.module}"
-                raise InputError(f"{what} is {int(wrong[0])}, but must be from 0 to {size - 1}")
+        for indices in self._indices:
+            if indices.value.reads <= inputs.keys():
+                indices.check(evaluate(indices.value))
 
         counts = [
             float(evaluate(count) if isinstance(count, Value) else bind(count, evaluate.binding))
@@ -162,7 +149,8 @@ def _trials(
             (n for n in values if n > usual), values[-2] if values[-1] == usual else usual
         )
     samples = [examples.sample({**sizes, **odd}) for odd in [{}, *trace.odd_sizes[:3]]]
-    trials = [(inputs, reference(model, call, inputs, sources)) for inputs in samples]
+    with without_other_state(sources.values()):
+        trials = [(inputs, reference(model, call, inputs, sources)) for inputs in samples]
     if not math.isfinite(loss := trials[0][1].loss):
         raise InputError(
             f"cannot check the import: with random weights the example's loss is {loss}; give an "
@@ -175,7 +163,11 @@ def import_checked(
     model: nn.Module, call: Call, examples: Examples, sources: dict[str, Source]
 ) -> Imported:
     """The fastest import that computes what the model does. Call it within `stand_ins`."""
-    trace = trace_model(model, call, examples)
+    try:
+        trace = trace_model(model, call, examples)
+    except InputError:
+        require_fixed_momenta(model)  # a better explanation, if it applies
+        raise
     with explained(model, "torch.export cannot undo its changes in place"):
         program = without_shared_changes(trace)
 

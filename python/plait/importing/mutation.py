@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 from plait.importing.program import aten, name_of
+from plait.importing.statistics import changed_state
 from plait.importing.tracing import PREFIX, Trace, origin_of
 
 
@@ -45,10 +46,7 @@ def _is_simple(graph: Any, state: dict[str, str]) -> bool:
         if schema and schema.is_mutable:
             changed = state.get(group[0].name, "").removeprefix(PREFIX) if group else ""
             if changed and not changed.endswith("num_batches_tracked"):
-                raise origin_of(node, 0).refusal(
-                    f"it changes {changed} as it runs, and Plait keeps no such state; leave the "
-                    "change out, or put that module in eval mode"
-                )
+                raise origin_of(node, 0).refusal(changed_state(changed))
             stale.update(group)
             is_simple &= plain_form(node.target) is not None
         group.append(node)

@@ -254,7 +254,7 @@ def _batch_norm(low: Lowering, op: Op) -> bool:
     vectors = [low.operand(vector).stored for vector in state]
     if op.result not in low.live or any(vector.dims != layout.dims[3:] for vector in vectors):
         raise NotImplementedError(
-            "running statistics, if it has no gradient or its channels are cut"
+            "running statistics, if it has no gradient or a later reshape cuts its channels"
         )
     image = low.arranged(x, layout)
     settings = {name: float(op.args[name]) for name in ("eps", "momentum")}

@@ -107,6 +107,12 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
+def _line_of(guard: Any) -> str:
+    frame = guard.sloc.framework_loc
+    is_frame = isinstance(frame, traceback.FrameSummary)
+    return f"{frame.filename}:{frame.lineno}" if is_frame else str(guard.sloc)
+
+
 def _export(
     model: nn.Module, call: Call, examples: Examples, sizes: Binding, limits: Limits
 ) -> Trace | None:
@@ -137,9 +143,9 @@ def _export(
             if limits:
                 return None
             fixing = (guard for guard in environment.guards if sizes[BATCH] in guard.expr.args)
-            raise Origin(line=next((str(guard.sloc) for guard in fixing), "")).refusal(
-                f"it works only for {sizes[BATCH]} rows at a time; write it for any number, "
-                "without len() or int() of a tensor's first size"
+            raise Origin(line=next(map(_line_of, fixing), "")).refusal(
+                "it works only for the number of rows that it is traced with; write x.shape[0] "
+                "in place of len(x), and take no int() of that"
             )
     trace = Trace(program, names, symbols, limits)
     for guard in environment.guards:

@@ -10,6 +10,8 @@
 #include "base/strings.h"
 #include "io/pretrained.h"
 #include "models/config.h"
+#include "models/imported.h"
+#include "train/data/adapt_model.h"
 #include "train/data/cache.h"
 #include "train/data/sources.h"
 
@@ -155,7 +157,8 @@ std::vector<std::string> new_image_classes(std::span<const std::string> folders,
   const Config names = Config::parse(config)["id2label"];
   for (const std::string& key : names.keys()) known.insert(names[key].word(""));
 
-  if (std::ranges::includes(known, found)) return {};
+  const bool keeps_head = is_built_in(config) || !lacks_classes(model_folder);
+  if (keeps_head && std::ranges::includes(known, found)) return {};
   return {found.begin(), found.end()};
 }
 
