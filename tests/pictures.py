@@ -13,13 +13,15 @@ from reference import _libraries
 
 CLASSES = ["ant", "bee", "cat"]
 
-# Heights that no number of ranks divides, and channels that none does.
+# Heights that no number of ranks divides, and channels that none does. Of a run's many inputs to
+# ReLU, one may be so near 0 that a CPU's rounding decides its gradient, so this has none.
 RESNET = {
     "model_type": "resnet",
     "architectures": ["ResNetForImageClassification"],
     "embedding_size": 5,
     "hidden_sizes": [13, 22],
     "depths": [2, 1],
+    "hidden_act": "silu",
     "id2label": dict(enumerate(CLASSES)),
 }
 CROPPING = {

@@ -58,7 +58,7 @@ bool is_imported(std::string_view config_json) {
 std::optional<std::string> imported_classifier(std::string_view config_json) {
   const Config config = Config::parse(config_json);
   const std::vector<Config> named = config["architectures"].items();
-  const std::string name = named.empty() ? "" : named.front().word("");
+  std::string name = named.empty() ? "" : named.front().word("");
   const auto in_place_of = [&](std::initializer_list<std::string_view> heads,
                                const char* classifier) -> std::optional<std::string> {
     for (const std::string_view head : heads) {

@@ -30,6 +30,7 @@ MOBILENET = NAMES | {
     "architectures": ["MobileNetV1ForImageClassification"],
     "depth_multiplier": 0.01,
     "min_depth": 4,
+    "hidden_act": "silu",
     "classifier_dropout_prob": 0.0,
 }
 

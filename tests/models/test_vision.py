@@ -65,6 +65,13 @@ def test_batch_norm_otherwise_sees_one_micro_batch_of_one_replica(resnet, layout
     resnet.check(resnet.reference(*groups), **layout)
 
 
+def test_a_resnet_with_relu(tmp_path_factory, data):
+    """For one step, in which no input to it is near 0."""
+    config = pictures.RESNET | {"hidden_act": "relu"}
+    resnet = Classifier(tmp_path_factory, data, config, pictures.CROPPING)
+    resnet.check(resnet.reference(steps=1), steps=1, dp=2, cp=2, sync_batch_norm=True)
+
+
 def test_the_other_options_of_a_resnet(tmp_path_factory, data):
     for options in (
         {"layer_type": "basic", "downsample_in_first_stage": True, "hidden_act": "gelu"},

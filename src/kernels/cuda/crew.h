@@ -13,7 +13,7 @@ namespace plait::fused {
 // Gives one member its spots in a row, after the first `skipped`. They are the same on every call.
 template <typename Crew, typename Work>
 PLAIT_ANYWHERE void for_spots(const Crew& crew, std::int64_t width, Work work, int skipped = 0) {
-  using At = typename Crew::At;
+  using At = Crew::At;
   const auto packs = static_cast<int>(width / At::size);
   for (int pack = crew.member() + (skipped * crew.size()); pack < packs; pack += crew.size()) {
     work(At{std::int64_t{pack} * At::size});
@@ -25,7 +25,7 @@ PLAIT_ANYWHERE void for_spots(const Crew& crew, std::int64_t width, Work work, i
 template <typename Crew, typename Read>
 class HeldRow {
  public:
-  using At = typename Crew::At;
+  using At = Crew::At;
 
   PLAIT_ANYWHERE HeldRow(const Crew& crew, std::int64_t width, Read read)
       : crew_(crew), width_(width), read_(read), own_{std::int64_t{crew.member()} * At::size} {

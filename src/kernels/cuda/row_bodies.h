@@ -22,8 +22,8 @@ struct Norm {
 
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
-    using At = typename Crew::At;
-    using Pack = typename At::Pack;
+    using At = Crew::At;
+    using Pack = At::Pack;
     const std::int64_t start = row * width;
     const HeldRow inputs(crew, width, [&](At at) {
       if (!first) return at.load(x + start);
@@ -67,7 +67,7 @@ struct NormGrad {
 
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
-    using At = typename Crew::At;
+    using At = Crew::At;
     using Held = Terms<typename At::Pack>;
     const std::int64_t start = row * width;
     const float center = mean != nullptr ? mean[row] : 0;
@@ -106,7 +106,7 @@ struct LogSum {
 
 template <typename Crew>
 PLAIT_ANYWHERE float log_sum_exp_of(Values row, std::int64_t width, const Crew& crew) {
-  using At = typename Crew::At;
+  using At = Crew::At;
   LogSum sum;
   for_spots(crew, width, [&](At at) {
     const auto x = at.load(row);
@@ -153,7 +153,7 @@ struct CrossEntropy {
 
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
-    using At = typename Crew::At;
+    using At = Crew::At;
     const std::int64_t start = row * width;
     const float whole = parts > 0 ? joined_lse(row) : log_sum_exp_of(logits + start, width, crew);
     const float gain = labels[row] >= 0 ? *weight : 0;
@@ -194,7 +194,7 @@ struct DropElements {
 
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
-    using At = typename Crew::At;
+    using At = Crew::At;
     const std::uint64_t key = row_key(noise[row / (outer.size * inner.size)], salt);
     const std::int64_t line = (outer.global(row / inner.size % outer.size) * inner.whole) +
                               inner.global(row % inner.size);

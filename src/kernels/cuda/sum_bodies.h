@@ -29,7 +29,7 @@ struct SumStretches {
 
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
-    using At = typename Crew::At;
+    using At = Crew::At;
     const std::int64_t start = row * width;
     float sum = 0;
     for_spots(crew, count - start < width ? count - start : width, [&](At at) {
@@ -94,7 +94,7 @@ struct SumParts {
 
   template <typename Crew>
   PLAIT_ANYWHERE void operator()(std::int64_t row, const Crew& crew) const {
-    using At = typename Crew::At;
+    using At = Crew::At;
     const int output = row * At::size < columns ? 0 : 1;
     const At at{(row * At::size) - (output * columns)};
 
