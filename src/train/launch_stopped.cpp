@@ -22,7 +22,7 @@ bool is_stopped(pid_t process) {
 void add_children(pid_t process, std::vector<pid_t>& processes) {
   std::error_code gone;
   std::filesystem::directory_iterator thread(text("/proc/{}/task", process), gone);
-  for (; !gone && thread != std::default_sentinel; thread.increment(gone)) {
+  for (; !gone && thread != std::filesystem::directory_iterator(); thread.increment(gone)) {
     std::ifstream children(thread->path() / "children");
     for (pid_t child = 0; children >> child;) processes.push_back(child);
   }
