@@ -74,16 +74,6 @@ std::int64_t count_labels(const MicroBatch& batch, std::int64_t rows) {
   return std::ssize(labels->second.values) - std::ranges::count(labels->second.values, no_label);
 }
 
-void rescale(Manifest& progress, bool applied) {
-  const LossScale before{.value = progress.loss_scale, .steps = progress.steps_at_scale};
-  if (!applied && !before.can_shrink()) {
-    fail("the gradients overflow fp16 even with no loss scaling; use bf16, fp32 or a lower rate");
-  }
-  const LossScale after = applied ? before.after_update() : before.after_overflow();
-  progress.loss_scale = after.value;
-  progress.steps_at_scale = after.steps;
-}
-
 }  // namespace
 
 Engine::Engine(const ModelDefinition& model, const Job& job, const WeightSource& start,
@@ -148,7 +138,8 @@ Step Engine::step(MicroBatch batch, const StepOptions& options) {
 
   progress.step += 1;
   progress.updates += result.applied ? 1 : 0;
-  if (job().precision == DType::fp16) rescale(progress, result.applied);
+  if (job().precision == DType::fp16 && !rescale(progress, result.applied))
+    fail("the gradients overflow fp16 even with no loss scaling; use bf16, fp32 or a lower rate");
   return {.loss = result.loss, .grad_norm = result.grad_norm, .applied = result.applied};
 }
 

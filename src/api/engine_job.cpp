@@ -8,6 +8,7 @@
 #include "train/doctor/host.h"
 #include "train/placement.h"
 #include "train/planning.h"
+#include "train/reduction.h"
 #include "train/settings.h"
 
 namespace plait {
@@ -33,6 +34,7 @@ Job checked(Job job) {
   }
   if (!job.seq) refuse("the job has no 'seq'; give the most tokens that a row may have");
   if (job.cluster.size() > 1) refuse("'cluster' has {} names; give one", job.cluster.size());
+  resolve_reduction(job);
   check_memory_settings(job);
   if (job.offload == OffloadTo::nvme && !job.offload_dir) job.offload_dir = ".";
 
@@ -63,6 +65,7 @@ SettingWords layout_of(const Job& job) {
 
 Job resolved_for_engine(Job job, const std::optional<Membership>& membership) {
   job = checked(std::move(job));
+  take_cluster(job);
   if (membership) resolve_device_count(job, membership->ranks);
   if (!job.device) job.device = default_device();
 
@@ -80,10 +83,7 @@ PlanTexts plan_model(const ModelDefinition& model, const Job& job) {
   Job asked = job.cluster.empty() ? resolved_for_engine(job, {}) : checked(job);
   const Cluster cluster =
       job.cluster.empty() ? nominal_cluster(asked) : find_cluster(job.cluster.front());
-  if (asked.devices && asked.devices != device_count(cluster)) {
-    refuse("'devices' is {}, but {} has {}; leave it out", *asked.devices, cluster.name,
-           device_count(cluster));
-  }
+  require_devices_of(cluster, asked);
   asked.precision = asked.precision.value_or(default_precision(cluster));
 
   const Workload work{.config = model.config, .writer = model.writer, .rows = job.batch};

@@ -9,7 +9,7 @@
 namespace plait {
 
 // Prints the command's help and returns nothing, if that is asked for. A repeated flag takes its
-// last value, except that --data adds up.
+// last value, except that --data, --eval-data and --cluster add up.
 std::optional<Arguments> parse_arguments(const Subcommand& command, Words words);
 
 }  // namespace plait

@@ -134,9 +134,10 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
         "--servers {0} exceeds the {1} ranks that sum each gradient; use {1} or less, or --dp {0}",
         strategy.servers, copies);
   }
-  if (strategy.recompute_layers > std::max(blocks - 2, 0)) {
+  const int layers = layer_count(model);
+  if (strategy.recompute_layers > layers) {
     refuse("--recompute-layers {} exceeds the model's {} layers; use {} or less",
-           strategy.recompute_layers, blocks - 2, blocks - 2);
+           strategy.recompute_layers, layers, layers);
   }
   if (strategy.micro_batches > 1 && mixes_rows(model)) {
     refuse(

@@ -20,6 +20,9 @@ inline int block_count(const Graph& graph) {
   return std::ranges::max_element(graph.nodes, {}, &Node::block)->block + 1;
 }
 
+// The blocks between the embedding and the head.
+inline int layer_count(const Graph& graph) { return std::max(block_count(graph) - 2, 0); }
+
 // For each parameter, the pipeline ranks whose layers use it, in ascending order.
 std::vector<std::vector<int>> holders_of_parameters(const Graph& graph, int pipeline_ranks);
 

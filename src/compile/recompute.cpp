@@ -22,7 +22,7 @@ std::vector<bool> values_kept_for_backward(const Graph& graph) {
 
 // For each value, the forward node that may be repeated to make it again, or null.
 std::vector<const Node*> repeatable(const Graph& graph, const Strategy& strategy) {
-  const int layers = block_count(graph) - 2;
+  const int layers = layer_count(graph);
   const int in_full = strategy.recompute_layers > 0 ? strategy.recompute_layers : layers;
   const std::vector<bool> is_kept = values_kept_for_backward(graph);
 

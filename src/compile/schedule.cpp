@@ -44,13 +44,8 @@ Tasks alternate(int rank, int group, int lead, const Strategy& strategy) {
   return tasks;
 }
 
-// With several stages on a rank, this is Megatron's interleaved schedule (Narayanan et al., 2021).
 Tasks one_f_one_b(int rank, const Strategy& strategy) {
-  const int ranks = strategy.mesh.pp;
-  const int later = ranks - 1 - rank;
-  const int chunks = strategy.virtual_stages;
-  return alternate(rank, ranks, chunks == 1 ? later : (2 * later) + ((chunks - 1) * ranks),
-                   strategy);
+  return alternate(rank, strategy.mesh.pp, forward_lead(rank, strategy), strategy);
 }
 
 // ZB-H1 (Qi et al., 2023): rank r puts each weight task off by r backward tasks, which leaves it
@@ -112,6 +107,13 @@ Schedule given_schedule(Strategy strategy) {
 
 }  // namespace
 
+// With several stages on a rank, this is Megatron's interleaved schedule (Narayanan et al., 2021).
+int forward_lead(int rank, const Strategy& strategy) {
+  const int later = strategy.mesh.pp - 1 - rank;
+  const int chunks = strategy.virtual_stages;
+  return chunks == 1 ? later : (2 * later) + ((chunks - 1) * strategy.mesh.pp);
+}
+
 Schedule make_schedule(const Strategy& strategy) {
   if (!strategy.order.empty()) return given_schedule(strategy);
   Schedule schedule;
@@ -164,8 +166,10 @@ std::vector<TimedLeg> time_schedule(const Schedule& schedule, const std::vector<
   }
   for (std::size_t rank = 0; rank < schedule.size(); ++rank) {
     if (ranks[rank].task < schedule[rank].size()) {
-      refuse("the schedule cannot finish: task {} of rank {} waits for one that never runs",
-             ranks[rank].task + 1, rank);
+      refuse(
+          "the schedule cannot finish: task {} of line {} waits for one that never runs; "
+          "reorder the tasks, or leave --order out",
+          ranks[rank].task + 1, rank + 1);
     }
   }
   std::ranges::stable_sort(timed, {}, &TimedLeg::end);

@@ -28,6 +28,9 @@ using Schedule = std::vector<std::vector<StageTask>>;
 
 Schedule make_schedule(const Strategy& strategy);
 
+// Under 1F1B, the forward tasks that a rank runs before it takes them in turn with backward ones.
+int forward_lead(int rank, const Strategy& strategy);
+
 bool has_weight_tasks(const Schedule& schedule);
 
 int stage_count(const Schedule& schedule);

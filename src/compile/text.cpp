@@ -76,10 +76,10 @@ std::string to_text(const Schedule& schedule) {
 
 Schedule parse_schedule(std::string_view text) {
   std::vector<Scanner> lines;
-  while (!text.empty()) {
+  for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (lines.emplace_back(line).done()) lines.pop_back();
+    if (lines.emplace_back(line, number).done()) lines.pop_back();
   }
 
   const int ranks = static_cast<int>(lines.size());

@@ -11,7 +11,9 @@ namespace plait {
 // Every method refuses, with the line's number, what it does not expect.
 class Scanner {
  public:
-  explicit Scanner(std::string_view text) : rest_(text) { advance(); }
+  explicit Scanner(std::string_view text, int first_line = 1) : rest_(text), line_(first_line) {
+    advance();
+  }
 
   [[nodiscard]] std::string_view peek() const { return token_; }
   [[nodiscard]] bool done() const { return token_.empty(); }
@@ -39,7 +41,7 @@ class Scanner {
 
   std::string_view rest_;
   std::string_view token_;
-  int line_ = 1;
+  int line_;
 };
 
 }  // namespace plait

@@ -17,10 +17,6 @@
 namespace plait {
 namespace {
 
-// In the order of `Task`.
-constexpr std::array<std::string_view, 4> task_names = {"causal_lm", "seq2seq", "masked_lm",
-                                                        "classification"};
-
 constexpr const char* image_head = "ForImageClassification";
 
 // The importer's text has this type wherever the run's own is meant.

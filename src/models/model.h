@@ -1,6 +1,7 @@
 // From a Hugging Face config.json to the graph of that model's loss on one device.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,6 +14,14 @@
 namespace plait {
 
 enum class Task : std::uint8_t { causal_lm, seq2seq, masked_lm, classification };
+
+// As the Python package calls them.
+constexpr std::array<std::string_view, 4> task_names = {"causal_lm", "seq2seq", "masked_lm",
+                                                        "classification"};
+
+constexpr std::string_view name_of(Task task) {
+  return task_names.at(static_cast<std::size_t>(task));
+}
 
 // The one image that a model reads in each row.
 struct ImageFacts {
@@ -70,13 +79,13 @@ struct ModelOptions {
 // config's "architectures" chooses the task where a model has several.
 ModelFacts model_facts(std::string_view config_json);
 
+// The graph reads the inputs in base/batch.h, and has one result, "loss".
+Graph build_model(std::string_view config_json, const ModelOptions& options);
+
 // The transformers class with which this kind of model classifies, if Plait has one.
 std::optional<std::string> classifier_for(std::string_view config_json);
 
 // Whether the facts have an image, for a config that may not be fit for training yet.
 bool reads_images(std::string_view config_json);
-
-// The graph reads the inputs in base/batch.h, and has one result, "loss".
-Graph build_model(std::string_view config_json, const ModelOptions& options);
 
 }  // namespace plait

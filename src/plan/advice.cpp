@@ -87,7 +87,7 @@ class Remedies {
   // Fills a lone node up to eight GPUs, and then adds nodes.
   void add_devices(int factor) {
     const int devices = factor * device_count(request_.cluster);
-    if (devices > 2048 || request_.cluster.machines[0].devices[0].is_cpu) return;
+    if (devices > 2048 || is_cpu(request_.cluster)) return;
 
     add(text("use {} such devices", devices), [&](PlanRequest& request) {
       Cluster& cluster = request.cluster;

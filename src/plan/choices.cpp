@@ -18,8 +18,6 @@ constexpr std::int64_t most_gpu_tokens = 65536;
 
 constexpr std::int64_t least_stretch = 128;  // of tokens, for a rank on the context ring
 
-bool is_on_cpu(const PlanRequest& request) { return request.cluster.machines[0].devices[0].is_cpu; }
-
 int island_devices(const PlanRequest& request) {
   return device_count(request.cluster) / request.job.sync.islands;
 }
@@ -201,7 +199,7 @@ std::vector<std::int64_t> micro_batch_choices(const PlanRequest& request, const 
   if (fixed.micro_batch) return {divide_up(rows, divide_up(rows, *fixed.micro_batch))};
   if (!accumulates) return {rows};
 
-  const std::int64_t tokens = is_on_cpu(request) ? most_cpu_tokens : most_gpu_tokens;
+  const std::int64_t tokens = is_cpu(request.cluster) ? most_cpu_tokens : most_gpu_tokens;
   const std::int64_t most = std::clamp<std::int64_t>(tokens * mesh.cp / request.job.seq, 1, rows);
   std::vector<std::int64_t> sizes;
   for (std::int64_t limit = 1; limit < 2 * most; limit *= 2) {
@@ -279,7 +277,7 @@ std::vector<ZeroChoice> zero_choices(const FixedFlags& fixed, const Seating& sea
 std::vector<Offload> offload_choices(const PlanRequest& request) {
   using enum Offload;
   if (request.fixed.offload) return {*request.fixed.offload};
-  if (is_on_cpu(request) && request.fixed.offload_target != OffloadTarget::disk) {
+  if (is_cpu(request.cluster) && request.fixed.offload_target != OffloadTarget::disk) {
     return {request.fixed.offload_target ? optimizer : none};  // more would save nothing
   }
   if (request.fixed.offload_target) return {optimizer, gradients, weights, activations};

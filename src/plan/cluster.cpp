@@ -103,6 +103,8 @@ int device_count(const Cluster& cluster) {
   return count;
 }
 
+bool is_cpu(const Cluster& cluster) { return cluster.machines[0].devices[0].is_cpu; }
+
 DType default_precision(const Cluster& cluster) {
   const bool has_bf16 = std::ranges::all_of(berths_of(cluster), [](const Berth& berth) {
     return !berth.processor->is_cpu && berth.processor->bf16_rate > 0;

@@ -87,6 +87,8 @@ Cluster find_cluster(std::string_view name_or_path);
 
 int device_count(const Cluster& cluster);
 
+bool is_cpu(const Cluster& cluster);
+
 // As `plait train` chooses: bf16 on GPUs that all have it, and fp32 elsewhere.
 DType default_precision(const Cluster& cluster);
 

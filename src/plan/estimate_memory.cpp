@@ -2,6 +2,7 @@
 #include <array>
 #include <numeric>
 
+#include "compile/schedule.h"
 #include "plan/estimate.h"
 #include "plan/islands.h"
 #include "plan/rank_sketch.h"
@@ -25,7 +26,8 @@ class RankMemory : public RankSketch {
     }
 
     const Mesh& mesh = strategy_.mesh;
-    const SyncBytes rounds = sync_bytes(sketch_.request.job.sync, trained_ / (mesh.dp * mesh.cp));
+    const JobFacts& job = sketch_.request.job;
+    const SyncBytes rounds = sync_bytes(job.sync, trained_ / (mesh.dp * mesh.cp), job.is_evaluated);
     held += rounds.buffers;
     away += rounds.state;
 
@@ -40,12 +42,10 @@ class RankMemory : public RankSketch {
 
  private:
   [[nodiscard]] double micro_batches_in_flight() const {
-    const double later = strategy_.mesh.pp - 1 - rank_;
-    const double chunks = strategy_.virtual_stages;
     if (strategy_.schedule == ScheduleKind::naive) return 1;
     if (strategy_.schedule == ScheduleKind::gpipe) return strategy_.micro_batches;
-    const double lead = chunks == 1 ? later : (2 * later) + ((chunks - 1) * strategy_.mesh.pp);
-    return std::min<double>((lead + 1) / chunks, strategy_.micro_batches);
+    const double lead = forward_lead(rank_, strategy_);
+    return std::min<double>((lead + 1) / strategy_.virtual_stages, strategy_.micro_batches);
   }
 
   [[nodiscard]] double kept_bytes() const {

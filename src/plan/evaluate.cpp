@@ -57,7 +57,8 @@ double synced_elements(const Program& program) {
 Footprint footprint_at(const Place& place, const PlanRequest& request, const Rehearsal& rehearsal,
                        const FootprintOptions& options) {
   Footprint footprint = footprint_of(rehearsal, place, options);
-  const auto [state, buffers] = sync_bytes(request.job.sync, synced_elements(rehearsal.program));
+  const auto [state, buffers] =
+      sync_bytes(request.job.sync, synced_elements(rehearsal.program), request.job.is_evaluated);
   const bool is_away = options.on_gpu || options.offload_target == OffloadTarget::disk;
   (is_away ? footprint.offloaded : footprint.buffers) += std::llround(state);
   footprint.buffers += std::llround(buffers);

@@ -58,11 +58,11 @@ std::string gain_of(const RunPlan& plan, const RunPlan& best) {
 
 }  // namespace
 
-SyncBytes sync_bytes(const Sync& sync, double elements) {
+SyncBytes sync_bytes(const Sync& sync, double elements, bool is_evaluated) {
   if (sync.kind == SyncKind::step) return {};
   const double in_flight =
       sync.overlap > 0 ? elements / sync.fragments : std::min(elements, piece_elements);
-  return {.state = static_cast<double>(sync.state_size(false)) * elements,
+  return {.state = static_cast<double>(sync.state_size(is_evaluated)) * elements,
           .buffers = (static_cast<double>(sync.buffer_size()) * in_flight) + staging_bytes};
 }
 

@@ -13,7 +13,7 @@ struct SyncBytes {
 };
 
 // `elements` are the trained ones that a rank answers for.
-SyncBytes sync_bytes(const Sync& sync, double elements);
+SyncBytes sync_bytes(const Sync& sync, double elements, bool is_evaluated = false);
 
 // Adds the mean step's part of the rounds to `plan.step`.
 void add_rounds(RunPlan& plan, const PlanRequest& request, double elements);

@@ -170,9 +170,7 @@ void measure_head(const Graph& graph, const Portion& portion, ModelProfile& prof
 }  // namespace
 
 Profiler::Profiler(const Graph& model, const Processor& processor)
-    : layers_(std::max(block_count(model) - 2, 0)),
-      heads_(head_count(model)),
-      processor_(processor) {
+    : layers_(layer_count(model)), heads_(head_count(model)), processor_(processor) {
   Graph both_passes = differentiate(model);
   kinds_ = layer_kinds(both_passes, layers_);
   const Graph sample = prune(sample_blocks(std::move(both_passes), layers_, kinds_));

@@ -68,7 +68,7 @@ class Profiler {
   std::map<std::tuple<int, int, bool, Recompute, double>, ModelProfile> known_;
 };
 
-// Of both passes over one row of `model`, with nothing recomputed.
+// Of both passes over all the rows of `model`, with nothing recomputed.
 double model_flops(const Graph& model);
 
 }  // namespace plait

@@ -86,7 +86,8 @@ std::string no_fit(const PlanAnswer& answer) {
       nearest.fullest.total() > nearest.budget
           ? text("needs {} on a rank that has {}", size(nearest.fullest.total()),
                  size(nearest.budget))
-          : text("offloads {} a rank, more than the host holds", size(nearest.fullest.offloaded));
+          : text("offloads {} a rank, more than the {} holds", size(nearest.fullest.offloaded),
+                 nearest.strategy.offload_target == OffloadTarget::host ? "host's memory" : "disk");
   return text("no plan fits {}: the nearest {}; {}", answer.cluster, need, answer.advice);
 }
 

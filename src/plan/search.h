@@ -7,7 +7,7 @@
 
 namespace plait {
 
-// All of `find_plans` but the advice.
+// `find_plans` without its checks, advice and suggestion.
 PlanAnswer search(const PlanRequest& request);
 
 // A good plan if any fits. It compiles nothing if the estimates leave no hope.

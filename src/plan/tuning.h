@@ -1,5 +1,4 @@
-// How far kernels fall short of a device's rates. These are all the constants of the kernels'
-// model.
+// How far kernels fall short of a device's rates.
 #pragma once
 
 namespace plait {

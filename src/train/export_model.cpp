@@ -24,7 +24,7 @@ namespace {
 constexpr float most_counted_updates = 32760;  // which even fp16 holds
 
 Path find_checkpoint(const Path& source) {
-  if (std::filesystem::exists(source / "manifest.json")) return source;
+  if (std::filesystem::exists(source / manifest_name)) return source;
   for (const Path& folder : {RunPaths{source}.checkpoints(), source}) {
     if (const std::optional<Path> last = last_checkpoint(folder)) return *last;
   }

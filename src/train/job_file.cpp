@@ -6,9 +6,9 @@
 #include <cctype>
 #include <cstdlib>
 #include <set>
-#include <sstream>
 
 #include "base/error.h"
+#include "plan/section.h"
 #include "train/data/sources.h"
 #include "train/settings.h"
 #include "train/wording.h"
@@ -106,12 +106,6 @@ void anchor_paths(Job& job, const Path& folder, bool has_out) {
   if (job.chat_template) anchor_unless_a_name(*job.chat_template, folder);
 }
 
-std::string quoted(const std::string& word) {
-  std::ostringstream stream;
-  stream << toml::toml_formatter(toml::value(word), toml::format_flags::allow_unicode_strings);
-  return stream.str();
-}
-
 }  // namespace
 
 Job read_job_file(const Path& path) {
@@ -149,7 +143,7 @@ std::string to_toml(const Job& job) {
 
     if (setting.group != group) file += text("\n# {}\n", group = setting.group);
     if (setting.quoted) {
-      for (std::string& word : words) word = plait::quoted(word);
+      for (std::string& word : words) word = toml_string(word);
     }
     const std::string value = join(words, ", ");
     file += text("{} = {}\n", setting.name, setting.is_list ? text("[{}]", value) : value);

@@ -156,23 +156,14 @@ class Loop {
     stop_if_ruined(result, text("at step {}", metrics.step));
     if (job_.precision == DType::fp16) {
       metrics.loss_scale = state_.loss_scale;
-      rescale(result.applied);
+      if (!rescale(state_, result.applied))
+        stop(text("the gradients overflow fp16 at step {}, even with no loss scaling",
+                  metrics.step));
     }
     state_.step += 1;
     state_.data = run_.inputs.data.position_after(state_.step);
     state_.updates += result.applied ? 1 : 0;
     return metrics;
-  }
-
-  void rescale(bool applied) {
-    const LossScale before = {.value = state_.loss_scale, .steps = state_.steps_at_scale};
-    if (!applied && !before.can_shrink()) {
-      stop(text("the gradients overflow fp16 at step {}, even with no loss scaling",
-                state_.step + 1));
-    }
-    const LossScale after = applied ? before.after_update() : before.after_overflow();
-    state_.loss_scale = after.value;
-    state_.steps_at_scale = after.steps;
   }
 
   // Also gathers every rank's memory. Clocks differ, so rank 0's says whether a save is due.

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "io/manifest.h"
+
 namespace plait {
 
 struct LossScale {
@@ -22,5 +24,16 @@ struct LossScale {
   // Gradients that overflow with no scaling at all are beyond its help.
   [[nodiscard]] constexpr bool can_shrink() const { return value > 1; }
 };
+
+// Moves the run's scale on after a step. Returns false if it overflowed and no scale can help.
+[[nodiscard]] inline bool rescale(Manifest& progress, bool applied) {
+  const LossScale before{.value = progress.loss_scale, .steps = progress.steps_at_scale};
+  if (!applied && !before.can_shrink()) return false;
+
+  const LossScale after = applied ? before.after_update() : before.after_overflow();
+  progress.loss_scale = after.value;
+  progress.steps_at_scale = after.steps;
+  return true;
+}
 
 }  // namespace plait

@@ -55,10 +55,7 @@ Venue this_machine(Job job) {
 
 Venue venue_at(Job job, const std::string& name) {
   Cluster cluster = find_cluster(name);
-  if (job.devices && job.devices != device_count(cluster)) {
-    refuse("--devices is {}, but {} has {}; leave it out", *job.devices, cluster.name,
-           device_count(cluster));
-  }
+  require_devices_of(cluster, job);
   job.precision = job.precision.value_or(default_precision(cluster));
   job.transport.reset();
   return {std::move(job), std::move(cluster)};
@@ -67,6 +64,7 @@ Venue venue_at(Job job, const std::string& name) {
 // Without the flags that a plan supplies.
 std::string train_command(const Job& asked, const Venue& venue) {
   Job job = without_layout(asked);
+  job.offload_dir = asked.offload_dir;
   job.cluster.clear();
   job.devices = venue.cluster.machines.size() == 1 && venue.cluster.machines[0].count == 1
                     ? std::optional(device_count(venue.cluster))

@@ -19,6 +19,14 @@ std::optional<int> narrowed(std::optional<std::int64_t> count) {
   return count ? std::optional(static_cast<int>(*count)) : std::nullopt;
 }
 
+Schedule parse_order(const std::vector<std::string>& lines) {
+  try {
+    return parse_schedule(join(lines, "\n"));
+  } catch (const InputError& error) {
+    refuse("--order, {}", error.what());
+  }
+}
+
 FixedFlags fixed_flags(const Job& job) {
   FixedFlags fixed{.dp = narrowed(job.dp),
                    .tp = narrowed(job.tp),
@@ -48,7 +56,7 @@ FixedFlags fixed_flags(const Job& job) {
   if (!fixed.tp && !job.tp_shares.empty()) fixed.tp = job.tp_shares.size();
   if (!fixed.dp && !job.shard_group && !job.zero_shares.empty()) fixed.dp = job.zero_shares.size();
   if (!job.order.empty()) {
-    const Schedule& order = fixed.order = parse_schedule(join(job.order, "\n"));
+    const Schedule& order = fixed.order = parse_order(job.order);
     if (order.empty() || order[0].empty())
       refuse("--order has no tasks; give some such as 'F0 B0' for each pipeline rank");
     const int ranks = static_cast<int>(order.size());
@@ -66,7 +74,7 @@ FixedFlags fixed_flags(const Job& job) {
 Cluster cluster_under(const Job& job, const std::optional<Cluster>& host) {
   if (job.cluster.empty()) return host ? *host : local_cluster(job);
   Cluster cluster = find_cluster(job.cluster.front());
-  if (cluster.machines[0].devices[0].is_cpu != (job.device == DeviceKind::cpu)) {
+  if (is_cpu(cluster) != (job.device == DeviceKind::cpu)) {
     refuse(
         "--cluster {} describes another kind of device than this job runs on; use it with `plait "
         "plan`",
@@ -82,6 +90,22 @@ bool is_started_by_plait() {
 
 }  // namespace
 
+void require_devices_of(const Cluster& cluster, const Job& job) {
+  if (job.devices && job.devices != device_count(cluster)) {
+    refuse("--devices is {}, but {} has {}; leave it out", *job.devices, cluster.name,
+           device_count(cluster));
+  }
+}
+
+void take_cluster(Job& job) {
+  if (job.cluster.empty()) return;
+  if (job.cluster.size() > 1) refuse("a run has one --cluster; compare several with `plait plan`");
+
+  const Cluster cluster = find_cluster(job.cluster.front());
+  require_devices_of(cluster, job);
+  job.devices = device_count(cluster);
+}
+
 PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
   const FixedFlags fixed = keeping_statistics(fixed_flags(job), job, work, cluster);
   return {.job = {.config = work.config,
@@ -95,7 +119,8 @@ PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
                   .optimizer = optimizer_of(job),
                   .sync = sync_of(job),
                   .steps = job.steps,
-                  .data_bytes = work.data_bytes},
+                  .data_bytes = work.data_bytes,
+                  .is_evaluated = work.is_evaluated},
           .cluster = std::move(cluster),
           .memory = job.memory,
           .fixed = fixed,

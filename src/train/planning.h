@@ -6,6 +6,12 @@
 
 namespace plait {
 
+// Refuses a job whose `devices` are not the cluster's.
+void require_devices_of(const Cluster& cluster, const Job& job);
+
+// Gives a job that is to run the devices of its `cluster`, if it has one.
+void take_cluster(Job& job);
+
 // For a job with `seq` and `precision` resolved.
 PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster);
 

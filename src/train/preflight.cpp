@@ -76,18 +76,6 @@ void check_evaluation_settings(const Job& job) {
     refuse("--keep-best saves a checkpoint, and --no-save none; give one");
 }
 
-void take_cluster(Job& job) {
-  if (job.cluster.empty()) return;
-  if (job.cluster.size() > 1) refuse("a run has one --cluster; compare several with `plait plan`");
-
-  std::string& name = job.cluster.front();
-  const int devices = device_count(find_cluster(name));
-  if (std::filesystem::exists(name)) name = absolute_path(name);
-  if (job.devices.value_or(devices) != devices)
-    refuse("--devices is {}, but {} has {}; leave it out", *job.devices, name, devices);
-  job.devices = devices;
-}
-
 }  // namespace
 
 Path absolute_path(const Path& path) {
@@ -179,6 +167,9 @@ void resolve_host(Job& job) {
   resolve_sync(job);
 
   take_cluster(job);
+  for (std::string& name : job.cluster) {
+    if (std::filesystem::exists(name)) name = absolute_path(name);
+  }
   resolve_devices(job);
   check_launch(launch_options(job, {}));
 }
@@ -194,7 +185,7 @@ PreparedRun prepare_run(Job job, const Path& model_folder) {
   if (!job.from_scratch || is_imported(inputs.config))
     weights.emplace(job, model_folder, parameters, inputs.data.corpus().facts.base_prefix);
   for (const Parameter& parameter : parameters) {
-    if (!parameter.frozen || !weights->is_in_adapter(parameter)) continue;
+    if (!weights || !parameter.frozen || !weights->is_in_adapter(parameter)) continue;
     refuse(
         "the adapter {} replaces {}, which further training would lose; merge it first with `plait "
         "export --merge`",

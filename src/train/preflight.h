@@ -22,7 +22,7 @@ struct Inputs {
 struct PreparedRun : CompiledJob {
   Job job;  // with every setting resolved
   Inputs inputs;
-  std::optional<StartingWeights> weights;  // none with --from-scratch
+  std::optional<StartingWeights> weights;  // none for a built-in model from scratch
   Identity identity;
 };
 

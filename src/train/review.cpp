@@ -1,9 +1,9 @@
 #include "train/review.h"
 
 #include <algorithm>
-#include <fstream>
 
-#include "io/json.h"
+#include "base/error.h"
+#include "report/history.h"
 #include "report/report.h"
 #include "train/run_folder.h"
 #include "train/summary.h"
@@ -12,20 +12,15 @@
 namespace plait {
 
 std::string compare_with_forecast(const PreparedRun& run, std::int64_t first_step) {
-  std::vector<double> times;
-  Bytes peak = 0;
-  std::ifstream rows(RunPaths{run.job.out}.metrics());
-  for (std::string line; std::getline(rows, line);) {
-    const Json row = Json::parse(line, nullptr, false);
-    if (!row.is_object() || row.value("step", 0) <= first_step) continue;
-    times.push_back(row.at("step_seconds"));
-    peak = std::ranges::max(row.at("peak_bytes").get<std::vector<Bytes>>());
-  }
-  if (times.empty()) return {};
+  report::History history = report::read_history(RunPaths{run.job.out}.metrics());
+  std::erase_if(history.step_seconds, [&](const report::Sample& sample) {
+    return sample.step <= static_cast<double>(first_step);
+  });
+  if (history.step_seconds.empty() || history.peak_bytes.empty()) return {};
 
-  std::ranges::sort(times);
   return text("a step took {:.3g} s (forecast {:.3g} s), and a rank held {} (forecast {})\n",
-              times[(times.size() - 1) / 2], run.forecast->plan().step.seconds, readable_size(peak),
+              report::median_of(history.step_seconds), run.forecast->plan().step.seconds,
+              readable_size(static_cast<Bytes>(std::ranges::max(history.peak_bytes))),
               readable_size(std::ranges::max(run.peaks)));
 }
 

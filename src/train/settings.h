@@ -31,6 +31,9 @@ struct Setting {
   std::function<Words(const Job&)> print;  // no words if it is left open
 };
 
+constexpr std::string_view sync_group =
+    "Slow links, where fewer synchronizations change the result";
+
 const std::vector<Setting>& settings();
 
 // Takes underscores for hyphens. Refuses an unknown name and suggests the nearest; there `prefix`

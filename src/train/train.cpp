@@ -48,15 +48,19 @@ Bytes space_needed(const PreparedRun& run, const Start& start) {
   const Bytes offloaded = require_offload_space(run.job, run.footprints);
   if (run.job.no_save) return 0;
 
-  std::int64_t elements = 0;
-  for (const Parameter& parameter : trained_among(run.program.graph.parameters))
-    elements += parameter.count();
-  const Bytes checkpoint = elements * size_of(DType::fp32) * std::ssize(slot_names(run.job));
+  const bool is_adapter = run.job.lora_rank || run.job.adapter;
+  std::int64_t trained = 0;
+  std::int64_t exported = 0;
+  for (const Parameter& parameter : run.program.graph.parameters) {
+    if (!parameter.frozen) trained += parameter.count();
+    if (!parameter.frozen || !is_adapter) exported += parameter.count();
+  }
+  const Bytes checkpoint = trained * size_of(DType::fp32) * std::ssize(slot_names(run.job));
   const std::int64_t existing = std::ssize(list_checkpoints(RunPaths{run.job.out}.checkpoints()));
   const std::int64_t best = run.job.keep_best ? 2 : 0;
   return offloaded +
          (checkpoint * (best + most_new_checkpoints(run.job, start.manifest.step, existing))) +
-         (elements * size_of(*run.job.export_dtype));
+         (exported * size_of(*run.job.export_dtype));
 }
 
 // Returns false if the model was there already.

@@ -13,7 +13,7 @@ namespace plait {
 int train(Job job);
 
 // The hidden command with which `train` starts its ranks: `plait rank JOB.toml MODEL_FOLDER`. The
-// job is resolved and its tokens are in the cache, so a rank needs neither Python nor the Hub.
+// job is resolved and its tokens are in the cache, so a rank needs no tokenizer and no Hub.
 constexpr const char* rank_command = "rank";
 int join_as_rank(const Path& job_file, const Path& model_folder);
 

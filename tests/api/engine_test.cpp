@@ -138,6 +138,15 @@ TEST_F(EngineTest, RefusesSettingsThatItWouldIgnoreOrCannotUse) {
   EXPECT_THAT(with([](Job& job) { job.seq.reset(); }), refuses("'seq'"));
 }
 
+TEST_F(EngineTest, UsesAParameterServerUnlessZeroLeavesItNothingToDo) {
+  Job job = small_job(2);
+  job.reduce = Reduction::parameter_server;
+  EXPECT_EQ(Engine(define_model(small_model), job).job().servers, 1);
+
+  job.zero = 1;
+  EXPECT_THAT([&] { Engine(define_model(small_model), job); }, refuses("nothing to do"));
+}
+
 TEST_F(EngineTest, PlansForDevicesThatAreNotHere) {
   const PlanTexts plans = plan_model(define_model(small_model),
                                      {.batch = 64, .seq = 5, .cluster = {"4xH100"}, .dp = 4});

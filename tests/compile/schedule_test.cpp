@@ -82,7 +82,7 @@ TEST(Schedule, AnyNumberOfMicroBatchesFinishesAndParsesBack) {
 
 TEST(Schedule, RefusesOneThatCannotFinishOrBeRead) {
   const Schedule stuck = parse_schedule("F0 B0 F1 B1\nF0 F1 B0 B1");
-  EXPECT_TRUE(mentions(message_of<InputError>([&] { bubble(stuck); }), "task 2 of rank 0"));
+  EXPECT_TRUE(mentions(message_of<InputError>([&] { bubble(stuck); }), "task 2 of line 1"));
   EXPECT_TRUE(mentions(message_of<InputError>([] { parse_schedule("F0 X1"); }), "found 'X1'"));
 }
 

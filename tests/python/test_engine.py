@@ -293,6 +293,7 @@ def test_bad_input_is_refused_and_changes_nothing(tmp_path):
         ({"losses": {"own": plait.Loss(squared_error, Regressor())}}, "not the model's"),
         ({"loss": squared_error, "zero": 4}, "zero"),
         ({"loss": squared_error, "devices": 3, "tp": 2}, "tp 2"),
+        ({"loss": squared_error, "devices": 2, "cluster": "4xH100"}, "4xH100 has 4"),
     ],
 )
 def test_bad_settings_are_refused(options, message):

@@ -19,12 +19,21 @@ from harness import (
     try_train,
     write_rows,
 )
-from runs import tiny_job
+from runs import read_tensors, tiny_job
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     return tiny_job(tmp_path_factory.mktemp("job")) | {"no_save": True}
+
+
+def test_a_frozen_part_from_scratch_is_saved_as_it_started(job, tmp_path):
+    for steps in (1, 2):
+        train(tmp_path / str(steps), **job | {"no_save": False}, freeze="h.0", steps=steps)
+
+    first, second = (read_tensors(tmp_path / name / "model/model.safetensors") for name in "12")
+    unchanged = {name for name in first if list(first[name]) == list(second[name])}
+    assert unchanged == {name for name in first if ".h.0." in name}
 
 
 @pytest.mark.parametrize("layout", [{"devices": 4}, {"dp": 3, "pp": 2, "micro_batch": 1}], ids=str)

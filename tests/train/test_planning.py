@@ -98,6 +98,12 @@ def test_each_plan_runs_as_its_flags_say_with_the_result_of_one_device(tmp_path)
         assert plan["peak_bytes"][0] / 2**20 == pytest.approx(forecast, rel=0.01)
 
 
+def test_the_printed_command_keeps_the_folder_for_offload(tmp_path):
+    job = tiny_job(tmp_path) | {"offload": "nvme", "offload_dir": tmp_path / "fast"}
+    command = re.search(r"plait train .*", plait("plan", *flags(**job)).stdout)[0]
+    assert f"--offload-dir {tmp_path / 'fast'}" in command
+
+
 @on_a_cpu
 def test_the_printed_command_trains_and_the_report_keeps_names_as_text(tmp_path):
     job = tiny_job(tmp_path / "<b>a & b") | {"steps": 2}
@@ -152,6 +158,7 @@ def test_a_searched_or_given_order_gives_the_same_result(tmp_path):
     order = ["F1 F0 B1 B0 W0 W1", "F1 B1 F0 B0 W1 W0"]
     assert_same_steps(train(tmp_path / "given", **job, order=order), expected)
     assert "line 2 of --order" in refusal(tmp_path / "run", **job, order=[order[0], "F0 B0"])
+    assert "--order, line 2: expected" in refusal(tmp_path / "run", **job, order=["F0", "F0 X0"])
     assert "cannot finish" in refusal(tmp_path / "run", **job, order=["F0 B0 F1 B1", "F1 F0 B0 B1"])
 
 

@@ -56,16 +56,16 @@ void attention(Operands& op);
 void attention_grad(Operands& op);
 void merge_attention(Operands& op);
 
-// y = addend + a b, where `addend` is undefined, a row, or y itself. y has the type of a or is
-// fp32.
-void multiply(at::Tensor y, const at::Tensor& a, const at::Tensor& b, const at::Tensor& addend);
-
 // products.cpp
 void matmul(Operands& op);
 void head_loss(Operands& op);
 void hits(Operands& op);
 void log_sum_exp(Operands& op);
 void cross_entropy(Operands& op);
+
+// y = addend + a b, where `addend` is undefined, a row, or y itself. y has the type of a or is
+// fp32.
+void multiply(at::Tensor y, const at::Tensor& a, const at::Tensor& b, const at::Tensor& addend);
 
 // optimizer.cpp
 void total(Operands& op);

@@ -16,11 +16,6 @@
 namespace plait {
 namespace {
 
-std::string_view name_of(Task task) {
-  constexpr std::array names = {"causal_lm", "seq2seq", "masked_lm", "classification"};
-  return names.at(static_cast<std::size_t>(task));
-}
-
 std::string_view name_of(ChatUse chats) {
   constexpr std::array names = {"none", "questions", "all"};
   return names.at(static_cast<std::size_t>(chats));

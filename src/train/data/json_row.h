@@ -1,4 +1,5 @@
 // A row of JSON Lines with checked fields. Every refusal names the file and the line.
+// Include this from source files only, as with io/json.h.
 #pragma once
 
 #include <cstdint>

@@ -8,10 +8,8 @@ namespace plait {
 namespace {
 
 std::vector<std::string> arguments_of(const Job& job, const Path& model_folder, Task task) {
-  constexpr std::array tasks = {"causal_lm", "seq2seq", "masked_lm", "classification"};
-  std::vector<std::string> arguments = {
-      "converse", "--model=" + model_folder.string(),
-      text("--task={}", tasks.at(static_cast<std::size_t>(task)))};
+  std::vector<std::string> arguments = {"converse", "--model=" + model_folder.string(),
+                                        text("--task={}", name_of(task))};
   if (job.chat_template)
     arguments.emplace_back(job.chat_template == "none" ? "--chats=none" : "--chats=all");
   return arguments;

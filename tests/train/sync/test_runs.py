@@ -2,12 +2,14 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
 from harness import (
     DEVICE,
     assert_same_steps,
+    flags,
     read_metrics,
     refusal,
     train,
@@ -130,6 +132,12 @@ def test_a_large_model_travels_in_parts_and_its_outer_state_is_forecast(tmp_path
         forecast = int(re.search(r"memory +(\d+) MiB a rank", result.stderr)[1]) << 20
         peak = max(read_metrics(tmp_path / name)[-1]["peak_bytes"])
         assert forecast == pytest.approx(peak, rel=0.1)
+
+    def planned(**changes):
+        command = ["plait", "plan", "--json", *flags(**job | changes, device="cpu", threads=1)]
+        return json.loads(subprocess.check_output(command))["plans"][0]["peak_bytes"][0]
+
+    assert planned() - planned(eval_data=None) > 4 * 40_001 * 192  # the weights to come back to
 
     plain, lean = (read_metrics(tmp_path / name) for name in ("plain", "lean"))
     assert_same_steps(lean, plain)

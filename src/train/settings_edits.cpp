@@ -1,0 +1,101 @@
+// How a change to some of a job's settings bears on the others.
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "train/settings.h"
+
+namespace plait {
+namespace {
+
+bool places_job(const Setting& setting) {
+  const bool is_idle = setting.name == "timeout" || setting.name == "max-restarts" ||
+                       setting.name == "lazy" || setting.name == "planned";
+  return setting.is_layout || (setting.group == "Devices" && !is_idle);
+}
+
+}  // namespace
+
+Job with_flags(Job job, const Flags& flags) {
+  const auto given = [&](auto... names) { return (flags.contains(names) || ...); };
+  if (given("steps", "epochs")) job.steps = job.epochs = std::nullopt;
+  if (given("data", "hold-out", "eval-data", "batch", "seq", "no-pack") && job.epochs)
+    job.steps.reset();
+
+  const auto bears_on_plan = [](const auto& flag) {
+    return places_job(find_setting(flag.first, "flag", "--"));
+  };
+  if (std::ranges::any_of(flags, bears_on_plan) ||
+      given("model", "batch", "seq", "precision", "lora-rank")) {
+    for (const std::string& name : std::exchange(job.planned, {})) {
+      const Setting& setting = find_setting(name, "key", "");
+      if (places_job(setting)) setting.reset(job);
+    }
+  }
+
+  if (given("devices", "tp", "cp", "pp")) job.dp.reset();
+  if (given("dp")) job.devices.reset();
+  if (given("pp", "virtual-stages")) job.stage_layers.clear();
+  if (given("zero") && flags.at("zero") == Words{"0"}) job.shard_group.reset();
+  if (given("tp")) job.tp_shares.clear();
+  if (given("devices", "dp", "tp", "cp", "pp", "zero", "shard-group")) job.zero_shares.clear();
+  if (given("reduce") && flags.at("reduce") == Words{"all-reduce"}) job.servers.reset();
+  if (given("recompute")) job.recompute_layers.reset();
+  if (given("recompute-layers")) job.recompute.reset();
+  if (given("offload") && flags.at("offload") != Words{"nvme"}) job.offload_dir.reset();
+  if (given("eval-data")) job.hold_out.reset();
+  if (given("hold-out")) job.eval_data.clear();
+  if (given("schedule")) job.order.clear();
+  if (given("model")) job.revision.reset();
+  if (given("sync") && flags.at("sync") == Words{"step"}) job = without_sync(std::move(job));
+  if (given("sync") && flags.at("sync") == Words{"local-sgd"})
+    job.outer_lr = job.outer_momentum = std::nullopt;
+
+  for (const auto& [name, words] : flags) {
+    assign(job, find_setting(name, "flag", "--"), words, "--" + name);
+  }
+  return job;
+}
+
+Words flags_of(const Job& job) {
+  Words flags;
+  for (const Setting& setting : settings()) {
+    const Words words = setting.print(job);
+    if (words == setting.print(Job{})) continue;
+    if (setting.placeholder.empty()) {
+      flags.push_back(text("--{}{}", setting.name, words[0] == "true" ? "" : "=false"));
+      continue;
+    }
+    flags.push_back("--" + setting.name);
+    flags.insert(flags.end(), words.begin(), words.end());
+  }
+  return flags;
+}
+
+Job without_layout(Job job) {
+  for (const Setting& setting : settings()) {
+    if (setting.is_layout) setting.reset(job);
+  }
+  job.planned.clear();
+  return job;
+}
+
+Job without_sync(Job job) {
+  for (const Setting& setting : settings()) {
+    if (setting.group == sync_group) setting.reset(job);
+  }
+  return job;
+}
+
+void note_planned(Job& resolved, const Job& asked) {
+  for (const Setting& setting : settings()) {
+    const bool is_filled_in = setting.print(asked).empty() && !setting.print(resolved).empty();
+    if (places_job(setting) && is_filled_in &&
+        std::ranges::count(resolved.planned, setting.name) == 0) {
+      resolved.planned.push_back(setting.name);
+    }
+  }
+}
+
+}  // namespace plait
