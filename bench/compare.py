@@ -66,19 +66,20 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
+    smaller = TINY if arguments.tiny else {}
     complete = []
     if "speed" in arguments.table:
-        complete.append(speed_tables(arguments, TINY if arguments.tiny else {}))
+        complete.append(speed_tables(arguments, smaller))
     if "startup" in arguments.table:
-        complete.append(startup_table(TINY if arguments.tiny else {}))
+        complete.append(startup_table(smaller))
     if "offload" in arguments.table:
-        complete.append(offload_table(TINY if arguments.tiny else {}))
+        complete.append(offload_table(smaller))
     if "checkpoints" in arguments.table:
-        complete.append(checkpoint_table(TINY if arguments.tiny else {}))
+        complete.append(checkpoint_table(smaller))
     if "forecast" in arguments.table:
-        complete.append(forecast_table(TINY if arguments.tiny else {}))
+        complete.append(forecast_table(smaller))
     if "import" in arguments.table:
-        complete.append(import_table(TINY if arguments.tiny else {}))
+        complete.append(import_table(smaller))
     if "finetune" in arguments.table and not arguments.tiny:
         complete.append(finetune_table(arguments.gsm8k))
     if "transports" in arguments.table and not arguments.tiny:

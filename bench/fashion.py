@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from table import print_markdown
+from workload import read_metrics
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 CLASSES = [
@@ -86,7 +87,7 @@ def fashion_table(source: Path) -> bool:
         ]
         decoding = processor_seconds(["plait", "plan", *flags], folder)
         training = processor_seconds(["plait", "train", *flags, "--out", folder / "run"], folder)
-        metrics = list(map(json.loads, (folder / "run/metrics.jsonl").read_text().splitlines()))
+        metrics = read_metrics(folder / "run")
 
     rows = [["step", "test loss", "test accuracy"]]
     for row in (row for row in metrics if "eval_accuracy" in row):

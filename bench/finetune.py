@@ -1,6 +1,5 @@
 """Fine-tunes a chat model with LoRA and generates from it, with Plait and with transformers."""
 
-import json
 import re
 import subprocess
 import sys
@@ -8,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from table import Ratio, print_markdown, print_ratios
+from workload import read_metrics
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK = 16
@@ -21,7 +21,7 @@ def plait_training_rate(data: Path, folder: Path) -> float:
         --device cpu --devices {CORES} --threads 1"""
     command = ["plait", "train", "--data", str(data), "--out", str(folder / "run"), *flags.split()]
     subprocess.run(command, check=True, capture_output=True)
-    rows = [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
+    rows = read_metrics(folder / "run")
     return float(
         sum(row["tokens"] for row in rows[1:]) / sum(row["step_seconds"] for row in rows[1:])
     )

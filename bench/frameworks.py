@@ -62,7 +62,7 @@ FRAMEWORKS = [
 
 # What a fit starts from and is drawn back to, and what a framework gets where it is not fitted.
 USUAL = {
-    "passes": 1.5,  # as in src/plan/tuning.cpp, like the next two
+    "passes": 1.5,  # this and the next two replace those of src/plan/tuning.h
     "logit_bytes": 25.0,
     "launch_seconds": 30e-6,
     "compiled_passes": 1.0,  # under torch.compile

@@ -9,7 +9,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from workload import CLIP, LEARNING_RATE, Metrics, Result, Workload, summarize
+from workload import CLIP, LEARNING_RATE, Metrics, Result, Workload, read_metrics, summarize
 
 STRATEGIES = ["single", "dp", "zero", "tp", "pp"]
 ENGINES = ["plait", "eager", "compiled", "graphed", "trainer", "deepspeed"]
@@ -73,9 +73,7 @@ def run_row(command: list[str], work: Workload, variables: dict[str, str]) -> li
         if run.returncode != 0:
             print(f"{run.stdout}{run.stderr}bench: exit status {run.returncode}", file=sys.stderr)
             return None
-        return [
-            json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()
-        ]
+        return read_metrics(folder / "run")
 
 
 def measure(strategy: str, engine: str, work: Workload) -> Result | None:

@@ -89,11 +89,9 @@ std::map<std::string, double*> constants_in(Tuning& tuning, Link& link, Link& ne
           {"head_rows", &tuning.head_rows},
           {"passes", &tuning.passes},
           {"logit_bytes", &tuning.logit_bytes},
-          {"kernel_seconds", &tuning.kernel_seconds},
           {"launch_seconds", &tuning.launch_seconds},
           {"interference", &tuning.interference},
           {"link_share", &link.share},
-          {"link_latency", &link.latency},
           {"network_rate", &network.rate},
           {"network_share", &network.share},
           {"network_latency", &network.latency}};
@@ -245,7 +243,6 @@ Json forecast(const CompiledRun& run, const Json& request) {
 
   const Simulation step = simulate(run.rehearsal, prices);
   return {{"seconds", step.seconds + request["habits"]["step_seconds"].get<double>()},
-          {"causes", step.causes},
           {"memory", run.memory}};
 }
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from table import Ratio, print_markdown, print_ratios
-from workload import Metrics, Workload
+from workload import Metrics, Workload, read_metrics
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from hosts import Hosts, HostsUnavailableError, make_hosts
@@ -102,7 +102,7 @@ def measure(method: str, wikitext: Path) -> Outcome:
         run = subprocess.Popen(hosts.mpirun(command_for(method, folder)), stdout=sys.stderr)
         seconds = watch(run, metrics, hosts, DDP_LIMITED_STEPS if method == DDP else WORK.steps)
 
-        rows = [json.loads(line) for line in metrics.read_text().splitlines()]
+        rows = read_metrics(folder / "run")
         return Outcome(
             seconds,
             *computing_shares(method, rows, seconds),

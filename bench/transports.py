@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from table import print_markdown
-from workload import WARM_UP_STEPS, Result, summarize
+from workload import WARM_UP_STEPS, Result, read_metrics, summarize
 
 MODEL = "openai-community/gpt2"
 BATCH = 4
@@ -59,8 +59,7 @@ def forecast_and_measure(way: Way, data: Path, steps: int, folder: Path) -> tupl
     (measured,) = (folder / "cache/machines").glob("*.toml")
     plan = json.loads(run("plait", "plan", "--json", "--cluster", str(measured), *job))["plans"][0]
     run(*launcher, "plait", "train", *job)
-    lines = (folder / "run/metrics.jsonl").read_text().splitlines()
-    return plan["step_seconds"], summarize([json.loads(line) for line in lines])
+    return plan["step_seconds"], summarize(read_metrics(folder / "run"))
 
 
 def transports_table(wikitext: Path, timed_steps: int) -> bool:

@@ -14,6 +14,10 @@ CLIP = 1.0
 WARM_UP_STEPS = 2  # torch.compile works in the first, and DDP rebuilds its buckets in the second
 
 
+def read_metrics(run: Path) -> list[Metrics]:
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
 @dataclass(frozen=True)
 class Workload:
     """GPT-2 124M, unless sizes are given."""

@@ -1,4 +1,4 @@
-"""What the scripts share. They run on the system's Python, 3.9 or later, with no packages."""
+"""What the scripts share. `./run` needs only Python 3.9 or later, with no packages."""
 
 from __future__ import annotations
 

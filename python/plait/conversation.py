@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from plait.documents import Encoder
+from plait.documents import Encoder, checked_text
 from plait.errors import InputError, RowError
 from plait.examples import (
     Chat,
@@ -130,7 +130,9 @@ class Conversation:
 
         self._has_text = True
         backend = self._encoder.tokenizer.backend
-        encoding = backend.encode(*texts, add_special_tokens=not isinstance(example, Chat))
+        encoding = backend.encode(
+            *map(checked_text, texts), add_special_tokens=not isinstance(example, Chat)
+        )
         if not encoding.ids:
             raise RowError("the prompt has no tokens; give some text to go on from")
         return encoding.ids, encoding.type_ids

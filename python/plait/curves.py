@@ -27,10 +27,11 @@ def write_curves(folder: Path, first_step: int, rows: Iterator[str]) -> Iterator
             writer.add_event(Event(step=first_step, session_log=SessionLog(status="START")))
 
         event = Event(wall_time=time.time(), step=row.pop("step"))
-        for name, value in (row | {"peak_bytes": max(row["peak_bytes"])}).items():
+        for name, value in row.items():
             if value is not None:
                 tag = name.replace("eval_", "eval/") if "eval_" in name else f"train/{name}"
-                event.summary.value.add(tag=tag, simple_value=value)
+                largest = max(value) if isinstance(value, list) else value  # of ranks or islands
+                event.summary.value.add(tag=tag, simple_value=largest)
         writer.add_event(event)
         writer.flush()
         yield "written"

@@ -89,7 +89,7 @@ class Encoder:
         text, answers = self.template.render_with_answers(chat.messages, **chat.variables)
 
         # The template writes BOS itself if the model wants one.
-        encoding = self.tokenizer.backend.encode(_checked(text), add_special_tokens=False)
+        encoding = self.tokenizer.backend.encode(checked_text(text), add_special_tokens=False)
         ids, offsets = encoding.ids, encoding.offsets
         labels = [NO_LABEL] * len(ids)
         for begin, end in answers:
@@ -103,7 +103,7 @@ class Encoder:
         return {"input_ids": ids + ending, "labels": labels + ending}
 
     def _labelled(self, example: Labelled) -> Record:
-        backend, texts = self.tokenizer.backend, [_checked(text) for text in example.texts]
+        backend, texts = self.tokenizer.backend, [checked_text(text) for text in example.texts]
         whole = kept = backend.encode(*texts)
 
         # The engine cuts at the end, where a long first text would leave nothing of the second.
@@ -128,7 +128,7 @@ class Encoder:
 
     def _ids(self, text: str) -> list[int]:
         backend = self.tokenizer.backend
-        if len(_checked(text)) > WINDOW:  # at once, each character would take hundreds of bytes
+        if len(checked_text(text)) > WINDOW:  # at once, each character would take hundreds of bytes
             return list(itertools.chain(*encode_stream(backend, io.StringIO(text, newline=""))))
         ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
         return ids
@@ -152,7 +152,7 @@ class Encoder:
         return [] if ids[-len(ending) :] == ending else ending
 
 
-def _checked(text: str) -> str:
+def checked_text(text: str) -> str:
     if not text.isascii() and SURROGATE.search(text):
         raise RowError("the text has half a pair of surrogates, such as \\ud83d; mend the row")
     return text

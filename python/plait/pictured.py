@@ -91,7 +91,7 @@ class PicturedEncoder(Encoder):
             return read_templates(self.folder)
         try:
             return {"default": read_settings(older)["chat_template"]}
-        except (ValueError, TypeError, KeyError) as error:
+        except KeyError as error:
             raise InputError(f"{older} is damaged ({error}); download it again") from error
 
     @functools.cached_property

@@ -94,7 +94,10 @@ def open_directly(folder: Path) -> Opened | None:
 
 def read_settings(path: Path) -> Json:
     """A JSON file of the model's, or nothing if it is absent."""
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}); download or save it again") from error
 
 
 @contextlib.contextmanager

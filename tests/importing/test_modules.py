@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from plait.errors import InputError
 from plait.importing import Length, import_model
+from plait.importing.randomness import recipe_for
 
 ZERO_3 = {"dp": 3, "zero": 3, "micro_batches": 2}
 TP_PP = {"tp": 2, "pp": 2, "micro_batches": 2}
@@ -199,6 +200,18 @@ def test_random_numbers_are_alike_in_every_layout_and_have_their_distributions(e
     alone = engine.step(model, imported, inputs)[:2]
     assert alone[1]["moments"].tolist() == pytest.approx([0, 1, 0.5, 0.2, 0.7, 0.6], abs=0.03)
     engine.assert_matches(model, imported, inputs, alone, **ZERO_3)
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "largest"),
+    [
+        (torch.ops.aten.randint.low, {"low": 1000, "high": 1010}, 1009),
+        (torch.ops.aten.bernoulli.p, {"self": None, "p": 1.0}, 1),
+    ],
+)
+def test_the_largest_uniform_number_draws_nothing_out_of_range(op, arguments, largest):
+    uniform = torch.tensor(1 - 2**-24)
+    assert recipe_for(op)(lambda target, *xs: target(*xs), uniform, arguments) == largest
 
 
 def test_a_module_on_the_meta_device_gives_the_same_graph_and_stays_there():

@@ -161,6 +161,16 @@ def test_settings_that_cannot_work_are_refused(job, tmp_path, settings, words):
     assert words in refusal(tmp_path / "run", **job("gpt2").settings(**settings))
 
 
+def test_tensorboard_gets_the_slowest_islands_time(job, tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    settings = job("gpt2").settings(tensorboard=True, dp=2, sync="diloco", sync_every=2)
+    metrics = train(tmp_path / "run", **settings)
+
+    curves = events.EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
+    expected = [max(row["island_seconds"]) for row in metrics]
+    assert [x.value for x in curves.Scalars("train/island_seconds")] == pytest.approx(expected)
+
+
 def test_tensorboard_reads_the_curves_of_a_resumed_run(job, tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     out = tmp_path / "run"

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -199,6 +200,21 @@ def test_rows_are_framed_as_in_training(hub_model, tmp_path):
         chat, add_generation_prompt=True, tokenize=False
     )
     assert framed(CHAT, [*rows, {"messages": chat}]) == ["Why", asked, asked, asked]
+
+
+def test_half_a_pair_of_surrogates_is_refused(hub_model, tmp_path):
+    prompts = write_rows(tmp_path / "prompts.jsonl", [{"text": "Hello \ud83d"}])
+    result = run_generate(model=hub_model(GPT2), prompts=prompts)
+    assert result.returncode == 2
+    assert "surrogates" in result.stderr
+
+
+def test_damaged_settings_for_generation_are_refused(job, tmp_path):
+    model = shutil.copytree(job("gpt2").model, tmp_path / "model")
+    (model / "generation_config.json").write_text('{"eos_token_id": ')
+    result = run_generate(model=model, prompts=token_prompts(tmp_path, [3])[1])
+    assert result.returncode == 2
+    assert "generation_config.json is damaged" in result.stderr
 
 
 @pytest.mark.parametrize(

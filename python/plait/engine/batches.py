@@ -9,11 +9,8 @@ import torch
 from torch import Tensor
 
 from plait.errors import InputError
-
-Inputs = dict[str, Tensor]
-
-# The names of the inputs that the engine adds.
-_ENGINES_OWN = {"noise", "loss_weight", "loss_scale", "rate", "update", "tally"}
+from plait.importing.examples import Inputs as Inputs
+from plait.importing.importer import ENGINE_INPUTS
 
 
 def _map_leaves(batch: Any, visit: Callable[[str, Any], Any], path: str = "") -> Any:
@@ -28,7 +25,7 @@ def _map_leaves(batch: Any, visit: Callable[[str, Any], Any], path: str = "") ->
     if isinstance(batch, list | tuple):
         parts = [inner(index, part) for index, part in enumerate(batch)]
         return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
-    is_taken = path.partition(".")[0] in _ENGINES_OWN
+    is_taken = path.partition(".")[0] in {*ENGINE_INPUTS, "tally"}
     return visit(f"batch.{path}" if is_taken else path or "batch", batch)
 
 

@@ -204,7 +204,11 @@ class Engine(Generic[Figure]):
 
         # The state waits on the disk, because the layout may change.
         folder = self._peers.on_first(lambda: tempfile.mkdtemp(prefix=".plait-state-", dir="."))
-        self.save(folder)
+        try:
+            self.save(folder)
+        except Exception:
+            shutil.rmtree(folder, ignore_errors=True)  # each process, since a peer may be gone
+            raise
         try:
             self._start(larger)
         except Exception:

@@ -9,7 +9,7 @@ from plait.importing.examples import ROWS, Examples, Inputs, Length, Spans
 from plait.importing.losses import NO_LABEL
 from plait.importing.sizes import BATCH, SEQ, SOURCE, Binding
 
-_MULTIPLE = 16  # to which the engine pads a micro-batch, unless --seq is less
+LENGTH_MULTIPLE = 16  # to which the engine pads a micro-batch, unless --seq is less
 
 
 @dataclass
@@ -116,11 +116,13 @@ class Documents(Examples):
             lengths["seq"] = Length([*lengths["seq"].inputs, "cross_spans"], seq)
             lengths["source"] = Length(["source_tokens", "source_spans"], seq)
 
-        example = self.sample({BATCH: ROWS, SEQ: min(seq, _MULTIPLE), SOURCE: min(seq, _MULTIPLE)})
+        example = self.sample(
+            {BATCH: ROWS, SEQ: min(seq, LENGTH_MULTIPLE), SOURCE: min(seq, LENGTH_MULTIPLE)}
+        )
         super().__init__(
             {name: example[name] for x in lengths.values() for name in x.inputs}, lengths
         )
-        padded = [] if facts.fixed_length else range(_MULTIPLE, seq, _MULTIPLE)
+        padded = [] if facts.fixed_length else range(LENGTH_MULTIPLE, seq, LENGTH_MULTIPLE)
         self.limits = dict.fromkeys(self.limits, (*padded, seq))
 
     def documents(self, binding: Binding) -> list[Document]:

@@ -28,7 +28,7 @@ from plait.importing.tracing import Call, Trace, explained, trace_model
 
 VERSION = 2  # as in src/models/imported.h
 
-_RESERVED = (NOISE, LOSS_WEIGHT, "loss_scale", "rate", UPDATE)
+ENGINE_INPUTS = (NOISE, LOSS_WEIGHT, "loss_scale", "rate", UPDATE)
 
 
 class Imported:
@@ -202,7 +202,7 @@ def import_model(
     left as it was. Raises InputError if it cannot be imported, or if the result fails its check.
     """
     for name in example:
-        if name in _RESERVED or '"' in name or name.startswith("tally."):
+        if name in ENGINE_INPUTS or '"' in name or name.startswith("tally."):
             raise InputError(f"an input cannot be called {name}; rename it")
     with stand_ins(module) as sources:
         return import_checked(module, call, Examples(example, lengths or {}), sources)

@@ -32,12 +32,14 @@ def _normal(do: Apply, u: Any, args: Mapping[str, Any]) -> Any:
 
 
 def _bernoulli(do: Apply, u: Any, args: Mapping[str, Any]) -> Any:
-    return do(aten.floor.default, do(aten.add.Tensor, u, args.get("p", args["self"])))
+    total = do(aten.add.Tensor, u, args.get("p", args["self"]))  # which may round up to 2
+    return do(aten.floor.default, do(aten.clamp_max.default, total, 1))
 
 
 def _integer(do: Apply, u: Any, args: Mapping[str, Any]) -> Any:
     low = args.get("low", 0)
-    return do(aten.floor.default, _stretch(do, u, args["high"] - low, low))
+    steps = do(aten.floor.default, do(aten.mul.Tensor, u, args["high"] - low))
+    return do(aten.add.Tensor, steps, low)  # before the floor, this could round up to `high`
 
 
 def _exponential(do: Apply, u: Any, args: Mapping[str, Any]) -> Any:
