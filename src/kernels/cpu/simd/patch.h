@@ -21,6 +21,9 @@ inline constexpr std::int64_t panel_rows = has_32_registers ? 8 : 6;
 inline constexpr int strip_vectors = has_32_registers ? 3 : 2;
 inline constexpr std::int64_t strip_columns = strip_vectors * lane_count;
 
+// A strip streams from the second-level cache, faster than the hardware fetches it by itself.
+inline constexpr std::int64_t steps_ahead = 8;
+
 // y = start + a b. The factors' elements are steps, as packing.h has them.
 struct Patch {
   const float* a;  // [panel_rows, depth], or if it is packed [depth, panel_rows]
@@ -63,6 +66,10 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
           add_product(sums[(row * vectors) + i], left, right[i]);
         }
       }
+    }
+#pragma GCC unroll 3
+    for (std::int64_t i = 0; i < strip_columns; i += line_floats) {
+      fetch_to_l1(b + (steps_ahead * strip_columns) + i);
     }
     a += is_packed ? panel_rows : 1;
     b += strip_columns;
