@@ -97,7 +97,7 @@ def read_settings(path: Path) -> Json:
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
     except (ValueError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({error}); download or save it again") from error
+        raise InputError(f"{path} is damaged and cannot be opened ({error}); replace it") from error
 
 
 @contextlib.contextmanager
