@@ -19,6 +19,8 @@ constexpr std::string_view adapter_prefix = "base_model.model.";
 
 bool is_adapter(const Path& folder);
 
+inline bool has_lora(const Job& job) { return job.lora_rank || job.adapter; }
+
 // If `model` is an adapter's folder, it becomes `adapter`, and its base model takes its place.
 // Fills in LoRA's defaults, and refuses settings of LoRA that would have no effect.
 void resolve_adapter(Job& job);

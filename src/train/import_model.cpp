@@ -9,6 +9,7 @@
 #include "io/pretrained.h"
 #include "models/image_layers.h"
 #include "models/imported.h"
+#include "train/adapter.h"
 #include "train/data/adapt_model.h"
 #include "train/data/cache.h"
 #include "train/data/images.h"
@@ -25,7 +26,7 @@ void refuse_what_it_lacks(const Job& job) {
     refuse("{} is imported, and {} needs a model that is built in; {}", *job.model, feature,
            job.imports ? text("leave out --import, or {}", way_out) : way_out);
   };
-  if (job.lora_rank || job.adapter) lacks("LoRA", "train a part of it with --freeze");
+  if (has_lora(job)) lacks("LoRA", "train a part of it with --freeze");
   if (job.cp > 1) lacks("--cp", "use --tp, --pp or --recompute");
   if (job.sequence_parallel.value_or(false)) lacks("--sequence-parallel", "use --tp alone");
 }

@@ -7,6 +7,7 @@
 #include "models/freeze.h"
 #include "models/imported.h"
 #include "plan/render.h"
+#include "train/adapter.h"
 #include "train/batch_statistics.h"
 #include "train/doctor/host.h"
 #include "train/offload_folder.h"
@@ -39,8 +40,8 @@ std::string describe_model(const PreparedRun& run) {
                           run.inputs.data.corpus().facts.architecture, counted(count, "parameter"));
   if (run.job.from_scratch) line += ", from scratch";
   if (trained < count) {
-    const bool is_lora = run.job.lora_rank || run.job.adapter;
-    line += text(", of which {} trains {}", is_lora ? "LoRA" : "this run", with_commas(trained));
+    line += text(", of which {} trains {}", has_lora(run.job) ? "LoRA" : "this run",
+                 with_commas(trained));
   }
   if (!new_names.empty()) line += text("; new: {}", join(new_names, ", "));
   return line;

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "train/adapter.h"
 #include "train/best.h"
 #include "train/curves.h"
 #include "train/data/show.h"
@@ -48,12 +49,11 @@ Bytes space_needed(const PreparedRun& run, const Start& start) {
   const Bytes offloaded = require_offload_space(run.job, run.footprints);
   if (run.job.no_save) return 0;
 
-  const bool is_adapter = run.job.lora_rank || run.job.adapter;
   std::int64_t trained = 0;
   std::int64_t exported = 0;
   for (const Parameter& parameter : run.program.graph.parameters) {
     if (!parameter.frozen) trained += parameter.count();
-    if (!parameter.frozen || !is_adapter) exported += parameter.count();
+    if (!parameter.frozen || !has_lora(run.job)) exported += parameter.count();
   }
   const Bytes checkpoint = trained * size_of(DType::fp32) * std::ssize(slot_names(run.job));
   const std::int64_t existing = std::ssize(list_checkpoints(RunPaths{run.job.out}.checkpoints()));
@@ -76,7 +76,7 @@ bool export_result(const PreparedRun& run, RunFolder& folder) {
 
 std::string where_the_model_is(const PreparedRun& run) {
   if (run.job.no_save) return "no model is saved (--no-save)";
-  return text("the {} is in {}", run.job.lora_rank || run.job.adapter ? "adapter" : "model",
+  return text("the {} is in {}", has_lora(run.job) ? "adapter" : "model",
               RunPaths{run.job.out}.model().string());
 }
 

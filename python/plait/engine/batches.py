@@ -12,6 +12,8 @@ from plait.errors import InputError
 from plait.importing.examples import Inputs as Inputs
 from plait.importing.importer import ENGINE_INPUTS
 
+_TAKEN = {*ENGINE_INPUTS, "tally"}
+
 
 def _map_leaves(batch: Any, visit: Callable[[str, Any], Any], path: str = "") -> Any:
     """The same form, with what `visit` makes of each leaf and its name."""
@@ -25,7 +27,7 @@ def _map_leaves(batch: Any, visit: Callable[[str, Any], Any], path: str = "") ->
     if isinstance(batch, list | tuple):
         parts = [inner(index, part) for index, part in enumerate(batch)]
         return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
-    is_taken = path.partition(".")[0] in {*ENGINE_INPUTS, "tally"}
+    is_taken = path.partition(".")[0] in _TAKEN
     return visit(f"batch.{path}" if is_taken else path or "batch", batch)
 
 
