@@ -50,7 +50,7 @@ def run_import(arguments: argparse.Namespace) -> Iterator[str]:
 
 def run_weights(arguments: argparse.Namespace) -> Iterator[str]:
     """Write a model's weights as transformers loads them, or as it starts them."""
-    from plait.importing.architectures import write_weights
+    from plait.importing.weights import write_weights
 
     write_weights(arguments.model, arguments.out, arguments.seed)
     yield "done"

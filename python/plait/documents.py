@@ -14,15 +14,13 @@ from typing import Any
 
 from plait.chat import ChatTemplate, read_templates
 from plait.errors import InputError, RowError
-from plait.examples import Chat, Completion, Example, Labelled, Text, Tokens
+from plait.examples import NO_LABEL, Chat, Completion, Example, Labelled, Text, Tokens
 from plait.formats.data_file import SURROGATE
 from plait.forms import Task
 from plait.stream import WINDOW, Readable, encode_stream
 from plait.tokenizer import Tokenizer, load_tokenizer
 
 Record = dict[str, Any]
-
-NO_LABEL = -100
 
 
 class Encoder:

@@ -10,6 +10,8 @@ from plait.errors import RowError
 from plait.forms import Form, Layout, Task, plain_name
 from plait.messages import Message, is_answer, read_messages, structured
 
+NO_LABEL = -100  # in place of a label, at a token that no loss covers
+
 # The prompts of Stanford Alpaca (Taori et al., 2023).
 ALPACA = (
     "Below is an instruction that describes a task. Write a response that appropriately completes "

@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 from plait.chat import STAND_IN, ChatTemplate, Span, read_templates
-from plait.documents import NO_LABEL, Encoder, Record
+from plait.documents import Encoder, Record
 from plait.errors import InputError, RowError
-from plait.examples import Chat, Completion, Example, Text
+from plait.examples import NO_LABEL, Chat, Completion, Example, Text
 from plait.forms import plain_name
 from plait.messages import Message
 from plait.tokenizer import read_settings

@@ -10,6 +10,20 @@
 namespace plait {
 namespace {
 
+bool takes(const Subcommand& command, const Setting& setting) {
+  return command.flags.empty() || command.flags.contains(setting.name);
+}
+
+[[noreturn]] void refuse_unknown(const Subcommand& command, const std::string& name) {
+  Words names;
+  for (const OwnFlag& flag : command.own_flags) names.push_back(flag.name);
+  for (const Setting& setting : settings()) {
+    if (takes(command, setting)) names.push_back(setting.name);
+  }
+  refuse("unknown flag --{}; did you mean --{}? `plait {} --help` lists them all", name,
+         likely_meant(name, names), command.name);
+}
+
 // CLI11 would only call an unknown flag unexpected, and would take its value for the job file.
 std::string checked_spelling(const Subcommand& command, const std::string& word) {
   if (!word.starts_with("--") || word == "--" || word == "--help") return word;
@@ -18,8 +32,11 @@ std::string checked_spelling(const Subcommand& command, const std::string& word)
   const std::string name = word.substr(2, name_end - 2);
   if (std::ranges::count(command.own_flags, name, &OwnFlag::name) > 0) return word;
 
-  const Setting& setting = find_setting(name, "flag", "--");
-  if (!command.flags.empty() && !command.flags.contains(setting.name)) {
+  const Setting* found = setting_called(name);
+  if (found == nullptr) refuse_unknown(command, name);
+
+  const Setting& setting = *found;
+  if (!takes(command, setting)) {
     refuse("`plait {0}` takes no --{1}; see `plait {0} --help`", command.name, setting.name);
   }
   if (name_end + 1 == word.size()) refuse("--{} has no value after its =", setting.name);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "compile/head.h"
 #include "compile/passes.h"
 #include "graph/op.h"
 #include "graph/ops.h"
@@ -15,12 +16,6 @@ Value summed(Value term) {
   const Value sum = builder.value(builder.graph().add({.type = type, .lifetime = Lifetime::sum}));
   builder.emit_into(op::copy, {}, {term}, {sum});
   return sum;
-}
-
-// `head` has the inputs of `head_loss`: x, the head, labels, a weight and perhaps a bias.
-Value logits_of(Value x, const Values& head) {
-  const Value logits = matmul(x, head[1], {.transpose_b = true});
-  return head.size() > 4 ? logits + head[4] : logits;
 }
 
 Value for_each_row(Builder& builder, const std::string& name, const Dim& batch) {

@@ -20,8 +20,8 @@ std::vector<std::string_view> roles_along(Axis axis, const Strategy& strategy) {
   if (axis == Axis::dp) return {role::batch};
   if (axis == Axis::cp) return {role::seq, role::source, role::height};
 
-  std::vector<std::string_view> roles = {role::heads, role::kv_heads,   role::mlp,
-                                         role::vocab, role::vocab_part, role::channels};
+  std::vector<std::string_view> roles(role::of_tensor_parallelism.begin(),
+                                      role::of_tensor_parallelism.end());
   if (strategy.sequence_parallel) roles.insert(roles.end(), {role::seq, role::source});
   return roles;
 }

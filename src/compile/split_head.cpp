@@ -1,3 +1,4 @@
+#include "compile/head.h"
 #include "compile/passes.h"
 #include "graph/op.h"
 #include "graph/ops.h"
@@ -12,9 +13,7 @@ Graph split_head(Graph model, int parts) {
   Builder builder(std::move(model));
   builder.move_to(head.phase, head.block);
   const Values inputs = builder.values(head.inputs);  // x, head, labels, weight, bias?
-
-  Value logits = matmul(inputs[0], inputs[1], {.transpose_b = true});
-  if (inputs.size() > 4) logits = logits + inputs[4];
+  const Value logits = logits_of(inputs[0], inputs);
 
   const Dim part{.name = role::vocab_part, .size = parts};
   const Type partial_lse{.dtype = DType::fp32, .shape = {part, logits.dim(0), logits.dim(1)}};

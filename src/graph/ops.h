@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/activation.h"
 #include "graph/builder.h"
 
 namespace plait {
@@ -26,7 +27,6 @@ struct MatmulOptions {
 };
 Value matmul(Value a, Value b, MatmulOptions options = {});
 
-enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu, tanh };
 Value activate(Value x, Activation kind);
 Value gate(Value gate, Value x, Activation kind);  // activate(gate) * x
 

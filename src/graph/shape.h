@@ -1,6 +1,7 @@
 // Named dimensions. A name is a role, such as `heads`, and a strategy says which roles to split.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -48,6 +49,10 @@ constexpr const char* vocab = "vocab";
 constexpr const char* vocab_part = "vocab_part";  // an index for each rank's words, or tile of them
 constexpr const char* height = "height";          // of an image
 constexpr const char* channels = "channels";
+
+// Those that tensor parallelism splits, from the most preferred.
+constexpr std::array<std::string_view, 6> of_tensor_parallelism = {heads, kv_heads,   mlp,
+                                                                   vocab, vocab_part, channels};
 }  // namespace role
 
 inline bool is_length(std::string_view name) { return name == role::seq || name == role::source; }

@@ -4,8 +4,8 @@
 
 #include "compile/schedule.h"
 #include "plan/estimate.h"
-#include "plan/islands.h"
 #include "plan/rank_sketch.h"
+#include "plan/rounds.h"
 
 namespace plait {
 namespace {

@@ -11,10 +11,10 @@
 #include "models/model.h"
 #include "plan/estimate.h"
 #include "plan/flags.h"
-#include "plan/islands.h"
 #include "plan/order.h"
 #include "plan/profile.h"
 #include "plan/rehearsal.h"
+#include "plan/rounds.h"
 
 namespace plait {
 namespace {

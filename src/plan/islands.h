@@ -1,4 +1,4 @@
-// What local SGD and DiLoCo add to an island's own steps, and when they are worth suggesting.
+// When local SGD and DiLoCo are worth suggesting.
 #pragma once
 
 #include <string>
@@ -6,17 +6,6 @@
 #include "plan/planner.h"
 
 namespace plait {
-
-struct SyncBytes {
-  double state = 0;    // in host memory, or on a disk
-  double buffers = 0;  // on the device
-};
-
-// `elements` are the trained ones that a rank answers for.
-SyncBytes sync_bytes(const Sync& sync, double elements, bool is_evaluated = false);
-
-// Adds the mean step's part of the rounds to `plan.step`.
-void add_rounds(RunPlan& plan, const PlanRequest& request, double elements);
 
 // Empty, unless the links hold `best` back and islands would be much quicker.
 std::string suggest_islands(const PlanRequest& request, const RunPlan& best);

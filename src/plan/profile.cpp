@@ -1,7 +1,6 @@
 #include "plan/profile.h"
 
 #include <algorithm>
-#include <set>
 
 #include "compile/passes.h"
 #include "compile/placement.h"
@@ -48,13 +47,12 @@ Graph sample_blocks(Graph graph, int layers, const std::map<int, double>& kinds)
 
 // The layouts that `shard` would give, short of sequence parallelism and of the collectives.
 Graph split_by_role(Graph graph) {
-  const std::set<std::string_view> tensor_roles = {role::heads, role::kv_heads, role::mlp,
-                                                   role::vocab, role::channels};
   for (ValueInfo& value : graph.values) {
     for (std::size_t dim = 0; dim < value.type.shape.size(); ++dim) {
       const std::string& name = value.type.shape[dim].name;
       if (is_length(name) || name == role::height) value.layout.split[dim] = {Axis::cp};
-      if (tensor_roles.contains(name)) value.layout.split[dim] = {Axis::tp};
+      if (std::ranges::count(role::of_tensor_parallelism, name) > 0)
+        value.layout.split[dim] = {Axis::tp};
     }
   }
   return graph;

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "plan/section.h"
 #include "train/data/sources.h"
 #include "train/settings.h"
@@ -81,8 +82,8 @@ std::string read_entry(Job& job, std::string_view key, const toml::node& node) {
 // No shell has seen this path, so a leading ~ is still there.
 std::string anchored(const std::string& path, const Path& folder) {
   if (is_hub_data(path)) return path;
-  const char* home = std::getenv("HOME");
-  if (path.starts_with("~/") && home != nullptr) return Path(home) / path.substr(2);
+  const std::optional<std::string> home = environment_variable("HOME");
+  if (path.starts_with("~/") && home) return Path(*home) / path.substr(2);
   return folder / path;
 }
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "comm/mpi.h"
 #include "comm/nccl.h"
 #include "comm/whereabouts.h"

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "train/launch_link.h"
 
 namespace plait {
@@ -70,12 +71,6 @@ bool launcher_has_store(const LaunchedRank& place) {
 }
 
 }  // namespace
-
-std::optional<std::string> environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
-}
 
 // Launchers nest in this order, and the innermost counts.
 std::optional<LaunchedRank> launched_rank() {

@@ -1,16 +1,10 @@
 // What a launcher tells a rank through environment variables. `launched_rank` reads them too.
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "comm/store.h"
 #include "train/launch.h"
 
 namespace plait {
-
-// Nothing if it is unset or empty.
-std::optional<std::string> environment_variable(const char* name);
 
 // Where the ranks of an NCCL job meet.
 StoreAddress store_address(const LaunchedRank& place);

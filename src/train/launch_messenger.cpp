@@ -15,6 +15,7 @@
 #include <functional>
 #include <thread>
 
+#include "base/process.h"
 #include "train/launch_environment.h"
 
 namespace plait {

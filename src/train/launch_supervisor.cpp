@@ -13,6 +13,7 @@
 #include <ranges>
 #include <utility>
 
+#include "base/process.h"
 #include "comm/hosts.h"
 #include "train/launch_signals.h"
 #include "train/launch_stopped.h"
@@ -33,18 +34,12 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   return entries;
 }
 
-std::vector<char*> pointers_to(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  std::ranges::transform(strings, pointers.begin(), [](std::string& one) { return one.data(); });
-  return pointers;
-}
-
 pid_t spawn(Command command, const Descriptor& output) {
   const std::string& program = command.words.front();
   check_call(access(program.c_str(), X_OK), text("run {}", program));
   std::vector<std::string> environment = environment_with(command.environment);
-  const std::vector<char*> words = pointers_to(command.words);
-  const std::vector<char*> variables = pointers_to(environment);
+  const std::vector<char*> words = null_terminated(command.words);
+  const std::vector<char*> variables = null_terminated(environment);
   const Descriptor input(open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null");
 
   sigset_t blocked = stop_signal_set();

@@ -23,13 +23,13 @@ constexpr std::int64_t default_seq = 1024;
 constexpr std::int64_t default_timed_keep = 2;
 
 // Otherwise the run's own files would count as data when it resumes.
-void require_out_beside_data(const Job& job) {
-  const Path out = job.out;
-  for (const std::string& path : job.data) {
+void require_out_beside(const Path& out, const std::vector<std::string>& sources,
+                        std::string_view flag) {
+  for (const std::string& path : sources) {
     const Path data = absolute_path(path);
     if (std::filesystem::is_directory(data) && std::ranges::mismatch(data, out).in1 == data.end()) {
-      refuse("--out {} lies in the --data folder {}; put it elsewhere, or name the data's files",
-             job.out, path);
+      refuse("--out {} lies in the {} folder {}; put it elsewhere, or name the data's files",
+             out.string(), flag, path);
     }
   }
 }
@@ -160,7 +160,8 @@ Workload workload_of(const Job& job, const Inputs& inputs) {
 void resolve_host(Job& job) {
   require_inputs(job);
   job.out = absolute_path(job.out);
-  require_out_beside_data(job);
+  require_out_beside(job.out, job.data, "--data");
+  require_out_beside(job.out, job.eval_data, "--eval-data");
   check_evaluation_settings(job);
   resolve_reduction(job);
   check_memory_settings(job);

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/process.h"
 
 namespace plait {
 namespace {
@@ -26,8 +27,7 @@ std::string bar(std::int64_t done, std::int64_t steps, std::int64_t width) {
 }  // namespace
 
 std::optional<int> terminal_width() {
-  const char* forwarded = std::getenv("PLAIT_TERMINAL");
-  const bool is_forwarded = forwarded != nullptr && std::string_view(forwarded) == "1";
+  const bool is_forwarded = environment_variable("PLAIT_TERMINAL") == "1";
   if (!is_forwarded && isatty(STDERR_FILENO) == 0) return std::nullopt;
 
   winsize size{};

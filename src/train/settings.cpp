@@ -285,6 +285,12 @@ std::optional<std::string> known_elsewhere(const std::string& name) {
   return found == names.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::string with_dashes(std::string_view name) {
+  std::string plain(name);
+  std::ranges::replace(plain, '_', '-');
+  return plain;
+}
+
 }  // namespace
 
 const std::vector<Setting>& settings() {
@@ -292,17 +298,24 @@ const std::vector<Setting>& settings() {
   return table;
 }
 
+const Setting* setting_called(std::string_view name) {
+  const auto found = std::ranges::find(settings(), with_dashes(name), &Setting::name);
+  return found == settings().end() ? nullptr : &*found;
+}
+
+std::string likely_meant(std::string_view name, const Words& names) {
+  const std::string plain = with_dashes(name);
+  const auto ours = known_elsewhere(plain);
+  return ours && std::ranges::count(names, *ours) > 0 ? *ours : nearest(plain, names);
+}
+
 const Setting& find_setting(std::string_view name, std::string_view what, std::string_view prefix) {
-  std::string plain(name);
-  std::ranges::replace(plain, '_', '-');
+  if (const Setting* setting = setting_called(name)) return *setting;
 
   Words names;
-  for (const Setting& setting : settings()) {
-    if (setting.name == plain) return setting;
-    names.push_back(setting.name);
-  }
+  for (const Setting& setting : settings()) names.push_back(setting.name);
   refuse("unknown {0} {1}{2}; did you mean {1}{3}? `plait train --help` lists them all", what,
-         prefix, name, known_elsewhere(plain).value_or(nearest(plain, names)));
+         prefix, name, likely_meant(name, names));
 }
 
 void assign(Job& job, const Setting& setting, const Words& words, std::string_view origin) {

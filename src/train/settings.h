@@ -36,8 +36,14 @@ constexpr std::string_view sync_group =
 
 const std::vector<Setting>& settings();
 
-// Takes underscores for hyphens. Refuses an unknown name and suggests the nearest; there `prefix`
-// goes before each name, and `what` says what was sought, such as "flag".
+// Null if there is none. These three take underscores for hyphens.
+const Setting* setting_called(std::string_view name);
+
+// The one of `names` to suggest for an unknown `name`.
+std::string likely_meant(std::string_view name, const Words& names);
+
+// Refuses an unknown name and suggests the nearest; there `prefix` goes before each name, and
+// `what` says what was sought, such as "flag".
 const Setting& find_setting(std::string_view name, std::string_view what, std::string_view prefix);
 
 // `origin` is what a refusal calls the setting, such as "--lr".

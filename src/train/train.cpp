@@ -166,8 +166,7 @@ int train(Job job) {
   if (!start.checkpoint && folder.has_any_export()) {
     refuse(
         "{0} holds a finished model and no checkpoint, so training would start over and replace "
-        "it; "
-        "choose another --out, and to train that model further, add --model {1}",
+        "it; choose another --out, and to train that model further, add --model {1}",
         run.job.out, folder.paths().model().string());
   }
 

@@ -4,7 +4,7 @@ torch.export cannot trace them, but `make_fx` records what autograd runs. Its gr
 operators stands in for the loss during the export, and the import is checked against the loss.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,8 +14,7 @@ from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.overrides import TorchFunctionMode
 
 from plait.engine.batches import Inputs
-
-Call = Callable[[nn.Module, Inputs], Tensor]
+from plait.importing.tracing import Call
 
 aten = torch.ops.aten
 

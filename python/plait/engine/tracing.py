@@ -13,7 +13,7 @@ from plait.engine.losses import Loss, LossFunction
 from plait.engine.settings import Settings, Words, words_of
 from plait.errors import InputError
 from plait.importing import Imported, Length, import_model
-from plait.importing.importer import VERSION
+from plait.importing.importer import IMPORT_KEY, VERSION
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,7 @@ class TracedLoss:
         self.limits = limits
         with _training_only(problem.model, loss.trained_in(problem.model)):
             self.imported = _import(problem, loss.function, limits)
-        self.config = json.dumps(
-            {"plait_import": {"version": VERSION, "graph": self.imported.graph}}
-        )
+        self.config = json.dumps({IMPORT_KEY: {"version": VERSION, "graph": self.imported.graph}})
 
     def takes(self, inputs: Inputs) -> bool:
         sizes, most = self.problem.sizes_of(inputs), self.limits

@@ -10,9 +10,9 @@ from torch import nn
 from torch.nn import functional
 
 from plait.errors import InputError
+from plait.examples import NO_LABEL
 from plait.importing.documents import Document, Facts, stack_rows
 from plait.importing.examples import Inputs
-from plait.importing.losses import NO_LABEL
 from plait.importing.randomness import SteadyDraws
 from plait.importing.tracing import explained
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from plait.examples import NO_LABEL
 from plait.importing.examples import ROWS, Examples, Inputs, Length, Spans
-from plait.importing.losses import NO_LABEL
 from plait.importing.sizes import BATCH, SEQ, SOURCE, Binding
 
 LENGTH_MULTIPLE = 16  # to which the engine pads a micro-batch, unless --seq is less

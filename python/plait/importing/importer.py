@@ -26,7 +26,9 @@ from plait.importing.stand_ins import stand_ins
 from plait.importing.statistics import chain_updates, require_fixed_momenta, without_other_state
 from plait.importing.tracing import Call, Trace, explained, trace_model
 
-VERSION = 2  # as in src/models/imported.h
+# As in src/models/imported.h.
+IMPORT_KEY = "plait_import"
+VERSION = 2
 
 ENGINE_INPUTS = (NOISE, LOSS_WEIGHT, "loss_scale", "rate", UPDATE)
 

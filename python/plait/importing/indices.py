@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from plait.errors import InputError
-from plait.importing.losses import NO_LABEL
+from plait.examples import NO_LABEL
 from plait.importing.program import Op, Value, ops_for
 from plait.importing.sizes import Size, is_symbolic
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from plait.examples import NO_LABEL
 from plait.importing.program import (
     NOISE,
     Emitter,
@@ -33,8 +34,6 @@ from plait.importing.sizes import (
     plain,
     symbols_in,
 )
-
-NO_LABEL = -100
 
 
 class RowsMix(Exception):

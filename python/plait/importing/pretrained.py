@@ -8,14 +8,7 @@ from typing import Any
 
 from plait.errors import InputError
 from plait.importing.adapter import OWN_LOOP, Adapter
-from plait.importing.architectures import (
-    facts_of,
-    new_head,
-    new_model,
-    read_config,
-    save_tensors,
-    saved_tensors,
-)
+from plait.importing.architectures import facts_of, new_model, read_config
 from plait.importing.documents import LENGTH_MULTIPLE, Document, Documents, Facts, stack_rows
 from plait.importing.graph import parameter_line, text_of
 from plait.importing.image_classifiers import import_image_classifier
@@ -23,6 +16,7 @@ from plait.importing.importer import VERSION, Imported, import_checked, referenc
 from plait.importing.program import Kind, Source
 from plait.importing.sizes import BATCH, SEQ
 from plait.importing.stand_ins import stand_ins
+from plait.importing.weights import new_head, save_tensors, saved_tensors
 
 _DEFAULT_SEQ = 1024  # as in src/train/preflight.cpp
 _TRIAL_LENGTH = 12

@@ -1,5 +1,5 @@
 // Elementwise non-linearities, and dropout.
-#include <array>
+#include <string>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -9,10 +9,7 @@
 namespace plait {
 namespace {
 
-Attributes attributes_for(Activation kind) {
-  constexpr std::array names = {"gelu", "gelu_tanh", "relu", "silu", "tanh"};
-  return {{"kind", std::string(names.at(static_cast<std::size_t>(kind)))}};
-}
+Attributes attributes_for(Activation kind) { return {{"kind", std::string(name_of(kind))}}; }
 
 const Op activate_grad_op{.name = "activate_grad", .in_place = InPlace{}};
 

@@ -7,11 +7,10 @@
 #include <cstdint>
 #include <numbers>
 
+#include "base/activation.h"
 #include "kernels/cuda/packs.h"
 
 namespace plait::fused {
-
-enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu, tanh };
 
 // A function and its derivative. All of them pass a NaN on.
 struct Curve {

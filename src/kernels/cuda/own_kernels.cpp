@@ -26,14 +26,7 @@ float number(const Operands& op, const char* name) {
 }
 
 std::optional<Activation> activation_of(const Attributes& attributes) {
-  static constexpr auto kinds = std::to_array<std::pair<std::string_view, Activation>>({
-      {"gelu", Activation::gelu},
-      {"gelu_tanh", Activation::gelu_tanh},
-      {"relu", Activation::relu},
-      {"silu", Activation::silu},
-      {"tanh", Activation::tanh},
-  });
-  return look_up(kinds, attributes.word("kind"));
+  return parse_activation(attributes.word("kind"));
 }
 
 // For a body that takes its operands as flat arrays, like the first.

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "base/random.h"
 #include "io/checksum.h"
 #include "io/export.h"
@@ -18,11 +19,6 @@ namespace {
 
 // Raise it whenever the same input would give another result.
 constexpr int cache_version = 2;
-
-std::optional<Path> path_from(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr || *value == '\0' ? std::nullopt : std::optional<Path>(value);
-}
 
 std::string contents_key(const Path& path) {
   const File file(path, File::Mode::read);
@@ -43,9 +39,9 @@ void clear_abandoned(const Path& folder) {
 }  // namespace
 
 Path cache_root() {
-  if (const auto chosen = path_from("PLAIT_CACHE")) return *chosen;
-  if (const auto caches = path_from("XDG_CACHE_HOME")) return *caches / "plait";
-  if (const auto home = path_from("HOME")) return *home / ".cache" / "plait";
+  if (const auto chosen = environment_variable("PLAIT_CACHE")) return *chosen;
+  if (const auto caches = environment_variable("XDG_CACHE_HOME")) return Path(*caches) / "plait";
+  if (const auto home = environment_variable("HOME")) return Path(*home) / ".cache" / "plait";
   refuse("there is no HOME in which to keep a cache; set PLAIT_CACHE to a folder");
 }
 

@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "base/strings.h"
 #include "io/file.h"
 
@@ -22,8 +23,7 @@ namespace {
 constexpr std::string_view refusal_mark = "refused: ";  // as in python/plait/__main__.py
 
 std::string find_interpreter() {
-  const char* chosen = std::getenv("PLAIT_PYTHON");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
+  if (const auto chosen = environment_variable("PLAIT_PYTHON")) return *chosen;
   return ::access(PLAIT_BUILD_PYTHON, X_OK) == 0 ? PLAIT_BUILD_PYTHON : "python3";
 }
 
@@ -55,14 +55,6 @@ std::vector<std::string> child_environment() {
   }
   variables.push_back(text("{}{}", path_variable, join(search_path, ":")));
   return variables;
-}
-
-std::vector<char*> null_terminated(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& string : strings) pointers.push_back(string.data());
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 // Returns 0 or an errno.

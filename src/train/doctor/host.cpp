@@ -11,6 +11,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "base/random.h"
 #include "kernels/gpu_links.h"
 #include "plan/catalogue.h"
@@ -76,8 +77,7 @@ Machine gpu_machine(int ranks) {
 bool run_quick_doctor(const Job& job) {
   std::vector<std::string> words = doctor_arguments(job, true);
   words.insert(words.begin(), "plait");
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  const std::vector<char*> pointers = null_terminated(words);
 
   pid_t child = 0;
   int status = 0;

@@ -3,21 +3,16 @@
 #include <numbers>
 #include <string>
 
+#include "base/activation.h"
 #include "base/error.h"
 #include "kernels/cpu/simd/functions.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
-enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu, tanh };
-
 inline Activation activation_of(const Call& call) {
   const std::string& kind = call.attributes.word("kind");
-  if (kind == "gelu") return Activation::gelu;
-  if (kind == "gelu_tanh") return Activation::gelu_tanh;
-  if (kind == "relu") return Activation::relu;
-  if (kind == "silu") return Activation::silu;
-  if (kind == "tanh") return Activation::tanh;
+  if (const std::optional<Activation> known = parse_activation(kind)) return *known;
   fail("there is no activation '{}'; use gelu, gelu_tanh, relu, silu or tanh", kind);
 }
 
