@@ -4,7 +4,7 @@ import functools
 
 import pictures
 from harness import assert_same_steps, train
-from reference import _libraries, assert_same_training
+from reference import assert_same_training, libraries
 
 # The third step has one image, which leaves ranks without any, and the fourth begins an epoch.
 STEPS, BATCH, IMAGES, RATE = 4, 7, 15, 0.01
@@ -25,7 +25,7 @@ class Classifier:
         self.data, examples = data
         self.model = pictures.write_model(folders.mktemp("model"), config, processor, **saving)
         self.pixels = pictures.pixels_of(self.model, [path for path, _ in examples])
-        self.labels = _libraries()[0].tensor([label for _, label in examples])
+        self.labels = libraries()[0].tensor([label for _, label in examples])
         self.reference = functools.cache(self._reference)
 
     def _reference(self, replicas=1, micro_batches=1, frozen=None, steady=False, steps=STEPS):

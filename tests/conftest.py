@@ -1,4 +1,4 @@
-"""Fixtures for all the Python tests. `harness` and `reference` hold the plain helpers."""
+"""Fixtures for all the Python tests. The modules beside it hold the plain helpers."""
 
 import pytest
 

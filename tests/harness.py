@@ -12,6 +12,9 @@ import pytest
 DEVICE = os.environ.get("PLAIT_TEST_DEVICE", "cpu")
 VOCAB = 257
 NO_LABEL = -100
+MPI = {"transport": "mpi", "device": "cpu"}
+
+on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="describes CPU ranks")
 
 _SIZES = {
     "vocab_size": VOCAB,
@@ -97,13 +100,13 @@ def write_config(folder, config):
     return folder
 
 
-def random_rows(count, task="causal_lm", longest=29, seed=0):
+def random_rows(count, task="causal_lm", seed=0):
     """Tokenized rows of uneven lengths, with uneven numbers of labels, but at least one each."""
     draw = random.Random(seed)
 
     def tokens():
         # Token 0 pads in some models, and must get no gradient there. RoBERTa skips token 1.
-        length = draw.randint(3, longest)
+        length = draw.randint(3, 29)
         return [0 if draw.random() < 0.05 else draw.randrange(2, VOCAB) for _ in range(length)]
 
     def labels(ids):
@@ -155,37 +158,66 @@ def mpirun(ranks):
     return ["mpirun", *local.split(), "-n", str(ranks)]
 
 
-def train_command(out, **settings):
+def on_test_device(**settings):
     """Defaults to fp32 on the test device, with ranks as threads, which start quickest."""
     if settings.get("transport") == "mpi" and not has_mpi():
         pytest.skip("this build has no MPI")
-    defaults = {
-        "device": DEVICE,
-        "precision": "fp32",
-        "transport": "threads",
-        "threads": 1,
-    }
-    return ["plait", "train", *flags(out=out, **(defaults | settings))]
+    return {"device": DEVICE, "precision": "fp32", "transport": "threads", "threads": 1} | settings
+
+
+def plait(*words, cwd=None, **settings):
+    """Returns the finished process, whatever its exit status."""
+    command = ["plait", *map(str, words), *flags(**settings)]
+    return subprocess.run(
+        command, capture_output=True, text=True, cwd=cwd, timeout=600, check=False
+    )
+
+
+def ended_with(status, result):
+    assert result.returncode == status, f"{' '.join(result.args)}\n{result.stdout}{result.stderr}"
+    return result
+
+
+def output_of(*words, **settings):
+    """What a command that must succeed prints."""
+    return ended_with(0, plait(*words, **settings)).stdout
+
+
+def train_command(out, **settings):
+    return ["plait", "train", *flags(out=out, **on_test_device(**settings))]
 
 
 def try_train(out, **settings):
-    """Returns the finished process, whatever its exit status."""
-    command = train_command(out, **settings)
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    return plait("train", out=out, **on_test_device(**settings))
 
 
 def train(out, **settings):
     """Returns the metrics of a run that must succeed."""
-    result = try_train(out, **settings)
-    assert result.returncode == 0, f"{' '.join(result.args)}\n{result.stdout}{result.stderr}"
+    ended_with(0, try_train(out, **settings))
     return read_metrics(out)
 
 
 def refusal(out, **settings):
     """Returns the message of a run that must be refused."""
-    result = try_train(out, **settings)
-    assert result.returncode == 2, f"{' '.join(result.args)}\n{result.stdout}{result.stderr}"
-    return result.stderr
+    return ended_with(2, try_train(out, **settings)).stderr
+
+
+def evaluate(*words, **settings):
+    return json.loads(output_of("eval", *words, json=True, **on_test_device(**settings)))
+
+
+def plans(*words, **settings):
+    found = json.loads(output_of("plan", *words, json=True, **settings))["plans"]
+    assert found
+    return found
+
+
+def public_data(name):
+    """Skips the test if the file is not there."""
+    folder = Path(os.environ.get("PLAIT_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not (folder / name).exists():
+        pytest.skip(f"{name} is not in {folder}; name its folder in PLAIT_TEST_DATA")
+    return folder / name
 
 
 def read_metrics(out):

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from harness import write_config
-from reference import _libraries
+from reference import libraries
 
 CLASSES = ["ant", "bee", "cat"]
 
@@ -80,7 +80,7 @@ def write_folder(folder, each=5):
 
 
 def _auto_class(config):
-    _, transformers = _libraries()
+    _, transformers = libraries()
     if config.model_type == "llava":
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForImageClassification
@@ -88,7 +88,7 @@ def _auto_class(config):
 
 def write_model(folder, config, processor, **save_options):
     """Saves random weights and running statistics, large enough that all of them matter."""
-    torch, transformers = _libraries()
+    torch, transformers = libraries()
     torch.manual_seed(0)
     parsed = transformers.AutoConfig.from_pretrained(write_config(folder, config))
     model = _auto_class(parsed).from_config(parsed)
@@ -105,7 +105,7 @@ def write_model(folder, config, processor, **save_options):
 
 def open_model(folder):
     """The folder must have the weights that the model needs, and no others."""
-    torch, transformers = _libraries()
+    torch, transformers = libraries()
     model, report = _auto_class(transformers.AutoConfig.from_pretrained(folder)).from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
@@ -114,7 +114,7 @@ def open_model(folder):
 
 
 def pixels_of(folder, paths):
-    _libraries()
+    libraries()
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(folder, backend="pil")
@@ -132,7 +132,7 @@ def train_reference(model, groups_of_step, summed_loss, *, steps, lr):
     `summed_loss(group)` also returns its number of labels. The running statistics become the mean
     of what the groups make of them, which for one group is what PyTorch makes.
     """
-    torch, _ = _libraries()
+    torch, _ = libraries()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.SGD(trained, lr=lr)
     metrics = []

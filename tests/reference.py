@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import NO_LABEL, task_of, write_config
 
 
-def _libraries():
+def libraries():
     import torch
     import transformers
 
@@ -24,7 +24,7 @@ def _task(folder):
 
 
 def _auto_class(folder):
-    _, transformers = _libraries()
+    _, transformers = libraries()
     return {
         "causal_lm": transformers.AutoModelForCausalLM,
         "seq2seq": transformers.AutoModelForSeq2SeqLM,
@@ -35,7 +35,7 @@ def _auto_class(folder):
 
 def new_model(folder):
     """The model that the folder's config.json describes, as transformers initializes it."""
-    torch, transformers = _libraries()
+    torch, transformers = libraries()
     torch.manual_seed(0)
     config = transformers.AutoConfig.from_pretrained(folder)
     return _auto_class(folder).from_config(config, attn_implementation="eager")
@@ -43,7 +43,7 @@ def new_model(folder):
 
 def write_model(folder, config, dtype="float32", **save_options):
     """Saves random weights, large enough that biases, norms and attention all matter."""
-    torch, _ = _libraries()
+    torch, _ = libraries()
     model = new_model(write_config(folder, config))
     if not getattr(model.config, "scale_decoder_outputs", True):
         # T5 1.1 has a head of its own, which transformers keeps apart only if the weights do.
@@ -59,7 +59,7 @@ def write_model(folder, config, dtype="float32", **save_options):
 
 def open_model(folder, unused=()):
     """Opens a folder in fp32, without dropout. Its weights must be those that the model needs."""
-    torch, _ = _libraries()
+    torch, _ = libraries()
     model, report = _auto_class(folder).from_pretrained(
         folder,
         dtype=torch.float32,
@@ -73,7 +73,7 @@ def open_model(folder, unused=()):
 
 def row_loss(model, task, row):
     """The summed loss of one row, which runs alone and so needs no padding, and its label count."""
-    torch, _ = _libraries()
+    torch, _ = libraries()
     inputs = {key: row[key] for key in ("input_ids", "token_type_ids") if key in row}
     labels = [row["label"]] if task == "classification" else row.get("labels", row["input_ids"])
     count = sum(label != NO_LABEL for label in (labels[1:] if task == "causal_lm" else labels))
@@ -99,7 +99,7 @@ def train_reference(
     clip=1.0,
 ):
     """Trains an opened model as `plait train --no-shuffle --no-pack` would; returns the metrics."""
-    torch, transformers = _libraries()
+    torch, transformers = libraries()
     task = task_of(model.config.to_dict() | {"architectures": [type(model).__name__]})
     groups = [
         {
@@ -139,7 +139,7 @@ def train_reference(
 
 def assert_same_training(actual, expected, start, unused=()):
     """Each weight of the opened model `actual` has moved from `start` as that of `expected` has."""
-    torch, _ = _libraries()
+    torch, _ = libraries()
     got, before = actual.state_dict(), start.state_dict()
     for name, want in expected.state_dict().items():
         if name in unused:

@@ -2,12 +2,15 @@
 
 import json
 import math
+import re
 import shutil
 import struct
 from array import array
 from pathlib import Path
 
 from harness import random_rows, tiny_config, write_config, write_rows
+
+WEIGHTS = "model/model.safetensors"  # in a run's folder
 
 
 def tiny_job(folder, rows=11, **config):
@@ -45,6 +48,12 @@ def results(metrics):
     """The metrics without those that differ between two runs of a job."""
     varies = ("_seconds", "peak_bytes")
     return [row | {key: None for key in row if key.endswith(varies)} for row in metrics]
+
+
+def forecast_bytes(messages):
+    """The memory of a rank, as a run announces it."""
+    number, unit = re.search(r"memory +([\d.]+) ([MG])iB a rank", messages).groups()
+    return float(number) * 2 ** (30 if unit == "G" else 20)
 
 
 def _tensor_offsets(contents):

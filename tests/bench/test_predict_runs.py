@@ -7,10 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
+from harness import public_data
 
 ROOT = Path(__file__).parents[2]
-PUBLISHED = ROOT.parent / "shared/data/published-runs.csv"
 
 RUN = {
     "id": "plain",
@@ -88,9 +87,7 @@ def test_a_faulty_row_is_named_and_spares_the_others(tmp_path):
 
 
 def test_the_constants_in_the_catalogue_still_fit_published_runs(tmp_path):
-    if not PUBLISHED.exists():
-        pytest.skip(f"{PUBLISHED} is missing")
-    with PUBLISHED.open() as file:
+    with public_data("published-runs.csv").open() as file:
         rows = list(csv.DictReader(file))[::6]
     _, forecasts = predict(tmp_path, rows)
     seconds = column(forecasts, "step_seconds")

@@ -10,6 +10,7 @@ import tomllib
 from harness import (
     VOCAB,
     has_mpi,
+    plait,
     random_rows,
     read_metrics,
     refusal,
@@ -18,11 +19,6 @@ from harness import (
     write_config,
     write_rows,
 )
-
-
-def plait(*arguments, cwd=None):
-    command = ["plait", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
 
 
 def assert_one_error(stderr, cause):
@@ -63,6 +59,9 @@ def test_help_and_version(home):
         ("plan", "there is no model"),
         ("--model m", "a command must come first"),
         ("train --stpes 3", "did you mean --steps?"),
+        ("generate --promt x", "did you mean --prompt? `plait generate --help`"),
+        ("plan --repotr x", "did you mean --report? `plait plan --help`"),
+        ("train --learning_rate 1", "did you mean --lr?"),
         ("train --steps", "--steps"),
         ("train --lr -1", "--lr must be"),
         ("train --model m --data d --sync=diloco", "add --islands"),
@@ -110,10 +109,11 @@ def test_bad_input_is_found_before_anything_starts(home, tmp_path):
         (model_with("wider", vocab_size=300), "wte"),
         (model_with("unknown", model_type="nonesuch"), "nonesuch"),
         ({"data": tmp_path / "absent.jsonl"}, "absent.jsonl"),
-        ({"data": write_rows(tmp_path / "empty.jsonl", [])}, "empty"),
+        ({"data": write_rows(tmp_path / "empty.jsonl", [])}, "is empty"),
         ({"data": cut_row}, "cut.jsonl"),
         ({"data": write_rows(tmp_path / "id.jsonl", [{"input_ids": [1, VOCAB]}])}, str(VOCAB)),
         ({"data": tmp_path}, "lies in the --data folder"),
+        ({"eval_data": tmp_path}, "lies in the --eval-data folder"),
         ({"seq": 132}, "131 positions"),
         ({"steps": 7, "epochs": 1}, "only one of the two"),
         ({"devices": 3, "tp": 2}, "--devices 4"),
@@ -172,7 +172,7 @@ def test_a_job_file_from_windows_with_relative_paths_and_flags_that_win(home, tm
         ("micro-batch = 1\nmicro_batch = 2", "set twice"),
         ("[optimizer]\nlr = 1", "no sections"),
         ("model = gpt2", "not valid TOML"),
-        ("version = 2", "version"),
+        ("version = 2", "has a version that"),
     ],
 )
 def test_bad_job_files(tmp_path, contents, cause):

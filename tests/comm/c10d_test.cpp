@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "comm/cases/cases.h"
 #include "comm/threads.h"
+#include "support/wrapped_cpu.h"
 
 namespace plait {
 namespace {
@@ -122,27 +123,12 @@ class StrictBackend final : public c10d::Backend {
 };
 
 // A CPU that claims to be a GPU, and so takes the paths that a GPU does.
-class PretendGpu final : public Device {
+class PretendGpu final : public WrappedCpu {
  public:
   [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cuda; }
-  [[nodiscard]] int index() const override { return 0; }
-  Memory allocate_pinned(Bytes bytes) override { return allocate(bytes); }
-  [[nodiscard]] Bytes peak_bytes() const override { return cpu_->peak_bytes(); }
-  Memory allocate(Bytes bytes) override { return cpu_->allocate(bytes); }
-  void run(std::string_view op, const Call& call) override { cpu_->run(op, call); }
-  void fill(std::byte* to, Bytes bytes, std::byte with) override { cpu_->fill(to, bytes, with); }
-  void copy(const StridedCopy& copy) override { cpu_->copy(copy); }
-  void upload(std::byte* to, const std::byte* from, Bytes n) override { cpu_->upload(to, from, n); }
-  void download(std::byte* to, const std::byte* from, Bytes n) override { upload(to, from, n); }
-  Event record() override { return {}; }
-  void wait(const Event& /*event*/) override {}
-  void synchronize() override {}
   [[nodiscard]] std::unique_ptr<Device> side_stream() const override {
     return std::make_unique<PretendGpu>();
   }
-
- private:
-  std::unique_ptr<Device> cpu_ = open_device({});
 };
 
 std::unique_ptr<Transport> open_strict(Device& device, Transport& carrier,

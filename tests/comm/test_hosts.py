@@ -10,10 +10,10 @@ import pytest
 
 from harness import assert_same_steps, has_mpi, read_metrics, train, train_command
 from hosts import HostsUnavailableError, make_hosts
+from live import PATIENCE, wait_until
 from runs import tiny_job
 
 PROBE = shutil.which("launch_probe")
-DEADLINE = 120  # seconds; only a hang takes this long
 
 pytestmark = pytest.mark.skipif(
     not (PROBE and shutil.which("mpirun")), reason="needs launch_probe and mpirun"
@@ -36,7 +36,7 @@ def probe(scenario, timeout=600):
 
 
 def run(command):
-    return subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
 
 
 def causes_in(errors):
@@ -85,11 +85,8 @@ def test_a_cut_link_ends_the_job_on_both_sides(hosts, tmp_path):
     time.sleep(1)  # for a few pulses
     hosts.cut(1)
 
-    assert job.wait(DEADLINE) == 1
+    assert job.wait(PATIENCE) == 1
     (cause,) = causes_in(errors.read_text())
     assert re.match(r"rank [23] has been silent for about 4 s: .* \[host node1, step 7]", cause)
 
-    deadline = time.monotonic() + DEADLINE
-    while ranks.intersection(hosts.processes(0) + hosts.processes(1)):
-        assert time.monotonic() < deadline, "a rank outlives its job"
-        time.sleep(0.1)
+    wait_until(lambda: ranks.isdisjoint(hosts.processes(0) + hosts.processes(1)), "no rank is left")

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from harness import DEVICE
+from live import PATIENCE, wait_until
+
 PROBE = shutil.which("launch_probe")
-DEADLINE = 120  # seconds; only a hang takes this long
 POSTMARK = f" [host {os.uname().nodename}, step 7]"
-ON_GPU = os.environ.get("PLAIT_TEST_DEVICE") == "cuda"
 
 pytestmark = pytest.mark.skipif(not PROBE, reason="launch_probe is not on PATH")
 needs_mpi = pytest.mark.skipif(
@@ -35,7 +36,7 @@ def run(words, **variables):
         capture_output=True,
         check=False,
         text=True,
-        timeout=DEADLINE,
+        timeout=PATIENCE,
         env=os.environ | variables,
     )
     return result.returncode, result.stdout, result.stderr
@@ -83,11 +84,8 @@ class Job:
         self.shared_memory = set(re.findall(r"/dev/shm/sm_segment\S+", maps))
 
     def end(self):
-        _, errors = self.launcher.communicate(timeout=DEADLINE)
-        deadline = time.monotonic() + DEADLINE
-        while any(map(status_of, self.processes)):
-            assert time.monotonic() < deadline, "a process outlives the launcher"
-            time.sleep(0.05)
+        _, errors = self.launcher.communicate(timeout=PATIENCE)
+        wait_until(lambda: not any(map(status_of, self.processes)), "no process outlives it")
         assert not any(map(os.path.exists, self.shared_memory))
         return self.launcher.returncode, errors
 
@@ -122,7 +120,7 @@ def test_mpi_passes_the_transport_cases_over_tcp_under_mpirun():
     )
 
 
-@pytest.mark.skipif(not ON_GPU, reason="needs a GPU and PLAIT_TEST_DEVICE=cuda")
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU and PLAIT_TEST_DEVICE=cuda")
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_nccl_passes_the_transport_cases(ranks):
     status, output, errors = run(command("cases", device="cuda", transport="nccl", ranks=ranks))
@@ -283,7 +281,7 @@ def test_a_job_on_one_host_listens_on_loopback_only(start, is_outside):
 def test_ranks_get_the_terminal():
     user, terminal = pty.openpty()
     with open(user), open(terminal, "w") as errors:
-        output = subprocess.check_output(command("sum"), stderr=errors, timeout=DEADLINE)
+        output = subprocess.check_output(command("sum"), stderr=errors, timeout=PATIENCE)
     assert output == b"2 done on a tty\n"
 
 

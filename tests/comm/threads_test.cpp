@@ -11,6 +11,7 @@
 #include "comm/cases/cases.h"
 #include "comm/whereabouts.h"
 #include "support/device.h"
+#include "support/messages.h"
 
 namespace plait {
 namespace {
@@ -23,16 +24,7 @@ void run(int ranks, const RankMain& main, const Timeout& timeout = {}) {
 
 template <typename Error = RunError>
 std::string error_of(int ranks, const RankMain& main) {
-  try {
-    run(ranks, main);
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
-testing::AssertionResult says(const std::string& message, const char* words) {
-  return testing::IsSubstring("words", "message", words, message);
+  return message_of<Error>([&] { run(ranks, main); });
 }
 
 void sum(Device& device, Transport& transport, std::size_t count) {
@@ -122,12 +114,12 @@ TEST(Threads, NameARankThatLeavesEarly) {
   const std::string in_sum = error_of(3, [](Device& device, Transport& transport) {
     if (transport.rank() != 1) sum(device, transport, 9);
   });
-  EXPECT_TRUE(says(in_sum, "rank 1 left its group without taking part in an all-reduce"));
+  EXPECT_TRUE(mentions(in_sum, "rank 1 left its group without taking part in an all-reduce"));
 
   const std::string in_share = error_of(2, [](Device& /*device*/, Transport& transport) {
     if (transport.rank() == 0) transport.share("");
   });
-  EXPECT_TRUE(says(in_share, "rank 1 ended"));
+  EXPECT_TRUE(mentions(in_share, "rank 1 ended"));
 }
 
 TEST(Threads, RejectTransfersThatDoNotMatch) {
@@ -152,11 +144,12 @@ TEST(Threads, RejectTransfersThatDoNotMatch) {
     };
   };
 
-  EXPECT_TRUE(says(pair(reduce, gather), "transfers do not match"));
-  EXPECT_TRUE(says(pair(send, send), "each waits for the other"));
-  EXPECT_TRUE(says(pair(send, receive(7, DType::fp32)), "sends 8 fp32 in an exchange, but rank 1"));
-  EXPECT_TRUE(says(pair(send, receive(8, DType::bf16)), "expects 8 bf16"));
-  EXPECT_EQ(pair(send, receive(8, DType::fp32)), "no error");
+  EXPECT_TRUE(mentions(pair(reduce, gather), "transfers do not match"));
+  EXPECT_TRUE(mentions(pair(send, send), "each waits for the other"));
+  EXPECT_TRUE(
+      mentions(pair(send, receive(7, DType::fp32)), "sends 8 fp32 in an exchange, but rank 1"));
+  EXPECT_TRUE(mentions(pair(send, receive(8, DType::bf16)), "expects 8 bf16"));
+  EXPECT_EQ(pair(send, receive(8, DType::fp32)), "(nothing was thrown)");
 }
 
 TEST(Threads, RejectCallsThatMakeNoSense) {
@@ -221,8 +214,8 @@ TEST(Threads, GiveUpWhenAllRanksWaitForEachOther) {
     sent.get()();
   };
   run(2, main, timeout);
-  EXPECT_TRUE(says(given_up.get(), "all ranks have waited for each other"));
-  EXPECT_TRUE(says(given_up.get(), "instruction `wait 0`]; rank 1 [host "));
+  EXPECT_TRUE(mentions(given_up.get(), "all ranks have waited for each other"));
+  EXPECT_TRUE(mentions(given_up.get(), "instruction `wait 0`]; rank 1 [host "));
 }
 
 TEST(Whereabouts, AreNeverReadHalfWritten) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
 #include "compile/memory.h"
 #include "compile/placement.h"
 #include "compile/programs.h"
@@ -72,14 +73,13 @@ TEST(Zero, GathersABlocksWeightsWhileTheOneBeforeRuns) {
   const Program program = program_of("llama", deep, {.mesh = {.dp = 2}, .zero = 3});
   const Instructions& code = program.ranks[0];
   const auto first = [&](Opcode opcode, const Op& op, Phase phase, int block) {
-    return std::ranges::find_if(code,
-                                [&](const Instruction& instruction) {
-                                  if (instruction.opcode != opcode) return false;
-                                  const Node& node = program.graph.nodes[instruction.subject];
-                                  return node.op == &op && node.phase == phase &&
-                                         node.block == block;
-                                }) -
-           code.begin();
+    const auto found = std::ranges::find_if(code, [&](const Instruction& instruction) {
+      if (instruction.opcode != opcode) return false;
+      const Node& node = program.graph.nodes[instruction.subject];
+      return node.op == &op && node.phase == phase && node.block == block;
+    });
+    if (found == code.end()) fail("block {} has no {}", block, op.name);
+    return found - code.begin();
   };
 
   for (const auto& [phase, next] : {std::pair(Phase::forward, 1), std::pair(Phase::backward, -1)}) {

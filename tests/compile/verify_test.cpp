@@ -43,9 +43,11 @@ class BrokenOffload : public testing::Test {
  protected:
   // The first instruction that does this to a value of this lifetime.
   Instructions::iterator find(Opcode opcode, Lifetime lifetime) {
-    return std::ranges::find_if(code, [&](const Instruction& i) {
+    const auto found = std::ranges::find_if(code, [&](const Instruction& i) {
       return i.opcode == opcode && program.graph.values[i.subject].lifetime == lifetime;
     });
+    if (found == code.end()) fail("the program moves no such value");
+    return found;
   }
 
   // Removes an instruction, and the `settle` that goes with it.

@@ -1,13 +1,12 @@
 """`plait train`, `plan`, `eval` and `export` on a model that is imported."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
 from harness import (
     assert_same_steps,
+    plait,
     random_rows,
     read_metrics,
     refusal,
@@ -19,19 +18,9 @@ from harness import (
 )
 from reference import assert_same_training, open_model, train_reference, write_model
 
-further = pytest.mark.skipif(
-    not os.environ.get("PLAIT_TEST_ALL_IMPORTS"), reason="set PLAIT_TEST_ALL_IMPORTS=1"
-)
-
 # It has a buffer that no file stores.
 NEOX = tiny_config("llama", model_type="gpt_neox", num_hidden_layers=2, hidden_size=48)
 SETTINGS = {"steps": 3, "batch": 5, "lr": 0.1, "optimizer": "sgd"}
-
-
-def plait(*words):
-    return subprocess.run(
-        ["plait", *map(str, words)], capture_output=True, text=True, timeout=600, check=False
-    )
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +100,6 @@ def test_what_needs_a_built_in_model_is_refused(tmp_path, settings, words):
     assert f"{words} needs a model that is built in; leave out --import" in message
 
 
-@further
 def test_a_classifier_whose_padding_matters_is_padded_alike_in_every_layout(tmp_path):
     import transformers
 
@@ -140,7 +128,6 @@ def test_a_classifier_whose_padding_matters_is_padded_alike_in_every_layout(tmp_
     assert model.num_labels == 3 and not any(report.values()), report
 
 
-@further
 def test_a_model_from_scratch_packs_its_documents_and_opens(tmp_path):
     model = write_config(tmp_path / "model", NEOX)
     data = write_rows(tmp_path / "rows.jsonl", random_rows(30))

@@ -1,13 +1,10 @@
 """`plait train` and `eval` on classifiers of images that are imported."""
 
-import json
-import subprocess
-
 import pytest
 
 import pictures
 from classifiers import Classifier
-from harness import DEVICE, flags, read_metrics, train
+from harness import evaluate, read_metrics, train
 
 NAMES = {"id2label": dict(enumerate(pictures.CLASSES))}
 SQUARE = {"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}
@@ -52,8 +49,7 @@ def test_stochastic_depth_acts_in_training_and_not_in_evaluation(swin, tmp_path)
 
     loss, accuracy = swin.scores(pictures.open_model(tmp_path / "model"))
     assert read_metrics(tmp_path)[0]["eval_loss"] == pytest.approx(loss, rel=1e-4)
-    command = ["plait", "eval", tmp_path, *flags(json=True, device=DEVICE, precision="fp32")]
-    scores = json.loads(subprocess.check_output(command))
+    scores = evaluate(tmp_path)
     assert (scores["loss"], scores["accuracy"]) == pytest.approx((loss, accuracy), rel=1e-4)
 
 

@@ -64,7 +64,11 @@ FURTHER = {
         False,
     ),
 }
-ARCHITECTURES = USUAL | (FURTHER if os.environ.get("PLAIT_TEST_ALL_IMPORTS") else {})
+ARCHITECTURES = USUAL | FURTHER
+
+on_request = pytest.mark.skipif(
+    not os.environ.get("PLAIT_TEST_ALL_IMPORTS"), reason="set PLAIT_TEST_ALL_IMPORTS=1"
+)
 
 ZERO_3 = {"dp": 3, "zero": 3, "micro_batches": 2}  # of 5 rows, so one micro-batch is empty
 TP_PP = {"tp": 2, "pp": 2, "micro_batches": 2}
@@ -112,7 +116,9 @@ def assert_blocks_are_split(model, shares):
     assert [name for name in matrices if shares[name] > 2 / 3] == []
 
 
-@pytest.mark.parametrize("kind", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "kind", [*USUAL, *(pytest.param(kind, marks=on_request) for kind in FURTHER)]
+)
 def test_a_language_model_matches_transformers(engine, kind):
     model = language_model(kind)
     imported, facts, _ = import_pretrained(model.train(), seq=50)

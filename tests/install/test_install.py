@@ -128,11 +128,11 @@ def test_the_cpp_example_builds_against_the_package_and_learns_in_any_layout(pre
     # The last token alone leaves three choices, for a loss of log 3. With those before it, only the
     # first of a row's 11 labels is a matter of chance.
     alone = losses(example, tmp_path / "alone")
-    assert math.log(3) / 11 < alone[-1] < math.log(3) / 2
-
     others = [losses(example, tmp_path / "threads", "2", "2")]
     if "mpi" in run("plait", "--version").stdout:
         others.append(losses(*mpirun(2), example, tmp_path / "processes", "2"))
+    for layout in [alone, *others]:
+        assert math.log(3) / 11 < layout[-1] < math.log(3) / 2
     for other in others:
         assert len(other) == len(alone)
         assert other[0] == pytest.approx(alone[0], rel=1e-3)

@@ -55,7 +55,7 @@ int __wrap_rename(const char* from, const char* to) {
   return fails("rename") ? -1 : __real_rename(from, to);
 }
 
-// Plait makes one raw system call, to exchange two names.
+// src/io makes one raw system call, to exchange two names.
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f) {
   return fails("exchange") ? -1 : __real_syscall(number, a, b, c, d, e, f);
 }

@@ -83,7 +83,7 @@ TEST(Device, ReportsWhatItCannotDo) {
   EXPECT_THROW(run(*open_reference_device(), misfit), RunError);
 }
 
-TEST(Device, RanksInOneProcessChooseTheirOwnThreads) {
+TEST(Device, RanksWithDifferentThreadsRunSideBySide) {
   std::array<std::jthread, 3> ranks;
   for (int rank = 0; rank < ranks.size(); ++rank) {
     ranks[rank] = std::jthread([rank] {

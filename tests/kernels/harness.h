@@ -55,8 +55,6 @@ class Maker {
   [[nodiscard]] Array result(const Dims& dims) const;
   Array result_f32(const Dims& dims, bool accumulate = false);
 
-  [[nodiscard]] DType dtype() const { return dtype_; }
-
  private:
   std::uint64_t next_word();
   Array uniform(DType dtype, const Dims& dims, float low, float high);

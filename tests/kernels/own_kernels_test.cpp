@@ -228,7 +228,7 @@ TEST_P(OwnKernels, OneThatCannotStartFallsBack) {
 }
 
 TEST_P(OwnKernels, AreNotTrustedAfterZerosOrAnOverflow) {
-  meddle = [](Body& body) { std::get<fused::Gate>(body).kind = fused::Activation::relu; };
+  meddle = [](Body& body) { std::get<fused::Gate>(body).kind = Activation::relu; };
   for (const float value : {0.F, std::numeric_limits<float>::infinity()}) {
     Case test = gate_case();
     test.inputs[1] = floats(GetParam(), {41}, std::vector(41, value));

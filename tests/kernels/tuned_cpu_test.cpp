@@ -1,7 +1,5 @@
 // The tuned CPU kernels against the plain ones, at sizes that cross their tiles, chunks and vectors
 // and that are large enough to be shared among threads.
-#if __has_include(<hwy/targets.h>) && __has_include(<oneapi/dnnl/dnnl.h>)
-
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 #include <sys/resource.h>
@@ -270,7 +268,7 @@ TEST_P(TunedCpu, ARepeatedCallTakesNoPageFaults) {
   for (const Case& test : {head_case(make, 45, 4133, false), large_attention_cases(make)[3],
                            matmul_case(make, {131, 135, 139}, true, false, true)}) {
     run(*one_thread, test, [&](std::string_view /*op*/, const Call& call) {
-      // The workspace reaches its size in two calls.
+      // The first round lets the workspace grow, and touches its pages.
       constexpr int calls = 16;
       for (int i = 0; i < calls; ++i) one_thread->run(test.op, call);
 
@@ -302,5 +300,3 @@ TEST(TunedCpuHeadLoss, FailsOnALabelOutsideTheVocabulary) {
 
 }  // namespace
 }  // namespace plait::harness
-
-#endif

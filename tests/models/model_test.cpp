@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "graph/op.h"
+#include "support/messages.h"
 
 namespace plait {
 namespace {
@@ -18,12 +19,7 @@ std::string config(std::string_view model_type, std::string_view settings = "") 
 }
 
 std::string refusal(const std::string& json) {
-  try {
-    model_facts(json);
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "accepted";
+  return message_of<InputError>([&] { model_facts(json); });
 }
 
 std::int64_t parameter_count(const std::string& json) {

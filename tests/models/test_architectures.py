@@ -165,7 +165,7 @@ def test_initial_weights_are_drawn_like_transformers(job, family):
 
     for name, theirs in new_model(tiny.model).state_dict().items():
         if family == "gpt2" and name.endswith("c_proj.weight"):
-            # The paper's scale. transformers 4 and 5.17 apply it, but 5.9 misses these weights.
+            # The paper's scale, which some versions of transformers leave out.
             theirs = theirs * (0.05 / (2 * 3) ** 0.5 / theirs.std())
 
         # Five standard errors of the difference between two samples, and 0 for a constant.

@@ -1,6 +1,5 @@
 """Evaluation, during training and as `plait eval`, against transformers."""
 
-import json
 import math
 import subprocess
 
@@ -9,7 +8,7 @@ import pytest
 from harness import (
     DEVICE,
     assert_same_steps,
-    flags,
+    evaluate,
     random_rows,
     refusal,
     task_of,
@@ -19,12 +18,6 @@ from harness import (
 )
 from reference import open_model, row_loss
 from runs import checkpoints
-
-
-def evaluate(*words, **settings):
-    defaults = {"device": DEVICE, "precision": "fp32", "transport": "threads", "threads": 1}
-    command = ["plait", "eval", *words, "--json", *flags(**defaults | settings)]
-    return json.loads(subprocess.check_output(command))
 
 
 def reference_scores(folder, family, rows):
@@ -159,27 +152,3 @@ def test_the_best_checkpoint_is_kept_through_a_resume(job, tmp_path):
 )
 def test_settings_that_cannot_work_are_refused(job, tmp_path, settings, words):
     assert words in refusal(tmp_path / "run", **job("gpt2").settings(**settings))
-
-
-def test_tensorboard_gets_the_slowest_islands_time(job, tmp_path):
-    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    settings = job("gpt2").settings(tensorboard=True, dp=2, sync="diloco", sync_every=2)
-    metrics = train(tmp_path / "run", **settings)
-
-    curves = events.EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
-    expected = [max(row["island_seconds"]) for row in metrics]
-    assert [x.value for x in curves.Scalars("train/island_seconds")] == pytest.approx(expected)
-
-
-def test_tensorboard_reads_the_curves_of_a_resumed_run(job, tmp_path):
-    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    out = tmp_path / "run"
-    settings = job("gpt2").settings(tensorboard=True, hold_out=2, eval_every=2, save_every=2)
-    train(out, **settings)
-    (out / "checkpoints/step-4").rename(tmp_path / "lost")
-    metrics = train(out, **settings | {"steps": 5})
-
-    curves = events.EventAccumulator(str(out / "tensorboard")).Reload()
-    for tag, key in {"train/loss": "loss", "eval/loss": "eval_loss"}.items():
-        expected = [(row["step"], pytest.approx(row[key])) for row in metrics if key in row]
-        assert [(event.step, event.value) for event in curves.Scalars(tag)] == expected

@@ -3,12 +3,11 @@
 import json
 import random
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import DEVICE, VOCAB, flags, write_rows
+from harness import DEVICE, VOCAB, on_test_device, plait, write_rows
 from reference import open_model
 
 GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
@@ -16,9 +15,7 @@ CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def run_generate(*words, **settings):
-    defaults = {"device": DEVICE, "precision": "fp32", "transport": "threads", "threads": 1}
-    command = ["plait", "generate", *words, *flags(**defaults | settings)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    return plait("generate", *words, **on_test_device(**settings))
 
 
 def generate(*words, **settings):

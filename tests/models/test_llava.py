@@ -7,7 +7,7 @@ import pytest
 import pictures
 from harness import NO_LABEL, assert_same_steps, flags, refusal, train, write_rows
 from pictures import IMAGE_TOKEN
-from reference import _libraries, assert_same_training
+from reference import assert_same_training, libraries
 
 STEPS, BATCH, RATE = 3, 7, 0.02
 SGD = {"steps": STEPS, "batch": BATCH, "optimizer": "sgd", "lr": RATE, "clip": 0}
@@ -22,7 +22,7 @@ class Llava:
         self.reference = functools.cache(self._reference)
 
     def _reference(self, frozen):
-        torch, _ = _libraries()
+        torch, _ = libraries()
         model = pictures.open_model(self.model)
         for part in frozen:
             model.model.get_submodule(part).requires_grad_(False)

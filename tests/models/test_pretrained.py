@@ -1,15 +1,12 @@
 """Real models from the Hub against transformers."""
 
-from pathlib import Path
-
 import pytest
 
-from harness import NO_LABEL, assert_same_steps, train, write_rows
+from harness import NO_LABEL, assert_same_steps, public_data, train, write_rows
 from reference import assert_same_training, open_model, train_reference
 
 GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
 EXACT = {"no_shuffle": True, "no_pack": True, "dropout": 0, "seq": 32}
-WIKITEXT = Path(__file__).parents[3] / "shared/data"
 SENTENCES = [
     ("translate English to German: The bridge is old.", "Die Brücke ist alt."),
     (
@@ -77,14 +74,12 @@ def test_fine_tunes_on_eight_ranks_and_reopens(hub_model, name, tmp_path):
 def test_fine_tuning_on_text_lowers_the_perplexity_of_other_text(hub_model, tmp_path):
     import torch
 
-    if not (WIKITEXT / "wikitext2-test.txt").exists():
-        pytest.skip(f"WikiText-2 is not in {WIKITEXT}")
+    data, other = map(public_data, ["wikitext2-valid.txt", "wikitext2-test.txt"])
     name = "distilbert/distilgpt2"
     folder = hub_model(name)
-    data = WIKITEXT / "wikitext2-valid.txt"
     train(tmp_path / "run", model=name, data=data, steps=4, batch=4, seq=64, lr=2e-4, devices=2)
 
-    text = (WIKITEXT / "wikitext2-test.txt").read_text()[:4000]
+    text = other.read_text()[:4000]
     ids = torch.tensor(tokenizer(tmp_path / "run/model")(text).input_ids[:512]).view(8, 64)
     with torch.no_grad():
         before, after = (

@@ -1,7 +1,6 @@
 """ResNet and ViT against transformers: losses, gradient norms, and every exported tensor."""
 
 import itertools
-import json
 import shutil
 import subprocess
 
@@ -9,7 +8,16 @@ import pytest
 
 import pictures
 from classifiers import BATCH, Classifier
-from harness import DEVICE, assert_same_steps, flags, read_metrics, refusal, train, try_train
+from harness import (
+    assert_same_steps,
+    evaluate,
+    flags,
+    plans,
+    read_metrics,
+    refusal,
+    train,
+    try_train,
+)
 from runs import edit_tensor, read_tensors, rewind
 
 
@@ -124,8 +132,7 @@ def test_evaluation_gives_transformers_loss_and_accuracy(request, family):
     last = read_metrics(out)[-1]
     assert (last["eval_loss"], last["eval_accuracy"]) == expected
 
-    command = ["plait", "eval", out, *flags(json=True, dp=2, transport="threads", device=DEVICE)]
-    scores = json.loads(subprocess.check_output([*command, "--precision", "fp32"]))
+    scores = evaluate(out, dp=2)
     assert (scores["loss"], scores["accuracy"]) == expected
 
 
@@ -150,7 +157,9 @@ def test_neither_clipping_nor_adam_touches_the_running_statistics(resnet, tmp_pa
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_16_bit_types_stay_near_fp32(resnet, tmp_path, precision):
     (step,) = train(tmp_path, **resnet.settings(precision=precision, steps=1, cp=2))
-    assert step["loss"] == pytest.approx(resnet.reference()[0][0]["loss"], rel=0.02)
+    exact = resnet.reference()[0][0]
+    assert step["loss"] == pytest.approx(exact["loss"], rel=0.02)
+    assert step["grad_norm"] != pytest.approx(exact["grad_norm"], rel=1e-5), "it ran in fp32"
 
     expected, actual = map(pictures.open_model, (resnet.model, tmp_path / "model"))
     expected.train()(resnet.pixels[:BATCH])
@@ -190,8 +199,7 @@ def test_other_classes_get_a_new_head(resnet, tmp_path):
     ],
 )
 def test_every_plan_normalizes_the_same_rows_together(resnet, asked, expected):
-    command = ["plait", "plan", "--model", resnet.model, "--cluster", "8xH100", "--batch", "64"]
-    for plan in json.loads(subprocess.check_output([*command, *asked.split(), "--json"]))["plans"]:
+    for plan in plans(*asked.split(), model=resnet.model, cluster="8xH100", batch=64):
         value_of = dict(itertools.pairwise(plan["flags"]))
         assert f"--dp {value_of['--dp']} --micro-batch {value_of['--micro-batch']}" == expected
 

@@ -2,8 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <nlohmann/json.hpp>
-
 #include "base/strings.h"
 #include "compile/passes.h"
 #include "plan/candidates.h"
@@ -14,10 +12,6 @@
 
 namespace plait {
 namespace {
-
-PlanRequest small_request(std::string_view cluster = "4xA100") {
-  return request_for(wide_model(4, 8), find_cluster(cluster), 16);
-}
 
 std::string refusal_with(const FixedFlags& fixed) {
   PlanRequest request = small_request();
@@ -30,7 +24,9 @@ std::string json_of(const PlanAnswer& answer) { return plans_json({&answer, 1});
 TEST(Planner, EveryFamilyGetsPlansThatVerifyAndHoldTheBatch) {
   for (const std::string_view family : families) {
     const PlanRequest request = request_for(config_of(family), cpu_cluster(4), 7, 24);
-    for (const RunPlan& plan : find_plans(request).plans) {
+    const PlanAnswer answer = find_plans(request);
+    EXPECT_FALSE(answer.plans.empty()) << family;
+    for (const RunPlan& plan : answer.plans) {
       const Strategy& strategy = plan.strategy;
       const Program program = program_for(request, plan);
       EXPECT_NO_THROW(verify(program)) << family;
@@ -54,12 +50,14 @@ TEST(Planner, FindsTheBestOfAllCandidates) {
   ASSERT_GT(all.likely.size(), 50);
 
   const double chosen = best_of(request).step.seconds;
+  int fitting = 0;
   for (const Candidate& candidate : all.likely) {
     const RunPlan plan = evaluate(request, candidate).plan;
-    if (plan.fits) {
-      EXPECT_LT(chosen, 1.02 * plan.step.seconds) << join(plan.flags, " ");
-    }
+    if (!plan.fits) continue;
+    ++fitting;
+    EXPECT_LT(chosen, 1.02 * plan.step.seconds) << join(plan.flags, " ");
   }
+  EXPECT_GT(fitting, 10);
 }
 
 TEST(Planner, HonoursEveryFixedFlag) {
@@ -186,59 +184,6 @@ TEST(Planner, SaysTheSmallestChangeThatFits) {
 
   request.job.config = wide_model(16, 96);
   EXPECT_TRUE(mentions(advice_for(request), "--offload nvme"));
-}
-
-TEST(Render, JsonHasTheInterfacesKeysBestFirst) {
-  PlanRequest priced = small_request("2xA100@2");
-  priced.job.steps = 3600;
-  const std::vector answers = {find_plans(priced), find_plans(small_request("4xH100"))};
-  const nlohmann::json plans = nlohmann::json::parse(plans_json(answers))["plans"];
-
-  ASSERT_EQ(plans.size(), answers[0].plans.size() + answers[1].plans.size());
-  EXPECT_EQ(plans[0]["cluster"], "4xH100");
-  EXPECT_EQ(plans[0]["flags"][0], "--dp");
-  EXPECT_EQ(plans[0]["peak_bytes"].size(), 4);
-  EXPECT_EQ(plans[0]["fits"], true);
-  for (std::size_t i = 1; i < plans.size(); ++i) {
-    EXPECT_LE(plans[i - 1]["step_seconds"], plans[i]["step_seconds"]);
-  }
-  const RunPlan& plan = answers[0].plans[0];
-  EXPECT_DOUBLE_EQ(plan.cost.value(), 2 * 2 * plan.step.seconds);
-  EXPECT_DOUBLE_EQ(plan.tokens_per_second, 16 * 2048 / plan.step.seconds);
-}
-
-TEST(Render, TablesShowTheFiguresAndTheCommand) {
-  const RunPlan plan{.strategy = {.mesh = {.dp = 2}, .zero = 1},
-                     .micro_batch = 4,
-                     .flags = {"--dp", "2", "--tp", "1", "--micro-batch", "4", "--zero", "1"},
-                     .step = {.seconds = 0.25},
-                     .tokens_per_second = 32768,
-                     .share_of_peak = 0.4,
-                     .total_seconds = 9000,
-                     .limit = "arithmetic (80%)",
-                     .fullest = {.weights = gibibyte, .activations = gibibyte / 2},
-                     .budget = 24 * gibibyte,
-                     .fits = true};
-  std::vector<PlanAnswer> answers = {{.cluster = "two", .plans = {plan}, .candidates = 9}};
-  EXPECT_EQ(plan_table(answers[0], "plait train"), R"(Plans for two, best first:
-
-step    tokens/s  of peak  memory    total   limited by        flags
-250 ms  32.8k     40%      1.50 GiB  2.50 h  arithmetic (80%)  --dp 2 --micro-batch 4 --zero 1
-
-The fullest rank holds 1.50 GiB of 24.0 GiB: weights 1.00 GiB, activations 512 MiB.
-
-plait train --dp 2 --tp 1 --micro-batch 4 --zero 1
-)");
-  EXPECT_EQ(which_and_why(answers[0]),
-            "--dp 2 --micro-batch 4 --zero 1, the fastest that fits: about 250 ms a step in "
-            "1.50 GiB a rank, limited by arithmetic (80%)");
-
-  answers.push_back({.cluster = "one", .plans = {plan}, .advice = "use 2 such devices"});
-  answers[1].plans[0].fits = false;
-  answers[1].plans[0].budget = gibibyte;
-  const std::string both = cluster_table(answers);
-  EXPECT_TRUE(mentions(both, "step        250 ms            does not fit\n"));
-  EXPECT_TRUE(mentions(both, "needs 1.50 GiB on a rank that has 1.00 GiB; use 2 such devices"));
 }
 
 }  // namespace

@@ -57,4 +57,8 @@ inline Program program_for(const PlanRequest& request, const RunPlan& plan) {
                           plan.order.empty() ? make_schedule(strategy) : plan.order);
 }
 
+inline PlanRequest small_request(std::string_view cluster = "4xA100") {
+  return request_for(wide_model(4, 8), find_cluster(cluster), 16);
+}
+
 }  // namespace plait

@@ -203,6 +203,30 @@ def test_a_nested_batch_may_outgrow_the_example(tmp_path):
         engine.step(batches[0] | {"shift": 1.0})
 
 
+def test_a_larger_batch_whose_state_cannot_be_saved_leaves_the_engine_as_it_was(
+    tmp_path, monkeypatch
+):
+    model = Regressor()
+    engine = regress(model)
+    save = engine.save
+
+    def fill_the_disk(folder):
+        save(folder)
+        raise OSError("No space left on device")
+
+    batches = [regression_batch(5), regression_batch(9)]
+    losses = [engine.step(batches[0])]
+    with monkeypatch.context() as patch:
+        patch.setattr(engine, "save", fill_the_disk)
+        with pytest.raises(OSError, match="No space"):
+            engine.step(batches[1])
+    assert not list(tmp_path.iterdir())
+
+    losses.append(engine.step(batches[1]))
+    expected = plain_steps(model, batches, torch.optim.SGD(model.parameters(), 0.1), squared_error)
+    assert losses == pytest.approx([loss for loss, _ in expected], rel=1e-4)
+
+
 def test_a_meta_model_starts_from_a_folder_and_stays_on_meta(tmp_path):
     model = tiny_language_model()
     model.save_pretrained(tmp_path / "start")

@@ -55,7 +55,9 @@ def test_every_form_of_a_chat_has_the_processors_ids(model, template):
     processor = LlavaProcessor(CLIPImageProcessorPil(), tokenizer, chat_template=OF_PARTS)
     expected = processor(text=processor.apply_chat_template(CHAT))["input_ids"][0]
 
-    for record in records_of(folder, SAME_CHAT):
+    records = records_of(folder, SAME_CHAT)
+    assert len(records) == len(SAME_CHAT)
+    for record in records:
         assert (record["input_ids"], record["image"]) == (expected, "a.png")
         learned = [label for label in record["labels"] if label != NO_LABEL]
         assert "".join(tokenizer.convert_ids_to_tokens(learned)).lstrip("▁") == "sat</s>"

@@ -239,6 +239,7 @@ TEST(Layouts, OffloadChangesNoBit) {
       experiment.strategy.offload_target = target;
       const Outcome outcome = run(experiment);
       if (dtype == DType::fp32) expect_same(outcome, expected);
+      EXPECT_NEAR(outcome.steps[1].loss, expected.steps[1].loss, 1e-3 * expected.steps[1].loss);
       EXPECT_TRUE(outcome.state == expected.state || test_device().kind != DeviceKind::cpu);
     }
   }

@@ -6,18 +6,19 @@
 #include "compile/footprint.h"
 #include "runtime/experiment.h"
 #include "support/configs.h"
+#include "support/wrapped_cpu.h"
 
 namespace plait {
 namespace {
 
 // A CPU that notes how much it hands out, and how far into that its kernels and copies write.
-class Meter final : public Device {
+class Meter final : public WrappedCpu {
  public:
   Bytes allocated = 0;
   Bytes reached = 0;
 
   Memory allocate(Bytes bytes) override {
-    Memory memory = cpu_->allocate(bytes);
+    Memory memory = WrappedCpu::allocate(bytes);
     block_ = memory.get();
     allocated += bytes;
     return memory;
@@ -25,29 +26,18 @@ class Meter final : public Device {
   void run(std::string_view op, const Call& call) override {
     for (const Tensor& tensor : call.inputs) note(tensor.data + tensor.bytes());
     for (const Tensor& tensor : call.outputs) note(tensor.data + tensor.bytes());
-    cpu_->run(op, call);
+    WrappedCpu::run(op, call);
   }
   void copy(const StridedCopy& copy) override {
     note(copy.to + ((copy.rows - 1) * copy.to_pitch) + copy.width);
-    cpu_->copy(copy);
+    WrappedCpu::copy(copy);
   }
 
-  [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cpu; }
-  [[nodiscard]] int index() const override { return 0; }
   [[nodiscard]] Bytes peak_bytes() const override { return allocated; }
-  [[nodiscard]] std::unique_ptr<Device> side_stream() const override { return cpu_->side_stream(); }
-  Memory allocate_pinned(Bytes bytes) override { return cpu_->allocate_pinned(bytes); }
-  void fill(std::byte* to, Bytes bytes, std::byte with) override { cpu_->fill(to, bytes, with); }
-  void upload(std::byte* to, const std::byte* from, Bytes n) override { cpu_->upload(to, from, n); }
-  void download(std::byte* to, const std::byte* from, Bytes n) override { upload(to, from, n); }
-  Event record() override { return {}; }
-  void wait(const Event& /*event*/) override {}
-  void synchronize() override {}
 
  private:
   void note(const std::byte* end) { reached = std::max<Bytes>(reached, end - block_); }
 
-  std::unique_ptr<Device> cpu_ = open_device({});
   const std::byte* block_ = nullptr;
 };
 

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "train/refusal.h"
+#include "support/messages.h"
 
 namespace plait {
 namespace {
@@ -21,13 +21,16 @@ TEST(Placement, ReplicasTakeTheDevicesThatRemain) {
 }
 
 TEST(Placement, AMismatchNamesLayoutsThatWork) {
-  const std::string message = refusal([] { resolved({.devices = 6, .tp = 4}); });
-  EXPECT_PRED2(contains, message, "use --dp 2 --tp 3,");
-  EXPECT_PRED2(contains, message, "--devices 8");
+  const std::string message = message_of<InputError>([] { resolved({.devices = 6, .tp = 4}); });
+  EXPECT_TRUE(mentions(message, "use --dp 2 --tp 3,"));
+  EXPECT_TRUE(mentions(message, "--devices 8"));
 
-  EXPECT_PRED2(contains, refusal([] { resolved({.devices = 4, .dp = 3}); }), "use --dp 4,");
-  EXPECT_PRED2(contains, refusal([] { resolved({.devices = 4}, 2); }), "launcher started 2 ranks");
-  EXPECT_PRED2(contains, refusal([] { resolved({.tp = 32768, .cp = 32768}); }), "more than");
+  EXPECT_TRUE(
+      mentions(message_of<InputError>([] { resolved({.devices = 4, .dp = 3}); }), "use --dp 4,"));
+  EXPECT_TRUE(mentions(message_of<InputError>([] { resolved({.devices = 4}, 2); }),
+                       "launcher started 2 ranks"));
+  EXPECT_TRUE(
+      mentions(message_of<InputError>([] { resolved({.tp = 32768, .cp = 32768}); }), "more than"));
 }
 
 TEST(Placement, GpusThatAreFoundAreUsedUnlessTheReplicasAreGiven) {

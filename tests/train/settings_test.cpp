@@ -2,13 +2,13 @@
 
 #include <gtest/gtest.h>
 
-#include "train/refusal.h"
+#include "support/messages.h"
 
 namespace plait {
 namespace {
 
 std::string refusal_of(const Flags& flags) {
-  return refusal([&] { with_flags({}, flags); });
+  return message_of<InputError>([&] { with_flags({}, flags); });
 }
 
 TEST(Settings, FlagsReachTheirFields) {
@@ -52,9 +52,9 @@ TEST(Settings, UnknownNamesSuggestTheNearest) {
                                                     {"microbatch", "micro-batch"},
                                                     {"epoch", "epochs"}};
   for (const auto& [typed, name] : meant) {
-    EXPECT_PRED2(contains, refusal_of({{typed, {"1"}}}), "did you mean --" + name + "?");
+    EXPECT_TRUE(mentions(refusal_of({{typed, {"1"}}}), "did you mean --" + name + "?"));
   }
-  EXPECT_PRED2(contains, refusal_of({{"optimizer", {"adam"}}}), "did you mean adamw?");
+  EXPECT_TRUE(mentions(refusal_of({{"optimizer", {"adam"}}}), "did you mean adamw?"));
 }
 
 TEST(Settings, SizesTakeTheUsualUnits) {
@@ -63,7 +63,7 @@ TEST(Settings, SizesTakeTheUsualUnits) {
   EXPECT_EQ(bytes("1.5 gb"), 1'500'000'000);
   EXPECT_EQ(bytes("512M"), 512 << 20);
   for (const char* size : {"22", "-1GiB", "1GiBs", "nanGB", "GiB"}) {
-    EXPECT_PRED2(contains, refusal_of({{"memory", {size}}}), "such as 22GiB");
+    EXPECT_TRUE(mentions(refusal_of({{"memory", {size}}}), "such as 22GiB"));
   }
 }
 

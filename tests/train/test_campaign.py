@@ -12,15 +12,14 @@ import random
 import signal
 import time
 
-from harness import read_metrics, train
+from harness import MPI, read_metrics, train
 from live import LiveRun, steps_done
-from runs import checkpoints, flip_byte, inject, results, tiny_job
+from runs import WEIGHTS, checkpoints, flip_byte, inject, results, tiny_job
 
 FAULTS = int(os.environ.get("PLAIT_FAULTS", "10"))
 SEED = int(os.environ.get("PLAIT_FAULT_SEED", "0"))
 
 STEPS = 60
-MPI = {"transport": "mpi", "device": "cpu"}
 LAYOUTS = [
     MPI | {"dp": 2, "zero": 3},
     {"tp": 2, "pp": 2},
@@ -125,8 +124,7 @@ def test_a_campaign_of_faults(tmp_path, monkeypatch):
                 assert victim.saved_rows()[: len(before)] == before, "a checkpoint was lost"
 
         assert results(train(out, **job)) == results(read_metrics(unbroken))
-        weights = "model/model.safetensors"
-        assert (out / weights).read_bytes() == (unbroken / weights).read_bytes()
+        assert (out / WEIGHTS).read_bytes() == (unbroken / WEIGHTS).read_bytes()
         if struck.total() == FAULTS:
             break
     print(f"{dict(struck)} in {episode + 1} runs")

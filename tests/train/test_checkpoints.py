@@ -1,16 +1,14 @@
 """Whatever goes wrong with the disk, the last complete checkpoint survives and is resumed."""
 
 import itertools
+import re
 import shutil
 import signal
-import subprocess
 
 import pytest
 
-from harness import read_metrics, refusal, tiny_config, train, try_train, write_config
-from runs import checkpoints, flip_byte, inject, results, tiny_job
-
-WEIGHTS = "model/model.safetensors"
+from harness import read_metrics, refusal, train, try_train
+from runs import WEIGHTS, checkpoints, inject, read_tensors, results, tiny_job
 
 
 @pytest.fixture(scope="module")
@@ -121,36 +119,16 @@ def test_disk_space_is_checked_before_the_first_step(job, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def export(*arguments):
-    command = ["plait", "export", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+def test_frozen_weights_need_no_disk_space_in_checkpoints(job, tmp_path):
+    def elements_saved(name, **settings):
+        train(tmp_path / name, **job | {"steps": 1}, **settings)
+        files = (tmp_path / name).glob("checkpoints/*/*.safetensors")
+        return sum(len(x) for file in files for x in read_tensors(file).values())
 
+    def tebibytes_asked(**settings):
+        message = refusal(tmp_path / "run", **job | {"keep": None}, steps=2 * 10**9, **settings)
+        return float(re.search(r"need ([\d.]+) TiB", message)[1])
 
-def test_any_checkpoint_exports(job, one_step, two_steps, tmp_path):
-    train(tmp_path / "run", **job | {"keep": 2}, steps=2)
-    for source, like in [("run/checkpoints/step-1", one_step), ("run", two_steps)]:
-        assert export(tmp_path / source, "--out", tmp_path / like.name).returncode == 0
-        exported = tmp_path / like.name / "model.safetensors"
-        assert exported.read_bytes() == (like / WEIGHTS).read_bytes()
-
-    assert "would be overwritten" in export(two_steps, "--out", tmp_path / "run").stderr
-    assert "no checkpoint" in export(job["model"], "--out", tmp_path / "none").stderr
-
-
-def test_damaged_weights_are_not_exported(two_steps, tmp_path):
-    run = shutil.copytree(two_steps, tmp_path / "run")
-    flip_byte(run / "checkpoints/step-2/weight.safetensors", -1)
-    result = export(run, "--out", tmp_path / "model")
-    assert (result.returncode, "step-2 is damaged" in result.stderr) == (2, True)
-    assert not (tmp_path / "model").exists()
-
-
-def test_a_checkpoint_on_its_own_needs_its_model(job, two_steps, tmp_path):
-    lone = shutil.copytree(two_steps / "checkpoints/step-2", tmp_path / "lone")
-    other = write_config(tmp_path / "other", tiny_config(n_layer=1, n_head=3))
-    arguments = [lone, "--out", tmp_path / "model", "--export-dtype", "bf16"]
-
-    assert "add the --model" in export(*arguments).stderr
-    assert "n_head was 5 and is now 3" in export(*arguments, "--model", other).stderr
-    assert export(*arguments, "--model", job["model"]).returncode == 0
-    assert b'"BF16"' in (tmp_path / WEIGHTS).read_bytes()
+    share = elements_saved("part", freeze="h.0") / elements_saved("whole")
+    assert share < 0.9
+    assert tebibytes_asked(freeze="h.0") / tebibytes_asked() == pytest.approx(share, rel=0.01)

@@ -18,7 +18,7 @@ from harness import (
     write_config,
     write_rows,
 )
-from runs import rewind, tiny_job
+from runs import forecast_bytes, rewind, tiny_job
 
 on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="compares with resident memory")
 MIB = 2**20
@@ -61,7 +61,7 @@ def peak(metrics):
 )
 def test_the_forecast_is_within_a_tenth_of_resident_memory(tmp_path, layout):
     result = try_train(tmp_path / "run", **wordy_job(tmp_path) | layout, no_save=True)
-    forecast = int(re.search(r"memory +(\d+) MiB a rank", result.stderr)[1]) * MIB
+    forecast = forecast_bytes(result.stderr)
     assert forecast == pytest.approx(peak(read_metrics(tmp_path / "run")), rel=0.1)
 
 
@@ -72,8 +72,7 @@ def test_the_forecast_is_within_a_tenth_of_resident_memory(tmp_path, layout):
 def test_a_gpu_holds_no_more_than_the_forecast_without_its_context(tmp_path, layout):
     settings = wordy_job(tmp_path, vocab=100_003) | layout | {"transport": "nccl", "devices": 1}
     result = try_train(tmp_path / "run", **settings, no_save=True)
-    number, unit = re.search(r"memory +([\d.]+) ([MG])iB a rank", result.stderr).groups()
-    forecast = float(number) * (1024 if unit == "G" else 1) * MIB
+    forecast = forecast_bytes(result.stderr)
     assert peak(read_metrics(tmp_path / "run")) <= forecast - 500 * MIB
 
 
@@ -160,7 +159,7 @@ def test_a_pipeline_keeps_zeros_gathers_where_memory_allows(tmp_path):
     def gathers(name, **settings):
         result = try_train(tmp_path / name, **job | settings)
         assert result.returncode == 0, result.stderr
-        forecast = int(re.search(r"memory +(\d+) MiB", result.stderr)[1])
+        forecast = forecast_bytes(result.stderr) / MIB
         return (tmp_path / name / "trace.json").read_text().count("all_gather F"), forecast
 
     for_micro_batches, forecast = gathers("roomy")

@@ -1,40 +1,22 @@
-"""`plait plan`, `plait doctor`, and the plan that `plait train` makes for itself."""
+"""`plait plan`, and the plan that `plait train` makes for itself."""
 
-import json
-import os
 import re
 import shlex
-import subprocess
-from pathlib import Path
 
 import pytest
 import tomllib
 
 from harness import (
-    DEVICE,
     assert_same_steps,
     flags,
-    mpirun,
+    on_a_cpu,
+    plait,
+    plans,
     read_metrics,
     refusal,
     train,
-    try_train,
 )
-from runs import tiny_job
-
-on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="describes CPU ranks")
-
-
-def plait(*words, **options):
-    return subprocess.run(
-        ["plait", *map(str, words)], capture_output=True, text=True, check=False, **options
-    )
-
-
-def plans(**settings):
-    result = plait("plan", "--json", *flags(**settings))
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)["plans"]
+from runs import forecast_bytes, tiny_job
 
 
 def value_of(plan, flag):
@@ -94,8 +76,7 @@ def test_each_plan_runs_as_its_flags_say_with_the_result_of_one_device(tmp_path)
         result = plait("train", *flags(**job, out=out, transport="threads"), *plan["flags"])
         assert_same_steps(read_metrics(out), expected)
         assert resolved(out)["dp"] == int(value_of(plan, "--dp"))
-        forecast = int(re.search(r"memory +(\d+) MiB", result.stderr)[1])
-        assert plan["peak_bytes"][0] / 2**20 == pytest.approx(forecast, rel=0.01)
+        assert plan["peak_bytes"][0] == pytest.approx(forecast_bytes(result.stderr), rel=0.01)
 
 
 def test_the_printed_command_keeps_the_folder_for_offload(tmp_path):
@@ -175,72 +156,3 @@ def test_a_runs_job_file_forgets_only_what_the_planner_chose(tmp_path):
 def test_a_model_too_large_for_the_machine_is_refused_with_a_way_out(tmp_path):
     job = tiny_job(tmp_path, n_embd=2**14, n_head=4, n_layer=60)
     assert "no plan fits" in refusal(tmp_path / "run", **job)
-
-
-def test_a_first_run_measures_the_machine_once(tmp_path, monkeypatch):
-    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path / "cache"))
-    job = tiny_job(tmp_path) | {"steps": 1}
-    train(tmp_path / "first", **job)
-    (description,) = (tmp_path / "cache/machines").iterdir()
-    written = description.stat().st_mtime_ns
-    train(tmp_path / "second", **job)
-    assert description.stat().st_mtime_ns == written
-
-    description.write_text("damaged")
-    assert "warning" not in try_train(tmp_path / "third", **job).stderr
-    assert "fp32_tflops" in description.read_text()
-
-
-@on_a_cpu
-def test_only_a_measurement_under_load_is_taken_again_later(tmp_path, monkeypatch):
-    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path))
-    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
-    plan = [*one_core, "plait", "plan", "--model", "distilgpt2"]
-    with subprocess.Popen([*one_core, "sh", "-c", "while :; do :; done"]) as hog:
-        try:
-            subprocess.run(plan, check=True, capture_output=True)
-        finally:
-            hog.kill()
-    (description,) = (tmp_path / "machines").iterdir()
-    note, rates = description.read_text().split("\n", 1)
-    assert "other programs" in note
-
-    for text, is_kept in [(f"{note}\n{rates}", False), (rates, True)]:
-        description.write_text(text)
-        os.utime(description, (1e9, 1e9))
-        subprocess.run(plan, check=True, capture_output=True)
-        assert (description.stat().st_mtime == 1e9) == is_kept
-
-
-@on_a_cpu
-def test_ranks_under_mpirun_plan_with_the_rates_of_a_doctor_under_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path / "cache"))
-    job = tiny_job(tmp_path) | {"steps": 1}
-
-    def under_mpirun(*words):
-        command = [*mpirun(2), "plait", *map(str, words)]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stderr
-
-    assert "typical rates" in under_mpirun("train", *flags(**job, out=tmp_path / "before"))
-    under_mpirun("doctor", "--quick")
-    assert "typical rates" not in under_mpirun("train", *flags(**job, out=tmp_path / "after"))
-
-
-def test_the_doctor_checks_and_saves_a_cluster_that_plans(tmp_path):
-    transport = "mpi" if DEVICE == "cpu" else "threads"
-    environment = os.environ | {"PLAIT_CACHE": str(tmp_path)}
-    result = plait(
-        "doctor",
-        *flags(device=DEVICE, devices=2, transport=transport),
-        env=environment,
-        cwd=tmp_path,
-    )
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.count("agree with the reference") == 2
-    assert "a pattern passed" in result.stdout
-
-    file = Path(re.search(r"saved +(.*)", result.stdout)[1])
-    (node,) = tomllib.loads(file.read_text())["nodes"]
-    assert node["link"]["gb_s"] > 0.01
-    assert node["devices"][0]["fp32_tflops"] > 1e-3
-    assert len(plans(model="gpt2", cluster=file)[0]["peak_bytes"]) == 2

@@ -6,12 +6,9 @@ import subprocess
 
 import pytest
 
-from harness import assert_same_steps, read_metrics, refusal, train, train_command, try_train
+from harness import MPI, assert_same_steps, read_metrics, refusal, train, train_command, try_train
 from live import LiveRun, steps_done, wait_until
-from runs import checkpoints, inject, results, tiny_job
-
-WEIGHTS = "model/model.safetensors"
-MPI = {"transport": "mpi", "device": "cpu"}
+from runs import WEIGHTS, checkpoints, inject, results, tiny_job
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -15,12 +14,12 @@ from harness import (
     refusal,
     tiny_config,
     train,
-    train_command,
     try_train,
     write_config,
     write_rows,
 )
-from runs import checkpoints, edit_tensor, flip_byte, results, rewind, snapshot, tiny_job
+from live import LiveRun
+from runs import WEIGHTS, checkpoints, edit_tensor, flip_byte, results, rewind, snapshot, tiny_job
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +42,7 @@ def test_resuming_around_an_epochs_end_replays_every_bit(job, unbroken, tmp_path
 
     assert results(metrics) == results(read_metrics(unbroken))
     assert metrics[:step] == read_metrics(unbroken)[:step], "earlier steps ran again"
-    weights = "model/model.safetensors"
-    assert (out / weights).read_bytes() == (unbroken / weights).read_bytes()
+    assert (out / WEIGHTS).read_bytes() == (unbroken / WEIGHTS).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -66,8 +64,7 @@ def test_a_run_is_lengthened_from_its_job_file(job, tmp_path):
     command = ["plait", "train", tmp_path / "run/job.toml", "--epochs", "2"]
     subprocess.run(command, check=True)
     assert results(read_metrics(tmp_path / "run")) == results(whole)
-    weights = "model/model.safetensors"
-    assert (tmp_path / "run" / weights).read_bytes() == (tmp_path / "whole" / weights).read_bytes()
+    assert (tmp_path / "run" / WEIGHTS).read_bytes() == (tmp_path / "whole" / WEIGHTS).read_bytes()
 
 
 def test_a_finished_run_says_so_and_changes_nothing(job, unbroken):
@@ -180,14 +177,9 @@ def test_a_folder_that_is_not_a_runs_keeps_its_files(job, tmp_path):
 
 def test_a_live_run_holds_its_folder(job, tmp_path):
     job = job | {"steps": 10**6, "no_save": True}
-    with subprocess.Popen(train_command(tmp_path, **job), stderr=subprocess.DEVNULL) as live:
-        try:
-            while not (tmp_path / "metrics.jsonl").exists():
-                assert live.poll() is None
-                time.sleep(0.05)
-            assert "another run is using" in refusal(tmp_path, **job)
-        finally:
-            live.kill()
+    with LiveRun(tmp_path, **job) as live:
+        assert live.reach(1)
+        assert "another run is using" in refusal(tmp_path, **job)
     assert len(train(tmp_path, **job | {"steps": 2})) == 2
 
 

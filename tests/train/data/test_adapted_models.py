@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 import tokenizers
@@ -12,7 +11,7 @@ from transformers import AutoTokenizer, GenerationConfig
 from harness import (
     NO_LABEL,
     assert_same_steps,
-    flags,
+    output_of,
     random_rows,
     refusal,
     tiny_config,
@@ -25,13 +24,6 @@ from runs import snapshot
 EXACT = {"no_shuffle": True, "no_pack": True, "dropout": 0}
 TRAINING = {"steps": 2, "batch": 3, "optimizer": "sgd", "lr": 0.02}
 EOS = "</s>"
-
-
-def plait(*arguments, **settings):
-    command = ["plait", *arguments, *flags(**settings)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 def with_tokenizer(folder, frames=False):
@@ -57,7 +49,7 @@ def test_a_base_model_learns_to_chat_with_a_larger_vocabulary(tmp_path):
     data = write_rows(tmp_path / "a.jsonl", [{"question": q, "answer": a} for q, a in pairs])
     job = {"model": base, "data": data, "chat_template": "chatml"}
 
-    shown = plait("prepare", "--show", **job)
+    shown = output_of("prepare", "--show", **job)
     assert "<|im_start|>user\n2 + 2?<|im_end|>\n<|im_start|>assistant\n⟦4<|im_end|>⟧\n" in shown
     assert 'read "question" and "answer" as a chat' in shown
 
@@ -112,10 +104,10 @@ def test_labelled_text_makes_a_classifier_of_an_encoder(tmp_path, family, labels
     ]
     assert_same_steps(metrics, train_reference(classifier, rows, **frozen))
 
-    assert ", ".join(classes) in plait("prepare", model=tmp_path / "run/model", data=data)
-    assert "classes" not in plait("prepare", model=encoder, data=data, label_column="none")
+    assert ", ".join(classes) in output_of("prepare", model=tmp_path / "run/model", data=data)
+    assert "classes" not in output_of("prepare", model=encoder, data=data, label_column="none")
     data.unlink()
-    plait("export", tmp_path / "run", out=tmp_path / "again")
+    output_of("export", tmp_path / "run", out=tmp_path / "again")
     assert open_model(tmp_path / "again").config.id2label == dict(enumerate(classes))
 
 

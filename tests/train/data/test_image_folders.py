@@ -2,13 +2,12 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
 import pictures
-from harness import flags, refusal, try_train, write_config
+from harness import plait, refusal, try_train, write_config
 
 
 @pytest.fixture
@@ -19,11 +18,6 @@ def job(tmp_path):
     return {"model": write_config(tmp_path / "model", config), "data": tmp_path / "images"}
 
 
-def prepare(**settings):
-    command = ["plait", "prepare", *flags(**settings)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
-
-
 def test_images_are_decoded_once_and_again_when_they_change(job, tmp_path, monkeypatch):
     for index in range(4):
         pictures.write_image(job["data"] / "cat/more" / f"{index}.JPEG", index)
@@ -31,7 +25,7 @@ def test_images_are_decoded_once_and_again_when_they_change(job, tmp_path, monke
         (job["data"] / stray).parent.mkdir(exist_ok=True)
         (job["data"] / stray).write_text("no image")
 
-    shown = prepare(**job, show=True).stdout
+    shown = plait("prepare", **job, show=True).stdout
     assert "10 images of 16 x 16; 3 classes: ant, bee, cat; skipped 1 row not named as" in shown
     assert [line[-4:-1] for line in shown.splitlines()[:3]] == ["cat", "ant", "bee"]
 
@@ -44,7 +38,7 @@ def test_images_are_decoded_once_and_again_when_they_change(job, tmp_path, monke
 
     image = job["data"] / "ant/0.jpg"
     image.write_bytes(image.read_bytes()[:-200])
-    assert f"the image {image} is broken" in prepare(**job).stderr
+    assert f"the image {image} is broken" in plait("prepare", **job).stderr
     assert not list(Path(os.environ["PLAIT_CACHE"]).glob("images/*/*.partial"))
 
 

@@ -1,7 +1,6 @@
 """Runs in islands: resuming, overflow, memory, and what is refused."""
 
 import json
-import re
 import subprocess
 
 import pytest
@@ -16,7 +15,7 @@ from harness import (
     try_train,
     write_rows,
 )
-from runs import edit_tensor, read_tensors, rewind, tiny_job
+from runs import edit_tensor, forecast_bytes, read_tensors, rewind, tiny_job
 
 STREAMING = {
     "sync": "diloco",
@@ -129,7 +128,7 @@ def test_a_large_model_travels_in_parts_and_its_outer_state_is_forecast(tmp_path
 
     for name, layout in {"plain": {}, "lean": {"dp": 4, "zero": 1, "offload": "nvme"}}.items():
         result = try_train(tmp_path / name, **job | layout)
-        forecast = int(re.search(r"memory +(\d+) MiB a rank", result.stderr)[1]) << 20
+        forecast = forecast_bytes(result.stderr)
         peak = max(read_metrics(tmp_path / name)[-1]["peak_bytes"])
         assert forecast == pytest.approx(peak, rel=0.1)
 

@@ -1,0 +1,55 @@
+"""`plait export`."""
+
+import functools
+import shutil
+
+import pytest
+
+from harness import plait, tiny_config, train, write_config
+from runs import WEIGHTS, flip_byte, tiny_job
+
+export = functools.partial(plait, "export")
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    job = tiny_job(tmp_path_factory.mktemp("job"), n_layer=1)
+    return job | {"lr_schedule": "constant", "save_every": 1}
+
+
+@pytest.fixture(scope="module")
+def two_steps(job, tmp_path_factory):
+    out = tmp_path_factory.mktemp("two_steps")
+    train(out, **job, steps=2, keep=2)
+    return out
+
+
+def test_any_checkpoint_exports(job, two_steps, tmp_path):
+    one_step = tmp_path / "run"
+    train(one_step, **job, steps=1)
+    for source, like in [("checkpoints/step-1", one_step), (".", two_steps)]:
+        assert export(two_steps / source, "--out", tmp_path / f"like-{like.name}").returncode == 0
+        exported = tmp_path / f"like-{like.name}" / "model.safetensors"
+        assert exported.read_bytes() == (like / WEIGHTS).read_bytes()
+
+    assert "would be overwritten" in export(two_steps, "--out", one_step).stderr
+    assert "no checkpoint" in export(job["model"], "--out", tmp_path / "none").stderr
+
+
+def test_damaged_weights_are_not_exported(two_steps, tmp_path):
+    run = shutil.copytree(two_steps, tmp_path / "run")
+    flip_byte(run / "checkpoints/step-2/weight.safetensors", -1)
+    result = export(run, "--out", tmp_path / "model")
+    assert (result.returncode, "step-2 is damaged" in result.stderr) == (2, True)
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_checkpoint_on_its_own_needs_its_model(job, two_steps, tmp_path):
+    lone = shutil.copytree(two_steps / "checkpoints/step-2", tmp_path / "lone")
+    other = write_config(tmp_path / "other", tiny_config(n_layer=1, n_head=3))
+    arguments = [lone, "--out", tmp_path / "model", "--export-dtype", "bf16"]
+
+    assert "add the --model" in export(*arguments).stderr
+    assert "n_head was 5 and is now 3" in export(*arguments, "--model", other).stderr
+    assert export(*arguments, "--model", job["model"]).returncode == 0
+    assert b'"BF16"' in (tmp_path / WEIGHTS).read_bytes()
