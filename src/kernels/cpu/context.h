@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/gemm.h"
+#include "kernels/cpu/rotations.h"
 #include "kernels/cpu/team.h"
 #include "kernels/cpu/workspace.h"
 #include "kernels/tensor.h"
@@ -12,6 +13,7 @@ struct Context {
   Team team;
   Workspace workspace;
   Gemm gemm{team, workspace};
+  Rotations rotations;
 
   explicit Context(int threads) : team(threads) {}
 };

@@ -1,7 +1,6 @@
 // Embeddings: looked up in a table, or rotary.
 
-#include <cmath>
-#include <vector>
+#include <span>
 
 #include "kernels/cpu/simd/rows.h"
 
@@ -44,42 +43,30 @@ inline void embedding_grad(Context& context, const Call& call) {
 }
 
 inline void rope(Context& context, const Call& call) {
-  const Matrix inputs = as_matrix(call.inputs[0]);
-  const Matrix outputs = as_matrix(call.outputs[0]);
-  const auto* positions = call.inputs[1].as<std::int64_t>();
-  const std::int64_t heads = call.inputs[0].size(2);
-  const std::int64_t half = inputs.columns / 2;
-  const std::vector<double>& frequencies = call.attributes.numbers("frequencies");
+  const Matrix inputs = as_matrix(call.inputs[0], 2);
+  const Matrix outputs = as_matrix(call.outputs[0], 2);
+  const std::int64_t half = call.inputs[0].size(3) / 2;
   const auto cosine_scale = static_cast<float>(call.attributes.number("scale"));
   const float sine_scale = call.attributes.flag("inverse") ? -cosine_scale : cosine_scale;
+  const Matrix rotations =
+      context.rotations.of(context.team, std::span(call.inputs[1].as<std::int64_t>(), inputs.rows),
+                           call.attributes.numbers("frequencies"));
 
-  Scratch scratch(context.workspace);
-  const Matrix tables = scratch.matrix(context.team.size(), 2 * half);
-
-  context.team.split(inputs.rows / heads, heads * inputs.columns, [&](Range tokens, int thread) {
-    float* cosines = tables[thread].floats();
+  context.team.for_each(inputs.rows, inputs.columns, [&](std::int64_t token) {
+    float* cosines = rotations[token].floats();
     float* sines = cosines + half;
-
-    for (std::int64_t token = tokens.begin; token < tokens.end; ++token) {
-      for (std::int64_t i = 0; i < half; ++i) {
-        const float angle =
-            static_cast<float>(positions[token]) * static_cast<float>(frequencies[i]);
-        cosines[i] = std::cos(angle) * cosine_scale;
-        sines[i] = std::sin(angle) * sine_scale;
-      }
-
-      for (std::int64_t row = token * heads; row < (token + 1) * heads; ++row) {
-        const Elements x = inputs[row];
-        const Elements y = outputs[row];
-        for_lanes(half, [=](Lanes at) {
-          const Vector low = at.load(x);
-          const Vector high = at.load(x + half);
-          const Vector cosine = at.load(cosines);
-          const Vector sine = at.load(sines);
-          at.store(y, (low * cosine) - (high * sine));
-          at.store(y + half, (high * cosine) + (low * sine));
-        });
-      }
+    for (std::int64_t first = 0; first < inputs.columns; first += 2 * half) {
+      const Elements x = inputs[token] + first;
+      const Elements y = outputs[token] + first;
+      for_lanes(half, [=](Lanes at) {
+        const Lanes beyond{at.index + half, at.count};
+        const Vector low = at.load(x);
+        const Vector high = beyond.load(x);
+        const Vector cosine = at.load(cosines) * splat(cosine_scale);
+        const Vector sine = at.load(sines) * splat(sine_scale);
+        at.store(y, (low * cosine) - (high * sine));
+        beyond.store(y, (high * cosine) + (low * sine));
+      });
     }
   });
 }
