@@ -88,7 +88,7 @@ Bytes cpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype, int 
            (wide * ((tokens * (block + (2 * sizes.size(1, 1)))) + widened));
   }
   if (node.op == &op::attention_grad) {
-    const std::int64_t for_each_key = (6 * sizes.size(4, 3)) + 256;
+    const std::int64_t for_each_key = (10 * sizes.size(4, 3)) + 256;
     return wide * ((2 * sizes.count(4)) + (threads * sizes.size(4, 1) * for_each_key));
   }
   return 0;

@@ -149,6 +149,9 @@ Cases large_attention_cases(Maker& make) {
       {.documents = {{200}}, .heads = 4, .kv_heads = 2, .window = 37},
       {.documents = {{97, 3}}, .heads = 2, .kv_heads = 1, .causal = false, .buckets = 8},
 
+      // Rows of the batch that follow each other on one KV head, and a depth of several slices.
+      {.documents = {{35}, {2, 33}}, .heads = 2, .kv_heads = 1, .head_dim = 267},
+
       // Several stretches of keys.
       {.documents = {{290, 13}}, .heads = 1, .kv_heads = 1, .rate = 0.2},
       {.documents = {{300}}, .heads = 1, .kv_heads = 1, .causal = false, .buckets = 8},
@@ -205,7 +208,7 @@ TEST_P(TunedCpu, AttentionCrossesBlocks) { check(large_attention_cases); }
 TEST_P(TunedCpu, HeadLossCrossesBlocksAndChunks) { check(large_head_cases); }
 
 TEST_P(TunedCpu, OlderInstructionSetsAgree) {
-  for (const std::int64_t newest : {HWY_AVX2, HWY_SSE2}) {
+  for (const std::int64_t newest : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
     hwy::DisableTargets(newest - 1);  // a newer set has a lower bit
     SCOPED_TRACE(describe_kernels());
     for (const auto make_cases :
@@ -221,6 +224,21 @@ TEST(TunedCpuMatmul, DoesNotDependOnTheThreads) {
     expect_identical(run(*open_device({.threads = 1}), test),
                      run(*open_device({.threads = 3}), test));
   }
+}
+
+TEST_P(TunedCpu, RopeFollowsEachChangeOfPositionsOrFrequencies) {
+  const auto rotate = [&](const std::vector<std::int64_t>& positions, double frequency) {
+    const Dims dims{1, std::ssize(positions), 2, 6};
+    expect_matches_plain(*one_thread, {"rope",
+                                       {{"frequencies", std::vector(3, frequency)}, {"scale", 1.0}},
+                                       {make.random(dims), integers({1, dims[1]}, positions)},
+                                       {make.result(dims)}});
+  };
+  rotate({0, 1, 2}, 0.31);
+  rotate({0, 1, 2}, 0.31);
+  rotate({0, 1, 7}, 0.31);
+  rotate({0, 1, 7}, 0.5);
+  rotate({0, 1}, 0.5);
 }
 
 TEST_P(TunedCpu, ActivationsHoldAtTheExtremes) {

@@ -16,6 +16,8 @@ namespace plait::cpu {
 struct Head {
   std::int64_t row = 0;
   std::int64_t index = 0;
+
+  bool operator==(const Head&) const = default;
 };
 
 // The [length, depth] of one head in a tensor of [batch, length, heads, depth].

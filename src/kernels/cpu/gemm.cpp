@@ -38,15 +38,13 @@ bool has_arithmetic(DType dtype) {
   }
 }
 
-// Whether Plait's own kernel takes these 16-bit factors as they are. With AMX, oneDNN's is faster.
+// Whether Plait's own kernel takes these 16-bit factors as they are.
 bool runs_in_pairs(const Product& product) {
   const auto& [a, b, y, bias, accumulate] = product;
   const auto has_whole_pairs = [](const Matrix& terms) {
     return terms.columns % 2 == 0 && terms.pitch % 2 == 0;
   };
-  return a.stored.dtype() == DType::bf16 && has_arithmetic(DType::bf16) &&
-         !has(dnnl::cpu_isa::avx512_core_amx) && has_pair_products() &&
-         (a.transposed || has_whole_pairs(a.stored)) &&
+  return Gemm::pairs_up(a.stored.dtype()) && (a.transposed || has_whole_pairs(a.stored)) &&
          (!b.transposed || has_whole_pairs(b.stored));
 }
 
@@ -215,6 +213,10 @@ Factor Gemm::in_arithmetic_type(const Factor& factor, Scratch& scratch) const {
   const Matrix wide = scratch.matrix(factor.stored.rows, factor.stored.columns);
   convert(team_, factor.stored, wide);
   return {.stored = wide, .transposed = factor.transposed};
+}
+
+bool Gemm::pairs_up(DType dtype) {
+  return dtype == DType::bf16 && has_arithmetic(dtype) && has_pair_products();
 }
 
 std::string Gemm::describe() {

@@ -1,5 +1,5 @@
 // Matrix products of any size and floating-point type. simd/large_product.h does the arithmetic in
-// fp32, and mostly in bf16 on a CPU with AVX-512 BF16. oneDNN does the rest, and all with AMX.
+// fp32, and mostly in bf16 on AMD's CPUs with AVX-512 BF16. oneDNN does the rest.
 #pragma once
 
 #include <memory>
@@ -32,6 +32,9 @@ class Gemm {
   ~Gemm();
 
   void multiply(const Product& product);
+
+  // Whether Plait's own products take this type as it is, two terms at a time.
+  static bool pairs_up(DType dtype);
 
   static std::string describe();
 

@@ -7,9 +7,11 @@
 
 #include "base/error.h"
 
-// AVX-512, AVX2, NEON and the baselines. The other sets would add compile time and no speed.
-#define HWY_DISABLED_TARGETS \
-  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
+// AVX-512 with BF16 (on AMD) and without, AVX2, NEON and the baselines. The other sets would add
+// compile time and no speed.
+#define HWY_DISABLED_TARGETS                                                              \
+  (~(HWY_AVX3_ZEN4 | HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | \
+     HWY_SCALAR))
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd.cpp"
@@ -19,6 +21,7 @@
 #include "kernels/cpu/simd/activations.h"
 #include "kernels/cpu/simd/arithmetic.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/attention_grad.h"
 #include "kernels/cpu/simd/cross_entropy.h"
 #include "kernels/cpu/simd/embeddings.h"
 #include "kernels/cpu/simd/few_rows.h"

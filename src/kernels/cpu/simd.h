@@ -19,7 +19,7 @@ void convert(const Team& team, const Matrix& from, const Matrix& to);
 // order of a sum, so results depend on neither the threads nor the cache.
 constexpr std::int64_t block_steps = 384;
 
-// Whether `multiply_packed` has code for bf16, which needs AVX-512 BF16 too.
+// Whether `multiply_packed` has code for bf16, as it does for AMD's CPUs with AVX-512 BF16.
 bool has_pair_products();
 
 // For factors in fp32, or in bf16 whose adjacent terms come in whole pairs. The result is fp32, or

@@ -1,14 +1,13 @@
 // The start of attention in both directions: one head's masked scores, for a block of queries at a
 // time. Only the keys that some query of the block sees are scored, and memory is linear in length.
-// Everything is copied to fp32 and padded with zeros to whole patches, so no loop has a remainder.
+// Factors are copied and padded with zeros to whole patches, so no loop has a remainder. They are
+// in bf16 where the CPU multiplies that faster, and otherwise in fp32. Sums are always in fp32.
 #if defined(PLAIT_SIMD_ATTENTION_SCORES_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLAIT_SIMD_ATTENTION_SCORES_H
 #undef PLAIT_SIMD_ATTENTION_SCORES_H
 #else
 #define PLAIT_SIMD_ATTENTION_SCORES_H
 #endif
-
-#include <hwy/cache_control.h>
 
 #include <algorithm>
 #include <vector>
@@ -31,43 +30,89 @@ inline Matrix whole_block(const Matrix& all, Range queries) {
   return all.some_rows({queries.begin, queries.begin + block_queries});
 }
 
-inline void copy_padded(const Matrix& from, const Matrix& to, float factor = 1) {
-  for (std::int64_t row = 0; row < from.rows; ++row) {
-    // A head's rows are too short and far apart for the CPU to see what comes next.
-    constexpr std::int64_t rows_ahead = 8;
-    if (row + rows_ahead < from.rows) {
-      for (std::int64_t column = 0; column < from.columns; column += 16) {
-        hwy::Prefetch((from[row + rows_ahead] + column).data);
-      }
-    }
-    copy_row(from[row], to[row], from.columns, factor);
+// A head's rows are too short and far apart for the CPU to see what comes next.
+HWY_INLINE void fetch_row(const Matrix& head, std::int64_t row) {
+  if (row >= head.rows) return;
+  const std::byte* first = head[row].data;
+  const Bytes bytes = head.columns * size_of(head.dtype());
+  for (Bytes offset = 0; offset < bytes; offset += line_bytes) fetch_to_l2(first + offset);
+}
+
+// Between a head and its padded copy, in either direction.
+HWY_NOINLINE inline void copy_head(const Matrix from, const Matrix to, const Matrix head,
+                                   float factor = 1) {
+  constexpr std::int64_t rows_ahead = 16;
+  for (std::int64_t row = 0; row < head.rows; ++row) {
+    fetch_row(head, row + rows_ahead);
+    for_lanes(head.columns, [x = from[row], y = to[row], factor](Lanes at) {
+      at.store(y, at.load(x) * splat(factor));
+    });
   }
+}
+
+inline void copy_padded(const Matrix& from, const Matrix& to) {
+  copy_head(from, to, from);
   if (to.columns > from.columns) clear_matrix(to.some_columns({from.columns, to.columns}));
   clear_matrix(to.some_rows({from.rows, to.rows}));
+}
+
+inline void copy_unpadded(const Matrix& from, const Matrix& to, float factor = 1) {
+  copy_head(from, to, to, factor);
+}
+
+inline Terms room_for_transposed(const Matrix& rows, Scratch& scratch) {
+  return {scratch.matrix(as_steps(rows).columns, rows.rows), rows.dtype()};
+}
+
+// `scores` is padded to whole vectors.
+HWY_INLINE void hide(float* scores, Range keys) {
+  if (keys.empty()) return;
+  for (std::int64_t first = keys.begin / lane_count * lane_count; first < keys.end;
+       first += lane_count) {
+    const auto before = [&](std::int64_t key) {
+      return hn::FirstN(Floats(), std::clamp<std::int64_t>(key - first, 0, lane_count));
+    };
+    const auto hidden = hn::AndNot(before(keys.begin), before(keys.end));
+    hn::Store(hn::IfThenElse(hidden, splat(-infinity), hn::Load(Floats(), scores + first)),
+              Floats(), scores + first);
+  }
 }
 
 // One thread's buffers, and the steps that fill them.
 struct Scorer {
   const AttentionPlan& plan;
-  Matrix k;             // [keys, depth]
-  Matrix v;             // [keys, depth]
-  Matrix k_transposed;  // [depth, keys]
-  Matrix q;             // [queries, depth], scaled
-  Matrix scores;        // [block, keys]
+  DType dtype;                // of the factors
+  Matrix k;                   // [keys, depth]
+  Matrix v;                   // [keys, depth]
+  Terms k_transposed;         // [depth, keys]
+  Matrix q;                   // [queries, depth]
+  Matrix scores;              // [block, keys], in fp32
+  Head kv_head{.index = -1};  // whose keys and values these are
 
   Scorer(const AttentionPlan& plan, Scratch& scratch)
       : plan(plan),
-        k(scratch.matrix(padded(plan.k.size(1)), padded(plan.k.size(3)))),
-        v(scratch.matrix(k.rows, k.columns)),
-        k_transposed(scratch.matrix(k.columns, k.rows)),
-        q(scratch.matrix(round_up(plan.q.size(1), block_queries), k.columns)),
+        dtype(Gemm::pairs_up(plan.q.dtype) ? plan.q.dtype : DType::fp32),
+        k(scratch.matrix(padded(plan.k.size(1)), padded(plan.k.size(3)), dtype)),
+        v(scratch.matrix(k.rows, k.columns, dtype)),
+        k_transposed(room_for_transposed(k, scratch)),
+        q(scratch.matrix(round_up(plan.q.size(1), block_queries), k.columns, dtype)),
         scores(scratch.matrix(block_queries, k.rows)) {}
 
-  void start_head(Head head) const {
-    copy_padded(matrix_of(plan.k, plan.kv_head(head)), k);
-    copy_padded(matrix_of(plan.v, plan.kv_head(head)), v);
-    copy_transposed(k, k_transposed);
-    copy_padded(matrix_of(plan.q, head), q, plan.scale);
+  // Where these sums go to become a factor, which in fp32 is where they are.
+  [[nodiscard]] Matrix room_for_factor(const Matrix& sums, Scratch& scratch) const {
+    return dtype == DType::fp32 ? sums : scratch.matrix(sums.rows, sums.columns, dtype);
+  }
+
+  // Says whether the keys and values have changed, since several query heads may share them.
+  bool start_head(Head head) {
+    copy_padded(matrix_of(plan.q, head), q);
+    if (kv_head == plan.kv_head(head)) return false;
+
+    kv_head = plan.kv_head(head);
+    copy_padded(matrix_of(plan.k, kv_head), k);
+    copy_padded(matrix_of(plan.v, kv_head), v);
+    copy_transposed(as_steps(k), k_transposed.steps);
+    return true;
   }
 
   // Returns the columns of `scores` that it has filled, of those `within` a range of whole patches.
@@ -77,14 +122,16 @@ struct Scorer {
     const Range keys = intersect({seen.begin / patch_step * patch_step, padded(seen.end)}, within);
     if (keys.empty()) return keys;
 
-    multiply_small({whole_block(q, queries)}, k_transposed.some_columns(keys),
-                   scores.some_columns(keys));
+    multiply_small({.a = {as_steps(whole_block(q, queries))},
+                    .b = k_transposed.some_columns(keys),
+                    .y = scores.some_columns(keys),
+                    .factor = plan.scale});
 
     for (std::int64_t query = queries.begin; query < queries.end; ++query) {
       float* row = scores[query - queries.begin].floats();
       const Range visible = plan.visible(head, query);
-      std::fill(row + keys.begin, row + std::clamp(visible.begin, keys.begin, keys.end), -infinity);
-      std::fill(row + std::clamp(visible.end, keys.begin, keys.end), row + keys.end, -infinity);
+      hide(row, intersect(keys, {0, visible.begin}));
+      hide(row, intersect(keys, {visible.end, keys.end}));
       if (plan.buckets() > 0) plan.add_bias(head, query, row);
     }
     return keys;

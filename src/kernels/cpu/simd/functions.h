@@ -28,8 +28,11 @@ HWY_INLINE Vector polynomial(Vector x, float constant, Higher... higher) {
 
 // e^x = 2^n e^r, with n whole and |r| ≤ ln(2) / 2. It is 0 below -87.7 and ∞ above 88.4.
 HWY_INLINE Vector exponential(Vector x) {
-  x = hn::IfThenElse(x < splat(-88), splat(-88), x);
-  x = hn::IfThenElse(x > splat(89), splat(89), x);
+#if HWY_ARCH_X86  // where these give their second operand if it is NaN
+  x = hn::Min(splat(89), hn::Max(splat(-88), x));
+#else
+  x = hn::IfThenElse(x < splat(-88), splat(-88), hn::IfThenElse(x > splat(89), splat(89), x));
+#endif
 
   // Adding 1.5 × 2^23 rounds to a whole number, and leaves n + 127 in the lowest bits.
   const Vector rounder = splat(0x1.8p23F + 127);
@@ -41,7 +44,13 @@ HWY_INLINE Vector exponential(Vector x) {
   constexpr float ln2_high = 0x1.63p-1F;
   constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
   const Vector r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
-  return power * polynomial(r, 1, 1, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040);
+
+  // The series' terms go in pairs, so that fewer steps wait for each other.
+  const Vector square = r * r;
+  Vector series = polynomial(r, 1.F / 720, 1.F / 5040);
+  series = hn::MulAdd(series, square, polynomial(r, 1.F / 24, 1.F / 120));
+  series = hn::MulAdd(series, square, polynomial(r, 1.F / 2, 1.F / 6));
+  return power * (splat(1) + hn::MulAdd(series, square, r));
 }
 
 HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exponential(hn::Neg(x))); }

@@ -17,8 +17,9 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
 // A block takes up to half of the cache. Many threads get narrow ones, since each packs its own.
-inline std::int64_t block_columns(std::int64_t columns, int threads) {
-  static const std::int64_t fitting = sysconf(_SC_LEVEL2_CACHE_SIZE) / (2 * block_steps * 4);
+inline std::int64_t block_columns(std::int64_t columns, std::int64_t depth, int threads) {
+  static const Bytes cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  const std::int64_t fitting = cache / (2 * depth * 4);
   const std::int64_t share = round_up(divide_up(columns, threads), strip_columns);
   return std::clamp<std::int64_t>(std::min(fitting, share), 96, 384) / strip_columns *
          strip_columns;
@@ -109,24 +110,33 @@ inline void multiply_into(const Matrix& y, const float* bias, bool accumulate, P
   }
 }
 
-// Makes some rows of a product whose `b` is one block. `room` is for packing that.
-inline void multiply_block(const Product& product, const Panels& panels, Range rows, float* room) {
+// Makes some rows of a product whose `b` is one block. `room` is for packing that. Packing would
+// mostly wait for memory, so the last patches fetch the block that comes next.
+inline void multiply_block(const Product& product, const Panels& panels, Range rows, float* room,
+                           Ahead next_block) {
   const auto& [a, b, y, bias, accumulate] = product;
   pack_strips<strip_columns>(b, room);
-  const std::int64_t rows_ahead = divide_up(panel_rows, divide_up(y.columns, strip_columns));
+
+  constexpr std::int64_t lines_a_patch = 48;
+  const std::int64_t strips = divide_up(y.columns, strip_columns);
+  std::int64_t patches_left = strips * divide_up(rows.size(), panel_rows);
+  const std::int64_t panel_share = divide_up(panel_rows, strips);
+  const std::int64_t block_share =
+      std::max(divide_up(next_block.rows, patches_left),
+               lines_a_patch / std::max<std::int64_t>(next_block.lines, 1));
 
   Patch patch{.depth = panels.depth};
   for (std::int64_t row = rows.begin; row < rows.end; row += panel_rows) {
     const Range down{row, std::min(row + panel_rows, rows.end)};
     patch.a = panels.start(row);
     patch.a_pitch = panels.pitch(row);
+    Ahead next_panel = Ahead::of({panels.start(down.end < rows.end ? down.end : rows.begin),
+                                  panel_rows, panels.depth, patch.a_pitch});
 
-    std::int64_t fetched = 0;  // each strip fetches a share of the next panel
     for (std::int64_t column = 0; column < y.columns; column += strip_columns) {
+      const bool is_due = --patches_left * block_share < next_block.rows;
       patch.b = room + (column * patch.depth);
-      patch.ahead = patch.a + ((panel_rows + fetched) * patch.a_pitch);
-      patch.rows_ahead = down.end < rows.end ? std::min(rows_ahead, panel_rows - fetched) : 0;
-      fetched += patch.rows_ahead;
+      patch.ahead = {next_panel.take(panel_share), next_block.take(is_due ? block_share : 0)};
       const Range across{column, std::min(column + strip_columns, y.columns)};
       multiply_into(y.block(down, across), bias != nullptr ? bias + column : nullptr, accumulate,
                     kernel_for(a, across.size()), patch);
@@ -138,8 +148,10 @@ inline void multiply_large(const Team& team, Workspace& workspace, const Product
   const std::int64_t rows = product.y.rows;
   const std::int64_t each = terms_in_step(product.a.stored.dtype());
   const Blocks slices(product.a.columns(), block_steps * each, line_floats * each);
-  const Blocks blocks(product.y.columns, block_columns(product.y.columns, team.size()),
-                      strip_columns);
+  const Blocks blocks(
+      product.y.columns,
+      block_columns(product.y.columns, divide_up(slices[0].size(), each), team.size()),
+      strip_columns);
 
   // The rows are cut only so far that all threads have equally many tasks.
   const std::int64_t cuts = team.size() / std::gcd(team.size(), blocks.size());
@@ -156,8 +168,14 @@ inline void multiply_large(const Team& team, Workspace& workspace, const Product
     const std::int64_t cost = parts[0].size() * rooms.columns / lane_count;
     team.split(blocks.size() * parts.size(), cost, [&](Range tasks, int thread) {
       for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
+        const bool is_last = task + 1 == tasks.end;
+        Ahead next;
+        if (!is_last || index + 1 < slices.size()) {
+          const Range columns = blocks[(is_last ? tasks.begin : task + 1) / parts.size()];
+          next = Ahead::of(product.b.block(slices[is_last ? index + 1 : index], columns).stored);
+        }
         multiply_block(slice.part({0, rows}, blocks[task / parts.size()]), panels,
-                       parts[task % parts.size()], rooms[thread].floats());
+                       parts[task % parts.size()], rooms[thread].floats(), next);
       }
     });
   }

@@ -16,7 +16,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
-inline constexpr std::int64_t line_floats = 16;  // in a cache line
+inline constexpr Bytes line_bytes = 64;  // of the cache
+inline constexpr std::int64_t line_floats = line_bytes / sizeof(float);
 
 HWY_INLINE void fetch_to_l1(const void* address) { __builtin_prefetch(address, 0, 3); }
 HWY_INLINE void fetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }

@@ -16,13 +16,34 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
 // The sums take three quarters of the registers.
-inline constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 inline constexpr std::int64_t panel_rows = has_32_registers ? 8 : 6;
 inline constexpr int strip_vectors = has_32_registers ? 3 : 2;
 inline constexpr std::int64_t strip_columns = strip_vectors * lane_count;
 
 // A strip streams from the second-level cache, faster than the hardware fetches it by itself.
 inline constexpr std::int64_t steps_ahead = 8;
+
+// Rows of memory that will soon be read.
+struct Ahead {
+  const std::byte* first = nullptr;
+  Bytes pitch = 0;
+  std::int64_t lines = 0;  // in a row
+  std::int64_t rows = 0;
+
+  static Ahead of(const Matrix& matrix) {
+    const Bytes element = size_of(matrix.dtype());
+    return {matrix.first.data, matrix.pitch * element,
+            divide_up(matrix.columns * element, line_bytes), matrix.rows};
+  }
+
+  // Splits off the first rows, or all if there are fewer.
+  Ahead take(std::int64_t count) {
+    const Ahead front{first, pitch, lines, std::min(count, rows)};
+    first += front.rows * pitch;
+    rows -= front.rows;
+    return front;
+  }
+};
 
 // y = start + a b. The factors' elements are steps, as packing.h has them.
 struct Patch {
@@ -35,9 +56,7 @@ struct Patch {
   const float* start;
   std::int64_t start_pitch;
 
-  // Rows of the next panel, of `depth` elements and `a_pitch` apart, to fetch meanwhile.
-  const float* ahead;
-  std::int64_t rows_ahead;
+  std::array<Ahead, 2> ahead;  // to fetch meanwhile
 };
 
 // Multiplies only the first `vectors` of the strip.
@@ -60,11 +79,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
       const Vector left = splat(a[row * down]);
 #pragma GCC unroll 3
       for (int i = 0; i < vectors; ++i) {
-        if constexpr (is_paired) {
-          add_pair_products(sums[(row * vectors) + i], left, right[i]);
-        } else {
-          add_product(sums[(row * vectors) + i], left, right[i]);
-        }
+        add_step<is_paired>(sums[(row * vectors) + i], left, right[i]);
       }
     }
 #pragma GCC unroll 3
@@ -75,8 +90,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
     b += strip_columns;
   };
 
-  // Memory is fetched a line in several steps. Any faster, and it would crowd out the reading of
-  // `b`.
+  // Memory is fetched a line or two in several steps. Any faster, and it would crowd out the
+  // reading of `b`.
   constexpr int group = has_32_registers ? 4 : 8;
   std::int64_t groups = patch.depth / group;
   const auto step_beside = [&](std::int64_t count, auto fetch) {
@@ -98,11 +113,15 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
   step_beside(lines * panel_rows, [&](std::size_t i) {
     fetch_to_l2(y + (i % panel_rows * y_pitch) + (i / panel_rows * line_floats * element));
   });
-  for (std::int64_t row = 0; row < patch.rows_ahead; ++row) {
-    step_beside(divide_up(patch.depth, line_floats),
-                [next = patch.ahead + (row * patch.a_pitch)](std::int64_t line) {
-                  fetch_to_l2(next + (line * line_floats));
-                });
+#pragma GCC unroll 1
+  for (const Ahead& ahead : patch.ahead) {
+    for (std::int64_t row = 0; row < ahead.rows; ++row) {
+      step_beside(divide_up(ahead.lines, 2),
+                  [next = ahead.first + (row * ahead.pitch)](std::int64_t pair) {
+                    fetch_to_l2(next + (2 * pair * line_bytes));
+                    fetch_to_l2(next + (((2 * pair) + 1) * line_bytes));
+                  });
+    }
   }
   step_beside(groups - panel_rows, [](std::int64_t /*index*/) {});
   step_beside(groups, [&](std::int64_t row) {

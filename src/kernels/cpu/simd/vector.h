@@ -1,5 +1,6 @@
 // Vectors of fp32, and how to walk an array of any floating-point type with them. The type is a
-// branch at each load and store. It is always predicted, and spares every kernel a copy per type.
+// branch at each load and store. The compiler takes it out of the loops, so no kernel is written
+// once for each type.
 //
 // This folder is read once for each instruction set, so its headers have Highway's toggling guard,
 // or none where only simd.cpp includes them.
@@ -30,6 +31,7 @@ using Words = hn::RebindToUnsigned<Floats>;
 using WordVector = hn::Vec<Words>;
 
 inline constexpr std::int64_t lane_count = hn::MaxLanes(Floats());
+inline constexpr bool has_32_registers = HWY_MAX_BYTES == 64 || HWY_ARCH_ARM_A64;
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 // Where the search for a maximum starts. Unlike -∞, it can be subtracted from -∞.
@@ -41,7 +43,7 @@ HWY_INLINE float max_of(Vector vector) { return hn::ReduceMax(Floats(), vector);
 
 // Left to itself, GCC reorders the products and then copies sums between registers.
 HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   auto raw = sum.raw;
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
   sum.raw = raw;
@@ -50,11 +52,11 @@ HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
 #endif
 }
 
-// Whether there is `add_pair_products`, which the CPU must also have AVX-512 BF16 for.
-inline constexpr bool multiplies_pairs = HWY_TARGET == HWY_AVX3;
+// Whether there is `add_pair_products`.
+inline constexpr bool multiplies_pairs = HWY_TARGET == HWY_AVX3_ZEN4;
 
 // Each lane of `a` and `b` holds two numbers in bf16, and its sum gets both products.
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3_ZEN4
 HWY_INLINE void add_pair_products(Vector& sum, Vector a, Vector b) {
   auto raw = sum.raw;
   asm volatile("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
@@ -63,6 +65,15 @@ HWY_INLINE void add_pair_products(Vector& sum, Vector a, Vector b) {
 #else
 void add_pair_products(Vector& sum, Vector a, Vector b);
 #endif
+
+template <bool is_paired>
+HWY_INLINE void add_step(Vector& sum, Vector a, Vector b) {
+  if constexpr (is_paired) {
+    add_pair_products(sum, a, b);
+  } else {
+    add_product(sum, a, b);
+  }
+}
 
 // SSE2 has no instructions for these, and inlining their emulation only slows the build.
 #undef PLAIT_CONVERSION
