@@ -143,6 +143,14 @@ ModelMaker model_from(const std::string& config, double dropout, DType dtype) {
   };
 }
 
+Experiment experiment_on(std::string_view family, const Sizes& sizes, const Strategy& strategy,
+                         double dropout, DType dtype) {
+  return {.model = model_from(config_of(family, sizes), dropout, dtype),
+          .ids = sizes.vocab,
+          .classes = family == "roberta" ? 2 : sizes.vocab,
+          .strategy = strategy};
+}
+
 Program program_for(const Experiment& experiment) {
   const Strategy& strategy = experiment.strategy;
   const int dp = strategy.mesh.dp;

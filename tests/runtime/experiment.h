@@ -9,6 +9,7 @@
 #include "compile/settings.h"
 #include "models/model.h"
 #include "runtime/executor.h"
+#include "support/configs.h"
 
 namespace plait {
 
@@ -41,6 +42,10 @@ struct Experiment {
 
   std::map<std::string, Tensors> state;  // by slot; the weights are random if they are not here
 };
+
+// For a small model of one of the families in support/configs.h.
+Experiment experiment_on(std::string_view family, const Sizes& sizes, const Strategy& strategy,
+                         double dropout = 0, DType dtype = DType::fp32);
 
 struct Outcome {
   std::vector<StepResult> steps;

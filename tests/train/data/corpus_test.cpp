@@ -1,9 +1,6 @@
-#include <atomic>
-#include <thread>
-
+// Finding and reading the files of a corpus.
 #include "train/data/data_test.h"
 #include "train/data/labels.h"
-#include "train/data/model_source.h"
 #include "train/data/sources.h"
 
 namespace plait {
@@ -12,17 +9,10 @@ namespace {
 using List = std::vector<Token>;
 using Cases = std::vector<std::pair<std::string, std::string>>;
 
-constexpr std::string_view good_row = R"({"input_ids": [1, 2, 3]})";
-
 List listed(Tokens tokens) { return {tokens.begin(), tokens.end()}; }
 
 class CorpusTest : public DataTest {
  protected:
-  [[nodiscard]] testing::AssertionResult refused(
-      const Path& path, std::initializer_list<std::string_view> parts) const {
-    return says(parts, [&] { std::ignore = prepare(path); });
-  }
-
   // Its words are <s>, </s>, ?, a and b, and it puts <s> before a text.
   void add_tokenizer() {
     put("model/tokenizer_config.json",
@@ -35,16 +25,6 @@ class CorpusTest : public DataTest {
       "model": {"type": "WordLevel", "unk_token": "?",
                 "vocab": {"<s>": 0, "</s>": 1, "?": 2, "a": 3, "b": 4}}})");
     allow_python();
-  }
-
-  [[nodiscard]] std::vector<Path> cached() const {
-    std::vector<Path> files;
-    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder / "cache")) {
-      if (entry.is_regular_file() && entry.path().filename() != "lock" &&
-          entry.path().extension() != ".notes")
-        files.push_back(entry);
-    }
-    return files;
   }
 };
 
@@ -153,54 +133,6 @@ TEST_F(CorpusTest, NamesTheFileLineAndCauseOfABadRow) {
   EXPECT_TRUE(refused(put("a.jsonl", R"({"input_ids": [], "labels": [1]})"), {"no tokens"}));
 }
 
-TEST_F(CorpusTest, TheFingerprintFollowsTheTokensAlone) {
-  const std::string fingerprint = prepare(put("a.jsonl", good_row)).fingerprint();
-  const Path token_file = cached().at(0);
-
-  EXPECT_EQ(prepare(put("elsewhere/b.jsonl", good_row)).fingerprint(), fingerprint);
-  EXPECT_EQ(cached().size(), 1);
-  EXPECT_EQ(prepare(token_file).fingerprint(), fingerprint);
-  EXPECT_NE(prepare(put("a.jsonl", R"({"input_ids": [1, 2, 4]})")).fingerprint(), fingerprint);
-}
-
-TEST_F(CorpusTest, ChecksCachedAndGivenTokensAgainstTheModel) {
-  const Path source = put("a.jsonl", good_row);
-  std::ignore = prepare(source);
-  const Path token_file = cached().at(0);
-
-  facts.vocab = 3;
-  EXPECT_TRUE(refused(source, {"line 1", "vocabulary"}));
-  EXPECT_TRUE(refused(token_file, {"token id 3"}));
-  facts = {.task = Task::masked_lm, .vocab = 257};
-  EXPECT_TRUE(refused(token_file, {"causal_lm", "masked_lm"}));
-}
-
-TEST_F(CorpusTest, RebuildsADamagedEntryOnceForAllWhoWait) {
-  const Names paths = {put("a.jsonl", good_row)};
-  const std::string fingerprint = prepare(paths[0]).fingerprint();
-  std::filesystem::resize_file(cached().at(0), 70);
-
-  std::atomic<int> tokenized = 0;
-  std::vector<std::jthread> ranks(5);
-  for (std::jthread& rank : ranks) {
-    rank = std::jthread([&] {
-      const auto count = [&](const Path&) { ++tokenized; };
-      EXPECT_EQ(prepare_corpus(paths, folder / "model", facts, {}, count).fingerprint(),
-                fingerprint);
-    });
-  }
-  ranks.clear();
-  EXPECT_EQ(tokenized, 1);
-}
-
-TEST_F(CorpusTest, CachesNothingOfAFileThatChangesUnderIt) {
-  const Names paths = {put("a.jsonl", good_row)};
-  const auto change = [&](const Path&) { put("a.jsonl", R"({"input_ids": [7, 7]})"); };
-  EXPECT_TRUE(
-      says({"changed"}, [&] { prepare_corpus(paths, folder / "model", facts, {}, change); }));
-  EXPECT_TRUE(cached().empty());
-}
-
 TEST_F(CorpusTest, TokenizesTextOnceForEachTokenizer) {
   add_tokenizer();
   List expected = {0};
@@ -237,31 +169,6 @@ TEST_F(CorpusTest, PassesOnWhatGoesWrongInPython) {
 
   ::setenv("PLAIT_PYTHON", "false", 1);
   EXPECT_TRUE(says<RunError>({"status 1"}, [&] { std::ignore = prepare(folder / "a.jsonl"); }));
-}
-
-TEST_F(CorpusTest, ResolvesAModelsFolderWithoutPython) {
-  const auto refused_model = [](const ModelSource& source, std::string_view cause) {
-    return says({source.model, cause}, [&] { resolve_model(source); });
-  };
-  EXPECT_EQ(resolve_model({.model = folder / "model"}), folder / "model");
-  EXPECT_TRUE(refused_model({.model = folder / "modle"}, "no such folder"));
-  EXPECT_TRUE(refused_model({.model = folder / "model/config.json"}, "is a file"));
-  EXPECT_TRUE(refused_model({.model = folder / "model", .revision = "v2"}, "--revision"));
-}
-
-TEST_F(CorpusTest, FindsANameInTheHubsCacheWhileOffline) {
-  const std::string commit(40, 'a');
-  put("hub/models--owner--name/refs/v2", commit);
-  const Path config = put(text("hub/models--owner--name/snapshots/{}/config.json", commit), "{}");
-  ::setenv("HF_HUB_CACHE", (folder / "hub").c_str(), 1);
-  ::setenv("HF_HUB_OFFLINE", "1", 1);
-  allow_python();
-
-  EXPECT_TRUE(std::filesystem::equivalent(
-      resolve_model({.model = "owner/name", .revision = "v2", .weights = false}),
-      config.parent_path()));
-  EXPECT_TRUE(
-      says({"no safetensors"}, [] { resolve_model({.model = "owner/name", .revision = "v2"}); }));
 }
 
 }  // namespace

@@ -8,6 +8,8 @@
 
 namespace plait {
 
+constexpr std::string_view good_row = R"({"input_ids": [1, 2, 3]})";
+
 class DataTest : public ScratchTest {
  protected:
   DataTest() {
@@ -21,6 +23,21 @@ class DataTest : public ScratchTest {
 
   [[nodiscard]] Corpus prepare(const Path& path) const {
     return prepare_corpus(Names{path.string()}, folder / "model", facts);
+  }
+
+  [[nodiscard]] testing::AssertionResult refused(
+      const Path& path, std::initializer_list<std::string_view> parts) const {
+    return says(parts, [&] { std::ignore = prepare(path); });
+  }
+
+  [[nodiscard]] std::vector<Path> cached() const {
+    std::vector<Path> files;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder / "cache")) {
+      if (entry.is_regular_file() && entry.path().filename() != "lock" &&
+          entry.path().extension() != ".notes")
+        files.push_back(entry);
+    }
+    return files;
   }
 
   ModelFacts facts = {.vocab = 257};
