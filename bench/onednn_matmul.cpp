@@ -1,5 +1,5 @@
 // onednn_matmul fp32|bf16 M K N SECONDS
-// Repeats an [M, K] x [K, N] product for so long, and prints the seconds that the fastest took.
+// Repeats an [M, K] x [K, N] product for so long, and prints the least and the mean seconds.
 
 #include <algorithm>
 #include <chrono>
@@ -31,8 +31,13 @@ memory random_matrix(const memory::desc& layout, dnnl::stream& stream) {
   return matrix;
 }
 
-Seconds fastest_product(memory::data_type type, memory::dim m, memory::dim k, memory::dim n,
-                        Seconds duration) {
+struct Times {
+  Seconds least;
+  Seconds mean;
+};
+
+Times time_product(memory::data_type type, memory::dim m, memory::dim k, memory::dim n,
+                   Seconds duration) {
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   dnnl::stream stream(engine);
 
@@ -48,13 +53,15 @@ Seconds fastest_product(memory::data_type type, memory::dim m, memory::dim k, me
       {DNNL_ARG_DST, memory(description.dst_desc(), engine)}};
 
   Seconds fastest = Seconds::max();
-  for (const auto end = Clock::now() + duration; Clock::now() < end;) {
+  int count = 0;
+  const auto begin = Clock::now();
+  for (; Clock::now() < begin + duration; ++count) {
     const auto start = Clock::now();
     product.execute(stream, arguments);
     stream.wait();
     fastest = std::min<Seconds>(fastest, Clock::now() - start);
   }
-  return fastest;
+  return {.least = fastest, .mean = (Clock::now() - begin) / count};
 }
 
 }  // namespace
@@ -67,7 +74,7 @@ int main(int argc, char** argv) {
   }
 
   const auto type = words[0] == "fp32" ? memory::data_type::f32 : memory::data_type::bf16;
-  const Seconds fastest = fastest_product(type, std::stol(words[1]), std::stol(words[2]),
-                                          std::stol(words[3]), Seconds(std::stod(words[4])));
-  std::cout << fastest.count() << '\n';
+  const Times times = time_product(type, std::stol(words[1]), std::stol(words[2]),
+                                   std::stol(words[3]), Seconds(std::stod(words[4])));
+  std::cout << times.least.count() << ' ' << times.mean.count() << '\n';
 }

@@ -116,7 +116,7 @@ def model_tables(
         results, rate = compare(title, work, strategies, arguments)
         complete &= None not in results.values()
         if plait := results.get(("dp", "plait")):
-            shares[work] = matmul_share(work, plait, rate)
+            shares[work] = matmul_share(work, plait.step_seconds, rate)
     print_ratios(list(long_row_ratios(shares)), with_targets=True)
     return complete
 

@@ -55,7 +55,7 @@ def ratios(
         yield from peer_ratios(work, strategy, done)
 
         if strategy == "dp":
-            share = matmul_share(work, plait, rate)
+            share = matmul_share(work, plait.step_seconds, rate)
             yield Ratio("dp: share of the matmul rate", share, on_cpu(matmul_target))
             if single := results.get(("single", "plait")):
                 gain = work.ranks * single.step_seconds / plait.step_seconds
@@ -66,8 +66,8 @@ def ratios(
             yield Ratio(f"{strategy}: speed over Plait's dp", speed, on_cpu(least))
 
 
-def matmul_share(work: Workload, result: Result, rate: float) -> float:
-    return work.step_flops() / result.step_seconds / (work.ranks * rate)
+def matmul_share(work: Workload, seconds: float, rate: float) -> float:
+    return work.step_flops() / seconds / (work.ranks * rate)
 
 
 def print_markdown(rows: list[list[str]]) -> None:
@@ -85,17 +85,19 @@ def row_name(strategy: str, engine: str, ranks: int) -> str:
 
 
 def print_results(whole: Workload, results: Results, rate: float) -> None:
-    rows = [["row", "s/step", "tokens/s", "of matmul rate", "peak GiB a rank", "last loss"]]
+    shares = ["of matmul rate", "in its fastest step"]
+    rows = [["row", "s/step", "tokens/s", *shares, "peak GiB a rank", "last loss"]]
     for (strategy, engine), result in results.items():
         work = whole.alone() if strategy == "single" else whole
         name = row_name(strategy, engine, work.ranks)
         if result is None:
-            rows.append([name, "failed", "", "", "", ""])
+            rows.append([name, "failed", "", "", "", "", ""])
             continue
         figures = [
             f"{result.step_seconds:.4g}",
             f"{work.batch * work.seq / result.step_seconds:,.0f}",
-            f"{matmul_share(work, result, rate):.0%}",
+            f"{matmul_share(work, result.step_seconds, rate):.0%}",
+            f"{matmul_share(work, result.least_seconds, rate):.0%}",
             f"{result.peak_bytes / 2**30:.2f}",
             f"{result.loss:.4f}",
         ]

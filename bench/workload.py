@@ -124,12 +124,15 @@ class Result:
     step_seconds: float  # the median after the warm-up
     peak_bytes: int  # of the rank that holds most
     loss: float  # of the last step
+    least_seconds: float  # of the fastest step
 
 
 def summarize(rows: list[Metrics]) -> Result:
     """PyTorch's ranks write the same rows as Plait, so one reader judges both."""
+    seconds = [row["step_seconds"] for row in rows[WARM_UP_STEPS:]]
     return Result(
-        step_seconds=statistics.median(row["step_seconds"] for row in rows[WARM_UP_STEPS:]),
+        step_seconds=statistics.median(seconds),
         peak_bytes=max(max(row["peak_bytes"]) for row in rows),
         loss=rows[-1]["loss"],
+        least_seconds=min(seconds),
     )

@@ -1,5 +1,6 @@
 """The benchmark's arithmetic, and that `plait train` still takes its flags."""
 
+import functools
 import importlib
 import math
 from pathlib import Path
@@ -44,14 +45,14 @@ def test_flops_count_every_matrix(bench, model, weights):
 
 
 def test_ratios_are_against_the_best_of_pytorch(bench):
-    result = bench("workload").Result
+    result = functools.partial(bench("workload").Result, loss=0, least_seconds=1)
     results = {
-        ("single", "plait"): result(step_seconds=9, peak_bytes=2, loss=0),
-        ("dp", "trainer"): result(step_seconds=21, peak_bytes=1, loss=0),
-        ("dp", "plait"): result(step_seconds=10, peak_bytes=2, loss=0),
-        ("dp", "eager"): result(step_seconds=20, peak_bytes=3, loss=0),
-        ("dp", "compiled"): result(step_seconds=12, peak_bytes=5, loss=0),
-        ("tp", "plait"): result(step_seconds=16, peak_bytes=1, loss=0),
+        ("single", "plait"): result(step_seconds=9, peak_bytes=2),
+        ("dp", "trainer"): result(step_seconds=21, peak_bytes=1),
+        ("dp", "plait"): result(step_seconds=10, peak_bytes=2),
+        ("dp", "eager"): result(step_seconds=20, peak_bytes=3),
+        ("dp", "compiled"): result(step_seconds=12, peak_bytes=5),
+        ("tp", "plait"): result(step_seconds=16, peak_bytes=1),
         ("tp", "eager"): None,
     }
     ratios = bench("table").ratios(workload(bench, seq=256), results, 100e9, matmul_target=0.7)
@@ -60,6 +61,12 @@ def test_ratios_are_against_the_best_of_pytorch(bench):
     step_flops = 2048 * (6 * 123_532_032 + 12 * 12 * 128 * 768)
     expected = [1.2, 1.5, 2.1, step_flops / 10 / 200e9, 1.8, 10 / 16]
     assert [ratio.value for ratio in ratios] == pytest.approx(expected)
+
+
+def test_a_result_leaves_out_the_warm_up(bench):
+    rows = [{"step_seconds": s, "peak_bytes": [1], "loss": 0} for s in (1, 90, 7, 4, 5)]
+    result = bench("workload").summarize(rows)
+    assert (result.step_seconds, result.least_seconds) == (5, 4)
 
 
 def test_the_slow_link_table_tells_the_slower_host_from_the_mean(bench):
