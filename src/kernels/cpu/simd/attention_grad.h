@@ -53,11 +53,7 @@ class AttentionDifferentiator {
     copy_padded(matrix_of(call_.inputs[0], head), do_);
     make_terms(do_, do_terms_);
     copy_padded(matrix_of(call_.inputs[1], head), o_);
-    if (scorer_.dtype == DType::fp32) {
-      find_expected<false>();
-    } else {
-      find_expected<multiplies_pairs>();
-    }
+    find_expected();
     clear_matrix(dq_);
     clear_matrix(dk_);
     clear_matrix(dv_);
@@ -83,10 +79,14 @@ class AttentionDifferentiator {
 
  private:
   // dO·O is summed in the order of dO Vᵀ, so they cancel exactly for a query with a single key.
-  template <bool is_paired>
   void find_expected() const {
     const Matrix o = as_steps(o_);
     const Matrix upstream = as_steps(do_);
+    const auto add = [&](Vector& sums, Vector a, Vector b) {
+      if (scorer_.dtype == DType::fp32) return add_product(sums, a, b);
+      add_step<multiplies_pairs>(sums, a, b);
+    };
+
     std::array<Vector, lane_count> left;
     std::array<Vector, lane_count> right;
     for (std::int64_t query = 0; query < o.rows; query += lane_count) {
@@ -96,7 +96,7 @@ class AttentionDifferentiator {
                          reinterpret_cast<float*>(left.data()), lane_count);
         transpose_square(o[query].floats() + first, o.pitch, reinterpret_cast<float*>(right.data()),
                          lane_count);
-        for (std::int64_t i = 0; i < lane_count; ++i) add_step<is_paired>(sums, left[i], right[i]);
+        for (std::int64_t i = 0; i < lane_count; ++i) add(sums, left[i], right[i]);
       }
       hn::StoreU(sums, Floats(), expected_ + query);
     }
