@@ -269,9 +269,12 @@ TEST_P(TunedCpu, WhatIsNotFiniteStaysSo) {
     if (test.inputs[0].dtype == DType::int64) continue;
     for (const float poison : {not_a_number, infinity}) {
       test.inputs[0] = with_element(test.inputs[0], 1, poison);
-      EXPECT_EQ(std::ranges::all_of(run(*one_thread, test), is_finite),
-                std::ranges::all_of(run_plain(test), is_finite))
-          << poison << " in " << describe(test);
+      const bool expected = std::ranges::all_of(run_plain(test), is_finite);
+      for (const std::int64_t newest : {HWY_AVX3_ZEN4, HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
+        hwy::DisableTargets(newest - 1);
+        EXPECT_EQ(std::ranges::all_of(run(*one_thread, test), is_finite), expected)
+            << poison << " in " << describe(test) << " with " << describe_kernels();
+      }
     }
   }
 }

@@ -17,6 +17,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 
 #include "kernels/cpu/context.h"
 
@@ -75,25 +76,38 @@ HWY_INLINE void add_step(Vector& sum, Vector a, Vector b) {
   }
 }
 
-// SSE2 has no instructions for these, and inlining their emulation only slows the build.
-#undef PLAIT_CONVERSION
 #if HWY_TARGET == HWY_SSE2
-#define PLAIT_CONVERSION HWY_NOINLINE
-#else
-#define PLAIT_CONVERSION HWY_INLINE
-#endif
+// SSE2 has no instructions for these, and Highway's stand-in for fp16 turns ∞ and NaN into numbers.
+template <typename Narrow>
+inline constexpr DType dtype_of =
+    std::is_same_v<Narrow, hwy::float16_t> ? DType::fp16 : DType::bf16;
 
 template <typename Narrow>
-PLAIT_CONVERSION Vector load_narrow(const std::byte* from) {
+HWY_NOINLINE Vector load_narrow(const std::byte* from) {
+  std::array<float, lane_count> values{};
+  widen(from, dtype_of<Narrow>, values);
+  return hn::LoadU(Floats(), values.data());
+}
+
+template <typename Narrow>
+HWY_NOINLINE void store_narrow(std::byte* to, Vector vector) {
+  std::array<float, lane_count> values{};
+  hn::StoreU(vector, Floats(), values.data());
+  narrow(values, dtype_of<Narrow>, to);
+}
+#else
+template <typename Narrow>
+HWY_INLINE Vector load_narrow(const std::byte* from) {
   const auto* elements = reinterpret_cast<const Narrow*>(from);
   return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<Narrow, Floats>(), elements));
 }
 
 template <typename Narrow>
-PLAIT_CONVERSION void store_narrow(std::byte* to, Vector vector) {
+HWY_INLINE void store_narrow(std::byte* to, Vector vector) {
   const hn::Rebind<Narrow, Floats> narrow;
   hn::StoreU(hn::DemoteTo(narrow, vector), narrow, reinterpret_cast<Narrow*>(to));
 }
+#endif
 
 HWY_INLINE Vector load_whole(Elements from, std::int64_t index) {
   if (from.dtype == DType::fp32) return hn::LoadU(Floats(), from.floats() + index);
