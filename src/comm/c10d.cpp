@@ -5,7 +5,9 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <future>
 #include <map>
+#include <mutex>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -20,6 +22,7 @@
 namespace plait {
 namespace {
 
+using BackendPointer = c10::intrusive_ptr<c10d::Backend>;
 using StorePointer = c10::intrusive_ptr<c10d::Store>;
 using WorkPointer = c10::intrusive_ptr<c10d::Work>;
 
@@ -40,23 +43,54 @@ bool is_even(std::span<const std::int64_t> counts) {
   return counts.front() > 0 && std::ranges::count(counts, counts.front()) == std::ssize(counts);
 }
 
+// The back ends of all of a rank's groups.
+class OpenBackends {
+ public:
+  BackendPointer add(BackendPointer backend) {
+    const std::scoped_lock lock(in_use_);
+    return open_.emplace_back(std::move(backend));
+  }
+
+  // This waits for the transfers in flight.
+  void shut_down(const BackendPointer& backend) {
+    const std::scoped_lock lock(in_use_);
+    if (std::erase(open_, backend) > 0) backend->shutdown();
+  }
+
+  // NCCL's abort may wait for the whole GPU, and so for another group's transfer that will never
+  // end. Therefore all are aborted side by side.
+  void abort_all() {
+    const std::scoped_lock lock(in_use_);
+    std::vector<std::future<void>> aborts;
+    for (const BackendPointer& backend : std::exchange(open_, {})) {
+      aborts.push_back(std::async(std::launch::async, [backend] { backend->abort(); }));
+    }
+  }
+
+ private:
+  std::mutex in_use_;
+  std::vector<BackendPointer> open_;
+};
+
 // Uses the back end's own collectives where they give the promised result, and Group's otherwise.
 class BackendGroup final : public Group {
  public:
   BackendGroup(const Device& device, const std::vector<int>& ranks, StorePointer store,
-               const C10dOptions& options, const HostNames& hosts)
+               const C10dOptions& options, const HostNames& hosts,
+               std::shared_ptr<OpenBackends> all)
       : Group(device, ranks, options.rank, hosts),
         stream_(options.stream_of(stream())),
-        backend_(options.open_backend(std::move(store), ranks, member())) {}
+        all_(std::move(all)),
+        backend_(all_->add(options.open_backend(std::move(store), ranks, member()))) {}
 
-  // `shutdown` waits for the transfers in flight, which after an error may never end.
   ~BackendGroup() override {
-    if (std::uncaught_exceptions() > 0) {
-      backend_->abort();
-    } else {
-      backend_->shutdown();
+    try {
+      if (std::uncaught_exceptions() > 0) all_->abort_all();
+      all_->shut_down(backend_);
+      stream().synchronize();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // After a fault a GPU fails every call. The first of them has said why.
     }
-    stream().synchronize();
   }
 
   void all_reduce(std::span<const Buffer> buffers) override {
@@ -123,7 +157,8 @@ class BackendGroup final : public Group {
   }
 
   // A back end orders its work after that of the current stream.
-  void run(std::string_view transfer, const std::function<void()>& calls) const {
+  void run(std::string_view transfer, const std::function<void()>& calls) {
+    stream().flush();
     const c10::StreamGuard current(stream_);
     explained(transfer, calls);
   }
@@ -136,7 +171,8 @@ class BackendGroup final : public Group {
   }
 
   c10::Stream stream_;
-  c10::intrusive_ptr<c10d::Backend> backend_;
+  std::shared_ptr<OpenBackends> all_;
+  BackendPointer backend_;
 };
 
 // A connection serves one call at a time, so each thread that may block gets its own.
@@ -204,7 +240,7 @@ class C10dTransport final : public Transport {
 
     auto group = explained("forming a group", [&] {
       return std::make_unique<BackendGroup>(device_, ranks, connect(options_, name), options_,
-                                            hosts_);
+                                            hosts_, backends_);
     });
     if (device_.kind() == DeviceKind::cpu) {
       return on_worker_thread(std::move(group), device_, activity_);
@@ -237,6 +273,7 @@ class C10dTransport final : public Transport {
   HostNames hosts_;
   std::int64_t shares_ = 0;
   std::map<std::vector<int>, int> formed_;
+  std::shared_ptr<OpenBackends> backends_ = std::make_shared<OpenBackends>();
   std::shared_ptr<RankActivity> activity_ = std::make_shared<RankActivity>();
   std::jthread watchdog_;
 };

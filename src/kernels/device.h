@@ -62,6 +62,10 @@ class Device {
   // Another stream on the same device, for a thread that moves data beside the computation.
   [[nodiscard]] virtual std::unique_ptr<Device> side_stream() const = 0;
 
+  // A device may hold calls of `run` back. Whoever queues work on its stream by another way than
+  // this class, as NCCL does, must call this first.
+  virtual void flush() {}
+
   virtual Event record() = 0;
   virtual void wait(const Event& event) = 0;  // holds back later work on this stream
   virtual void synchronize() = 0;             // holds back the calling thread

@@ -4,13 +4,16 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <future>
+#include <thread>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "base/error.h"
 #include "comm/cases/cases.h"
 #include "comm/threads.h"
+#include "kernels/cuda/replayer.h"
 #include "support/wrapped_cpu.h"
 
 namespace plait {
@@ -122,14 +125,74 @@ class StrictBackend final : public c10d::Backend {
   std::optional<std::vector<Shift>> batch_;  // by distance
 };
 
-// A CPU that claims to be a GPU, and so takes the paths that a GPU does.
-class PretendGpu final : public WrappedCpu {
+// A CPU that claims to be a GPU, and so takes the paths that a GPU does. Like one, it holds kernels
+// back until its stream is needed for something else.
+class PretendGpu : public WrappedCpu {
  public:
   [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cuda; }
   [[nodiscard]] std::unique_ptr<Device> side_stream() const override {
     return std::make_unique<PretendGpu>();
   }
+
+  void run(std::string_view op, const Call& call) override {
+    held_.push_back({std::string(op), call.attributes, call.inputs, call.outputs});
+  }
+
+  void flush() override {
+    for (const fused::HeldCall& held : std::exchange(held_, {})) {
+      WrappedCpu::run(held.op, held.call());
+    }
+  }
+
+  void copy(const StridedCopy& copy) override {
+    flush();
+    WrappedCpu::copy(copy);
+  }
+
+  Event record() override {
+    flush();
+    return {};
+  }
+
+  void synchronize() override { flush(); }
+
+ private:
+  std::vector<fused::HeldCall> held_;
 };
+
+// Neither it nor any of its streams finishes its work.
+class FaultyGpu final : public PretendGpu {
+ public:
+  [[nodiscard]] std::unique_ptr<Device> side_stream() const override {
+    return std::make_unique<FaultyGpu>();
+  }
+  void synchronize() override { fail("an illegal memory access was encountered"); }
+};
+
+// As NCCL's may, an abort ends only once those of the rank's other groups have begun.
+class EntangledBackend final : public c10d::Backend {
+ public:
+  explicit EntangledBackend(std::atomic<int>& running) : Backend(0, 1), running_(running) {
+    ++running_;
+  }
+
+  void abort() override {
+    --running_;
+    for (int tries = 0; running_ > 0 && tries < 3000; ++tries) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    EXPECT_EQ(running_, 0) << "this abort would never end";
+  }
+
+  void shutdown() override { ADD_FAILURE() << "this would wait for transfers that never end"; }
+
+ private:
+  std::atomic<int>& running_;
+};
+
+c10::Stream cpu_stream(const Device& /*device*/) {
+  return c10::Stream(c10::Stream::DEFAULT, at::kCPU);
+}
 
 std::unique_ptr<Transport> open_strict(Device& device, Transport& carrier,
                                        const StoreServer& server, const Timeout& timeout,
@@ -144,7 +207,6 @@ std::unique_ptr<Transport> open_strict(Device& device, Transport& carrier,
     store->wait({"identity"});
     return c10::make_intrusive<StrictBackend>(carrier.group(ranks), member, ranks.size());
   };
-  const auto stream_of = [](const Device&) { return c10::Stream(c10::Stream::DEFAULT, at::kCPU); };
   return open_c10d_transport(device, {.rank = carrier.rank(),
                                       .ranks = carrier.size(),
                                       .store = server.address,
@@ -152,7 +214,7 @@ std::unique_ptr<Transport> open_strict(Device& device, Transport& carrier,
                                       .host = host,
                                       .groups_by_host = true,
                                       .open_backend = open_backend,
-                                      .stream_of = stream_of});
+                                      .stream_of = cpu_stream});
 }
 
 void run_cases(int ranks, bool as_gpu, int ranks_per_host = 8) {
@@ -182,6 +244,24 @@ TEST(C10d, PassesTheTransportCasesOnWorkerThreads) {
 TEST(C10d, PassesTheTransportCasesOnSideStreams) {
   for (const int ranks : {1, 2, 5}) run_cases(ranks, /*as_gpu=*/true);
   run_cases(3, /*as_gpu=*/true, /*ranks_per_host=*/2);
+}
+
+TEST(C10d, LetsAFaultOfTheGpuOutThroughAllGroups) {
+  const StoreServer server = serve_store({});
+  std::atomic<int> running = 0;
+  const auto train = [&] {
+    FaultyGpu gpu;
+    const auto open_backend = [&](auto&&...) {
+      return c10::make_intrusive<EntangledBackend>(running);
+    };
+    const auto transport = open_c10d_transport(
+        gpu, {.store = server.address, .open_backend = open_backend, .stream_of = cpu_stream});
+    const std::array groups = {transport->group({0}), transport->group({0}), transport->group({0})};
+    EXPECT_EQ(running, 3);
+    gpu.synchronize();
+  };
+  EXPECT_THROW(train(), RunError);
+  EXPECT_EQ(running, 0);
 }
 
 TEST(C10d, RenumbersRanksByHost) {

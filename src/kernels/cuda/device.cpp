@@ -164,6 +164,8 @@ class CudaDevice final : public Device {
     return std::make_unique<CudaDevice>(options_);
   }
 
+  void flush() override { const Turn turn(*this); }
+
   Event record() override {
     const Turn turn(*this);
     auto event = std::make_shared<at::cuda::CUDAEvent>();
