@@ -89,7 +89,13 @@ Bytes cpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype, int 
   }
   if (node.op == &op::attention_grad) {
     const std::int64_t for_each_key = (10 * sizes.size(4, 3)) + 256;
-    return wide * ((2 * sizes.count(4)) + (threads * sizes.size(4, 1) * for_each_key));
+
+    // Query heads that share keys each make gradients of their own for them.
+    const std::int64_t heads = sizes.size(3, 2);
+    const std::int64_t by_reader =
+        heads == sizes.size(4, 2) ? 0
+                                  : sizes.size(4, 0) * sizes.size(4, 1) * heads * sizes.size(4, 3);
+    return wide * ((2 * by_reader) + (threads * sizes.size(4, 1) * for_each_key));
   }
   return 0;
 }

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "compile/footprint.h"
 #include "compile/memory.h"
 #include "compile/placement.h"
 #include "compile/programs.h"
@@ -157,6 +158,20 @@ Bytes resident_weights(const Strategy& strategy) {
 }
 
 // One tile is in use, and the next is on its way. Both may come with a few small weights.
+TEST(Scratch, HasKeysAndValuesGradientsForEachQueryHeadThatSharesThem) {
+  constexpr std::int64_t rows = 32;
+  constexpr std::int64_t seq = 64;
+  const auto scratch = [](int kv_heads) {
+    const Sizes sizes{
+        .layers = 1, .heads = 14, .kv_heads = kv_heads, .head_dim = 64, .mlp = 8, .vocab = 11};
+    const Graph model = build_model(config_of("llama", sizes), {.batch = rows, .seq = seq});
+    return footprint_of(compile(model, {}, {}), {}, {}).scratch;
+  };
+  constexpr Bytes gradients = 2 * rows * seq * 14 * 64 * sizeof(float);
+  EXPECT_GT(scratch(2), gradients);
+  EXPECT_LT(scratch(14), gradients);
+}
+
 TEST(Tiles, AreResidentTwoAtATime) {
   for (Strategy strategy :
        {Strategy{.mesh = {.dp = 4}, .zero = 3}, Strategy{.offload = Offload::weights}}) {
