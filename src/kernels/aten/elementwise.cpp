@@ -12,6 +12,7 @@
 
 #include <array>
 
+#include "base/activation.h"
 #include "base/error.h"
 #include "kernels/aten/kernels.h"
 
@@ -22,29 +23,27 @@ using Input = const at::Tensor&;
 using Output = at::Tensor&;
 
 struct Nonlinearity {
-  std::string_view kind;
   void (*forward)(Output y, Input x);
   void (*backward)(Output dx, Input dy, Input x);
 };
 
-constexpr std::array<Nonlinearity, 5> nonlinearities{{
-    {"gelu", [](Output y, Input x) { at::gelu_out(y, x); },
+// In the order of `Activation`.
+constexpr std::array<Nonlinearity, activation_names.size()> nonlinearities{{
+    {[](Output y, Input x) { at::gelu_out(y, x); },
      [](Output dx, Input dy, Input x) { at::gelu_backward_out(dx, dy, x); }},
-    {"gelu_tanh", [](Output y, Input x) { at::gelu_out(y, x, "tanh"); },
+    {[](Output y, Input x) { at::gelu_out(y, x, "tanh"); },
      [](Output dx, Input dy, Input x) { at::gelu_backward_out(dx, dy, x, "tanh"); }},
-    {"relu", [](Output y, Input x) { at::clamp_min_out(y, x, 0); },
+    {[](Output y, Input x) { at::clamp_min_out(y, x, 0); },
      [](Output dx, Input dy, Input x) { at::threshold_backward_out(dx, dy, x, 0); }},
-    {"silu", [](Output y, Input x) { at::silu_out(y, x); },
+    {[](Output y, Input x) { at::silu_out(y, x); },
      [](Output dx, Input dy, Input x) { at::silu_backward_out(dx, dy, x); }},
-    {"tanh", [](Output y, Input x) { at::tanh_out(y, x); },
+    {[](Output y, Input x) { at::tanh_out(y, x); },
      [](Output dx, Input dy, Input x) { dx.copy_(at::tanh_backward(wide(dy), wide(x).tanh())); }},
 }};
 
 const Nonlinearity& nonlinearity(const Operands& op) {
   const std::string& kind = op.attributes.word("kind");
-  for (const Nonlinearity& candidate : nonlinearities) {
-    if (candidate.kind == kind) return candidate;
-  }
+  if (const auto known = parse_activation(kind)) return nonlinearities.at(static_cast<int>(*known));
   fail("the activation '{}' has no kernel; docs/ops.md lists those that do", kind);
 }
 
