@@ -8,8 +8,8 @@ _Words: TypeAlias = Mapping[str, Sequence[str]]
 # Arrays are contiguous buffers of float32 or int64.
 _Reader: TypeAlias = Callable[[str], Any]
 
-# Each has a name, its aliases and a shape.
-_Tensors: TypeAlias = Sequence[tuple[str, Sequence[str], Sequence[int]]]
+# Each has a name, its aliases, a shape, and for integers their type in safetensors, or else "".
+_Tensors: TypeAlias = Sequence[tuple[str, Sequence[str], Sequence[int], str]]
 
 class Floats:
     """A buffer of float32."""

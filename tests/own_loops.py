@@ -6,6 +6,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
+import plait
+from harness import DEVICE
+
+HERE = {"device": DEVICE, "precision": "fp32", "threads": 1}
 EXAMPLES = Path(__file__).parents[1] / "examples/python"
 
 
@@ -26,6 +30,13 @@ def regression_batch(rows):
 def squared_error(model, batch):
     x, y = batch
     return nn.functional.mse_loss(model(x), y)
+
+
+def regress(model, optimizer=None, **settings):
+    optimizer = optimizer or plait.SGD(0.1)
+    return plait.parallelize(
+        model, regression_batch(5), loss=squared_error, optimizer=optimizer, **HERE | settings
+    )
 
 
 def tiny_language_model():

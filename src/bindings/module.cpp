@@ -15,8 +15,9 @@ namespace {
 
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
-// A name, its aliases and a shape.
-using TensorFacts = std::tuple<std::string, std::vector<std::string>, std::vector<std::int64_t>>;
+// A name, its aliases, a shape and an `integer_type`.
+using TensorFacts =
+    std::tuple<std::string, std::vector<std::string>, std::vector<std::int64_t>, std::string>;
 
 struct Floats {
   std::vector<float> values;
@@ -48,8 +49,9 @@ MicroBatch batch_of(const std::map<std::string, py::buffer>& arrays) {
 std::vector<Parameter> parameters_of(const std::vector<TensorFacts>& tensors) {
   std::vector<Parameter> parameters;
   parameters.reserve(tensors.size());
-  for (const auto& [name, aliases, shape] : tensors) {
-    parameters.push_back({.name = name, .aliases = aliases, .stored_shape = shape});
+  for (const auto& [name, aliases, shape, integer_type] : tensors) {
+    parameters.push_back(
+        {.name = name, .aliases = aliases, .stored_shape = shape, .integer_type = integer_type});
   }
   return parameters;
 }
@@ -148,11 +150,14 @@ void define_engine(py::module_& module) {
       });
 }
 
-// Returns the function that reads one of the tensors. A head outside the base model may be absent.
+// Returns the function that reads one of the tensors. A head outside the base model may be absent,
+// and so may integers, which models often derive from their config.
 py::cpp_function open_weights(const std::string& folder, const std::vector<TensorFacts>& tensors,
                               const std::string& base_prefix) {
   std::vector<Parameter> parameters = parameters_of(tensors);
-  for (Parameter& own : parameters) own.may_be_new = !own.name.starts_with(base_prefix);
+  for (Parameter& own : parameters) {
+    own.may_be_new = !own.name.starts_with(base_prefix) || !own.integer_type.empty();
+  }
   return [=, source = weights_in(folder, parameters, base_prefix)](std::size_t index) {
     Floats tensor{std::vector<float>(parameters.at(index).count())};
     const bool is_stored = source(parameters[index], 0, tensor.values);

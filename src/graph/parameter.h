@@ -33,6 +33,10 @@ struct Parameter {
   // One of batch norm's running statistics. It is fp32, and the optimizer keeps no state for it.
   bool statistic = false;
 
+  // For a buffer of integers or booleans, its type as safetensors spells it, such as "I64". Files
+  // have it in that type, and not in the weights'.
+  std::string integer_type;
+
   [[nodiscard]] std::int64_t count() const {
     std::int64_t product = 1;
     for (const std::int64_t size : stored_shape) product *= size;

@@ -80,7 +80,7 @@ std::vector<float> mean_row(const TensorSetReader& stored, const std::string& na
 
 void require_fit(const Path& folder, const std::string& name, const StoredTensor& tensor,
                  const Parameter& parameter) {
-  if (!tensor.dtype()) {
+  if (!tensor.dtype() && (!tensor.has_integers() || parameter.integer_type.empty())) {
     refuse("{} stores '{}' as {}; use a copy of the model in fp32, bf16 or fp16", folder.string(),
            name, tensor.type);
   }
@@ -159,7 +159,7 @@ PretrainedWeights::PretrainedWeights(const Path& folder, std::span<const Paramet
     }
     stored_name_of_[parameter.name] = first;
     if (stored != parameter) new_row_of_[parameter.name] = mean_row(stored_, first, stored);
-    elements_in[*tensors.at(first).dtype()] += parameter.count();
+    if (const auto dtype = tensors.at(first).dtype()) elements_in[*dtype] += parameter.count();
   }
 
   if (!unfilled.empty()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <tuple>
 
@@ -19,7 +20,7 @@ struct ElementType {
   std::optional<DType> dtype;
 };
 
-// The types that Plait does not read occur as buffers beside the weights.
+// Those without a DType occur as buffers beside the weights.
 constexpr auto element_types = std::to_array<ElementType>({
     {"F32", 4, DType::fp32},
     {"BF16", 2, DType::bf16},
@@ -132,15 +133,43 @@ std::string read_header_text(const File& file) {
   return file.read_text(length_size, static_cast<Bytes>(length));
 }
 
+Bytes element_size(const StoredTensor& tensor) { return find_type(tensor.type)->size; }
+
 // Where elements [begin, begin + count) start in the file.
 Bytes offset_of(const File& file, const StoredTensor& tensor, std::int64_t begin,
                 std::int64_t count) {
-  const std::optional<DType> dtype = tensor.dtype();
-  if (!dtype || begin < 0 || begin + count > tensor.bytes.size() / size_of(*dtype)) {
+  const bool is_readable = tensor.dtype() || tensor.has_integers();
+  if (!is_readable || begin < 0 || begin + count > tensor.bytes.size() / element_size(tensor)) {
     fail("{}: a tensor of {} {} has no floating-point elements {} to {}", file.path().string(),
          tensor.type, shape_text(tensor.shape), begin, begin + count);
   }
-  return tensor.bytes.begin + (begin * size_of(*dtype));
+  return tensor.bytes.begin + (begin * element_size(tensor));
+}
+
+// The format is little-endian, so a short integer is the start of a long one.
+void widen_integers(const File& file, const StoredTensor& tensor, const std::byte* from,
+                    std::span<float> values) {
+  const Bytes size = element_size(tensor);
+  const bool is_signed = tensor.type.starts_with('I');
+  for (float& value : values) {
+    const bool is_negative = is_signed && std::to_integer<int>(from[size - 1]) >= 128;
+    std::int64_t number = is_negative ? -1 : 0;
+    std::memcpy(&number, from, size);
+    value = static_cast<float>(number);
+    if (static_cast<long double>(value) != number || (number < 0) != is_negative) {
+      refuse("{} holds the integer {}, and Plait holds buffers in fp32, which lacks it",
+             file.path().string(), number);
+    }
+    from += size;
+  }
+}
+
+void narrow_integers(std::span<const float> values, Bytes size, std::byte* to) {
+  for (const float value : values) {
+    const std::int64_t number = std::llround(value);
+    std::memcpy(to, &number, size);
+    to += size;
+  }
 }
 
 }  // namespace
@@ -148,6 +177,10 @@ Bytes offset_of(const File& file, const StoredTensor& tensor, std::int64_t begin
 std::optional<DType> StoredTensor::dtype() const {
   const ElementType* found = find_type(type);
   return found == nullptr ? std::nullopt : found->dtype;
+}
+
+bool StoredTensor::has_integers() const {
+  return type == "BOOL" || type.starts_with('I') || type.starts_with('U');
 }
 
 std::string shape_text(std::span<const std::int64_t> shape) {
@@ -171,14 +204,16 @@ StoredTensors read_safetensors_header(const File& file) {
 }
 
 SafetensorsLayout lay_out_safetensors(const TensorShapes& shapes, DType dtype) {
-  const std::string type(std::ranges::find(element_types, dtype, &ElementType::dtype)->name);
+  const std::string usual(std::ranges::find(element_types, dtype, &ElementType::dtype)->name);
 
   SafetensorsLayout layout;
   Json header;
   header["__metadata__"]["format"] = "pt";  // transformers asks for it
-  for (const auto& [name, shape] : shapes) {
+  for (const auto& [name, shape, own_type] : shapes) {
+    const std::string& type = own_type.empty() ? usual : own_type;
+    if (find_type(type) == nullptr) fail("safetensors has no type {} for '{}'", type, name);
     const Range bytes{.begin = layout.size,
-                      .end = layout.size + byte_count(shape, size_of(dtype)).value()};
+                      .end = layout.size + byte_count(shape, find_type(type)->size).value()};
     header[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {bytes.begin, bytes.end}}};
     layout.tensors[name] = {.type = type, .shape = shape, .bytes = bytes};
     layout.size = bytes.end;
@@ -202,26 +237,32 @@ SafetensorsLayout lay_out_safetensors(const TensorShapes& shapes, DType dtype) {
 void read_elements(const File& file, const StoredTensor& tensor, std::int64_t begin,
                    std::span<float> values) {
   const Bytes offset = offset_of(file, tensor, begin, std::ssize(values));
-  const DType dtype = *tensor.dtype();
-  if (dtype == DType::fp32) {
+  if (tensor.dtype() == DType::fp32) {
     file.read(offset, std::as_writable_bytes(values));
     return;
   }
-  std::vector<std::byte> stored(values.size() * size_of(dtype));
+  std::vector<std::byte> stored(values.size() * element_size(tensor));
   file.read(offset, stored);
-  widen(stored.data(), dtype, values);
+  if (tensor.has_integers()) {
+    widen_integers(file, tensor, stored.data(), values);
+  } else {
+    widen(stored.data(), *tensor.dtype(), values);
+  }
 }
 
 void write_elements(File& file, const StoredTensor& tensor, std::int64_t begin,
                     std::span<const float> values) {
   const Bytes offset = offset_of(file, tensor, begin, std::ssize(values));
-  const DType dtype = *tensor.dtype();
-  if (dtype == DType::fp32) {
+  if (tensor.dtype() == DType::fp32) {
     file.write(offset, std::as_bytes(values));
     return;
   }
-  std::vector<std::byte> stored(values.size() * size_of(dtype));
-  narrow(values, dtype, stored.data());
+  std::vector<std::byte> stored(values.size() * element_size(tensor));
+  if (tensor.has_integers()) {
+    narrow_integers(values, element_size(tensor), stored.data());
+  } else {
+    narrow(values, *tensor.dtype(), stored.data());
+  }
   file.write(offset, stored);
 }
 

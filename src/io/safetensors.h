@@ -20,6 +20,7 @@ struct StoredTensor {
 
   // Nothing unless the type is one of the three that Plait reads.
   [[nodiscard]] std::optional<DType> dtype() const;
+  [[nodiscard]] bool has_integers() const;  // or booleans
 };
 
 std::string shape_text(std::span<const std::int64_t> shape);  // such as "[768, 2304]"
@@ -36,12 +37,18 @@ struct SafetensorsLayout {
   Bytes size = 0;
 };
 
-using TensorShapes = std::vector<std::pair<std::string, std::vector<std::int64_t>>>;
+struct TensorShape {
+  std::string name;
+  std::vector<std::int64_t> shape;
+  std::string own_type;  // if it is not the file's
+};
+
+using TensorShapes = std::vector<TensorShape>;
 
 SafetensorsLayout lay_out_safetensors(const TensorShapes& shapes, DType dtype);
 
 // Both move consecutive elements from `begin` on. Nothing is mapped, so weights on their way
-// through never count as resident memory.
+// through never count as resident memory. An integer that no float equals is refused.
 void read_elements(const File& file, const StoredTensor& tensor, std::int64_t begin,
                    std::span<float> values);
 void write_elements(File& file, const StoredTensor& tensor, std::int64_t begin,

@@ -40,7 +40,7 @@ std::vector<TensorShapes> group_into_shards(std::span<const Parameter> parameter
       groups.emplace_back();
       filled = 0;
     }
-    groups.back().emplace_back(parameter.name, parameter.stored_shape);
+    groups.back().push_back({parameter.name, parameter.stored_shape, parameter.integer_type});
     filled += size;
   }
   return groups;
@@ -103,7 +103,7 @@ TensorSetWriter::TensorSetWriter(Path folder, std::string_view stem,
         groups.size() == 1 ? stem_ : text("{}-{:05}-of-{:05}", stem, i + 1, groups.size());
     shards_.push_back(
         {.name = single_name(shard_stem), .layout = lay_out_safetensors(groups[i], dtype)});
-    for (const auto& [name, shape] : groups[i]) shard_of_[name] = i;
+    for (const TensorShape& tensor : groups[i]) shard_of_[tensor.name] = i;
   }
 }
 

@@ -10,33 +10,25 @@ from torch import nn
 from torch.nn import functional
 
 import plait
-from harness import DEVICE
 from own_loops import (
+    HERE,
     Regressor,
     assert_same_weights,
     gan_example,
     plain_gan_steps,
     plain_steps,
+    regress,
     regression_batch,
     squared_error,
     text_batch,
     tiny_language_model,
 )
 
-HERE = {"device": DEVICE, "precision": "fp32", "threads": 1}
-
 
 @pytest.fixture(autouse=True)
 def seeded_in_own_folder(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
-
-
-def regress(model, optimizer=None, **settings):
-    optimizer = optimizer or plait.SGD(0.1)
-    return plait.parallelize(
-        model, regression_batch(5), loss=squared_error, optimizer=optimizer, **HERE | settings
-    )
 
 
 def test_a_transformers_model_trains_split_and_opens_with_from_pretrained(tmp_path):
@@ -129,18 +121,6 @@ def test_a_label_out_of_range_is_refused_and_the_engine_goes_on(measure):
     assert engine.step(x, labels) == pytest.approx(measure(model(x), labels).item(), rel=1e-5)
 
 
-def test_weights_too_large_for_fp16_are_refused_and_the_last_save_stays(tmp_path):
-    model = Regressor()
-    model.last.bias.data.fill_(70_000)
-    engine = regress(model)
-    engine.save_pretrained(tmp_path)
-
-    with pytest.raises(plait.InputError, match=r"last\.bias has values too large for fp16"):
-        engine.save_pretrained(tmp_path, dtype=torch.float16)
-    saved = safetensors.torch.load_file(tmp_path / "model.safetensors")
-    assert_same_weights(saved, model.state_dict())
-
-
 def test_adamw_with_a_schedule_resumes_in_another_layout(tmp_path):
     model = Regressor()
     model.first.bias.requires_grad_(False)
@@ -203,6 +183,21 @@ def test_a_nested_batch_may_outgrow_the_example(tmp_path):
         engine.step(batches[0] | {"shift": 1.0})
 
 
+def test_a_larger_batch_is_traced_in_the_modes_that_the_model_had_at_first():
+    model = nn.Sequential(nn.Linear(4, 3, bias=False), nn.BatchNorm1d(3))
+    engine = regress(model)
+    batches = [regression_batch(5), regression_batch(9)]
+    losses = [engine.step(batches[0])]
+
+    model.eval().requires_grad_(False)
+    losses.append(engine.step(batches[1]))
+    assert not (model[1].training or model[0].weight.requires_grad)
+
+    model.train().requires_grad_(True)
+    expected = plain_steps(model, batches, torch.optim.SGD(model.parameters(), 0.1), squared_error)
+    assert losses == pytest.approx([loss for loss, _ in expected], rel=1e-4)
+
+
 def test_a_larger_batch_whose_state_cannot_be_saved_leaves_the_engine_as_it_was(
     tmp_path, monkeypatch
 ):
@@ -227,43 +222,6 @@ def test_a_larger_batch_whose_state_cannot_be_saved_leaves_the_engine_as_it_was(
     assert losses == pytest.approx([loss for loss, _ in expected], rel=1e-4)
 
 
-def test_a_meta_model_starts_from_a_folder_and_stays_on_meta(tmp_path):
-    model = tiny_language_model()
-    model.save_pretrained(tmp_path / "start")
-    with torch.device("meta"):
-        empty = type(model)(model.config)
-
-    batch = text_batch(4, 9)
-    engine = plait.parallelize(empty, batch, weights=tmp_path / "start", dp=2, zero=3, **HERE)
-    assert engine.step(batch) == pytest.approx(model(**batch).loss.item(), rel=1e-5)
-    assert all(tensor.is_meta for tensor in [*empty.parameters(), *empty.buffers()])
-
-
-def test_a_meta_model_is_initialized_a_tensor_at_a_time_alike_in_all_layouts():
-    most_real = []
-
-    class Watched(Regressor):
-        def reset_parameters(self):
-            most_real.append(sum(not tensor.is_meta for tensor in self.parameters()))
-            self.last.bias.data.fill_(3)
-
-    with torch.device("meta"):
-        model = Watched()
-    weights = regress(model).state_dict()
-    assert_same_weights(regress(model, dp=2, zero=3).state_dict(), weights)
-    assert max(most_real) == 1
-    assert weights["last.bias"].eq(3).all()
-
-    bound = 1 / Regressor().first.in_features ** 0.5  # nn.Linear's
-    assert 0.8 * bound < weights["first.weight"].abs().max() <= bound
-
-    model.gain = nn.Parameter(torch.empty(1, device="meta"))
-    with pytest.raises(plait.InputError, match="gain is on the meta device"):
-        plait.parallelize(
-            model, regression_batch(5), loss=lambda m, b: squared_error(m, b) * m.gain[0], **HERE
-        )
-
-
 def test_the_gan_example_matches_a_plain_loop_across_a_resume(tmp_path):
     example = gan_example()
     gan = example.Gan()
@@ -281,6 +239,38 @@ def test_the_gan_example_matches_a_plain_loop_across_a_resume(tmp_path):
     engine.save_pretrained("out")
     for weights in (engine.state_dict(), safetensors.torch.load_file("out/model.safetensors")):
         assert_same_weights(weights, gan.state_dict(), tolerance=1e-4)
+
+
+def test_what_a_later_loss_refuses_reaches_no_earlier_one(tmp_path):
+    model, x, labels = nn.Linear(4, 3), torch.randn(3, 4), torch.arange(3)
+    later = plait.SGD(0.1)
+    losses = {
+        "size": plait.Loss(lambda m, b: m(b[0]).square().mean()),
+        "class": plait.Loss(lambda m, b: functional.cross_entropy(m(b[0]), b[1]), optimizer=later),
+    }
+    engine = plait.parallelize(model, (x, labels), losses=losses, **HERE)
+
+    with pytest.raises(plait.InputError, match="must be from 0 to 2"):
+        engine.step(x, labels + 1)
+    later.lr = -1
+    with pytest.raises(plait.InputError, match="learning rate"):
+        engine.step(x, labels)
+    assert_same_weights(engine.state_dict(), model.state_dict(), tolerance=0)
+    engine.save(tmp_path)
+    assert engine.resume(tmp_path) == 0
+
+
+@pytest.mark.parametrize("register", ["register_hook", "register_post_accumulate_grad_hook"])
+def test_a_hook_on_a_weights_gradient_is_refused(register):
+    model = Regressor()
+    getattr(model.last.weight, register)(lambda _: None)
+    with pytest.raises(plait.InputError, match=r"last\.weight has a hook"):
+        regress(model)
+
+
+def test_dropout_is_refused_for_a_model_in_eval_mode():
+    with pytest.raises(plait.InputError, match=r"model\.train\(\)"):
+        regress(nn.Sequential(Regressor(), nn.Dropout()).eval(), dropout=0.1)
 
 
 def test_bad_input_is_refused_and_changes_nothing(tmp_path):

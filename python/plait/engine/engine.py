@@ -95,15 +95,20 @@ class Engine(Generic[Figure]):
         """
         inputs = self._inputs(_one_batch(batch, keywords))
         self._make_room(inputs)
-        for trainer in self._trainers.values():
-            trainer.check(inputs)
 
-        losses, self._grad_norms, step = {}, {}, self.steps
+        # What one loss refuses must reach none of the others.
+        feeds = {
+            name: trainer.prepare(inputs)
+            for name, trainer in self._trainers.items()
+            if self.steps % self._losses[name].every == 0
+        }
+
+        losses, self._grad_norms = {}, {}
         for name, trainer in self._trainers.items():
-            if step % self._losses[name].every != 0:
+            if name not in feeds:
                 trainer.native.skip()
                 continue
-            losses[name], self._grad_norms[name], applied = trainer.step(inputs)
+            losses[name], self._grad_norms[name], applied = trainer.step(feeds[name])
             if applied:
                 self._pass_on_weights(trainer)
             elif self._settings.get("precision") != "fp16" or not math.isfinite(losses[name]):
@@ -122,6 +127,11 @@ class Engine(Generic[Figure]):
         Each rank writes its own part, so all must see the folder. Its other files stay.
         """
         model = self._problem.model
+        if hasattr(model, "peft_config"):
+            raise InputError(
+                "the model has a PEFT adapter, which only PEFT can save; call "
+                "model.load_state_dict(engine.state_dict()), and then model.save_pretrained"
+            )
         dtype = dtype or next(model.parameters()).dtype
         if dtype not in _DTYPES:
             raise InputError(
@@ -162,7 +172,9 @@ class Engine(Generic[Figure]):
         return cast(Figure, values.get(_ONLY, math.nan) if _ONLY in self._losses else dict(values))
 
     def _trace(self, limits: Limits) -> dict[str, TracedLoss]:
-        return {name: TracedLoss(self._problem, own, limits) for name, own in self._losses.items()}
+        problem = self._problem
+        with problem.first_modes(), self._weights.real_buffers():
+            return {name: TracedLoss(problem, own, limits) for name, own in self._losses.items()}
 
     def _start(self, traced: dict[str, TracedLoss]) -> None:
         self._trainers: dict[str, Trainer] = {}  # which frees the devices' memory first

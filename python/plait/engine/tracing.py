@@ -36,6 +36,20 @@ class Problem:
         self.by_row = has_rows(example)
         self.config = getattr(model, "config", None)
         self.groups = length_groups(example, getattr(self.config, "is_encoder_decoder", False))
+        self.training = [module for module in model.modules() if module.training]
+        self._modes: list[tuple[object, str, bool]] = [
+            *((module, "training", module.training) for module in model.modules()),
+            *((tensor, "requires_grad", tensor.requires_grad) for tensor in model.parameters()),
+        ]
+
+    @contextlib.contextmanager
+    def first_modes(self) -> Iterator[None]:
+        """For a later trace. Since the first, the user may have evaluated with the model."""
+        with contextlib.ExitStack() as undo:
+            for owner, name, mode in self._modes:
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, mode)
+            yield
 
     def sizes_of(self, inputs: Inputs) -> Limits:
         lengths = {side: inputs[names[0]].shape[1] for side, names in self.groups.items()}
@@ -141,13 +155,15 @@ class TracedLoss:
         return is_short and sizes.rows <= most.rows
 
     def words(self, settings: Settings) -> Words:
+        if settings.get("dropout") and not self.problem.training:
+            raise InputError("the model is in eval mode, and has no dropout; call model.train()")
         sizes = {"batch": self.limits.rows, "seq": max(self.limits.lengths.values(), default=1)}
         whole = {"micro_batch": self.limits.rows} if self.imported.mixes_rows else {}
         norms = {"sync_batch_norm": self._synchronizes(settings.get("sync_batch_norm"))}
         return words_of({**whole, **settings, **norms, **sizes, **self.loss.optimizer.settings()})
 
     def _synchronizes(self, asked: bool | None) -> bool | None:
-        modules = [module for module in self.problem.model.modules() if module.training]
+        modules = self.problem.training
         if not self.imported.has_statistics:
             # A norm without running statistics sees all rows anyway, and one that only another
             # loss runs is no reason to refuse this one.

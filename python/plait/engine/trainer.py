@@ -1,6 +1,7 @@
 """One loss on the ranks: a C++ engine, and what it needs from Python."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -20,6 +21,12 @@ def _array_of(tensor: Tensor) -> Any:
     return numpy.require(numpy.atleast_1d(tensor.numpy()), requirements=["C", "A"])
 
 
+class Feed(NamedTuple):
+    arrays: dict[str, Any]
+    rate: float
+    labels: int
+
+
 class Trainer:
     def __init__(
         self, traced: TracedLoss, weights: ModelWeights, peers: Peers, settings: Settings
@@ -34,7 +41,7 @@ class Trainer:
 
     def read(self, name: str) -> Any:
         constants = self.traced.imported.constants
-        tensor = constants[name] if name in constants else self._weights.get(name)
+        tensor = constants[name] if name in constants else self._weights.in_fp32(name)
         return _array_of(tensor.to("cpu", torch.float32))
 
     def refresh(self) -> None:
@@ -42,23 +49,26 @@ class Trainer:
             self.native.load_weights(self.read)
             self.is_stale = False
 
-    def check(self, inputs: Inputs) -> None:
-        replicas = self.layout["dp"]
-        if self.traced.imported.mixes_rows and rows_of(inputs) % replicas != 0:
+    def prepare(self, inputs: Inputs) -> Feed:
+        """Refuses bad input, and changes nothing."""
+        imported, replicas = self.traced.imported, self.layout["dp"]
+        if imported.mixes_rows and rows_of(inputs) % replicas != 0:
             raise InputError(
                 f"the loss mixes rows, so all {replicas} replicas need equally many, and the batch "
                 f"has {rows_of(inputs)}; drop a short last batch, or pass dp=1"
             )
-
-    def step(self, inputs: Inputs) -> tuple[float, float, bool]:
-        """Returns the loss, the gradient's norm, and whether the weights have changed."""
-        imported = self.traced.imported
-        tally = imported.tally(inputs)
-        feed = imported.feed(inputs, tally)
-        arrays = {name: _array_of(tensor) for name, tensor in feed.items()}
-        self.refresh()
         rate = self.traced.loss.optimizer.rate(self.native.steps())
-        return self.native.step(arrays, rate, imported.labels(tally))
+        if not 0 <= rate < math.inf:
+            raise InputError(f"the learning rate is {rate}; give a number from 0 up")
+
+        tally = imported.tally(inputs)
+        arrays = {name: _array_of(x) for name, x in imported.feed(inputs, tally).items()}
+        return Feed(arrays, rate, imported.labels(tally))
+
+    def step(self, feed: Feed) -> tuple[float, float, bool]:
+        """Returns the loss, the gradient's norm, and whether the weights have changed."""
+        self.refresh()
+        return self.native.step(*feed)
 
     def trained_weights(self) -> dict[str, Tensor]:
         like = self._weights.tensors

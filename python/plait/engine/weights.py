@@ -1,9 +1,10 @@
 """A model's tensors, one at a time: its own, a folder's, or new ones for the meta device."""
 
+import contextlib
 import os
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,9 +13,23 @@ from torch import Tensor, nn
 import _plait
 from plait.errors import InputError
 
+# As safetensors spells them.
+_INTEGER_TYPES = {
+    torch.bool: "BOOL",
+    torch.uint8: "U8",
+    torch.int8: "I8",
+    torch.int16: "I16",
+    torch.int32: "I32",
+    torch.int64: "I64",
+}
+
 
 def as_tensor(floats: _plait.Floats, like: Tensor) -> Tensor:
     return torch.frombuffer(floats, dtype=torch.float32).view(like.shape)
+
+
+class _Unset(InputError):
+    """A tensor on the meta device gets its values from nowhere."""
 
 
 class ModelWeights:
@@ -42,8 +57,12 @@ class ModelWeights:
         if folder is not None:
             self._stored = self._open(os.fspath(folder))
 
-    def facts(self) -> list[tuple[str, list[str], list[int]]]:
-        return [(name, more, list(self.tensors[name].shape)) for name, more in self.aliases.items()]
+    def facts(self) -> list[tuple[str, list[str], list[int], str]]:
+        return [
+            (name, more, list(tensor.shape), _INTEGER_TYPES.get(tensor.dtype, ""))
+            for name, more in self.aliases.items()
+            for tensor in [self.tensors[name]]
+        ]
 
     def get(self, name: str) -> Tensor:
         if name in self.latest:
@@ -52,6 +71,32 @@ class ModelWeights:
             return stored
         tensor = self.tensors[name]
         return self._initialized(name) if tensor.is_meta else tensor.detach()
+
+    def in_fp32(self, name: str) -> Tensor:
+        """As the engine holds it."""
+        tensor = self.get(name).cpu()
+        if tensor.dtype in _INTEGER_TYPES and not tensor.float().to(tensor.dtype).equal(tensor):
+            raise InputError(
+                f"{name} has integers that fp32 lacks, and Plait holds buffers in fp32; keep them "
+                "within 16,777,216"
+            )
+        return tensor.float()
+
+    @contextlib.contextmanager
+    def real_buffers(self) -> Iterator[None]:
+        """Gives the model's buffers the values of the run, on which a trace may rely."""
+        real: dict[int, Tensor] = {}
+        for name, buffer in self._model.named_buffers():
+            with contextlib.suppress(_Unset):  # which is an error only if a loss reads it
+                real[id(buffer)] = self.get(name).to(buffer.dtype)
+
+        with contextlib.ExitStack() as undo:
+            for module in self._model.modules():
+                for key, own in module._buffers.items():
+                    if id(own) in real:
+                        undo.callback(module._buffers.__setitem__, key, own)
+                        module._buffers[key] = real[id(own)]
+            yield
 
     def state_dict(self, trained: dict[str, Tensor]) -> dict[str, Tensor]:
         state: dict[str, Tensor] = {}
@@ -63,7 +108,12 @@ class ModelWeights:
     def _open(self, folder: str) -> Callable[[str], Tensor | None]:
         if not os.path.isdir(folder):
             raise InputError(f"there is no folder {folder}; give 'weights' one with safetensors")
-        facts = [fact for fact in self.facts() if self.tensors[fact[0]].is_floating_point()]
+        renamed = _saved_names(self._model)
+        facts = [
+            (name, more + renamed.get(name, []), shape, integer_type)
+            for name, more, shape, integer_type in self.facts()
+            if not self.tensors[name].is_complex()
+        ]
         places = {fact[0]: index for index, fact in enumerate(facts)}
         base = getattr(self._model, "base_model_prefix", "")
         read = _plait.open_weights(folder, facts, f"{base}." if hasattr(self._model, base) else "")
@@ -71,21 +121,38 @@ class ModelWeights:
         def stored(name: str) -> Tensor | None:
             if name not in places:
                 return None
-            if (floats := read(places[name])) is None:
+            like = self.tensors[name]
+            if (floats := read(places[name])) is not None:
+                tensor = as_tensor(floats, like)
+                return tensor if like.is_floating_point() else tensor.to(like.dtype)
+            if like.is_floating_point():
                 warnings.warn(f"{folder} lacks {name}, which starts untrained", stacklevel=1)
-                return None
-            return as_tensor(floats, self.tensors[name])
+            return None
 
         return stored
 
     def _initialized(self, name: str) -> Tensor:
+        """What no module sets keeps its filler, and NaN equals nothing."""
+        if self.tensors[name].is_floating_point():
+            result = other = self._started(name, torch.nan)
+        else:
+            result, other = self._started(name, 0), self._started(name, 1)
+
+        if result.is_meta or (result != other).any():
+            owner = self._model.get_submodule(name.rpartition(".")[0])
+            raise _Unset(
+                f"{name} is on the meta device, and no reset_parameters() sets it; add that method "
+                f"to {type(owner).__name__}, or pass weights=FOLDER"
+            )
+        return result
+
+    def _started(self, name: str, filler: float) -> Tensor:
         """Gives one tensor memory, and lets the modules around it start it as they would."""
         *path, own = name.split(".")
         modules = [self._model.get_submodule(".".join(path[:end])) for end in range(len(path) + 1)]
         meta = self.tensors[name]
-        tensor = torch.zeros_like(meta, device="cpu", requires_grad=False)
-        if tensor.is_floating_point():
-            tensor = tensor.float().fill_(torch.nan)
+        dtype = torch.float32 if meta.is_floating_point() else meta.dtype
+        tensor = torch.full_like(meta, filler, dtype=dtype, device="cpu", requires_grad=False)
         if isinstance(meta, nn.Parameter):
             tensor = nn.Parameter(tensor, requires_grad=False)
 
@@ -97,13 +164,24 @@ class ModelWeights:
             result: Tensor = getattr(modules[-1], own).detach()
         finally:
             setattr(modules[-1], own, meta)
-
-        if result.is_meta or result.isnan().any():
-            raise InputError(
-                f"{name} is on the meta device, and no reset_parameters() sets it; add that method "
-                f"to {type(modules[-1]).__name__}, or pass weights=FOLDER"
-            )
         return result
+
+
+def _saved_names(model: Any) -> dict[str, list[str]]:
+    """transformers saves some architectures' weights under the names of an earlier version."""
+    if not hasattr(model, "base_model_prefix"):
+        return {}
+    from transformers import PreTrainedModel
+    from transformers.core_model_loading import revert_weight_conversion
+
+    if not isinstance(model, PreTrainedModel):
+        return {}
+    state = {name: tensor.to("meta") for name, tensor in model.state_dict().items()}
+    names = {id(tensor): name for name, tensor in state.items()}
+
+    # One that is cut up or joined on the way is another tensor.
+    saved = revert_weight_conversion(model, dict(state))
+    return {names[id(x)]: [name] for name, x in saved.items() if names.get(id(x), name) != name}
 
 
 def _reset(modules: list[nn.Module]) -> None:

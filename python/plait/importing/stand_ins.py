@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from plait.errors import InputError
 from plait.importing.examples import as_traced
 from plait.importing.program import Kind, Source
 
@@ -45,6 +46,16 @@ def _buffer_source(name: str, buffer: torch.Tensor) -> Source:
     return Source(Kind.BUFFER, name, as_traced(buffer).clone(), is_known=True)
 
 
+def _require_no_hooks(name: str, parameter: nn.Parameter) -> None:
+    """Its stand-in would lack them, and so the check of the import would not miss them."""
+    hooks = parameter._backward_hooks or parameter._post_accumulate_grad_hooks
+    if hooks and parameter.requires_grad:
+        raise InputError(
+            f"cannot import the model: {name} has a hook on its gradient, which Plait would not "
+            "run; remove it, and write its effect in plain operations"
+        )
+
+
 def _put(owner: nn.Module, key: str, tensor: Any) -> None:
     (owner._parameters if key in owner._parameters else owner._buffers)[key] = tensor
 
@@ -69,6 +80,7 @@ def stand_ins(module: nn.Module) -> Iterator[dict[str, Source]]:
             if id(own) in by_identity:
                 by_identity[id(own)].aliases.append(name)
             elif isinstance(own, nn.Parameter) and own.is_floating_point():
+                _require_no_hooks(name, own)
                 is_checked = own.requires_grad and (own.ndim < 2 or own.numel() <= _LARGE)
                 tensor = nn.Parameter(weights.like(name, own), requires_grad=is_checked)
                 by_identity[id(own)] = Source(

@@ -1,0 +1,163 @@
+"""Where the weights of `plait.parallelize` come from, and how they are saved."""
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from torch import nn
+
+import plait
+from own_loops import (
+    HERE,
+    Regressor,
+    assert_same_weights,
+    plain_steps,
+    regress,
+    regression_batch,
+    squared_error,
+    text_batch,
+    tiny_language_model,
+)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_weights_too_large_for_fp16_are_refused_and_the_last_save_stays(tmp_path):
+    model = Regressor()
+    model.last.bias.data.fill_(70_000)
+    engine = regress(model)
+    engine.save_pretrained(tmp_path)
+
+    with pytest.raises(plait.InputError, match=r"last\.bias has values too large for fp16"):
+        engine.save_pretrained(tmp_path, dtype=torch.float16)
+    saved = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    assert_same_weights(saved, model.state_dict())
+
+
+def test_a_meta_model_starts_from_a_folder_and_stays_on_meta(tmp_path):
+    model = tiny_language_model()
+    model.save_pretrained(tmp_path / "start")
+    with torch.device("meta"):
+        empty = type(model)(model.config)
+
+    batch = text_batch(4, 9)
+    engine = plait.parallelize(empty, batch, weights=tmp_path / "start", dp=2, zero=3, **HERE)
+    assert engine.step(batch) == pytest.approx(model(**batch).loss.item(), rel=1e-5)
+    assert all(tensor.is_meta for tensor in [*empty.parameters(), *empty.buffers()])
+
+
+def test_a_meta_model_is_initialized_a_tensor_at_a_time_alike_in_all_layouts():
+    most_real = []
+
+    class Watched(Regressor):
+        def reset_parameters(self):
+            most_real.append(sum(not tensor.is_meta for tensor in self.parameters()))
+            self.last.bias.data.fill_(3)
+
+    with torch.device("meta"):
+        model = Watched()
+    weights = regress(model).state_dict()
+    assert_same_weights(regress(model, dp=2, zero=3).state_dict(), weights)
+    assert max(most_real) == 1
+    assert weights["last.bias"].eq(3).all()
+
+    bound = 1 / Regressor().first.in_features ** 0.5  # nn.Linear's
+    assert 0.8 * bound < weights["first.weight"].abs().max() <= bound
+
+    model.gain = nn.Parameter(torch.empty(1, device="meta"))
+    with pytest.raises(plait.InputError, match="gain is on the meta device"):
+        plait.parallelize(
+            model, regression_batch(5), loss=lambda m, b: squared_error(m, b) * m.gain[0], **HERE
+        )
+
+
+class Buffered(nn.Module):
+    """Its result depends on buffers of three kinds, one of which a mean divides by."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 600)
+        self.register_buffer("order", torch.randperm(600)[:5])
+        self.register_buffer("hidden", torch.rand(4) < 0.5)
+        self.register_buffer("shift", torch.randint(-99, -1, [5], dtype=torch.int8))
+        self.measure = nn.CrossEntropyLoss(weight=torch.rand(5) + 1)
+
+    def forward(self, x, labels):
+        scores = self.linear(x.masked_fill(self.hidden, 0)).index_select(1, self.order)
+        return self.measure(scores + self.shift / 50, labels)
+
+
+@pytest.mark.parametrize("device", ["meta", "cpu"])
+def test_buffers_come_from_the_folder_and_are_saved_in_their_own_types(tmp_path, device):
+    model, batch = Buffered(), (torch.randn(7, 4), torch.randint(5, [7]))
+    model.order[0], model.hidden[:2] = 599, torch.tensor([True, False])  # bf16 lacks 599
+    safetensors.torch.save_file(model.state_dict(), tmp_path / "model.safetensors")
+    with torch.device(device):
+        other = Buffered()
+    engine = plait.parallelize(
+        other, batch, weights=tmp_path, optimizer=plait.SGD(0.1), dp=2, **HERE
+    )
+
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    (expected,) = plain_steps(model, [batch], optimizer, lambda model, batch: model(*batch))
+    assert (engine.step(batch), engine.grad_norm) == pytest.approx(expected, rel=1e-4)
+    assert_same_weights(engine.state_dict(), model.state_dict())
+
+    engine.save_pretrained(tmp_path, dtype=torch.bfloat16)
+    saved = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    for name in ("order", "hidden", "shift"):
+        torch.testing.assert_close(saved[name], getattr(model, name), rtol=0, atol=0)
+
+
+def test_integers_that_nothing_sets_or_that_fp32_lacks_are_refused(tmp_path):
+    def shifted(model, batch):
+        return squared_error(model, (batch[0] + model.shift, batch[1]))
+
+    def start(model, **options):
+        return plait.parallelize(model, regression_batch(5), loss=shifted, **HERE | options)
+
+    model = Regressor()
+    model.register_buffer("shift", torch.zeros(4, dtype=torch.int64, device="meta"))
+    with pytest.raises(plait.InputError, match="shift is on the meta device"):
+        start(model)
+
+    state = model.state_dict() | {"shift": torch.full([4], 2**24 + 1)}
+    safetensors.torch.save_file(state, tmp_path / "model.safetensors")
+    with pytest.raises(plait.InputError, match="the integer 16777217"):
+        start(model, weights=tmp_path)
+
+    model = Regressor()
+    model.register_buffer("seed", state["shift"])
+    with pytest.raises(plait.InputError, match="seed has integers that fp32 lacks"):
+        regress(model).save_pretrained(tmp_path)
+
+
+def test_a_folder_may_have_the_older_names_under_which_transformers_saves(tmp_path):
+    sizes = {"hidden_size": 12, "intermediate_size": 7, "num_attention_heads": 3}
+    config = transformers.ViTConfig(image_size=8, patch_size=4, num_hidden_layers=1, **sizes)
+    model = transformers.ViTForImageClassification(config)
+    model.save_pretrained(tmp_path)
+    stored = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    assert stored.keys() != model.state_dict().keys()
+
+    with torch.device("meta"):
+        empty = type(model)(config)
+    batch = {"pixel_values": torch.randn(5, 3, 8, 8), "labels": torch.randint(2, [5])}
+    engine = plait.parallelize(empty, batch, weights=tmp_path, **HERE)
+    assert_same_weights(engine.state_dict(), model.state_dict(), tolerance=0)
+
+
+def test_a_peft_model_trains_and_is_saved_by_peft_alone(tmp_path):
+    peft = pytest.importorskip("peft")
+    adapter = peft.LoraConfig(r=2, target_modules=["first"], init_lora_weights=False)
+    model, batch = peft.get_peft_model(Regressor(), adapter), regression_batch(5)
+    engine = regress(model)
+    engine.step(batch)
+    with pytest.raises(plait.InputError, match="only PEFT can save"):
+        engine.save_pretrained(tmp_path)
+
+    plain_steps(model, [batch], torch.optim.SGD(model.parameters(), 0.1), squared_error)
+    assert_same_weights(engine.state_dict(), model.state_dict())
