@@ -13,6 +13,7 @@ DEVICE = os.environ.get("PLAIT_TEST_DEVICE", "cpu")
 VOCAB = 257
 NO_LABEL = -100
 MPI = {"transport": "mpi", "device": "cpu"}
+GENERIC_TOKENIZER = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>"}
 
 on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="describes CPU ranks")
 
@@ -87,7 +88,7 @@ def tiny_config(family="gpt2", **changes):
 def task_of(config):
     if config["model_type"] == "t5":
         return "seq2seq"
-    if config["model_type"] in ("bert", "roberta"):
+    if config["model_type"] in ("bert", "roberta", "xlm-roberta"):
         head = config.get("architectures", [""])[0]
         return "classification" if head.endswith("Classification") else "masked_lm"
     return "causal_lm"
@@ -97,6 +98,13 @@ def write_config(folder, config):
     """Makes a model folder that is enough for --from-scratch."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def write_tokenizer(folder, backend, settings=GENERIC_TOKENIZER):
+    """Adds a tokenizer of the `tokenizers` library to a model's folder."""
+    backend.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
 
 

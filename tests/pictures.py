@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from harness import write_config
-from reference import libraries
+from reference import libraries, perturb
 
 CLASSES = ["ant", "bee", "cat"]
 
@@ -91,13 +91,10 @@ def write_model(folder, config, processor, **save_options):
     torch, transformers = libraries()
     torch.manual_seed(0)
     parsed = transformers.AutoConfig.from_pretrained(write_config(folder, config))
-    model = _auto_class(parsed).from_config(parsed)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(torch.randn_like(parameter), alpha=0.1)
-        for name, buffer in model.named_buffers():
-            if "running" in name:
-                buffer.add_(torch.rand_like(buffer), alpha=0.3)
+    model = perturb(_auto_class(parsed).from_config(parsed), spread=0.1)
+    for name, buffer in model.named_buffers():
+        if "running" in name:
+            buffer.add_(torch.rand_like(buffer), alpha=0.3)
     model.save_pretrained(folder, **save_options)
     (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     return write_config(folder, config)

@@ -41,17 +41,23 @@ def new_model(folder):
     return _auto_class(folder).from_config(config, attn_implementation="eager")
 
 
+def perturb(model, spread=0.2):
+    """Adds noise to every weight, enough that biases, norms and attention all matter."""
+    torch, _ = libraries()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(torch.randn_like(parameter), alpha=spread)
+    return model
+
+
 def write_model(folder, config, dtype="float32", **save_options):
-    """Saves random weights, large enough that biases, norms and attention all matter."""
+    """Saves perturbed weights."""
     torch, _ = libraries()
     model = new_model(write_config(folder, config))
     if not getattr(model.config, "scale_decoder_outputs", True):
         # T5 1.1 has a head of its own, which transformers keeps apart only if the weights do.
         model.lm_head.weight = torch.nn.Parameter(torch.zeros_like(model.lm_head.weight))
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(torch.randn_like(parameter), alpha=0.2)
-    model.to(getattr(torch, dtype)).save_pretrained(folder, **save_options)
+    perturb(model).to(getattr(torch, dtype)).save_pretrained(folder, **save_options)
 
     # transformers has saved the config with its defaults filled in and its old keys renamed.
     return write_config(folder, config)

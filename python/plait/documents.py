@@ -18,7 +18,7 @@ from plait.examples import NO_LABEL, Chat, Completion, Example, Labelled, Text, 
 from plait.formats.data_file import SURROGATE
 from plait.forms import Task
 from plait.stream import WINDOW, Readable, encode_stream
-from plait.tokenizer import Tokenizer, load_tokenizer
+from plait.tokenizer import Tokenizer, load_tokenizer, read_settings
 
 Record = dict[str, Any]
 
@@ -35,6 +35,12 @@ class Encoder:
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
         return load_tokenizer(self.folder)
+
+    @functools.cached_property
+    def classes(self) -> list[str]:
+        """A classifier's, in order."""
+        names = read_settings(self.folder / "config.json").get("id2label") or {}
+        return [str(names.get(str(place))) for place in range(len(names))]
 
     @functools.cached_property
     def templates(self) -> dict[str, str]:

@@ -106,7 +106,7 @@ def example_of(
     fields: dict[str, Any], layout: Layout, task: Task, chats: Chats
 ) -> Example | Skipped:
     if layout.form is Form.TOKENS:
-        return _tokens(fields)
+        return _tokens(fields, layout)
 
     cells = _Cells(fields, layout)
     if all(value in (None, "", []) for value in cells.values.values()):
@@ -133,10 +133,21 @@ def label_name(value: object) -> str:
     return name.lower() if name.lower() in ("true", "false") else name
 
 
-def _tokens(fields: dict[str, Any]) -> Tokens:
+def label_column(fields: dict[str, Any], layout: Layout) -> str | None:
+    """In a row of token ids, "labels" is the class only if it is one number."""
+    if layout.form is not Form.TOKENS or "label" in layout.columns:
+        return layout.columns.get("label")
+    columns = {plain_name(column): column for column in fields}
+    if "labels" in columns and isinstance(fields[columns["labels"]], int | float):
+        return columns.get("label", columns["labels"])
+    return columns.get("label")
+
+
+def _tokens(fields: dict[str, Any], layout: Layout) -> Tokens:
     plain = {plain_name(column): value for column, value in fields.items()}
     kept = {key: structured(plain[key], key) for key in TOKEN_LISTS if key in plain}
-    if label := label_name(plain.get("label")):
+    column = label_column(fields, layout)
+    if label := label_name(column and fields[column]):
         return Tokens(kept | {"label": int(label) if WHOLE_NUMBER.fullmatch(label) else label})
     return Tokens(kept)
 

@@ -104,9 +104,17 @@ class Recognizer:
         self.task = task
         self.named = named
         chosen = {role: (plain_name(column),) for role, column in named.items()}
-        self._forms = TOKENS + [
+        self._of_text = [
             (form, roles | chosen) for form, roles in FORMS_FOR[task] if chosen.keys() <= set(roles)
         ]
+        tokens = TOKENS
+        if "label" in chosen:
+            labelled = [(form, roles | {"label": chosen["label"]}) for form, roles in TOKENS]
+            tokens = labelled if task is Task.CLASSIFICATION else []
+
+        # Token ids win, unless a flag names a text beside them.
+        names_text = chosen.keys() - {"label"}
+        self._forms = self._of_text + tokens if names_text else tokens + self._of_text
         self._find = functools.lru_cache(maxsize=256)(self._first_that_fits)
 
     def usefulness(self, columns: tuple[str, ...]) -> int:
@@ -134,7 +142,7 @@ class Recognizer:
         present = [plain_name(column) for column in columns]
         flags = {role: f"--{role.replace('_', '-')}-column" for role in self.named}
 
-        if len(self._forms) == len(TOKENS):
+        if not self._of_text:
             return (
                 f"{' with '.join(flags.values())} does not suit this model; use {FLAGS[self.task]}"
             )

@@ -1,16 +1,17 @@
-"""Finds the classes in a data file, from which an encoder is made into a classifier."""
+"""Finds the classes in a data file, and matches those that it declares with a model's."""
 
+import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from plait.errors import RowError, located
-from plait.examples import WHOLE_NUMBER, label_name
+from plait.examples import WHOLE_NUMBER, Example, Labelled, Tokens, label_column, label_name
 from plait.formats import read_rows
 from plait.formats.columnar import declared_classes
 from plait.formats.data_file import DataFile
-from plait.forms import Form, Recognizer, Task, plain_name
+from plait.forms import Form, Recognizer, Task
 from plait.progress import with_progress
 
 CLASS_LIMIT = 10_000  # as in src/train/data/labels.h
@@ -19,6 +20,33 @@ CLASS_LIMIT = 10_000  # as in src/train/data/labels.h
 class Labels(NamedTuple):
     labels: list[str]
     declared: bool = False  # the file gives them an order
+
+
+class ClassNames:
+    """A file may store names for its class numbers, in another order than the model's."""
+
+    def __init__(self, path: Path, classes: Iterable[str]) -> None:
+        self._path = path
+        self._places = {name.casefold(): place for place, name in enumerate(classes)}
+        self._names_in = functools.cache(self._find)
+
+    def named(self, example: Example, column: str | None) -> Example:
+        """With the name in place of the number."""
+        names = self._names_in(column) if column else {}
+        match example:
+            case Labelled(texts, label) if label in names:
+                return Labelled(texts, names[label])
+            case Tokens(fields) if str(fields.get("label")) in names:
+                return Tokens(fields | {"label": names[str(fields["label"])]})
+        return example
+
+    def _find(self, column: str) -> dict[str, str]:
+        """Empty if the model has other names for the same places, such as LABEL_0."""
+        names = declared_classes(self._path, column)
+        places = [self._places.get(name.casefold()) for name in names]
+        if None in places and all(place in (None, own) for own, place in enumerate(places)):
+            return {}
+        return {str(number): name for number, name in enumerate(names)}
 
 
 def find_labels(path: Path, named: Mapping[str, str]) -> Labels:
@@ -34,7 +62,7 @@ def find_labels(path: Path, named: Mapping[str, str]) -> Labels:
                 column, is_tokens = _label_column(fields, recognizer)
                 if count == 0 and column is None:
                     return Labels([])
-                if count == 0 and column and (names := declared_classes(file, column)):
+                if count == 0 and column and (names := declared_classes(path, column)):
                     return Labels(names, declared=True)
 
                 name = label_name(fields[column]) if column else ""
@@ -50,9 +78,7 @@ def _label_column(fields: dict[str, Any], recognizer: Recognizer) -> tuple[str |
     if not recognizer.usefulness(tuple(fields)) and "label" not in recognizer.named:
         return None, False
     layout = recognizer.layout_of(fields)
-    if layout.form is Form.TOKENS:
-        return next((column for column in fields if plain_name(column) == "label"), None), True
-    return layout.columns["label"], False
+    return label_column(fields, layout), layout.form is Form.TOKENS
 
 
 def _add(name: str, spellings: dict[str, str]) -> None:

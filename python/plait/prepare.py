@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from plait.documents import Encoder, Record
 from plait.errors import InputError, RowError, located
-from plait.examples import Chat, Chats, Example, Skipped, example_of
+from plait.examples import Chat, Chats, Example, Skipped, example_of, label_column
 from plait.formats import read_rows
 from plait.formats.data_file import SAMPLE, DataFile
 from plait.formats.row import Row
 from plait.forms import NEEDS, Form, Layout, Recognizer, Task
+from plait.labels import ClassNames
 from plait.pictured import PicturedEncoder, split_off_image, with_marker
 from plait.progress import with_progress
 from plait.workers import map_on_all_cores
@@ -59,8 +60,7 @@ def prepare_file(
         if rows is None:
             lines: Iterator[str] = map(_as_line, _text_records(file, encoder))
         else:
-            has_images = isinstance(encoder, PicturedEncoder)
-            examples = _examples(path, rows, recognizer, chats, notes, has_images)
+            examples = _examples(path, rows, encoder, recognizer, chats, notes)
             encode = functools.partial(_encode, path, encoder)
             lines = map_on_all_cores(encode, _batches(examples))
         yield from with_progress(lines, file.share_read)
@@ -79,11 +79,13 @@ def _text_records(file: DataFile, encoder: Encoder) -> Iterator[Record]:
 def _examples(
     path: Path,
     rows: Iterable[Row],
+    encoder: Encoder,
     recognizer: Recognizer,
     chats: Chats,
     notes: Notes,
-    has_images: bool,
 ) -> Iterator[Placed]:
+    has_images = isinstance(encoder, PicturedEncoder)
+    classes = ClassNames(path, encoder.classes)
     noted = None
     for place, row in rows:
         if not row:
@@ -96,6 +98,8 @@ def _examples(
         if isinstance(example, Skipped):
             notes.skipped[example.reason] += 1
             continue
+        if recognizer.task is Task.CLASSIFICATION:
+            example = classes.named(example, label_column(fields, layout))
 
         if layout is not noted and len(notes.forms) < MOST_FORMS_NOTED:
             noted, form = layout, _describe(layout, example)

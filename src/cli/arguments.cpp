@@ -83,6 +83,19 @@ void add_own_flag(CLI::App& app, const OwnFlag& flag, Arguments& arguments) {
       ->trigger_on_parse();
 }
 
+// A list takes all words up to the next flag, and so a job file that follows it.
+void require_job_file_apart(const Subcommand& command, const Arguments& arguments) {
+  if (command.path_name.empty() || !arguments.path.empty()) return;
+  for (const auto& [name, words] : arguments.flags) {
+    if (name == "cluster" || words.empty() || words.front().ends_with(".toml")) continue;
+    if (!words.back().ends_with(".toml")) continue;
+    refuse(
+        "--{1} has taken {2} as one of its values; put a job file first, as in `plait {0} {2} "
+        "--{1} ...`, and a value that ends in .toml before the others",
+        command.name, name, words.back());
+  }
+}
+
 }  // namespace
 
 std::optional<Arguments> parse_arguments(const Subcommand& command, Words words) {
@@ -112,6 +125,7 @@ std::optional<Arguments> parse_arguments(const Subcommand& command, Words words)
   } catch (const CLI::ParseError& error) {
     refuse("{}; see `plait {} --help`", error.what(), command.name);
   }
+  require_job_file_apart(command, arguments);
   return arguments;
 }
 

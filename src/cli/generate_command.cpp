@@ -43,8 +43,11 @@ int run_generate(const Arguments& arguments) {
                           .as_json = arguments.has("json")};
   read(arguments, "system", Text{}, options.system);
   read(arguments, "max-tokens", WholeNumber{.most = 1 << 20}, options.max_tokens);
-  return generate(with_flags(job_to_use(arguments.path), arguments.flags), options,
-                  arguments.words);
+
+  // These meant something else in training.
+  Job job = job_to_use(arguments.path);
+  for (const char* name : {"batch", "seed", "import"}) find_setting(name, "setting", "").reset(job);
+  return generate(with_flags(job, arguments.flags), options, arguments.words);
 }
 
 }  // namespace

@@ -61,6 +61,7 @@ constexpr std::array tokenizer_patterns = {"tokenizer.json",
                                            "merges.txt",
                                            "tokenizer.model",
                                            "spiece.model",
+                                           "spm.model",
                                            "sentencepiece.bpe.model",
                                            "chat_template.*",
                                            "additional_chat_templates/*.jinja"};

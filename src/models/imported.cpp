@@ -18,6 +18,7 @@ namespace plait {
 namespace {
 
 constexpr const char* image_head = "ForImageClassification";
+constexpr const char* text_head = "ForSequenceClassification";
 
 // The importer's text has this type wherever the run's own is meant.
 constexpr DType compute_type = DType::bf16;
@@ -70,8 +71,13 @@ std::optional<std::string> imported_classifier(std::string_view config_json) {
                         "ForImageClassificationWithTeacher"},
                        image_head);
   }
-  return in_place_of({"ForMaskedLM", "ForPreTraining", "ForSequenceClassification"},
-                     "ForSequenceClassification");
+
+  // Where no head tells an encoder from a decoder, BERT's token types do.
+  const bool is_encoder = config["type_vocab_size"].given() && !config["is_decoder"].flag(false);
+  if (is_encoder && (name.empty() || (name.ends_with("Model") && !name.ends_with("HeadModel")))) {
+    return text_head;
+  }
+  return in_place_of({"ForMaskedLM", "ForPreTraining", text_head}, text_head);
 }
 
 bool imported_reads_images(std::string_view config_json) {

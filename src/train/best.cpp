@@ -8,6 +8,7 @@ namespace plait {
 namespace {
 
 constexpr const char* record_name = "best.json";
+constexpr int record_version = 1;
 
 }  // namespace
 
@@ -16,6 +17,8 @@ BestCheckpoint::BestCheckpoint(const PreparedRun& run)
       data_(run.inputs.eval_data.value().corpus().fingerprint()) {
   if (!std::filesystem::exists(folder_ / record_name)) return;
   read_json(folder_ / record_name, [&](const Json& record) {
+    if (record.at("version") != record_version)
+      refuse("{} is of a later version; update Plait", (folder_ / record_name).string());
     if (record.at("data") != data_) {
       refuse("{} was chosen on other evaluation data; move it away, or evaluate on the same",
              folder_.string());
@@ -39,7 +42,8 @@ void BestCheckpoint::record(std::int64_t step, double loss) {
   loss_ = loss;
   replace_text(
       folder_ / record_name,
-      json_file_text({{"version", 1}, {"step", step}, {"eval_loss", loss}, {"data", data_}}));
+      json_file_text(
+          {{"version", record_version}, {"step", step}, {"eval_loss", loss}, {"data", data_}}));
   for (const Path& path : list_folder(folder_)) {
     if (path.filename().string().starts_with("step-") && path != checkpoint_at(step))
       remove_tree(path);

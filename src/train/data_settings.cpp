@@ -1,5 +1,6 @@
 #include "train/data_settings.h"
 
+#include "base/error.h"
 #include "io/pretrained.h"
 #include "train/data/adapt_model.h"
 #include "train/data/image_folder.h"
@@ -30,6 +31,9 @@ Path with_classes_of(Job& job, const Path& folder) {
     job.labels = new_image_classes(job.data, folder);
   } else if (job.labels.empty() && may_have_labels && lacks_classes(folder)) {
     job.labels = find_labels(job.data, reading_of(job));
+    if (job.labels.empty() && job.label_column) {
+      refuse("the data has no labels for --label-column {}; leave it out", *job.label_column);
+    }
   }
   return job.labels.empty() ? folder : with_classes(folder, job.labels);
 }

@@ -203,6 +203,7 @@ Path export_command(const Path& source, const Path& destination, const Flags& fl
   } else if (const Path file = RunPaths{checkpoint->parent_path().parent_path()}.job();
              std::filesystem::exists(file)) {
     job = read_job_file(file);
+    job.planned.clear();  // --model only says where the run's model is now
   }
   if (checkpoint) take_model_settings(job, read_manifest(*checkpoint));
   job = with_flags(job, flags);

@@ -40,7 +40,7 @@ constexpr int traced_replicas = 8;
 struct Leader {
   Leader(const Job& job, std::int64_t first_step)
       : progress(std::cerr, terminal_width(), *job.steps),
-        retention(RunPaths{job.out}.checkpoints(), job.keep) {
+        retention(RunPaths{job.out}.checkpoints(), checkpoints_to_keep(job)) {
     if (job.tensorboard) curves.emplace(RunPaths{job.out}.curves(), first_step);
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <utility>
 
 #include "base/error.h"
 #include "models/imported.h"
@@ -13,6 +14,7 @@
 #include "train/placement.h"
 #include "train/planning.h"
 #include "train/reduction.h"
+#include "train/run_folder.h"
 #include "train/sync/settings.h"
 #include "train/wording.h"
 
@@ -20,7 +22,6 @@ namespace plait {
 namespace {
 
 constexpr std::int64_t default_seq = 1024;
-constexpr std::int64_t default_timed_keep = 2;
 
 // Otherwise the run's own files would count as data when it resumes.
 void require_out_beside(const Path& out, const std::vector<std::string>& sources,
@@ -31,6 +32,24 @@ void require_out_beside(const Path& out, const std::vector<std::string>& sources
       refuse("--out {} lies in the {} folder {}; put it elsewhere, or name the data's files",
              out.string(), flag, path);
     }
+  }
+}
+
+// For the same reason, a glob leaves them out.
+void expand_globs(std::vector<std::string>& sources, const RunPaths& run) {
+  for (const std::string& path : std::exchange(sources, {})) {
+    std::error_code ignored;
+    if (is_hub_data(path) || std::filesystem::exists(path, ignored)) {
+      sources.push_back(path);
+      continue;
+    }
+
+    const std::size_t before = sources.size();
+    for (const Path& file : find_sources({&path, 1})) {
+      if (!run.owns(absolute_path(file))) sources.push_back(file);
+    }
+    if (sources.size() == before)
+      refuse("the data {} matches only the run's own files; choose another --out", path);
   }
 }
 
@@ -173,12 +192,13 @@ void resolve_host(Job& job) {
   }
   resolve_devices(job);
   check_launch(launch_options(job, {}));
+
+  expand_globs(job.data, {job.out});
+  expand_globs(job.eval_data, {job.out});
 }
 
 PreparedRun prepare_run(Job job, const Path& model_folder) {
   Inputs inputs = open_inputs(job, model_folder);
-  if (!job.keep && !job.save_every) job.keep = default_timed_keep;
-
   CompiledJob compiled = plan_and_compile(job, workload_of(job, inputs));
   const std::vector<Parameter>& parameters = compiled.program.graph.parameters;
 

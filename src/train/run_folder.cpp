@@ -3,6 +3,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <ranges>
 
@@ -22,6 +24,15 @@ bool holds_anything(const Path& path) {
 }
 
 }  // namespace
+
+bool RunPaths::owns(const Path& path) const {
+  const auto holds_it = [&](const Path& own) {
+    return std::ranges::mismatch(own, path).in1 == own.end();
+  };
+  return std::ranges::any_of(std::array{job(), metrics(), trace(), report(), best(), curves(),
+                                        checkpoints(), model(), record(), lock()},
+                             holds_it);
+}
 
 RunFolder::RunFolder(Path root) : paths_{std::move(root)} {
   const Path existing = nearest_existing(paths_.root);

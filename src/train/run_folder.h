@@ -24,6 +24,9 @@ struct RunPaths {
   // The job's identity, and what model/ was made from.
   [[nodiscard]] Path record() const { return root / "run.json"; }
   [[nodiscard]] Path lock() const { return root / ".lock"; }
+
+  // Whether it is one of these, or lies in one. Both it and the root are absolute.
+  [[nodiscard]] bool owns(const Path& path) const;
 };
 
 // One process of a job holds this from before the ranks start until the model is exported. Nothing

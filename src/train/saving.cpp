@@ -14,13 +14,19 @@ bool save_is_due(const Job& job, std::int64_t step, Seconds since_last_save) {
   return job.save_every ? step % *job.save_every == 0 : since_last_save >= std::chrono::minutes(10);
 }
 
+std::optional<std::int64_t> checkpoints_to_keep(const Job& job) {
+  constexpr std::int64_t of_timed_saves = 2;
+  return job.keep || job.save_every ? job.keep : of_timed_saves;
+}
+
 std::int64_t most_new_checkpoints(const Job& job, std::int64_t start, std::int64_t existing) {
   if (job.no_save || start >= job.steps) return 0;
 
   // Steps may be so slow that the clock asks for a checkpoint after each.
   const std::int64_t interval = job.save_every.value_or(1);
   const std::int64_t saves = divide_up(*job.steps, interval) - (start / interval);
-  return job.keep ? std::clamp<std::int64_t>(*job.keep + 1 - existing, 1, saves) : saves;
+  const std::optional<std::int64_t> keep = checkpoints_to_keep(job);
+  return keep ? std::clamp<std::int64_t>(*keep + 1 - existing, 1, saves) : saves;
 }
 
 Retention::Retention(Path checkpoints, std::optional<std::int64_t> keep)

@@ -13,6 +13,9 @@ namespace plait {
 // For a resolved job.
 bool save_is_due(const Job& job, std::int64_t step, Seconds since_last_save);
 
+// None for all.
+std::optional<std::int64_t> checkpoints_to_keep(const Job& job);
+
 // The most checkpoints that the steps after `start` add to the disk at any one time.
 std::int64_t most_new_checkpoints(const Job& job, std::int64_t start, std::int64_t existing);
 

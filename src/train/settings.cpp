@@ -211,7 +211,7 @@ std::vector<Setting> make_table() {
     row("cluster", &Job::cluster, Text{"NAME|FILE"},
         "the hardware to plan for, such as 4x8xH100 (default: this machine)"),
     row("planned", &Job::planned, Text{"KEY"},
-        "in a run's job.toml: what Plait chose, and chooses again for other devices"),
+        "in a run's job.toml: what Plait chose, and chooses again if flags bear on it"),
   });
 
   group("Layout, which never changes the result; the planner chooses what is left out", {

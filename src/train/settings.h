@@ -61,7 +61,7 @@ Words flags_of(const Job& job);
 Job without_layout(Job job);
 Job without_sync(Job job);
 
-// Adds to `planned` the settings of devices and layout that `asked` left open.
+// Adds to `planned` what `asked` left open and other flags would change, such as the layout.
 void note_planned(Job& resolved, const Job& asked);
 
 }  // namespace plait

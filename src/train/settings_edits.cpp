@@ -15,6 +15,34 @@ bool places_job(const Setting& setting) {
   return setting.is_layout || (setting.group == "Devices" && !is_idle);
 }
 
+// The other settings whose defaults a run's job.toml spells out, and what those follow from.
+const char* source_of_default(const Setting& setting) {
+  if (setting.name == "lora-alpha") return "lora-rank";
+  return setting.name == "export-dtype" ? "model" : nullptr;
+}
+
+void drop_outdated_choices(Job& job, const Flags& flags) {
+  const auto bears_on_plan = [](const auto& flag) {
+    const Words sizes = {"model", "batch", "seq", "precision", "lora-rank"};
+    return places_job(find_setting(flag.first, "flag", "--")) ||
+           std::ranges::count(sizes, flag.first) > 0;
+  };
+  const bool plans_again = std::ranges::any_of(flags, bears_on_plan);
+
+  for (const std::string& name : std::exchange(job.planned, {})) {
+    const Setting& setting = find_setting(name, "key", "");
+    const char* const source = source_of_default(setting);
+    const bool is_outdated = source != nullptr
+                                 ? flags.contains(source) || flags.contains(setting.name)
+                                 : plans_again && places_job(setting);
+    if (is_outdated) {
+      setting.reset(job);
+    } else {
+      job.planned.push_back(name);
+    }
+  }
+}
+
 }  // namespace
 
 Job with_flags(Job job, const Flags& flags) {
@@ -23,17 +51,7 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("data", "hold-out", "eval-data", "batch", "seq", "no-pack") && job.epochs)
     job.steps.reset();
 
-  const auto bears_on_plan = [](const auto& flag) {
-    return places_job(find_setting(flag.first, "flag", "--"));
-  };
-  if (std::ranges::any_of(flags, bears_on_plan) ||
-      given("model", "batch", "seq", "precision", "lora-rank")) {
-    for (const std::string& name : std::exchange(job.planned, {})) {
-      const Setting& setting = find_setting(name, "key", "");
-      if (places_job(setting)) setting.reset(job);
-    }
-  }
-
+  drop_outdated_choices(job, flags);
   if (given("devices", "tp", "cp", "pp")) job.dp.reset();
   if (given("dp")) job.devices.reset();
   if (given("pp", "virtual-stages")) job.stage_layers.clear();
@@ -91,7 +109,8 @@ Job without_sync(Job job) {
 void note_planned(Job& resolved, const Job& asked) {
   for (const Setting& setting : settings()) {
     const bool is_filled_in = setting.print(asked).empty() && !setting.print(resolved).empty();
-    if (places_job(setting) && is_filled_in &&
+    const bool may_be_outdated = places_job(setting) || source_of_default(setting) != nullptr;
+    if (may_be_outdated && is_filled_in &&
         std::ranges::count(resolved.planned, setting.name) == 0) {
       resolved.planned.push_back(setting.name);
     }

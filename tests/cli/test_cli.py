@@ -72,6 +72,7 @@ def test_help_and_version(home):
         ("train --model m", "add --data"),
         ("train absent.toml", "absent.toml"),
         ("train a.toml b.toml", "b.toml"),
+        ("train --model config --data rows.jsonl a.toml", "put a job file first"),
         ("export run --out m --lr 1", "takes no --lr"),
     ],
 )

@@ -128,6 +128,17 @@ def test_a_classifier_whose_padding_matters_is_padded_alike_in_every_layout(tmp_
     assert model.num_labels == 3 and not any(report.values()), report
 
 
+def test_an_encoder_that_names_no_head_becomes_a_classifier(tmp_path):
+    config = tiny_config("bert", model_type="xlm-roberta", num_hidden_layers=1, type_vocab_size=2)
+    model = write_config(tmp_path / "model", config | {"architectures": ["XLMRobertaModel"]})
+    data = write_rows(tmp_path / "rows.jsonl", random_rows(10, "classification"))
+    train(tmp_path / "run", model=model, data=data, from_scratch=True, steps=1, seq=32)
+
+    classifier = open_model(tmp_path / "run/model")
+    assert classifier.config.architectures == ["XLMRobertaForSequenceClassification"]
+    assert classifier.num_labels == 3
+
+
 def test_a_model_from_scratch_packs_its_documents_and_opens(tmp_path):
     model = write_config(tmp_path / "model", NEOX)
     data = write_rows(tmp_path / "rows.jsonl", random_rows(30))

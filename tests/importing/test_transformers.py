@@ -11,6 +11,7 @@ from harness import NO_LABEL
 from plait.importing import Length, import_model
 from plait.importing.documents import Document, Documents, stack_rows
 from plait.importing.pretrained import import_pretrained
+from reference import perturb
 
 SIZES = {
     "vocab_size": 101,
@@ -75,13 +76,8 @@ TP_PP = {"tp": 2, "pp": 2, "micro_batches": 2}
 
 
 def trained_model(auto, kind, settings, **options):
-    """With weights large enough that biases, norms and attention all matter."""
     torch.manual_seed(0)
-    model = auto.from_config(transformers.AutoConfig.for_model(kind, **settings), **options)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(torch.randn_like(parameter), alpha=0.2)
-    return model
+    return perturb(auto.from_config(transformers.AutoConfig.for_model(kind, **settings), **options))
 
 
 def language_model(kind):

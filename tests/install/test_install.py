@@ -1,6 +1,5 @@
 """What `cmake --install` takes from the build tree, used from outside the checkout."""
 
-import json
 import math
 import os
 import shutil
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import mpirun, read_metrics, tiny_config, write_config
+from harness import mpirun, read_metrics, tiny_config, write_config, write_tokenizer
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(shutil.which("plait")).parents[1]
@@ -54,9 +53,7 @@ def text_job(folder):
     words = tokenizers.models.WordLevel({"</s>": 0, "one": 1, "two": 2}, unk_token="</s>")
     tokenizer = tokenizers.Tokenizer(words)
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.save(str(model / "tokenizer.json"))
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>"}
-    (model / "tokenizer_config.json").write_text(json.dumps(settings))
+    write_tokenizer(model, tokenizer)
     (folder / "book.txt").write_text("one two two " * 50)
     job = "train --model model --from-scratch --data book.txt --seq 16 --steps 2 --device cpu"
     return [*job.split(), "--dp", "2", "--threads", "1"]

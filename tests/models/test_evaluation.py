@@ -1,5 +1,6 @@
 """Evaluation, during training and as `plait eval`, against transformers."""
 
+import json
 import math
 import subprocess
 
@@ -135,6 +136,9 @@ def test_the_best_checkpoint_is_kept_through_a_resume(job, tmp_path):
     assert "other evaluation data" in refusal(
         tmp_path / "apart", **apart, eval_data=settings["data"]
     )
+    record = tmp_path / "apart/best/best.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
+    assert "later version" in refusal(tmp_path / "apart", **apart, eval_data=other)
 
     subprocess.run(["plait", "export", out / "best", "--out", tmp_path / "best"], check=True)
     scores = evaluate(model=tmp_path / "best", data=settings["data"], hold_out=6, seq=128)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEVICE, VOCAB, on_test_device, plait, write_rows
+from harness import DEVICE, VOCAB, on_test_device, plait, train, write_rows
 from reference import open_model
+from runs import tiny_job
 
 GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -96,6 +97,14 @@ def test_an_answer_ends_at_a_stop_token_or_at_the_last_position(job, tmp_path):
     folder = job("gpt2", eos_token_id=stop).model
     stopped = generate(model=folder, prompts=file, max_tokens=9)[1]
     assert (stopped["ids"], stopped["stopped"]) == (greedy(open_model(folder), prompts[1], 9), True)
+
+
+def test_a_run_draws_as_its_model_does_whatever_seed_trained_it(tmp_path):
+    train(tmp_path / "run", **tiny_job(tmp_path), steps=1, seed=1)
+    settings = {"prompts": token_prompts(tmp_path, [3, 5])[1], "max_tokens": 9, "temperature": 1}
+    answers = generate(tmp_path / "run", **settings)
+    assert answers == generate(model=tmp_path / "run/model", **settings)
+    assert answers != generate(tmp_path / "run", **settings, seed=1)
 
 
 def test_samples_follow_transformers_distribution(job, tmp_path):

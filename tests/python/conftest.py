@@ -8,7 +8,7 @@ import pytest
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from harness import write_config, write_rows
+from harness import GENERIC_TOKENIZER, write_config, write_rows, write_tokenizer
 from plait.documents import Encoder
 from plait.examples import Chats
 from plait.forms import Recognizer, Task
@@ -90,11 +90,8 @@ def model(backends, tmp_path_factory):
         folder = write_config(tmp_path_factory.mktemp(design), config or {"model_type": "llama"})
         backend = tokenizers.Tokenizer.from_str(backends[design].to_str())
         backend.add_special_tokens(list(special))
-        backend.save(str(folder / "tokenizer.json"))
-        settings = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template}
-        settings |= {"bos_token": "<s>", "eos_token": eos}
-        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-        return folder
+        settings = {"bos_token": "<s>", "eos_token": eos, "chat_template": template}
+        return write_tokenizer(folder, backend, GENERIC_TOKENIZER | settings)
 
     return model
 

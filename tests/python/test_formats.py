@@ -185,6 +185,8 @@ def test_finds_labels(tmp_path):
     assert labels("a.csv", "text,label\na,1.0\nb,-1\nc,\nd,1") == (["1", "-1"], False)
     assert labels("a.csv", "a,b\nx,y", text="a", label="b") == (["y"], False)
     assert labels("a.json", '[{"input_ids": [1], "label": 2}]') == (["0", "1", "2"], False)
+    assert labels("a.json", '[{"input_ids": [1], "labels": 1}]') == (["0", "1"], False)
+    assert labels("a.json", '[{"input_ids": [1], "labels": [1]}]') == ([], False)
     assert labels("a.csv", "text\na") == labels("a.txt", "cat") == ([], False)
 
     features = {"info": {"features": {"label": {"names": ["pos", "neg"]}}}}
@@ -195,3 +197,25 @@ def test_finds_labels(tmp_path):
     for slip, cause in (("No", "nearly the same"), ("no.", "nearly the same"), ("3", "a number")):
         with pytest.raises(InputError, match=f"line 3: .*{cause}.*--labels"):
             labels("a.csv", f"text,label\na,no\nb,{slip}")
+
+
+@pytest.mark.parametrize("inputs", [{"text": "cat"}, {"input_ids": [5]}], ids=["text", "ids"])
+@pytest.mark.parametrize(
+    ("declared", "classes", "expected"),
+    [
+        (["yes", "no"], ["NO", "YES"], "no"),
+        (["1", "2"], ["1", "2"], "2"),
+        (["yes", "nope"], ["no", "yes"], "nope"),  # which the engine refuses
+        (["yes", "nope"], ["yes", "no"], "1"),
+        (["yes", "no"], ["LABEL_0", "LABEL_1"], "1"),
+    ],
+)
+def test_a_class_number_means_the_name_that_its_file_gives_it(
+    model, prepare, tmp_path, inputs, declared, classes, expected
+):
+    features = {"info": {"features": {"label": {"names": declared}}}}
+    rows, metadata = [inputs | {"label": 1}], {"huggingface": json.dumps(features)}
+    path = write(tmp_path / "a.parquet", columnar(pyarrow.parquet.ParquetWriter, rows, metadata))
+    folder = model("bert", config={"model_type": "llama", "id2label": dict(enumerate(classes))})
+    (record,) = prepare(folder, path, task="classification").records
+    assert str(record["label"]) == expected

@@ -1,6 +1,5 @@
 """Plait's ids must be AutoTokenizer's, whether or not it takes the short cut past transformers."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -9,20 +8,17 @@ import pytest
 from transformers import AutoTokenizer
 
 import plait
-from harness import write_config
+from harness import GENERIC_TOKENIZER as GENERIC
+from harness import write_config, write_tokenizer
 from plait.errors import InputError
 from plait.tokenizer import load_tokenizer, open_directly
 
-GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>"}
 GPT2 = {"tokenizer_class": "GPT2Tokenizer"}
 STRIPPING = {"added_tokens_decoder": {"0": {"content": "<s>", "lstrip": True, "special": True}}}
 
 
 def write_model(folder, backend, family, settings):
-    write_config(folder, {"model_type": family})
-    backend.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    return folder
+    return write_tokenizer(write_config(folder, {"model_type": family}), backend, settings)
 
 
 @pytest.mark.parametrize(

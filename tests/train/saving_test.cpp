@@ -24,6 +24,7 @@ TEST(Saving, SpaceCoversTheMomentBeforeAPrune) {
   EXPECT_EQ(most_new_checkpoints({.steps = 9, .save_every = 4}, 4, 1), 2);
   EXPECT_EQ(most_new_checkpoints({.steps = 9, .save_every = 1, .keep = 2}, 0, 0), 3);
   EXPECT_EQ(most_new_checkpoints({.steps = 9, .save_every = 1, .keep = 2}, 5, 5), 1);
+  EXPECT_EQ(most_new_checkpoints({.steps = 9}, 0, 0), 3);
   EXPECT_EQ(most_new_checkpoints({.steps = 1, .keep = 2}, 0, 0), 1);
   EXPECT_EQ(most_new_checkpoints({.steps = 9, .no_save = true}, 0, 0), 0);
 }

@@ -84,6 +84,27 @@ TEST(Settings, AFlagDropsWhatFollowedFromTheOldValue) {
   EXPECT_FALSE(with_flags(resolved, {{"batch", {"3"}}}).steps);
 }
 
+TEST(Settings, ADefaultGoesWithWhatItFollowedFrom) {
+  const auto resolved = [](const Job& asked) {
+    Job job = with_flags(asked, {{"lora-alpha", {"16"}}, {"export-dtype", {"bf16"}}});
+    note_planned(job, asked);
+    return job;
+  };
+  const Job run = resolved({.lora_rank = 8});
+  EXPECT_EQ(with_flags(run, {{"lora-rank", {"64"}}}).lora_alpha, std::nullopt);
+  EXPECT_EQ(with_flags(run, {{"model", {"other"}}}).export_dtype, std::nullopt);
+
+  const Job moved = with_flags(run, {{"devices", {"4"}}});
+  EXPECT_EQ(moved.lora_alpha, 16);
+  EXPECT_EQ(moved.export_dtype, DType::bf16);
+  EXPECT_EQ(with_flags(moved, {{"lora-rank", {"64"}}}).lora_alpha, std::nullopt);
+
+  for (const Job& chosen :
+       {resolved({.lora_rank = 8, .lora_alpha = 16}), with_flags(run, {{"lora-alpha", {"16"}}})}) {
+    EXPECT_EQ(with_flags(chosen, {{"lora-rank", {"64"}}}).lora_alpha, 16);
+  }
+}
+
 TEST(Settings, ANewLayoutDropsTheDefaultsOfAFinishedRun) {
   const Job resolved = {
       .devices = 1,

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import read_metrics, refusal, train, try_train
+from harness import output_of, read_metrics, refusal, train, try_train
 from runs import WEIGHTS, checkpoints, inject, read_tensors, results, tiny_job
 
 
@@ -95,6 +95,12 @@ def test_which_checkpoints_are_kept(job, tmp_path, saving, kept):
     train(tmp_path, **job | {"save_every": None, "keep": None} | saving, steps=5)
     assert checkpoints(tmp_path) == kept
     assert (tmp_path / "model").exists() == bool(kept)
+
+
+def test_a_runs_own_job_file_keeps_all_checkpoints_once_it_has_an_interval(job, tmp_path):
+    train(tmp_path, **job | {"save_every": None, "keep": None}, steps=1)
+    output_of("train", tmp_path / "job.toml", steps=4, save_every=1)
+    assert checkpoints(tmp_path) == ["step-1", "step-2", "step-3", "step-4"]
 
 
 @pytest.mark.parametrize(

@@ -195,3 +195,11 @@ def test_resuming_without_saving_flags_keeps_what_was_kept(job, unbroken, tmp_pa
     out = shutil.copytree(unbroken, tmp_path / "run")
     train(out, **job | {"steps": 9, "save_every": None})
     assert len(checkpoints(out)) == 9
+
+
+def test_a_glob_leaves_out_the_runs_own_files(tmp_path):
+    job = tiny_job(tmp_path) | {"data": f"{tmp_path}/**/*.jsonl"}
+    train(tmp_path / "run", **job, steps=1)
+    assert [row["step"] for row in train(tmp_path / "run", **job, steps=2)] == [1, 2]
+    job["data"] = f"{tmp_path}/run/*.jsonl"
+    assert "only the run's own files" in refusal(tmp_path / "run", **job, steps=2)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from plait.errors import InputError
@@ -34,16 +35,18 @@ def read_columnar(file: DataFile) -> Iterator[Row]:
                     yield Row(f"row {count}", fields)
 
 
-def declared_classes(file: DataFile, column: str) -> list[str]:
+def declared_classes(path: Path, column: str) -> list[str]:
     """The names that the `datasets` library stores for a column of class numbers, if any."""
-    if not is_columnar(file):
-        return []
-    with _opened(file) as (schema, _):
-        try:
-            features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-            return list(features[column]["names"])
-        except (TypeError, KeyError, ValueError):
+    with DataFile(path) as file:
+        if not is_columnar(file):
             return []
+        with _opened(file) as (schema, _):
+            metadata = schema.metadata
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        return list(features[column]["names"])
+    except (TypeError, KeyError, ValueError):
+        return []
 
 
 @contextlib.contextmanager

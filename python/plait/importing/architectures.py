@@ -23,6 +23,7 @@ _TASKS = {
     "classification": modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
 }
 _IMAGE_HEAD = "ForImageClassification"
+_TEXT_HEAD = "ForSequenceClassification"
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
 
 
@@ -65,6 +66,8 @@ def task_and_class(config: Any) -> tuple[str, Any]:
         if config.model_type in names
     ]
     has_no_head = named.endswith("ForPreTraining") or not ("For" in named or "Head" in named)
+    if named == _TEXT_HEAD:  # the engine leaves the class to the model's type
+        named = _TASKS["classification"].get(config.model_type, named)
     fitting = [choice for choice in choices if choice[1] == named] or choices[: int(has_no_head)]
     if not fitting:
         raise InputError(

@@ -180,7 +180,7 @@ Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_fold
   std::vector<Work*> for_python;
   for (const Path& source : corpus.sources) {
     Work& work = works.emplace_back(Work{.source = source, .file = file_of(source)});
-    switch (kind_of(work.file)) {
+    switch (kind_of(work.file, reading)) {
       case SourceKind::token_file: work.tokens.emplace(work.file); break;
       case SourceKind::token_rows: token_rows.push_back(&work); break;
       case SourceKind::for_python: for_python.push_back(&work); break;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <map>
 #include <set>
 
+#include "base/error.h"
 #include "base/strings.h"
 #include "io/json.h"
 #include "train/data/cache.h"
@@ -23,9 +25,33 @@ std::optional<std::int64_t> as_number(std::string_view word) {
 
 bool is_number(const std::string& word) { return as_number(word).has_value(); }
 
+int lower(unsigned char letter) { return std::tolower(letter); }
+
 bool same_but_for_case(std::string_view a, std::string_view b) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   return std::ranges::equal(a, b, {}, lower, lower);
+}
+
+// Refuses what looks like a slip, which would otherwise become a class of its own. Python does the
+// same within a file, where it can name the line.
+void require_distinct(std::span<const std::string> labels, const std::set<std::string>& declared) {
+  constexpr std::string_view way_out = "mend the data, or list the classes with --labels";
+  std::map<std::string, std::string> spellings;
+  for (const std::string& label : labels) {
+    const auto may_be_slip = [&](const std::string& other) {
+      return other != label && !(declared.contains(label) && declared.contains(other));
+    };
+
+    std::string plain = label.substr(0, label.find_last_not_of('.') + 1);
+    std::ranges::transform(plain, plain.begin(), lower);
+    const std::string& earlier = spellings.try_emplace(plain, label).first->second;
+    if (may_be_slip(earlier)) {
+      refuse(R"(the label "{:.40}" is nearly the same as "{:.40}"; {})", label, earlier, way_out);
+    }
+    if (may_be_slip(labels.front()) && is_number(label) != is_number(labels.front())) {
+      refuse(R"(of the labels "{:.40}" and "{:.40}", only one is a number; {})", labels.front(),
+             label, way_out);
+    }
+  }
 }
 
 // What `python -m plait labels` prints for a file.
@@ -53,7 +79,7 @@ std::vector<Path> survey(std::span<const Path> sources, const RowReading& readin
     if (!lock && !std::filesystem::exists(entry)) lock.emplace(shelf.lock());
     if (std::filesystem::exists(entry)) continue;
 
-    if (kind_of(file) == SourceKind::for_python) {
+    if (kind_of(file, reading) == SourceKind::for_python) {
       for_python.push_back(file);
       their_entries.push_back(entry);
     } else {
@@ -74,17 +100,18 @@ std::vector<std::string> find_labels(std::span<const std::string> paths,
                                      const RowReading& reading) {
   std::vector<std::string> labels;
   std::set<std::string> seen;
-  bool is_declared = false;
+  std::set<std::string> declared;
   for (const Path& entry : survey(find_sources(paths), reading)) {
     read_json(entry, [&](const Json& found) {
-      is_declared = is_declared || found.value("declared", false);
       for (const std::string label : found.at("labels")) {
         if (seen.insert(label).second) labels.push_back(label);
+        if (found.value("declared", false)) declared.insert(label);
       }
     });
   }
 
-  if (is_declared) return labels;
+  require_distinct(labels, declared);
+  if (!declared.empty()) return labels;
   if (!std::ranges::all_of(labels, is_number)) return {seen.begin(), seen.end()};
   std::ranges::sort(labels, {}, [](const std::string& label) { return *as_number(label); });
   return labels;

@@ -18,13 +18,12 @@
 namespace plait {
 namespace {
 
-void add_files(const Path& path, std::vector<Path>& files) {
+// Links may lead to one folder twice, or in a circle.
+void add_files(const Path& path, std::set<Path>& visited, std::vector<Path>& files) {
   if (std::filesystem::is_directory(path)) {
+    if (!visited.insert(std::filesystem::canonical(path)).second) return;
     for (const Path& entry : list_folder(path)) {
-      // A link to a folder could lead in a circle.
-      const bool linked_folder =
-          std::filesystem::is_symlink(entry) && std::filesystem::is_directory(entry);
-      if (!is_incidental(entry) && !linked_folder) add_files(entry, files);
+      if (!is_incidental(entry)) add_files(entry, visited, files);
     }
   } else if (File(path, File::Mode::read).size() > 0) {
     files.push_back(path);
@@ -98,7 +97,8 @@ std::vector<Path> find_sources(std::span<const std::string> paths) {
 
     // A glob may match both a folder and what is in it.
     std::vector<Path> files;
-    for (const Path& match : matches_of(path)) add_files(match, files);
+    std::set<Path> visited;
+    for (const Path& match : matches_of(path)) add_files(match, visited, files);
     if (files.empty()) refuse("the data {} is empty; give a file with text or rows", path);
     std::set<Path> seen;
     std::ranges::copy_if(files, std::back_inserter(sources),
@@ -119,9 +119,10 @@ Path file_of(const Path& source) {
       });
 }
 
-SourceKind kind_of(const Path& file) {
+SourceKind kind_of(const Path& file, const RowReading& reading) {
   if (is_token_file(File(file, File::Mode::read))) return SourceKind::token_file;
-  return holds_token_rows(file) ? SourceKind::token_rows : SourceKind::for_python;
+  const bool is_plain = reading.columns.empty() && holds_token_rows(file);
+  return is_plain ? SourceKind::token_rows : SourceKind::for_python;
 }
 
 }  // namespace plait

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "io/file.h"
+#include "train/data/reading.h"
 
 namespace plait {
 
@@ -26,10 +27,10 @@ Path file_of(const Path& source);
 
 enum class SourceKind : std::uint8_t {
   token_file,
-  token_rows,  // JSON Lines of "input_ids", in UTF-8
+  token_rows,  // JSON Lines of "input_ids", in UTF-8, unless flags name columns
   for_python,  // all else
 };
 
-SourceKind kind_of(const Path& file);
+SourceKind kind_of(const Path& file, const RowReading& reading = {});
 
 }  // namespace plait

@@ -49,7 +49,19 @@ TEST_F(CorpusTest, TwoStarsMatchAnyNumberOfFolders) {
   EXPECT_EQ(find_sources(Names{folder / "d/**/*"}).size(), 4);
 }
 
+TEST_F(CorpusTest, FollowsALinkToAFolderOnce) {
+  put("d/a.txt", "text");
+  put("elsewhere/b.txt", "text");
+  for (const char* link : {"d/more", "d/same"}) {
+    std::filesystem::create_directory_symlink(folder / "elsewhere", folder / link);
+  }
+  std::filesystem::create_directory_symlink(folder / "d", folder / "elsewhere/back");
+  EXPECT_EQ(find_sources(Names{folder / "d"}),
+            (std::vector{folder / "d/a.txt", folder / "d/more/b.txt"}));
+}
+
 TEST_F(CorpusTest, LeavesAllButJsonLinesOfIdsToPython) {
+  EXPECT_EQ(kind_of(put("a", good_row), {.columns = {{"label", "mood"}}}), SourceKind::for_python);
   EXPECT_EQ(kind_of(put("a", good_row)), SourceKind::token_rows);
   for (const char* contents :
        {"{ a brace", R"({"text": "input_ids"})", R"([{"input_ids": [1]}])"}) {
@@ -75,6 +87,10 @@ TEST_F(CorpusTest, FindsLabelsAndTheirClasses) {
   EXPECT_EQ(labels(row(R"("10")"), row(R"("9")")), (Names{"9", "10"}));
   EXPECT_EQ(labels(row(R"("yes")"), row(R"("no")") + row(R"("yes")")), (Names{"no", "yes"}));
   EXPECT_EQ(labels(std::string(good_row), std::string(good_row)), Names{});
+  for (const char* slip : {R"("No")", R"("no.")"}) {
+    EXPECT_TRUE(says({"nearly the same"}, [&] { labels(row(R"("no")"), row(slip)); }));
+  }
+  EXPECT_TRUE(says({"only one is a number"}, [&] { labels(row(R"("no")"), row("1")); }));
 
   EXPECT_EQ(class_named("Yes", Names{"no", "yes"}), 1);
   EXPECT_EQ(class_named("1", Names{"no", "yes"}), 1);

@@ -1,6 +1,5 @@
 """From a user's file and a model that needs a change, to an export that transformers opens."""
 
-import json
 import shutil
 
 import pytest
@@ -9,6 +8,7 @@ import torch
 from transformers import AutoTokenizer, GenerationConfig
 
 from harness import (
+    GENERIC_TOKENIZER,
     NO_LABEL,
     assert_same_steps,
     output_of,
@@ -17,13 +17,14 @@ from harness import (
     tiny_config,
     train,
     write_rows,
+    write_tokenizer,
 )
 from reference import assert_same_training, open_model, train_reference, write_model
 from runs import snapshot
 
 EXACT = {"no_shuffle": True, "no_pack": True, "dropout": 0}
 TRAINING = {"steps": 2, "batch": 3, "optimizer": "sgd", "lr": 0.02}
-EOS = "</s>"
+EOS = GENERIC_TOKENIZER["eos_token"]
 
 
 def with_tokenizer(folder, frames=False):
@@ -36,10 +37,7 @@ def with_tokenizer(folder, frames=False):
     backend.add_special_tokens([EOS])
     if frames:
         backend.post_processor = tokenizers.processors.BertProcessing((EOS, 256), (EOS, 256))
-    backend.save(str(folder / "tokenizer.json"))
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": EOS}
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    return folder
+    return write_tokenizer(folder, backend)
 
 
 def test_a_base_model_learns_to_chat_with_a_larger_vocabulary(tmp_path):
@@ -120,6 +118,20 @@ def test_labelled_ids_make_a_classifier_without_python(tmp_path, monkeypatch):
     train(tmp_path / "run", **job, labels=["off", "on"])
     assert open_model(tmp_path / "run/model").config.id2label == {0: "off", 1: "on"}
     assert "two or more" in refusal(tmp_path / "one", **job, labels=["off"])
+
+
+def test_flags_name_columns_in_rows_of_token_ids_too(tmp_path):
+    model = with_tokenizer(write_model(tmp_path / "model", tiny_config("bert")), frames=True)
+    rows = [{"input_ids": [5, 6], "body": "hello", "label": 0, "mood": mood} for mood in "ab"]
+    job = {"model": model, "data": write_rows(tmp_path / "a.jsonl", rows), "label_column": "mood"}
+
+    as_ids = output_of("prepare", **job)
+    assert as_ids.startswith("4 tokens") and "a, b" in as_ids
+    assert output_of("prepare", **job, text_column="body").startswith("14 tokens")
+    assert 'no column "mud"' in refusal(tmp_path / "run", **job | {"label_column": "mud"})
+
+    job["model"] = write_model(tmp_path / "decoder", tiny_config())
+    assert "--label-column does not suit" in refusal(tmp_path / "run", **job)
 
 
 def test_old_weights_train_as_safetensors_do_and_convert_once(tmp_path, monkeypatch):
