@@ -1,21 +1,18 @@
 #include "comm/c10d.h"
 
-#include <arpa/inet.h>
 #include <c10/core/StreamGuard.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <future>
 #include <map>
 #include <mutex>
+#include <thread>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <utility>
 
 #include "base/error.h"
 #include "comm/background.h"
-#include "comm/descriptor.h"
+#include "comm/c10d_store.h"
 #include "comm/watchdog.h"
 #include "kernels/aten/scalar_type.h"
 
@@ -23,27 +20,15 @@ namespace plait {
 namespace {
 
 using BackendPointer = c10::intrusive_ptr<c10d::Backend>;
-using StorePointer = c10::intrusive_ptr<c10d::Store>;
 using WorkPointer = c10::intrusive_ptr<c10d::Work>;
-
-// The watchdog decides when a wait has been too long, because it can tell busy from stuck.
-constexpr std::chrono::hours for_ever(24 * 20);
-
-// c10d's messages end in a C++ stack trace, and do not say what was being done.
-template <typename Action>
-auto explained(std::string_view what, const Action& action) {
-  try {
-    return action();
-  } catch (const c10::Error& error) {
-    fail("{} failed: {}", what, error.what_without_backtrace());
-  }
-}
 
 bool is_even(std::span<const std::int64_t> counts) {
   return counts.front() > 0 && std::ranges::count(counts, counts.front()) == std::ssize(counts);
 }
 
-// The back ends of all of a rank's groups.
+// The back ends of all of a rank's groups. NCCL may make the end of one wait for its other members,
+// and for the whole GPU, on which another group's transfer may never finish. So they end on threads
+// of their own, which a rank leaves behind if they take long.
 class OpenBackends {
  public:
   BackendPointer add(BackendPointer backend) {
@@ -51,25 +36,36 @@ class OpenBackends {
     return open_.emplace_back(std::move(backend));
   }
 
-  // This waits for the transfers in flight.
+  // Lets the transfers in flight finish.
   void shut_down(const BackendPointer& backend) {
     const std::scoped_lock lock(in_use_);
-    if (std::erase(open_, backend) > 0) backend->shutdown();
+    if (std::erase(open_, backend) > 0) end({backend}, &c10d::Backend::shutdown);
   }
 
-  // NCCL's abort may wait for the whole GPU, and so for another group's transfer that will never
-  // end. Therefore all are aborted side by side.
   void abort_all() {
     const std::scoped_lock lock(in_use_);
-    std::vector<std::future<void>> aborts;
-    for (const BackendPointer& backend : std::exchange(open_, {})) {
-      aborts.push_back(std::async(std::launch::async, [backend] { backend->abort(); }));
-    }
+    end(std::exchange(open_, {}), &c10d::Backend::abort);
   }
 
  private:
+  void end(const std::vector<BackendPointer>& backends, void (c10d::Backend::*how)()) {
+    std::vector<std::future<void>> ends;
+    for (const BackendPointer& backend : backends) {
+      std::packaged_task<void()> task(
+          [how, own = backend]() mutable { (std::exchange(own, {}).get()->*how)(); });
+      ends.push_back(task.get_future());
+      std::thread(std::move(task)).detach();
+    }
+
+    const auto deadline = std::chrono::steady_clock::now() + patience_;
+    for (const std::future<void>& each : ends) {
+      if (each.wait_until(deadline) == std::future_status::timeout) patience_ = {};
+    }
+  }
+
   std::mutex in_use_;
   std::vector<BackendPointer> open_;
+  std::chrono::seconds patience_{5};
 };
 
 // Uses the back end's own collectives where they give the promised result, and Group's otherwise.
@@ -175,50 +171,22 @@ class BackendGroup final : public Group {
   BackendPointer backend_;
 };
 
-// A connection serves one call at a time, so each thread that may block gets its own.
-StorePointer connect(const C10dOptions& options, const std::string& prefix) {
-  const StoreAddress& address = options.store;
-  const std::chrono::duration<double> seconds(std::max(options.timeout.seconds, 60.0));
-  return explained(text("connecting to the store at {}:{}", address.host, address.port), [&] {
-    auto store = c10::make_intrusive<c10d::TCPStore>(
-        address.host, c10d::TCPStoreOptions{
-                          .port = static_cast<std::uint16_t>(address.port),
-                          .timeout = std::chrono::duration_cast<std::chrono::milliseconds>(seconds),
-                          .useLibUV = false});
-    store->setTimeout(for_ever);
-    return c10::make_intrusive<c10d::PrefixStore>(address.prefix + "/" + prefix, std::move(store));
-  });
-}
-
-// A rank's pulse stays in the store until its next, which differs in the number that leads it.
-PulseLine pulse_line(const StorePointer& store, int rank) {
-  return {.send =
-              [=, sent = std::int64_t{0}](const Pulse& pulse) mutable {
-                store->set(std::to_string(rank), text("{} {}", ++sent, pulse));
-              },
-          .receive =
-              [=, seen = std::map<int, std::string>()](int from) mutable -> std::optional<Pulse> {
-            const std::string key = std::to_string(from);
-            if (!store->check({key})) return std::nullopt;
-            const std::string latest = store->get_to_str(key);
-            if (latest == std::exchange(seen[from], latest)) return std::nullopt;
-            return latest.substr(latest.find(' ') + 1);
-          }};
-}
-
 class C10dTransport final : public Transport {
  public:
   C10dTransport(Device& device, C10dOptions options)
-      : device_(device), options_(std::move(options)), store_(connect(options_, "share")) {
+      : device_(device), options_(std::move(options)) {
+    const StorePointer entrance = connect("entrance");
     const std::jthread alarm = start_stage_alarm(options_.timeout, "connect");
+    options_.store.prefix += text("/attempt {}", agree_on_attempt(*entrance, rank(), size()));
+    store_ = connect("share");
     hosts_ = share(options_.host);
     if (options_.groups_by_host) {
       const Renumbering renumbered = group_by_host(hosts_, options_.rank);
       options_.rank = renumbered.rank;
       hosts_ = renumbered.hosts;
     }
-    watchdog_ = start_watchdog(rank(), hosts_, *activity_,
-                               pulse_line(connect(options_, "pulse"), rank()), options_.timeout);
+    watchdog_ = start_watchdog(rank(), hosts_, *activity_, pulse_line(connect("pulse"), rank()),
+                               options_.timeout);
   }
 
   // Rank 0 leaves last, because the store may live in its process.
@@ -239,8 +207,8 @@ class C10dTransport final : public Transport {
     for (const int member : ranks) name += text(" {}", member);
 
     auto group = explained("forming a group", [&] {
-      return std::make_unique<BackendGroup>(device_, ranks, connect(options_, name), options_,
-                                            hosts_, backends_);
+      return std::make_unique<BackendGroup>(device_, ranks, connect(name), options_, hosts_,
+                                            backends_);
     });
     if (device_.kind() == DeviceKind::cpu) {
       return on_worker_thread(std::move(group), device_, activity_);
@@ -267,6 +235,10 @@ class C10dTransport final : public Transport {
   }
 
  private:
+  [[nodiscard]] StorePointer connect(const std::string& part) const {
+    return connect_to_store(options_.store, part, options_.timeout);
+  }
+
   Device& device_;
   C10dOptions options_;
   StorePointer store_;
@@ -278,38 +250,7 @@ class C10dTransport final : public Transport {
   std::jthread watchdog_;
 };
 
-// Left to itself, TCPStore listens on every interface. Fills in the port if it is 0.
-Descriptor listen_on_loopback(int& port) {
-  const std::string action = text("listen on 127.0.0.1:{} for the other ranks", port);
-  Descriptor listener(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), action);
-  const int yes = 1;
-  setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-
-  sockaddr_in address = {
-      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t length = sizeof address;
-  check_call(bind(listener.get(), reinterpret_cast<sockaddr*>(&address), length), action);
-  check_call(listen(listener.get(), SOMAXCONN), action);
-  check_call(getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &length), action);
-  port = ntohs(address.sin_port);
-  return listener;
-}
-
 }  // namespace
-
-StoreServer serve_store(StoreAddress address) {
-  c10d::TCPStoreOptions options = {.isServer = true, .waitWorkers = false, .useLibUV = false};
-  if (address.host == StoreAddress().host) {
-    options.masterListenFd = listen_on_loopback(address.port).release();
-  }
-  options.port = static_cast<std::uint16_t>(address.port);
-
-  const auto store = explained(text("serving a store on port {}", address.port), [&] {
-    return std::make_shared<c10d::TCPStore>(address.host, options);
-  });
-  address.port = store->getPort();
-  return {.address = address, .store = store};
-}
 
 std::unique_ptr<Transport> open_c10d_transport(Device& device, C10dOptions options) {
   return std::make_unique<C10dTransport>(device, std::move(options));

@@ -97,10 +97,9 @@ std::optional<LaunchedRank> launched_rank() {
 }
 
 StoreAddress store_address(const LaunchedRank& place) {
-  // torchrun keeps its store when it restarts the ranks.
   StoreAddress address = {
       .port = environment_variable("MASTER_PORT") ? number_in("MASTER_PORT") : 29'500,
-      .prefix = "plait" + environment_variable("TORCHELASTIC_RESTART_COUNT").value_or("")};
+      .prefix = "plait"};
   if (address.port < 1 || address.port > 65'535) {
     refuse("MASTER_PORT is {}; use a free port from 1 to 65535", address.port);
   }

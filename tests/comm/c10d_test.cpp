@@ -11,6 +11,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "base/error.h"
+#include "comm/c10d_store.h"
 #include "comm/cases/cases.h"
 #include "comm/threads.h"
 #include "kernels/cuda/replayer.h"
@@ -190,6 +191,19 @@ class EntangledBackend final : public c10d::Backend {
   std::atomic<int>& running_;
 };
 
+// Its end waits for a member that has not come, as long as the test lets it.
+class StuckBackend final : public c10d::Backend {
+ public:
+  explicit StuckBackend(std::shared_future<void> freed) : Backend(0, 1), freed_(std::move(freed)) {}
+
+  void shutdown() override {
+    EXPECT_EQ(freed_.wait_for(std::chrono::minutes(2)), std::future_status::ready);
+  }
+
+ private:
+  std::shared_future<void> freed_;
+};
+
 c10::Stream cpu_stream(const Device& /*device*/) {
   return c10::Stream(c10::Stream::DEFAULT, at::kCPU);
 }
@@ -262,6 +276,34 @@ TEST(C10d, LetsAFaultOfTheGpuOutThroughAllGroups) {
   };
   EXPECT_THROW(train(), RunError);
   EXPECT_EQ(running, 0);
+}
+
+TEST(C10d, LeavesAGroupWhoseOtherMembersStay) {
+  const StoreServer server = serve_store({});
+  std::promise<void> freed;
+  const auto open_backend = [&](auto&&...) {
+    return c10::make_intrusive<StuckBackend>(freed.get_future());
+  };
+  PretendGpu gpu;
+  const auto transport = open_c10d_transport(
+      gpu, {.store = server.address, .open_backend = open_backend, .stream_of = cpu_stream});
+  transport->group({0}).reset();
+  freed.set_value();
+}
+
+TEST(C10d, StartsAgainInTheStoreOfEarlierJobs) {
+  const StoreServer server = serve_store({});
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    run_on_threads(3, {}, [&](Device& device, Transport& carrier) {
+      const auto transport = open_strict(device, carrier, server, {});
+      const std::string message = std::to_string(attempt);
+      EXPECT_EQ(transport->share(message), std::vector(3, message));
+      transport->group({0, 1, 2});  // which expects its part of the store to be empty
+    });
+
+    // A rank that died while it waited for the others.
+    connect_to_store(server.address, "entrance", {})->add("tickets", 1);
+  }
 }
 
 TEST(C10d, RenumbersRanksByHost) {

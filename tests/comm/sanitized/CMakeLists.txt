@@ -4,7 +4,7 @@ set(PLAIT_SANITIZERS address thread CACHE STRING "The sanitizers for the threads
 include(CheckLinkerFlag)
 set(source_dir ${PROJECT_SOURCE_DIR}/src)
 file(GLOB sources CONFIGURE_DEPENDS ${source_dir}/comm/*.cpp)
-list(REMOVE_ITEM sources ${source_dir}/comm/c10d.cpp)
+list(FILTER sources EXCLUDE REGEX "/c10d[a-z_]*\\.cpp$")
 # error.cpp leads, since all of fmt must be seen before any of it is used.
 list(PREPEND sources ${source_dir}/base/error.cpp ${source_dir}/base/dtype.cpp host_device.cpp)
 
