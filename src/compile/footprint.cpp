@@ -1,6 +1,7 @@
 #include "compile/footprint.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "compile/memory.h"
@@ -23,9 +24,20 @@ constexpr Bytes bytes_per_node = 2048;
 constexpr Bytes bytes_per_instruction = 192;
 constexpr Bytes bytes_per_traced_event = 512;
 
-// Typical sizes of CUDA's context with cuBLAS's workspace, and of NCCL's buffers.
+// The typical size of CUDA's context with cuBLAS's workspace.
 constexpr Bytes gpu_process = 600 * mebibyte;
-constexpr Bytes gpu_transport = 400 * mebibyte;
+
+// From figures that NCCL's users report; docs/memory.md names them. Sums in 16 bits among more than
+// two ranks go from each to each.
+Bytes nccl_buffers(const Mesh& mesh) {
+  constexpr Bytes for_a_group = 600 * mebibyte;
+  constexpr Bytes for_a_peer = 450 * mebibyte;
+  constexpr int most_on_a_host = 8;
+  const std::int64_t groups = std::ranges::count_if(std::array{mesh.pp, mesh.dp, mesh.cp, mesh.tp},
+                                                    [](int n) { return n > 1; });
+  const int peers = mesh.tp > 2 ? std::min(mesh.tp, most_on_a_host) - 1 : 0;
+  return (groups * for_a_group) + (peers * for_a_peer);
+}
 
 // One rank's sizes of a node's operands: the inputs, and then the outputs.
 class OperandSizes {
@@ -165,14 +177,14 @@ Footprint footprint_of(const Program& program, const Place& place,
                       .offloaded = plan.offloaded};
   footprint.gaps = plan.total - footprint.block();
 
-  const bool has_peers = rank_count(program.mesh) > 1;
   if (options.on_gpu) {
-    footprint.process = gpu_process + (has_peers ? gpu_transport : 0);
+    footprint.process = gpu_process + nccl_buffers(program.mesh);
     return footprint;
   }
 
   footprint.buffers = std::min(offload_staging_bytes, 4 * plan.offloaded);
   if (options.offload_target == OffloadTarget::host) footprint.buffers += plan.offloaded;
+  const bool has_peers = rank_count(program.mesh) > 1;
   const std::int64_t instructions = std::ssize(program.ranks[place.pp]);
   footprint.process =
       cpu_process + (has_peers ? cpu_transport : 0) + convolution_kernels(program, place) +

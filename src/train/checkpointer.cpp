@@ -28,11 +28,7 @@ class Stopwatch {
 }  // namespace
 
 Checkpointer::Checkpointer(const PreparedRun& run, StateAccess state, Transport& transport)
-    : run_(run),
-      state_(std::move(state)),
-      transport_(transport),
-      snapshot_(room_for_snapshot(run.job)),
-      worker_(run.job.lazy) {}
+    : run_(run), state_(std::move(state)), transport_(transport), worker_(run.job.lazy) {}
 
 void Checkpointer::start(const Manifest& manifest, const Path& checkpoints) {
   const Stopwatch stopwatch(stall_);
@@ -43,6 +39,8 @@ void Checkpointer::start(const Manifest& manifest, const Path& checkpoints) {
   if (rank == 0) writer_->begin();
   transport_.share({});
 
+  // Before the first step, state that is offloaded to the host has not yet taken its memory.
+  if (count_ == 1) snapshot_ = Snapshot(room_for_snapshot(run_.job));
   snapshot_.clear();
   for (const std::string& slot : state_.slots) {
     state_.store(slot, [&](Slice slice) {

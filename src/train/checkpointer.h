@@ -44,7 +44,7 @@ class Checkpointer {
   const PreparedRun& run_;
   StateAccess state_;
   Transport& transport_;
-  Snapshot snapshot_;
+  Snapshot snapshot_{0};
   int count_ = 0;
   Seconds stall_{};
 

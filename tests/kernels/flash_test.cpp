@@ -135,7 +135,10 @@ class Flash : public testing::Test {
   }
 
   void expect_flash_matches_plain(const Case& test) {
+    const at::Generator& callers = at::globalContext().defaultGenerator(at::kCPU);
+    const std::uint64_t seed = callers.current_seed();
     expect_close(test, run(*cpu_, test, launch_), run(*cpu_, test));
+    EXPECT_EQ(callers.current_seed(), seed);
   }
 
   torch::Library library_{torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__};

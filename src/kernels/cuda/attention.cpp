@@ -9,6 +9,7 @@
 
 #include <limits>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -77,25 +78,36 @@ struct Flash {
   std::optional<std::int64_t> reach;  // how many earlier keys a query sees
 };
 
-// Flash attention takes its seed only from the device's default generator, which ranks that share a
-// GPU share too. Seeding also resets the generator's offset to 0. Keep the lock until the launch.
-std::unique_lock<std::mutex> seed_default_generator(at::Device device, std::uint64_t seed) {
-  static std::mutex in_use;
-  std::unique_lock lock(in_use);
-  at::Generator generator = at::globalContext().defaultGenerator(device);
-  generator.set_current_seed(seed);
-  return lock;
-}
+// Flash attention takes its seed only from the device's default generator, which the caller's own
+// code and the ranks that share a GPU use too. Seeding also resets the generator's offset to 0.
+class BorrowedGenerator {
+ public:
+  BorrowedGenerator(at::Device device, std::uint64_t seed)
+      : generator_(at::globalContext().defaultGenerator(device)), state_(generator_.get_state()) {
+    generator_.set_current_seed(seed);
+  }
+  BorrowedGenerator(const BorrowedGenerator&) = delete;
+  BorrowedGenerator& operator=(const BorrowedGenerator&) = delete;
+  ~BorrowedGenerator() { generator_.set_state(state_); }
+
+ private:
+  static inline std::mutex in_use_;
+
+  std::scoped_lock<std::mutex> lock_{in_use_};
+  at::Generator generator_;
+  at::Tensor state_;
+};
 
 void flash_forward(Operands& op, const FlashPlan& plan) {
   const Flash flash(plan, op, 0);
 
-  std::unique_lock lock = seed_default_generator(flash.q.device(), plan.seed);
+  std::optional<BorrowedGenerator> generator;
+  if (flash.rate > 0) generator.emplace(flash.q.device(), plan.seed);
   const auto results = at::_flash_attention_forward(
       flash.q, flash.k, flash.v, flash.query_offsets, flash.key_offsets, plan.longest_queries,
       plan.longest_keys, flash.rate, flash.causal, /*return_debug_mask=*/false, flash.scale,
       flash.reach);
-  lock.unlock();
+  generator.reset();
 
   const at::Tensor o = as_tokens(op.out[0]).copy_(std::get<0>(results));
   const at::Tensor lse = as_tokens(op.out[1]).copy_(std::get<1>(results).t());  // from [h, tokens]
