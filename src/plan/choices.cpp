@@ -85,7 +85,7 @@ void require_possible(const PlanRequest& request, const Graph& model) {
            device_count(request.cluster));
   }
 
-  if (!fixed.dp && accepts(model, {.mesh = {.dp = 2}})) mesh.dp = devices / rank_count(mesh);
+  if (!fixed.dp) mesh.dp = devices / rank_count(mesh);
   mesh.tp_shares = fixed.tp_shares;
   mesh.zero_shares = fixed.zero_shares;
   if (!mesh.zero_shares.empty()) {
@@ -127,9 +127,6 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
                           ? *fixed.dp * *fixed.tp * *fixed.cp * *fixed.pp
                           : island_devices(request);
 
-  const bool takes_replicas = accepts(model, {.mesh = {.dp = 2}});
-  const bool takes_ring = accepts(model, {.mesh = {.cp = 2}});
-
   std::vector<Mesh> meshes;
   for (const int tp : degrees(fixed.tp, devices)) {
     if (tp > 1 && !accepts(model, {.mesh = {.tp = tp}})) break;
@@ -137,7 +134,6 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
       for (const int pp : degrees(fixed.pp, devices / tp / cp)) {
         const Mesh mesh{.pp = pp, .dp = devices / tp / cp / pp, .cp = cp, .tp = tp};
         if (fixed.dp.value_or(mesh.dp) != mesh.dp) continue;
-        if ((mesh.dp > 1 && !takes_replicas) || (cp > 1 && !takes_ring)) continue;
         if (mesh.dp % std::max(fixed.shard_group.value_or(1), 1) != 0) continue;
         if (mesh.dp * mesh.cp < fixed.servers) continue;
         if (sequence_parallel_choices(request, mesh).empty()) continue;

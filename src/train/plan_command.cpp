@@ -62,12 +62,12 @@ Venue venue_at(Job job, const std::string& name) {
 }
 
 // Without the flags that a plan supplies.
-std::string train_command(const Job& asked, const Venue& venue) {
+std::string train_command(const Job& asked, const Venue& venue, const RunPlan& plan) {
   Job job = without_layout(asked);
   job.offload_dir = asked.offload_dir;
   job.cluster.clear();
   job.devices = venue.cluster.machines.size() == 1 && venue.cluster.machines[0].count == 1
-                    ? std::optional(device_count(venue.cluster))
+                    ? std::optional(std::ssize(plan.peak_bytes))
                     : std::nullopt;
   if (job.data.empty()) job.data.emplace_back("DATA");
 
@@ -130,7 +130,7 @@ std::string plan_command(Job job, const PlanOptions& options) {
   std::vector<std::string> tables;
   tables.reserve(answers.size() + 1);
   for (std::size_t i = 0; i < answers.size(); ++i)
-    tables.push_back(plan_table(answers[i], train_command(asked, venues[i])));
+    tables.push_back(plan_table(answers[i], train_command(asked, venues[i], answers[i].plans[0])));
   if (answers.size() > 1) tables.push_back(cluster_table(answers));
   if (is_imported(work.config))
     tables.push_back(text("imported {}\n", describe_import(work.config)));

@@ -173,6 +173,7 @@ CompiledJob plan_and_compile(Job& job, const Workload& work, const std::optional
 
     Job planned = job;
     adopt(planned, forecast.plan());
+    resolve_device_count(planned, std::nullopt);  // a list of shares may have fixed a degree
     CompiledJob compiled = compile_job(planned, work);
 
     // The planner compiles only the first micro-batches, so it may be a little short.

@@ -53,6 +53,7 @@ Job with_flags(Job job, const Flags& flags) {
 
   drop_outdated_choices(job, flags);
   if (given("devices", "tp", "cp", "pp")) job.dp.reset();
+  if (given("devices", "dp", "tp", "cp", "pp")) job.replica_rows.clear();
   if (given("dp")) job.devices.reset();
   if (given("pp", "virtual-stages")) job.stage_layers.clear();
   if (given("zero") && flags.at("zero") == Words{"0"}) job.shard_group.reset();
@@ -72,6 +73,9 @@ Job with_flags(Job job, const Flags& flags) {
 
   for (const auto& [name, words] : flags) {
     assign(job, find_setting(name, "flag", "--"), words, "--" + name);
+  }
+  if (given("schedule") && given("order") && job.schedule != ScheduleName::automatic) {
+    refuse("--schedule and --order both say in which order a pipeline works; give one");
   }
   return job;
 }

@@ -77,7 +77,9 @@ std::string describe_layout(const PreparedRun& run) {
     }
     line += text(" over {}, {}", word_for(job, "transport"), join(axes, " x "));
   }
-  if (job.pp > 1) line += text(" ({})", word_for(job, "schedule"));
+  const bool has_own_order = !job.order.empty() && job.schedule != ScheduleName::automatic;
+  if (job.pp > 1)
+    line += text(" ({})", has_own_order ? "in the given order" : word_for(job, "schedule"));
   if (*job.sequence_parallel && job.tp > 1) line += ", sequence parallel";
   if (job.zero > 0) line += text(", ZeRO {}", *job.zero);
   if (job.zero > 1 && job.gather == Gather::step) line += " (gathering once a step)";

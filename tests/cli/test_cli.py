@@ -65,6 +65,8 @@ def test_help_and_version(home):
         ("train --steps", "--steps"),
         ("train --lr -1", "--lr must be"),
         ("train --model m --data d --sync=diloco", "add --islands"),
+        ("train --model m --data d --sync=diloco --dp 2 --zero 3", "nothing to split"),
+        ("train --schedule gpipe --order F0", "give one"),
         ("train --zero 4", "--zero must be"),
         ("train --model m --data d --shard-group 2 --zero 0", "add --zero"),
         ("train --model m --data d --recompute selective --recompute-layers 2", "--recompute full"),

@@ -268,6 +268,15 @@ def test_a_hook_on_a_weights_gradient_is_refused(register):
         regress(model)
 
 
+def test_a_loss_that_mixes_rows_is_refused_unequal_shares_of_them():
+    def contrastive(model, x):
+        return (model(x) @ model(x).T).logsumexp(1).mean()
+
+    options = HERE | {"loss": contrastive, "dp": 2, "replica_rows": [3, 1]}
+    with pytest.raises(plait.InputError, match=r"replica_rows=\[1, 1\]"):
+        plait.parallelize(Regressor(), torch.randn(4, 4), **options)
+
+
 def test_dropout_is_refused_for_a_model_in_eval_mode():
     with pytest.raises(plait.InputError, match=r"model\.train\(\)"):
         regress(nn.Sequential(Regressor(), nn.Dropout()).eval(), dropout=0.1)

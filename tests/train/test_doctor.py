@@ -5,6 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 import tomllib
 
 from harness import (
@@ -82,3 +83,21 @@ def test_the_doctor_checks_and_saves_a_cluster_that_plans(tmp_path, monkeypatch)
     assert node["link"]["gb_s"] > 0.01
     assert node["devices"][0]["fp32_tflops"] > 1e-3
     assert len(plans(model="gpt2", cluster=file)[0]["peak_bytes"]) == 2
+
+
+@on_a_cpu
+def test_the_doctor_refuses_hosts_with_different_numbers_of_ranks():
+    alone = ["env", "OMPI_COMM_WORLD_LOCAL_SIZE=1", "OMPI_COMM_WORLD_LOCAL_RANK=0"]
+    command = [*mpirun(1), "plait", "doctor", ":", "-n", "1", *alone, "plait", "doctor"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert "these have 2 and 1 ranks" in result.stderr
+
+
+@on_a_cpu
+def test_each_disk_has_a_rate_of_its_own(tmp_path, monkeypatch):
+    if os.stat("/dev/shm").st_dev == tmp_path.stat().st_dev:
+        pytest.skip("needs two file systems")
+    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path))
+    for folder in (tmp_path / "a", tmp_path / "b", "/dev/shm"):
+        plans(model="distilgpt2", device="cpu", offload="nvme", offload_dir=folder)
+    assert len(list((tmp_path / "machines").iterdir())) == 2

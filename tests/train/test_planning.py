@@ -143,6 +143,20 @@ def test_a_searched_or_given_order_gives_the_same_result(tmp_path):
     assert "cannot finish" in refusal(tmp_path / "run", **job, order=["F0 B0 F1 B1", "F1 F0 B0 B1"])
 
 
+def test_rows_for_fewer_replicas_than_devices_are_refused_or_forgotten(tmp_path):
+    job = tiny_job(tmp_path) | {"steps": 1, "tp": 1, "cp": 1, "pp": 1, "replica_rows": [3, 1]}
+    assert "needs 2 devices, but there are 4" in refusal(tmp_path / "run", **job, devices=4)
+
+    train(tmp_path / "run", **job, devices=2)
+    assert plait("train", tmp_path / "run/job.toml", steps=2, devices=4).returncode == 0
+    assert resolved(tmp_path / "run")["dp"] == 4
+
+
+def test_a_plan_for_a_part_of_a_cluster_names_only_those_devices():
+    table = plait("plan", model="gpt2", cluster="8xH100", dp=2, tp=1, cp=1, pp=1).stdout
+    assert "--devices 2 " in table.splitlines()[-1]
+
+
 def test_a_runs_job_file_forgets_only_what_the_planner_chose(tmp_path):
     job = tiny_job(tmp_path) | {"steps": 2, "recompute": "full"}
     train(tmp_path / "run", **job, devices=3)

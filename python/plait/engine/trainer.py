@@ -37,6 +37,11 @@ class Trainer:
             traced.config, traced.words(settings), self.read, peers.membership()
         )
         self.layout = settings_of(self.native.layout())
+        if traced.imported.mixes_rows and len(set(self.layout.get("replica_rows", []))) > 1:
+            raise InputError(
+                "the loss mixes rows, so all replicas need equally many; pass "
+                f"replica_rows={[1] * self.layout['dp']}"
+            )
         self.is_stale = False  # another loss has changed weights since this one last had them
 
     def read(self, name: str) -> Any:

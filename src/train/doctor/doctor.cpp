@@ -42,6 +42,7 @@ class Examination {
         ranks_on_host_(static_cast<int>(cluster_.machines[0].devices.size())) {}
 
   void run() {
+    require_like_hosts();
     if (!quick_) check_devices();
     check_links(device_, transport_, quick_ ? 1 : transport_.size(), link_deadline(job_));
     if (transport_.size() > 1) say("links", "a pattern passed from each rank to every other");
@@ -87,6 +88,17 @@ class Examination {
     int rank = 0;
     for (const std::string& words : transport_.share(own))
       say(topic, text("rank {}: {}", rank++, words));
+  }
+
+  // Each rank describes all hosts by its own.
+  void require_like_hosts() {
+    const std::vector<std::string> counts = transport_.share(std::to_string(ranks_on_host_));
+    const auto other = std::ranges::adjacent_find(counts, std::not_equal_to());
+    if (other == counts.end()) return;
+    refuse(
+        "the doctor measures only like hosts, and these have {} and {} ranks; describe them in a "
+        "cluster file",
+        other[0], other[1]);
   }
 
   void check_devices() {

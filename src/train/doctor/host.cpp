@@ -1,6 +1,7 @@
 #include "train/doctor/host.h"
 
 #include <spawn.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@
 #include "plan/catalogue.h"
 #include "plan/cluster_file.h"
 #include "train/data/cache.h"
+#include "train/disk.h"
 #include "train/placement.h"
 #include "train/settings.h"
 
@@ -106,6 +108,11 @@ std::optional<Cluster> cached_description(const Path& file, const Cluster& nomin
   }
 }
 
+std::optional<Path> folder_on_disk(const Job& job) {
+  if (!job.offload_dir && job.offload != OffloadTo::nvme) return std::nullopt;
+  return job.offload_dir.value_or(job.out);
+}
+
 }  // namespace
 
 bool is_under_outside_launcher() {
@@ -152,8 +159,10 @@ Path description_file(const Job& job) {
   key += text("{} {}", static_cast<int>(*job.transport), usable_cores());
   if (is_under_outside_launcher()) {
     key += " under a launcher";  // so only a doctor that all these ranks took part in writes it
-  } else if (job.offload_dir || job.offload == OffloadTo::nvme) {
-    key += " with a disk";
+  } else if (const std::optional<Path> folder = folder_on_disk(job)) {
+    struct stat facts = {};
+    ::stat(nearest_existing(std::filesystem::absolute(*folder)).c_str(), &facts);
+    key += text(" with the disk {}", facts.st_dev);
   }
   return cache_root() / "machines" / text("{:016x}.toml", hash_text(key));
 }
@@ -167,15 +176,14 @@ void save_description(const Path& file, const std::string& toml, bool is_disturb
 }
 
 std::vector<std::string> doctor_arguments(const Job& job, bool quick) {
-  std::vector<std::string> words = {"doctor"};
-  if (quick) words.emplace_back("--quick");
+  std::vector<std::string> words = {"doctor", "--quick"};
+  if (!quick) words.pop_back();
   for (const char* name : {"device", "devices", "threads", "transport", "timeout"}) {
     for (const std::string& value : find_setting(name, "setting", "").print(job)) {
       words.push_back(text("--{}={}", name, value));
     }
   }
-  if (job.offload_dir || job.offload == OffloadTo::nvme)
-    words.push_back("--offload-dir=" + job.offload_dir.value_or(job.out));
+  if (const auto folder = folder_on_disk(job)) words.push_back("--offload-dir=" + folder->string());
   return words;
 }
 

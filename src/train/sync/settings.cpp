@@ -1,5 +1,7 @@
 #include "train/sync/settings.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "train/wording.h"
 
@@ -39,6 +41,11 @@ std::int64_t implied_islands(const Job& job) {
     refuse(
         "--sync needs to know how many copies of the model train apart, since that changes the "
         "result; add --islands N");
+  }
+  if (job.zero > 0 && !job.shard_group && std::ranges::count(job.planned, "zero") == 0) {
+    refuse(
+        "each replica would be an island of its own, and leave --zero nothing to split; add "
+        "--islands N or --shard-group N");
   }
   return std::max<std::int64_t>(*replicas / job.shard_group.value_or(1), 1);
 }
