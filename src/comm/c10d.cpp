@@ -33,6 +33,7 @@ class OpenBackends {
  public:
   BackendPointer add(BackendPointer backend) {
     const std::scoped_lock lock(in_use_);
+    is_patient_ = true;
     return open_.emplace_back(std::move(backend));
   }
 
@@ -47,25 +48,35 @@ class OpenBackends {
     end(std::exchange(open_, {}), &c10d::Backend::abort);
   }
 
+  // For those that were left behind, since the process should not end while they are in NCCL.
+  void await_ends() {
+    const std::scoped_lock lock(in_use_);
+    await_ends_for(std::chrono::minutes(1));
+  }
+
  private:
   void end(const std::vector<BackendPointer>& backends, void (c10d::Backend::*how)()) {
-    std::vector<std::future<void>> ends;
     for (const BackendPointer& backend : backends) {
       std::packaged_task<void()> task(
           [how, own = backend]() mutable { (std::exchange(own, {}).get()->*how)(); });
-      ends.push_back(task.get_future());
+      ends_.push_back(task.get_future());
       std::thread(std::move(task)).detach();
     }
+    if (is_patient_) await_ends_for(std::chrono::seconds(5));
+    is_patient_ = ends_.empty();
+  }
 
-    const auto deadline = std::chrono::steady_clock::now() + patience_;
-    for (const std::future<void>& each : ends) {
-      if (each.wait_until(deadline) == std::future_status::timeout) patience_ = {};
-    }
+  void await_ends_for(std::chrono::seconds limit) {
+    const auto deadline = std::chrono::steady_clock::now() + limit;
+    std::erase_if(ends_, [&](const std::future<void>& each) {
+      return each.wait_until(deadline) == std::future_status::ready;
+    });
   }
 
   std::mutex in_use_;
   std::vector<BackendPointer> open_;
-  std::chrono::seconds patience_{5};
+  std::vector<std::future<void>> ends_;  // under way
+  bool is_patient_ = true;               // no end has been slow since a group last formed
 };
 
 // Uses the back end's own collectives where they give the promised result, and Group's otherwise.
@@ -193,6 +204,7 @@ class C10dTransport final : public Transport {
   ~C10dTransport() override {
     watchdog_ = {};
     if (std::uncaught_exceptions() > 0) return;
+    backends_->await_ends();
     const std::jthread alarm = start_stage_alarm(options_.timeout, "finish together");
     if (store_->add("leaving", 1) == size()) store_->set("left", std::string("all"));
     if (rank() == 0) store_->wait({"left"});
