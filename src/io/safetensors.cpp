@@ -203,15 +203,22 @@ StoredTensors read_safetensors_header(const File& file) {
   return tensors;
 }
 
-SafetensorsLayout lay_out_safetensors(const TensorShapes& shapes, DType dtype) {
+SafetensorsLayout lay_out_safetensors(TensorShapes shapes, DType dtype) {
   const std::string usual(std::ranges::find(element_types, dtype, &ElementType::dtype)->name);
+  for (TensorShape& tensor : shapes) {
+    if (tensor.own_type.empty()) tensor.own_type = usual;
+    if (find_type(tensor.own_type) == nullptr) fail("safetensors has no type {}", tensor.own_type);
+  }
+
+  // The format allows no gaps, so only this order keeps all elements aligned.
+  std::ranges::stable_sort(shapes, std::greater(), [](const TensorShape& tensor) {
+    return find_type(tensor.own_type)->size;
+  });
 
   SafetensorsLayout layout;
   Json header;
   header["__metadata__"]["format"] = "pt";  // transformers asks for it
-  for (const auto& [name, shape, own_type] : shapes) {
-    const std::string& type = own_type.empty() ? usual : own_type;
-    if (find_type(type) == nullptr) fail("safetensors has no type {} for '{}'", type, name);
+  for (const auto& [name, shape, type] : shapes) {
     const Range bytes{.begin = layout.size,
                       .end = layout.size + byte_count(shape, find_type(type)->size).value()};
     header[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {bytes.begin, bytes.end}}};

@@ -45,7 +45,7 @@ struct TensorShape {
 
 using TensorShapes = std::vector<TensorShape>;
 
-SafetensorsLayout lay_out_safetensors(const TensorShapes& shapes, DType dtype);
+SafetensorsLayout lay_out_safetensors(TensorShapes shapes, DType dtype);
 
 // Both move consecutive elements from `begin` on. Nothing is mapped, so weights on their way
 // through never count as resident memory. An integer that no float equals is refused.

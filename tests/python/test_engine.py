@@ -190,6 +190,7 @@ def test_a_larger_batch_is_traced_in_the_modes_that_the_model_had_at_first():
     losses = [engine.step(batches[0])]
 
     model.eval().requires_grad_(False)
+    model.register_buffer("cache", torch.ones(1), persistent=False)
     losses.append(engine.step(batches[1]))
     assert not (model[1].training or model[0].weight.requires_grad)
 

@@ -1,5 +1,7 @@
 """Where the weights of `plait.parallelize` come from, and how they are saved."""
 
+import json
+
 import pytest
 import safetensors.torch
 import torch
@@ -83,6 +85,7 @@ class Buffered(nn.Module):
         self.register_buffer("order", torch.randperm(600)[:5])
         self.register_buffer("hidden", torch.rand(4) < 0.5)
         self.register_buffer("shift", torch.randint(-99, -1, [5], dtype=torch.int8))
+        self.register_buffer("unread", torch.empty(0))
         self.measure = nn.CrossEntropyLoss(weight=torch.rand(5) + 1)
 
     def forward(self, x, labels):
@@ -110,6 +113,11 @@ def test_buffers_come_from_the_folder_and_are_saved_in_their_own_types(tmp_path,
     saved = safetensors.torch.load_file(tmp_path / "model.safetensors")
     for name in ("order", "hidden", "shift"):
         torch.testing.assert_close(saved[name], getattr(model, name), rtol=0, atol=0)
+
+    contents = (tmp_path / "model.safetensors").read_bytes()
+    header = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])
+    for name, tensor in saved.items():
+        assert header[name]["data_offsets"][0] % tensor.element_size() == 0, name
 
 
 def test_integers_that_nothing_sets_or_that_fp32_lacks_are_refused(tmp_path):

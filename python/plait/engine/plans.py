@@ -13,6 +13,7 @@ from plait.engine.batches import BatchForm
 from plait.engine.losses import SGD, AdamW, Loss, LossFunction, models_own_loss
 from plait.engine.settings import Settings, Words, check_settings, settings_of
 from plait.engine.tracing import Problem, TracedLoss
+from plait.engine.weights import ModelWeights
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -64,7 +65,8 @@ def plan(
     form = BatchForm(example_batch)
     problem = Problem(model, form, form.inputs(example_batch))
     only = Loss(loss or models_own_loss, optimizer=optimizer or AdamW())
-    traced = TracedLoss(problem, only, problem.first_limits(settings))
+    with ModelWeights(model, None, seed=0).real_buffers():
+        traced = TracedLoss(problem, only, problem.first_limits(settings))
 
     answer, table = _plait.plan(traced.config, traced.words(settings))
     return Plans([_plan_of(entry) for entry in json.loads(answer)["plans"]], table.rstrip())

@@ -25,11 +25,9 @@ _INTEGER_TYPES = {
 
 
 def as_tensor(floats: _plait.Floats, like: Tensor) -> Tensor:
+    if like.numel() == 0:
+        return torch.empty(like.shape)
     return torch.frombuffer(floats, dtype=torch.float32).view(like.shape)
-
-
-class _Unset(InputError):
-    """A tensor on the meta device gets its values from nowhere."""
 
 
 class ModelWeights:
@@ -87,8 +85,9 @@ class ModelWeights:
         """Gives the model's buffers the values of the run, on which a trace may rely."""
         real: dict[int, Tensor] = {}
         for name, buffer in self._model.named_buffers():
-            with contextlib.suppress(_Unset):  # which is an error only if a loss reads it
-                real[id(buffer)] = self.get(name).to(buffer.dtype)
+            if name in self.tensors:
+                with contextlib.suppress(InputError):  # it comes again if a loss reads the buffer
+                    real[id(buffer)] = self.get(name).to(buffer.dtype)
 
         with contextlib.ExitStack() as undo:
             for module in self._model.modules():
@@ -140,7 +139,7 @@ class ModelWeights:
 
         if result.is_meta or (result != other).any():
             owner = self._model.get_submodule(name.rpartition(".")[0])
-            raise _Unset(
+            raise InputError(
                 f"{name} is on the meta device, and no reset_parameters() sets it; add that method "
                 f"to {type(owner).__name__}, or pass weights=FOLDER"
             )
