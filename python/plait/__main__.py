@@ -118,7 +118,8 @@ def run_converse(arguments: argparse.Namespace) -> Iterator[str]:
     from plait.examples import Chats
     from plait.forms import Task
 
-    conversation = Conversation(arguments.model, Task(arguments.task), Chats(arguments.chats))
+    task, chats = Task(arguments.task), Chats(arguments.chats)
+    conversation = Conversation(arguments.model, task, chats, dict(arguments.column))
     return converse(conversation, sys.stdin)
 
 
@@ -177,8 +178,10 @@ def make_parser() -> argparse.ArgumentParser:
     tokenize.add_argument("--chats", default="questions")
     tokenize.add_argument("--seq", type=int)
     tokenize.add_argument("--images", action="store_true")
-    for reader in (tokenize, command("labels", run_labels)):
+    labels = command("labels", run_labels)
+    for reader in (tokenize, labels):
         reader.add_argument("files", nargs="+", type=Path)
+    for reader in (tokenize, labels, converse):
         reader.add_argument(
             "--column", action="append", default=[], type=lambda pair: pair.split("=", 1)
         )

@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +48,18 @@ def prompts_in(path: Path) -> Iterator[tuple[str, Prompt]]:
 
 
 class Conversation:
-    def __init__(self, folder: Path, task: Task, chats: Chats) -> None:
+    def __init__(
+        self, folder: Path, task: Task, chats: Chats, named: Mapping[str, str] | None = None
+    ) -> None:
+        """`named` has the columns that the run's flags gave to some roles."""
         self._folder = folder
         self._task = task
         self._chats = chats
-        self._recognizer = Recognizer(task, {})
+        self._readings = [(Recognizer(task, {}), stand_in) for stand_in in STAND_INS]
+        if named:
+            answers = [{named[role]: "0"} for role in ("completion", "label") if role in named]
+            own = Recognizer(task, named)
+            self._readings[:0] = [(own, stand_in) for stand_in in [{}, *answers, *STAND_INS]]
         self._encoder = Encoder(folder, task)
         self._config = read_settings(folder / "config.json")
         self._has_text = False
@@ -92,10 +100,10 @@ class Conversation:
             as_chat = not is_plain and self._encoder.template is not None
             return Chat([{"role": "user", "content": prompt}]) if as_chat else Text(prompt)
 
-        for fields in (prompt | stand_in for stand_in in STAND_INS):
-            layout = None
+        for recognizer, stand_in in self._readings:
+            fields, layout = prompt | stand_in, None
             with contextlib.suppress(RowError):
-                layout = self._recognizer.layout_of(fields)
+                layout = recognizer.layout_of(fields)
             if layout is None:
                 continue
             if layout.form is Form.CHAT:  # it need not end in an answer
@@ -118,7 +126,11 @@ class Conversation:
             raise RowError("--system is for chats, and this prompt is none; leave it out")
         match example:
             case Tokens({"input_ids": [*ids]}) if ids and all(type(each) is int for each in ids):
-                return ids, example.fields.get("token_type_ids") or []
+                mask = example.fields.get("attention_mask") or [1] * len(ids)
+                if not isinstance(mask, list) or len(mask) != len(ids) or not any(mask):
+                    raise RowError('"attention_mask" must mark each token, and keep some; mend it')
+                types = example.fields.get("token_type_ids") or []
+                return list(compress(ids, mask)), list(compress(types, mask))
             case Tokens():
                 raise RowError('"input_ids" must be a list of whole numbers; mend the row')
             case Chat():
@@ -129,13 +141,16 @@ class Conversation:
                 pass
 
         self._has_text = True
-        backend = self._encoder.tokenizer.backend
-        encoding = backend.encode(
-            *map(checked_text, texts), add_special_tokens=not isinstance(example, Chat)
-        )
-        if not encoding.ids:
+        if self._task is Task.CAUSAL_LM and not isinstance(example, Chat):
+            ids, types = self._encoder.unfinished(texts[0]), []
+        else:
+            encoding = self._encoder.tokenizer.backend.encode(
+                *map(checked_text, texts), add_special_tokens=not isinstance(example, Chat)
+            )
+            ids, types = encoding.ids, encoding.type_ids
+        if not ids:
             raise RowError("the prompt has no tokens; give some text to go on from")
-        return encoding.ids, encoding.type_ids
+        return ids, types
 
     def _render(self, chat: Chat, system: str) -> str:
         if self._encoder.template is None:

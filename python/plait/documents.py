@@ -76,12 +76,16 @@ class Encoder:
         if ids:
             yield {"input_ids": self._ending(ids), "continues": True}
 
+    def unfinished(self, text: str) -> list[int]:
+        """The start of a document."""
+        return self._opened(self._ids(text))
+
     def _completion(self, example: Completion) -> Record:
         # A decoder meets the two as one text, whose tokens may differ from those of its parts.
         ids = self._document(example.prompt + example.completion)
 
         # A token that spans the end of the prompt and the start of the completion is labelled.
-        pairs = zip(self._opened(self._ids(example.prompt)), ids[:-1], strict=False)
+        pairs = zip(self.unfinished(example.prompt), ids[:-1], strict=False)
         prompt = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
         return {"input_ids": ids, "labels": [NO_LABEL] * prompt + ids[prompt:]}
 
@@ -127,7 +131,7 @@ class Encoder:
         }
 
     def _document(self, text: str) -> list[int]:
-        ids = self._opened(self._ids(text))
+        ids = self.unfinished(text)
         return ids + self._ending(ids)
 
     def _ids(self, text: str) -> list[int]:

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "train/job_file.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -83,15 +84,25 @@ void add_own_flag(CLI::App& app, const OwnFlag& flag, Arguments& arguments) {
       ->trigger_on_parse();
 }
 
+bool is_other_than_a_job(const Path& file) {
+  try {
+    read_job_file(file);
+    return false;
+  } catch (const InputError&) {
+    std::error_code ignored;
+    return std::filesystem::exists(file, ignored);
+  }
+}
+
 // A list takes all words up to the next flag, and so a job file that follows it.
 void require_job_file_apart(const Subcommand& command, const Arguments& arguments) {
   if (command.path_name.empty() || !arguments.path.empty()) return;
   for (const auto& [name, words] : arguments.flags) {
     if (name == "cluster" || words.empty() || words.front().ends_with(".toml")) continue;
-    if (!words.back().ends_with(".toml")) continue;
+    if (!words.back().ends_with(".toml") || is_other_than_a_job(words.back())) continue;
     refuse(
         "--{1} has taken {2} as one of its values; put a job file first, as in `plait {0} {2} "
-        "--{1} ...`, and a value that ends in .toml before the others",
+        "--{1} ...`",
         command.name, name, words.back());
   }
 }

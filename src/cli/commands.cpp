@@ -190,6 +190,7 @@ std::vector<Subcommand> commands() {
                  {"export-dtype", "(default: the run's, else fp32)"},
                  {"model", "the source of the config and the tokenizer (default: the run's)"},
                  {"revision", "its branch, tag or commit on the Hub"},
+                 {"adapter", "the adapter that the run began with (default: the run's)"},
                  {"labels", "a classifier's classes (default: the run's)"},
                  {"chat-template", "the template that it was given (default: the run's)"}},
        .own_flags = {{"merge",

@@ -29,11 +29,7 @@ void take_base_model(Job& job) {
 void take_notes(Job& job) {
   const Path folder = *job.adapter;
   const Path path = folder / notes_name;
-  if (!std::filesystem::exists(path)) {
-    if (!job.chat_template && std::filesystem::exists(folder / "chat_template.jinja"))
-      job.chat_template = folder;
-    return;
-  }
+  if (!std::filesystem::exists(path)) return;
   read_json(path, [&](const Json& notes) {
     if (notes.at("version") != notes_version)
       refuse("{} is of a later version; update Plait", path.string());
@@ -42,6 +38,15 @@ void take_notes(Job& job) {
     const std::string name = notes["chat_template"];
     job.chat_template = name == "own" || name == "none" ? name : folder.string();
   });
+}
+
+// Null if there is none. Earlier versions of transformers kept it among the tokenizer's settings.
+Json template_in(const Path& folder) {
+  const Path own_file = folder / "chat_template.jinja";
+  const Path settings = folder / "tokenizer_config.json";
+  if (std::filesystem::exists(own_file)) return read_text(own_file);
+  if (!std::filesystem::exists(settings)) return nullptr;
+  return read_json(settings, [](const Json& all) { return all.value("chat_template", Json()); });
 }
 
 Lora read_adapter(const Path& folder) {
@@ -135,6 +140,13 @@ void resolve_adapter(Job& job) {
   }
 }
 
+void take_adapters_template(Job& job, const Path& model_folder) {
+  if (!job.adapter || job.chat_template) return;
+  if (std::filesystem::exists(Path(*job.adapter) / notes_name)) return;
+  const Json own = template_in(*job.adapter);
+  if (!own.is_null() && own != template_in(model_folder)) job.chat_template = job.adapter;
+}
+
 std::optional<Lora> lora_of(const Job& job) {
   if (job.adapter) return read_adapter(*job.adapter);
   if (!job.lora_rank) return std::nullopt;
@@ -152,7 +164,7 @@ std::map<std::string, std::string> adapter_files(const Job& job, const Graph& mo
                  {"revision", job.revision ? Json(*job.revision) : Json()},
                  {"r", lora.rank},
                  {"lora_alpha", lora.alpha},
-                 {"lora_dropout", lora.dropout},
+                 {"lora_dropout", job.dropout.value_or(lora.dropout)},
                  {"bias", "none"},
                  {"modules_to_save", whole_modules(model)},
                  {"inference_mode", true}};

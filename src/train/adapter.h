@@ -25,6 +25,9 @@ inline bool has_lora(const Job& job) { return job.lora_rank || job.adapter; }
 // Fills in LoRA's defaults, and refuses settings of LoRA that would have no effect.
 void resolve_adapter(Job& job);
 
+// For an adapter from elsewhere, whose folder has another chat template than its model's.
+void take_adapters_template(Job& job, const Path& model_folder);
+
 // For a job that is resolved so. Refuses a kind of adapter that Plait lacks.
 std::optional<Lora> lora_of(const Job& job);
 

@@ -75,8 +75,8 @@ CheckpointReader open_checkpoint(const Path& checkpoint, const Path& model_folde
 void require_same_start(const Job& job, const Path& checkpoint, const StartingWeights& start,
                         const Graph& model) {
   if (starts_from(read_manifest(checkpoint).job, fingerprint(start, model.parameters))) return;
-  refuse("{} was trained on other weights than {}; pass the --model that it was trained from",
-         checkpoint.string(), *job.model);
+  refuse("{} was trained on other weights than {}; pass the --model{} that it was trained from",
+         checkpoint.string(), *job.model, job.adapter ? " and the --adapter" : "");
 }
 
 // Whether an export has weights that only the starting model holds.

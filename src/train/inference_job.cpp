@@ -1,6 +1,7 @@
 #include "train/inference_job.h"
 
 #include <algorithm>
+#include <iostream>
 
 #include "base/error.h"
 #include "io/pretrained.h"
@@ -30,6 +31,13 @@ Job job_to_use(const Path& source) {
         "`plait export`",
         source.string());
   }
+  if (paths.has_outdated_model()) {
+    std::cerr << text(
+        "plait: warning: {} is older than the run's last steps; finish the run, or take its last "
+        "checkpoint with `plait export`\n",
+        paths.model().string());
+  }
+
   Job job = without_layout(read_job_file(paths.job()));
   job.model = paths.model();
   job.from_scratch = false;

@@ -103,6 +103,7 @@ std::string plan_command(Job job, const PlanOptions& options) {
   resolve_reduction(job);
   check_memory_settings(job);
   resolve_sync(job);
+  leave_out_own_files(job);
   const Workload work = read_workload(job);
 
   std::vector<Venue> venues;

@@ -35,21 +35,22 @@ void require_out_beside(const Path& out, const std::vector<std::string>& sources
   }
 }
 
-// For the same reason, a glob leaves them out.
-void expand_globs(std::vector<std::string>& sources, const RunPaths& run) {
+// Replaces each glob by its files, and so a folder in which a link leads to the run.
+void leave_out(const RunPaths& run, std::vector<std::string>& sources) {
   for (const std::string& path : std::exchange(sources, {})) {
     std::error_code ignored;
-    if (is_hub_data(path) || std::filesystem::exists(path, ignored)) {
-      sources.push_back(path);
-      continue;
-    }
+    const bool is_glob = !is_hub_data(path) && !std::filesystem::exists(path, ignored);
+    const bool may_reach_run =
+        std::filesystem::is_directory(path, ignored) && std::filesystem::exists(run.job(), ignored);
 
-    const std::size_t before = sources.size();
-    for (const Path& file : find_sources({&path, 1})) {
-      if (!run.owns(absolute_path(file))) sources.push_back(file);
-    }
-    if (sources.size() == before)
-      refuse("the data {} matches only the run's own files; choose another --out", path);
+    std::vector<Path> files;
+    if (is_glob || may_reach_run) files = find_sources({&path, 1});
+    const bool had_own =
+        std::erase_if(files, [&](const Path& file) { return run.owns(absolute_path(file)); }) > 0;
+    if (!is_glob && !had_own) files = {path};
+    if (files.empty())
+      refuse("the data {} has only the run's own files; choose another --out", path);
+    sources.insert(sources.end(), files.begin(), files.end());
   }
 }
 
@@ -109,6 +110,12 @@ void require_inputs(const Job& job) {
   if (job.data.empty()) refuse("there is no data; add --data with files of text or rows");
 }
 
+void leave_out_own_files(Job& job) {
+  const RunPaths run{absolute_path(job.out)};
+  leave_out(run, job.data);
+  leave_out(run, job.eval_data);
+}
+
 Path find_model(Job& job, bool with_weights) {
   resolve_adapter(job);
   std::error_code ignored;
@@ -121,6 +128,7 @@ Path find_model(Job& job, bool with_weights) {
   } else if (folder.parent_path().filename() == "snapshots") {
     job.revision = folder.filename();
   }
+  take_adapters_template(job, folder);
   return adapt_model(job, std::filesystem::absolute(folder), with_weights);
 }
 
@@ -192,9 +200,7 @@ void resolve_host(Job& job) {
   }
   resolve_devices(job);
   check_launch(launch_options(job, {}));
-
-  expand_globs(job.data, {job.out});
-  expand_globs(job.eval_data, {job.out});
+  leave_out_own_files(job);
 }
 
 PreparedRun prepare_run(Job job, const Path& model_folder) {

@@ -32,6 +32,9 @@ Path absolute_path(const Path& path);
 // Refuses a job without a model or data.
 void require_inputs(const Job& job);
 
+// Otherwise a glob or a link could make data of the files that the run has written.
+void leave_out_own_files(Job& job);
+
 // Downloads the model if it is on the Hub. Makes a folder's path absolute, and pins a Hub model's
 // revision to the commit that was found. Returns the folder that `adapt_model` makes of it.
 Path find_model(Job& job, bool with_weights);

@@ -34,6 +34,11 @@ bool RunPaths::owns(const Path& path) const {
                              holds_it);
 }
 
+bool RunPaths::has_outdated_model() const {
+  if (!is_there(record())) return false;
+  return read_json(record(), [](const Json& stored) { return stored.value("model", "").empty(); });
+}
+
 RunFolder::RunFolder(Path root) : paths_{std::move(root)} {
   const Path existing = nearest_existing(paths_.root);
   if (!std::filesystem::is_directory(existing)) {

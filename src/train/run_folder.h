@@ -27,6 +27,9 @@ struct RunPaths {
 
   // Whether it is one of these, or lies in one. Both it and the root are absolute.
   [[nodiscard]] bool owns(const Path& path) const;
+
+  // Whether training has gone on since model/ was written.
+  [[nodiscard]] bool has_outdated_model() const;
 };
 
 // One process of a job holds this from before the ranks start until the model is exported. Nothing

@@ -53,7 +53,6 @@ Job with_flags(Job job, const Flags& flags) {
 
   drop_outdated_choices(job, flags);
   if (given("devices", "tp", "cp", "pp")) job.dp.reset();
-  if (given("devices", "dp", "tp", "cp", "pp")) job.replica_rows.clear();
   if (given("dp")) job.devices.reset();
   if (given("pp", "virtual-stages")) job.stage_layers.clear();
   if (given("zero") && flags.at("zero") == Words{"0"}) job.shard_group.reset();

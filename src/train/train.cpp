@@ -194,6 +194,7 @@ int join_as_rank(const Path& job_file, const Path& model_folder) {
 
 std::string prepare(Job job, std::int64_t shown) {
   require_inputs(job);
+  leave_out_own_files(job);
   const Path model_folder = find_model(job, /*with_weights=*/false);
   const Inputs inputs = open_inputs(job, model_folder);
   return (shown > 0 ? show_documents(inputs.data, shown) : "") +

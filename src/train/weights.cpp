@@ -31,6 +31,13 @@ StartingWeights::StartingWeights(const Job& job, const Path& model_folder,
             "trained with",
             *job.adapter, parameter.name, *job.model);
       }
+      if (stored && !parameter.aliases.empty()) {
+        refuse(
+            "the adapter {} replaces {}, which is tied to {}, and PEFT would part the two; merge "
+            "it "
+            "with PEFT first",
+            *job.adapter, parameter.name, parameter.aliases.front());
+      }
     }
     if (!unused.empty()) {
       refuse("the adapter {} holds {}, for which the model has no place; merge it with PEFT first",

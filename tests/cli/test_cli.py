@@ -85,6 +85,13 @@ def test_bad_arguments(tmp_path, arguments, cause):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_only_a_job_file_is_refused_as_the_last_value_of_a_list(home, tmp_path):
+    (tmp_path / "project.toml").write_text("[project]\n")
+    words = ["prepare", "--model", home / "config", "--data", home / "rows.jsonl"]
+    assert "put a job file first" in plait(*words, home / "run/job.toml").stderr
+    assert "the data is text" in plait(*words, tmp_path / "project.toml").stderr
+
+
 def test_bad_input_is_found_before_anything_starts(home, tmp_path):
     def model_with(name, **changes):
         folder = shutil.copytree(home / "run/model", tmp_path / name)

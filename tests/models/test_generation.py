@@ -107,6 +107,17 @@ def test_a_run_draws_as_its_model_does_whatever_seed_trained_it(tmp_path):
     assert answers != generate(tmp_path / "run", **settings, seed=1)
 
 
+def test_a_run_that_has_gone_on_since_its_export_says_so(tmp_path):
+    job, run = tiny_job(tmp_path), tmp_path / "run"
+    settings = {"prompts": token_prompts(tmp_path, [3])[1], "max_tokens": 1}
+    train(run, **job, steps=1)
+    assert "warning" not in run_generate(run, **settings).stderr
+
+    record = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(record | {"model": ""}))
+    assert "is older than the run's" in run_generate(run, **settings).stderr
+
+
 def test_samples_follow_transformers_distribution(job, tmp_path):
     import torch
     from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper

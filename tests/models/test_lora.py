@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import assert_same_steps, refusal, task_of, train
+from harness import assert_same_steps, output_of, plait, refusal, task_of, train
 from reference import open_model, row_loss, train_reference
 from runs import read_tensors, rewind
 
@@ -127,3 +127,23 @@ def test_other_kinds_of_adapter_are_refused(job, tmp_path, config, words):
     case = job("llama")
     adapter = peft_adapter(case, tmp_path / "adapter", target_modules=["v_proj"], **config)
     assert words in refusal(tmp_path / "run", **case.settings(adapter=adapter))
+
+
+def test_an_adapter_that_replaces_half_of_a_tied_weight_is_refused(job, tmp_path):
+    case = job("qwen2")
+    config = {"target_modules": ["v_proj"], "modules_to_save": ["embed_tokens"]}
+    adapter = peft_adapter(case, tmp_path / "adapter", **config)
+    result = plait("export", adapter, merge=True, out=tmp_path / "whole")
+    assert result.returncode == 2 and "is tied to lm_head.weight" in result.stderr
+
+
+def test_a_run_exports_after_its_first_adapter_has_moved(job, tmp_path):
+    case = job("llama")
+    adapter = peft_adapter(case, tmp_path / "adapter", target_modules=["v_proj"])
+    train(tmp_path / "run", **case.settings(adapter=adapter, dropout=0.25))
+    moved = adapter.rename(tmp_path / "moved")
+
+    output_of("export", tmp_path / "run", adapter=moved, out=tmp_path / "again")
+    weights = [tmp_path / place / "adapter_model.safetensors" for place in ("again", "run/model")]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+    assert json.loads((tmp_path / "again/adapter_config.json").read_text())["lora_dropout"] == 0.25

@@ -143,13 +143,9 @@ def test_a_searched_or_given_order_gives_the_same_result(tmp_path):
     assert "cannot finish" in refusal(tmp_path / "run", **job, order=["F0 B0 F1 B1", "F1 F0 B0 B1"])
 
 
-def test_rows_for_fewer_replicas_than_devices_are_refused_or_forgotten(tmp_path):
+def test_rows_for_fewer_replicas_than_devices_are_refused(tmp_path):
     job = tiny_job(tmp_path) | {"steps": 1, "tp": 1, "cp": 1, "pp": 1, "replica_rows": [3, 1]}
     assert "needs 2 devices, but there are 4" in refusal(tmp_path / "run", **job, devices=4)
-
-    train(tmp_path / "run", **job, devices=2)
-    assert plait("train", tmp_path / "run/job.toml", steps=2, devices=4).returncode == 0
-    assert resolved(tmp_path / "run")["dp"] == 4
 
 
 def test_a_plan_for_a_part_of_a_cluster_names_only_those_devices():

@@ -9,6 +9,7 @@ import pytest
 
 from harness import (
     assert_same_steps,
+    output_of,
     random_rows,
     read_metrics,
     refusal,
@@ -197,9 +198,16 @@ def test_resuming_without_saving_flags_keeps_what_was_kept(job, unbroken, tmp_pa
     assert len(checkpoints(out)) == 9
 
 
-def test_a_glob_leaves_out_the_runs_own_files(tmp_path):
+def test_a_glob_or_a_link_leaves_out_the_runs_own_files(tmp_path):
     job = tiny_job(tmp_path) | {"data": f"{tmp_path}/**/*.jsonl"}
     train(tmp_path / "run", **job, steps=1)
     assert [row["step"] for row in train(tmp_path / "run", **job, steps=2)] == [1, 2]
+    assert "from 1 file" in output_of("prepare", **job, out=tmp_path / "run")
+
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/runs").symlink_to(tmp_path / "run")
+    shutil.copy(tmp_path / "rows.jsonl", tmp_path / "data")
+    assert len(train(tmp_path / "run", **job | {"data": tmp_path / "data"}, steps=3)) == 3
+
     job["data"] = f"{tmp_path}/run/*.jsonl"
     assert "only the run's own files" in refusal(tmp_path / "run", **job, steps=2)

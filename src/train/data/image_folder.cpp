@@ -78,11 +78,13 @@ std::vector<Path> class_folders(const Path& folder) {
   return classes;
 }
 
-// A link to a folder could lead in a circle.
-void add_images(const Path& folder, std::vector<Path>& images, ReadingNotes& notes) {
+// Links may lead to one folder twice, or in a circle.
+void add_images(const Path& folder, std::set<Path>& visited, std::vector<Path>& images,
+                ReadingNotes& notes) {
+  if (!visited.insert(std::filesystem::canonical(folder)).second) return;
   for (const Path& entry : entries_of(folder)) {
-    if (is_folder(entry) && !std::filesystem::is_symlink(entry)) {
-      add_images(entry, images, notes);
+    if (is_folder(entry)) {
+      add_images(entry, visited, images, notes);
     } else if (is_image(entry)) {
       images.push_back(entry);
     } else {
@@ -113,7 +115,8 @@ std::vector<Example> examples_in(const Path& folder, const ModelFacts& facts, Re
   for (const Path& each : class_folders(folder)) {
     const Token label = class_of(each, facts);
     std::vector<Path> images;
-    add_images(each, images, notes);
+    std::set<Path> visited = {std::filesystem::canonical(folder)};
+    add_images(each, visited, images, notes);
     for (std::size_t index = 0; index < images.size(); ++index) {
       examples.push_back(
           {.turn = (static_cast<double>(index) + 0.5) / static_cast<double>(images.size()),

@@ -42,11 +42,11 @@ class Examination {
         ranks_on_host_(static_cast<int>(cluster_.machines[0].devices.size())) {}
 
   void run() {
-    require_like_hosts();
     if (!quick_) check_devices();
     check_links(device_, transport_, quick_ ? 1 : transport_.size(), link_deadline(job_));
     if (transport_.size() > 1) say("links", "a pattern passed from each rank to every other");
 
+    require_like_hosts();
     bool is_disturbed = lacks_cores();
     measure_devices();
     measure_links();
@@ -96,8 +96,8 @@ class Examination {
     const auto other = std::ranges::adjacent_find(counts, std::not_equal_to());
     if (other == counts.end()) return;
     refuse(
-        "the doctor measures only like hosts, and these have {} and {} ranks; describe them in a "
-        "cluster file",
+        "the doctor measures only like hosts, and these have {} and {} ranks; give `plait train` a "
+        "--cluster file that describes them",
         other[0], other[1]);
   }
 

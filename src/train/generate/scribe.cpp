@@ -1,8 +1,10 @@
 #include "train/generate/scribe.h"
 
-#include <array>
+#include <algorithm>
+#include <iterator>
 
 #include "io/json.h"
+#include "train/data_settings.h"
 
 namespace plait {
 namespace {
@@ -12,6 +14,7 @@ std::vector<std::string> arguments_of(const Job& job, const Path& model_folder, 
                                         text("--task={}", name_of(task))};
   if (job.chat_template)
     arguments.emplace_back(job.chat_template == "none" ? "--chats=none" : "--chats=all");
+  std::ranges::copy(reading_of(job).column_arguments(), std::back_inserter(arguments));
   return arguments;
 }
 

@@ -1,5 +1,6 @@
 """From a user's file and a model that needs a change, to an export that transformers opens."""
 
+import json
 import shutil
 
 import pytest
@@ -132,6 +133,31 @@ def test_flags_name_columns_in_rows_of_token_ids_too(tmp_path):
 
     job["model"] = write_model(tmp_path / "decoder", tiny_config())
     assert "--label-column does not suit" in refusal(tmp_path / "run", **job)
+
+
+@pytest.mark.parametrize("has_own_file", [False, True])
+def test_a_peft_adapters_template_counts_only_if_its_model_lacks_it(tmp_path, has_own_file):
+    import peft
+
+    def give_template(folder):
+        template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+        if has_own_file:
+            (folder / "chat_template.jinja").write_text(template)
+        else:
+            settings = GENERIC_TOKENIZER | {"chat_template": template}
+            (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+    base, adapter = (
+        with_tokenizer(write_model(tmp_path / "m", tiny_config("llama"))),
+        tmp_path / "a",
+    )
+    peft.get_peft_model(open_model(base), peft.LoraConfig(r=1)).save_pretrained(adapter)
+    give_template(with_tokenizer(adapter))
+    data = write_rows(tmp_path / "a.jsonl", [{"prompt": "Why", "completion": "So"}])
+    assert "[user]Why" in output_of("prepare", "--show", model=adapter, data=data)
+
+    give_template(base)
+    assert "Why⟦So" in output_of("prepare", "--show", model=adapter, data=data)
 
 
 def test_old_weights_train_as_safetensors_do_and_convert_once(tmp_path, monkeypatch):

@@ -42,6 +42,13 @@ def test_images_are_decoded_once_and_again_when_they_change(job, tmp_path, monke
     assert not list(Path(os.environ["PLAIT_CACHE"]).glob("images/*/*.partial"))
 
 
+def test_a_link_to_a_folder_is_followed_once(job, tmp_path):
+    pictures.write_image(tmp_path / "elsewhere/0.png", 0)
+    (job["data"] / "cat/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(job["data"])
+    assert plait("prepare", **job).stdout.startswith("7 images")
+
+
 def test_a_folder_of_another_shape_is_refused(job, tmp_path):
     def message(**changes):
         return refusal(tmp_path / "run", **job | changes, from_scratch=True)

@@ -1,0 +1,46 @@
+"""The prompts of `plait generate` have the tokens that training would give them."""
+
+import pytest
+
+from harness import write_rows
+from plait.conversation import Conversation
+from plait.errors import InputError
+from plait.examples import Chats
+from plait.forms import Task
+
+
+@pytest.fixture
+def prompted(tmp_path):
+    def prompted(folder, rows, task="causal_lm", **columns):
+        file = write_rows(tmp_path / "prompts.jsonl", rows)
+        opened = Conversation(folder, Task(task), Chats.QUESTIONS, columns).open([], [file], "")
+        return [row["ids"] for row in opened["rows"]]
+
+    return prompted
+
+
+@pytest.mark.parametrize("design", ["gpt2", "llama", "t5"])
+@pytest.mark.parametrize("text", ["the cat", "<s>the cat"])
+def test_a_text_has_one_bos_and_no_eos(model, prepare, prompted, design, text):
+    folder, rows = model(design), [{"text": text}]
+    (trained,) = prepare(folder, rows).records
+    assert prompted(folder, rows) == [trained["input_ids"][:-1]]
+
+
+def test_padding_is_dropped(model, prompted):
+    row = {"input_ids": [0, 5, 6, 0], "attention_mask": [0, 1, 1, 0]}
+    assert prompted(model("gpt2"), [row]) == [[5, 6]]
+    with pytest.raises(InputError, match="attention_mask"):
+        prompted(model("gpt2"), [row | {"attention_mask": [1]}])
+
+
+def test_rows_may_have_the_runs_own_columns_or_the_usual_ones(model, prompted):
+    folder = model("bert")
+    rows = [{"title": "cat", "text": "sat"}, {"title": "cat", "mood": 1}, {"text": "cat"}]
+    expected = prompted(folder, rows[2:], "classification")
+    assert prompted(folder, rows, "classification", text="title", label="mood") == expected * 3
+
+    folder = model("gpt2")
+    rows = [{"asked": "cat", "told": "sat"}, {"asked": "cat"}]
+    expected = prompted(folder, [{"prompt": "cat"}])
+    assert prompted(folder, rows, prompt="asked", completion="told") == expected * 2
