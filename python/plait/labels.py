@@ -1,6 +1,7 @@
 """Finds the classes in a data file, and matches those that it declares with a model's."""
 
 import functools
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -84,7 +85,7 @@ def _label_column(fields: dict[str, Any], recognizer: Recognizer) -> tuple[str |
 def _add(name: str, spellings: dict[str, str]) -> None:
     """Refuses what looks like a slip, which would otherwise become a class of its own."""
     way_out = "mend it, or list the classes with --labels"
-    earlier = spellings.setdefault(name.casefold().rstrip("."), name)
+    earlier = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
     if earlier != name:
         raise RowError(f'the label "{name:.40}" is nearly the same as "{earlier:.40}"; {way_out}')
 

@@ -194,7 +194,8 @@ def test_finds_labels(tmp_path):
     declared = columnar(pyarrow.parquet.ParquetWriter, rows, metadata)
     assert labels("a.parquet", declared) == (["pos", "neg"], True)
 
-    for slip, cause in (("No", "nearly the same"), ("no.", "nearly the same"), ("3", "a number")):
+    alike = dict.fromkeys(["No", "no.", "ｎｏ"], "nearly the same")
+    for slip, cause in (alike | {"3": "a number"}).items():
         with pytest.raises(InputError, match=f"line 3: .*{cause}.*--labels"):
             labels("a.csv", f"text,label\na,no\nb,{slip}")
 
