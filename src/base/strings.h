@@ -1,6 +1,7 @@
-// Small helpers for building messages.
+// Small helpers for words and messages.
 #pragma once
 
+#include <cctype>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,12 @@ inline std::string join(std::span<const std::string> words, std::string_view sep
     joined += word;
   }
   return joined;
+}
+
+inline std::string in_lower_case(std::string_view word) {
+  std::string lower;
+  for (const unsigned char letter : word) lower += static_cast<char>(std::tolower(letter));
+  return lower;
 }
 
 }  // namespace plait

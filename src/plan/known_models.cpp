@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace plait {
 namespace {
@@ -65,8 +65,7 @@ std::vector<std::string> known_model_names() {
 }
 
 std::optional<std::string> known_model_config(std::string_view name) {
-  std::string key(name.substr(name.rfind('/') + 1));
-  std::ranges::transform(key, key.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string key = in_lower_case(name.substr(name.rfind('/') + 1));
 
   const auto* const row = std::ranges::find(model_rows, key, &ModelRow::name);
   if (row == model_rows.end()) return std::nullopt;

@@ -1,6 +1,7 @@
 // Questions about places on a disk that may not exist yet.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 
@@ -12,6 +13,11 @@ namespace plait {
 inline bool is_there(const Path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+// Or is the folder itself. Both are absolute, and free of links.
+inline bool lies_in(const Path& path, const Path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
 // For an absolute path.

@@ -3,12 +3,12 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <set>
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/strings.h"
 #include "plan/section.h"
 #include "train/data/sources.h"
 #include "train/settings.h"
@@ -72,9 +72,7 @@ std::string read_entry(Job& job, std::string_view key, const toml::node& node) {
   if (node.is_table()) {
     refuse("a job file has no sections such as [{}]; put every key at the top level", key);
   }
-  std::string name(key);
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  const Setting& setting = find_setting(name, "key", "");
+  const Setting& setting = find_setting(in_lower_case(key), "key", "");
   assign(job, setting, words_of(node, key), key);
   return setting.name;
 }

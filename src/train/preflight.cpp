@@ -11,6 +11,7 @@
 #include "train/data/model_source.h"
 #include "train/data/sources.h"
 #include "train/data_settings.h"
+#include "train/disk.h"
 #include "train/placement.h"
 #include "train/planning.h"
 #include "train/reduction.h"
@@ -28,7 +29,7 @@ void require_out_beside(const Path& out, const std::vector<std::string>& sources
                         std::string_view flag) {
   for (const std::string& path : sources) {
     const Path data = absolute_path(path);
-    if (std::filesystem::is_directory(data) && std::ranges::mismatch(data, out).in1 == data.end()) {
+    if (std::filesystem::is_directory(data) && lies_in(out, data)) {
       refuse("--out {} lies in the {} folder {}; put it elsewhere, or name the data's files",
              out.string(), flag, path);
     }

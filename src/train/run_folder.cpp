@@ -26,9 +26,7 @@ bool holds_anything(const Path& path) {
 }  // namespace
 
 bool RunPaths::owns(const Path& path) const {
-  const auto holds_it = [&](const Path& own) {
-    return std::ranges::mismatch(own, path).in1 == own.end();
-  };
+  const auto holds_it = [&](const Path& own) { return lies_in(path, own); };
   return std::ranges::any_of(std::array{job(), metrics(), trace(), report(), best(), curves(),
                                         checkpoints(), model(), record(), lock()},
                              holds_it);

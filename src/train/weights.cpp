@@ -34,8 +34,7 @@ StartingWeights::StartingWeights(const Job& job, const Path& model_folder,
       if (stored && !parameter.aliases.empty()) {
         refuse(
             "the adapter {} replaces {}, which is tied to {}, and PEFT would part the two; merge "
-            "it "
-            "with PEFT first",
+            "it with PEFT first",
             *job.adapter, parameter.name, parameter.aliases.front());
       }
     }

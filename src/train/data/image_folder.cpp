@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <set>
 
 #include "base/error.h"
@@ -23,13 +22,8 @@ constexpr std::array extensions = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".w
 constexpr std::array splits = {"train", "training", "test",      "testing",
                                "val",   "valid",    "validation"};
 
-std::string in_lower_case(std::string word) {
-  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
-  return word;
-}
-
 bool is_image(const Path& file) {
-  return std::ranges::count(extensions, in_lower_case(file.extension())) > 0;
+  return std::ranges::count(extensions, in_lower_case(file.extension().string())) > 0;
 }
 
 std::vector<Path> entries_of(const Path& folder) {
@@ -66,7 +60,7 @@ std::vector<Path> class_folders(const Path& folder) {
     refuse("{} has no subfolders; give each class one, with its images", folder.string());
 
   for (const Path& each : classes) {
-    if (std::ranges::count(splits, in_lower_case(each.filename())) == 0) continue;
+    if (std::ranges::count(splits, in_lower_case(each.filename().string())) == 0) continue;
     const std::vector<Path> inner = entries_of(each);
     if (std::ranges::any_of(inner, is_folder) && std::ranges::none_of(inner, is_image)) {
       refuse(

@@ -4,6 +4,8 @@
 #include <cctype>
 #include <cmath>
 
+#include "base/strings.h"
+
 namespace plait {
 namespace {
 
@@ -15,8 +17,7 @@ constexpr int nesting_limit = 64;
 void lower_keys(JsonRow& row) {
   Json lowered = Json::object();
   for (const auto& [key, value] : row.fields.items()) {
-    std::string name = key;
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+    const std::string name = in_lower_case(key);
     if (!lowered.emplace(name, std::move(value)).second) {
       row.reject(text("the row has \"{}\" in two letter cases; remove one of them", name));
     }

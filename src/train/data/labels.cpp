@@ -25,9 +25,8 @@ std::optional<std::int64_t> as_number(std::string_view word) {
 
 bool is_number(const std::string& word) { return as_number(word).has_value(); }
 
-int lower(unsigned char letter) { return std::tolower(letter); }
-
 bool same_but_for_case(std::string_view a, std::string_view b) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   return std::ranges::equal(a, b, {}, lower, lower);
 }
 
@@ -41,8 +40,7 @@ void require_distinct(std::span<const std::string> labels, const std::set<std::s
       return other != label && !(declared.contains(label) && declared.contains(other));
     };
 
-    std::string plain = label.substr(0, label.find_last_not_of('.') + 1);
-    std::ranges::transform(plain, plain.begin(), lower);
+    const std::string plain = in_lower_case(label.substr(0, label.find_last_not_of('.') + 1));
     const std::string& earlier = spellings.try_emplace(plain, label).first->second;
     if (may_be_slip(earlier)) {
       refuse(R"(the label "{:.40}" is nearly the same as "{:.40}"; {})", label, earlier, way_out);

@@ -147,10 +147,8 @@ def test_a_peft_adapters_template_counts_only_if_its_model_lacks_it(tmp_path, ha
             settings = GENERIC_TOKENIZER | {"chat_template": template}
             (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
-    base, adapter = (
-        with_tokenizer(write_model(tmp_path / "m", tiny_config("llama"))),
-        tmp_path / "a",
-    )
+    base = with_tokenizer(write_model(tmp_path / "base", tiny_config("llama")))
+    adapter = tmp_path / "adapter"
     peft.get_peft_model(open_model(base), peft.LoraConfig(r=1)).save_pretrained(adapter)
     give_template(with_tokenizer(adapter))
     data = write_rows(tmp_path / "a.jsonl", [{"prompt": "Why", "completion": "So"}])
