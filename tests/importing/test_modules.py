@@ -154,6 +154,20 @@ def test_ops_without_rules_and_a_loss_of_several_means_match_pytorch(engine):
         imported.tally(inputs)
 
 
+def test_attention_without_a_mask_tells_the_kernel_so(engine):
+    def loss(model, inputs):
+        query, key, value = model(inputs["x"]).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        return mixed.square().mean()
+
+    torch.manual_seed(0)
+    model, inputs = nn.Linear(5, 24), {"x": torch.randn(5, 7, 5)}
+    imported = import_model(model, loss, inputs)
+    assert "all_keys=true" in imported.graph
+    expected = engine.pytorch(model, loss(model, inputs))
+    engine.assert_matches(model, imported, inputs, expected, **ZERO_3)
+
+
 def mlp():
     return nn.Sequential(nn.Linear(6, 17), nn.Tanh(), nn.Linear(17, 4))
 

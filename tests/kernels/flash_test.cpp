@@ -177,6 +177,18 @@ TEST_F(Flash, PaddingSharesSegments) {
   EXPECT_EQ(flash.loners.size(), 131);
 }
 
+TEST_F(Flash, SpansMadeOnTheDeviceNeedAPromise) {
+  const Case test = attention_case(make_, {.documents = {{5}, {5}}});
+  run(*cpu_, test, [](std::string_view, const Call& call) {
+    std::vector<Tensor> inputs(call.inputs.begin(), call.inputs.end());
+    inputs[3].host = nullptr;
+    EXPECT_FALSE(fused::plan_flash(call.attributes, inputs));
+    const auto flash = fused::plan_flash(call.attributes.with("all_keys", true), inputs).value();
+    EXPECT_EQ(flash.query_offsets, (std::vector<std::int32_t>{0, 5, 10}));
+    EXPECT_EQ(flash.key_offsets, flash.query_offsets);
+  });
+}
+
 TEST_F(Flash, SharesOfHeadsDrawDifferentMasks) {
   const Case first =
       attention_case(make_, {.documents = {{5}}, .heads = Dim(6, {{0, 3}}), .kv_heads = 1});

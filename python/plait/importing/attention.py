@@ -247,5 +247,6 @@ def fuse_attention(
             "causal": masking.causal,
             "window": masking.window,
             "rate": attention.rate,
+            "all_keys": not masking.spans,
         }
         replace(op.result, emit.own("attention", args, op.result.shape, op.result.dtype))

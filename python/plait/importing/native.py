@@ -242,7 +242,7 @@ def _attention(low: Lowering, op: Op) -> bool:
     inputs += [low.arranged(spans, _merged(low, spans), Element.INTEGER), low.noise]
 
     outputs = [_like(inputs[0]), Stored(layout.dims[:3], Element.FLOAT)]
-    settings = {name: op.args[name] for name in ("scale", "causal", "window", "rate")}
+    settings = {name: op.args[name] for name in ("scale", "causal", "window", "rate", "all_keys")}
     low.append("attention", inputs, outputs, **settings, salt=low.salt(op), max_distance=0)
     low.bind(op.result, outputs[0], layout.axes)
     return True

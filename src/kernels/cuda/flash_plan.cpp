@@ -29,12 +29,18 @@ bool supports_head(std::int64_t head_dim, double rate) {
 
 bool is_whole(const Extent& extent) { return extent.size == extent.whole; }
 
-// Cuts the rows into segments. False if their spans do not tile the keys in order, or if the mask
-// depends on positions and a segment's queries are not its keys.
-bool cut_segments(FlashPlan& plan, const Tensor& spans, std::int64_t keys, bool positional) {
+// Cuts the rows into segments. False if the host does not know their spans, if those do not tile the
+// keys in order, or if the mask depends on positions and a segment's queries are not its keys.
+bool cut_segments(FlashPlan& plan, const Attributes& attributes, const Tensor& spans,
+                  std::int64_t keys) {
+  const bool positional = attributes.flag("causal") || attributes.integer("window") > 0;
+  const bool all_keys = attributes.flag("all_keys");
+  if (!all_keys && spans.host == nullptr) return false;
+
   const std::int64_t queries = spans.size(1);
-  const std::span<const std::int64_t> bounds = on_host(spans);
   const auto span_of = [&](std::int64_t query) {
+    if (all_keys) return Range{.end = keys};
+    const std::span<const std::int64_t> bounds = on_host(spans);
     return Range{.begin = bounds[2 * query], .end = bounds[(2 * query) + 1]};
   };
 
@@ -83,11 +89,10 @@ std::optional<FlashPlan> plan_flash(const Attributes& attributes, std::span<cons
   const bool has_bias = inputs.size() > 5;
   if (q.dtype == DType::fp32 || has_bias || rate >= 1 || !supports_head(q.size(3), rate)) return {};
   if (!is_whole(q.dims[1]) || !is_whole(k.dims[1])) return {};
-  if (spans.host == nullptr || noise.host == nullptr) return {};
+  if (noise.host == nullptr) return {};
 
   FlashPlan plan;
-  const bool positional = attributes.flag("causal") || attributes.integer("window") > 0;
-  if (!cut_segments(plan, spans, k.size(1), positional)) return {};
+  if (!cut_segments(plan, attributes, spans, k.size(1))) return {};
 
   // With one query in each segment, flash attention takes a path for decoding, whose lse differs.
   if (plan.longest_queries == 1 || plan.query_offsets.size() - 1 > most_segments) return {};
