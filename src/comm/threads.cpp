@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <set>
 #include <thread>
 
 #include "base/error.h"
@@ -128,13 +129,19 @@ void run_on_threads(const HostNames& hosts, const DeviceOptions& device, const R
                     const Timeout& timeout) {
   const auto ranks = static_cast<int>(hosts.size());
   const int gpus = device.kind == DeviceKind::cuda ? cuda_device_count() : 0;
-  World world(hosts);
+  const auto index_of = [&](int rank) {
+    return gpus > 0 ? (device.index + rank) % gpus : device.index;
+  };
+  std::set<int> used;
+  for (int rank = 0; rank < ranks; ++rank) used.insert(index_of(rank));
+  if (used.size() > 1) connect_gpus(used);
 
+  World world(hosts);
   const auto run_rank = [&](int rank) {
     try {
       note_task({});
       DeviceOptions options = device;
-      if (gpus > 0) options.index = (device.index + rank) % gpus;
+      options.index = index_of(rank);
       const std::unique_ptr<Device> own = open_device(options);
       ThreadTransport transport(world, rank, *own, timeout);
       main(*own, transport);

@@ -37,6 +37,7 @@ std::unique_ptr<Device> open_device(const DeviceOptions& options) {
 
 #ifndef PLAIT_WITH_CUDA
 int cuda_device_count() { return 0; }
+void connect_gpus(const std::set<int>& /*indices*/) { refuse_cuda(); }
 GpuFacts gpu_facts(int /*index*/) { refuse_cuda(); }
 GpuLinks gpu_links(int /*index*/) { refuse_cuda(); }
 #endif

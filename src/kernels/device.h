@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -85,6 +86,9 @@ struct DeviceOptions {
 std::unique_ptr<Device> open_device(const DeviceOptions& options);
 
 int cuda_device_count();
+
+// Lets these GPUs copy straight to one another where they can, and not through the host.
+void connect_gpus(const std::set<int>& indices);
 
 struct GpuFacts {
   std::string name;

@@ -3,6 +3,8 @@
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAEvent.h>
+#include <ATen/cuda/PeerToPeerAccess.h>
+#include <ATen/ops/empty.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -147,8 +149,8 @@ class CudaDevice final : public Device {
       const Bytes size = std::min(staging_bytes, bytes - done);
 
       // The allocator of pinned memory keeps the staging block until the copy has run.
-      const at::Tensor staged =
-          plain::view_memory(host + done, {size}, at::kByte, at::kCPU).pin_memory();
+      const at::Tensor staged = at::empty({size}, at::dtype(at::kByte).pinned_memory(true));
+      std::copy_n(host + done, size, static_cast<std::byte*>(staged.mutable_data_ptr()));
       plain::view_memory(to + done, {size}, at::kByte, stream_.device())
           .copy_(staged, /*non_blocking=*/true);
     }
@@ -223,6 +225,21 @@ class CudaDevice final : public Device {
 }  // namespace
 
 int cuda_device_count() { return c10::cuda::device_count(); }
+
+void connect_gpus(const std::set<int>& indices) {
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  try {
+    for (const int own : indices) {
+      for (const int other : indices) {
+        at::cuda::get_p2p_access(static_cast<c10::DeviceIndex>(own),
+                                 static_cast<c10::DeviceIndex>(other));
+      }
+    }
+  } catch (const c10::Error& error) {  // on PCIe, a GPU has at most eight peers
+    std::cerr << text("plait: warning: some GPUs copy to others through the host ({})\n",
+                      error.what_without_backtrace());
+  }
+}
 
 c10::Stream cuda_stream_of(const Device& device) {
   return dynamic_cast<const CudaDevice&>(device).stream();

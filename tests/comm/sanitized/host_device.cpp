@@ -52,5 +52,6 @@ std::unique_ptr<Device> open_device(const DeviceOptions& /*options*/) {
 }
 
 int cuda_device_count() { return 0; }
+void connect_gpus(const std::set<int>& /*indices*/) {}
 
 }  // namespace plait
