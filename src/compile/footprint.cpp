@@ -29,12 +29,12 @@ constexpr Bytes gpu_process = 600 * mebibyte;
 
 // From figures that NCCL's users report; docs/memory.md names them. Sums in 16 bits among more than
 // two ranks go from each to each.
-Bytes nccl_buffers(const Mesh& mesh) {
+Bytes nccl_buffers(const Mesh& mesh, int islands) {
   constexpr Bytes for_a_group = 600 * mebibyte;
   constexpr Bytes for_a_peer = 450 * mebibyte;
   constexpr int most_on_a_host = 8;
-  const std::int64_t groups = std::ranges::count_if(std::array{mesh.pp, mesh.dp, mesh.cp, mesh.tp},
-                                                    [](int n) { return n > 1; });
+  const std::int64_t groups = std::ranges::count_if(
+      std::array{islands, mesh.pp, mesh.dp, mesh.cp, mesh.tp}, [](int n) { return n > 1; });
   const int peers = mesh.tp > 2 ? std::min(mesh.tp, most_on_a_host) - 1 : 0;
   return (groups * for_a_group) + (peers * for_a_peer);
 }
@@ -178,13 +178,13 @@ Footprint footprint_of(const Program& program, const Place& place,
   footprint.gaps = plan.total - footprint.block();
 
   if (options.on_gpu) {
-    footprint.process = gpu_process + nccl_buffers(program.mesh);
+    footprint.process = gpu_process + nccl_buffers(program.mesh, options.islands);
     return footprint;
   }
 
   footprint.buffers = std::min(offload_staging_bytes, 4 * plan.offloaded);
   if (options.offload_target == OffloadTarget::host) footprint.buffers += plan.offloaded;
-  const bool has_peers = rank_count(program.mesh) > 1;
+  const bool has_peers = options.islands * rank_count(program.mesh) > 1;
   const std::int64_t instructions = std::ssize(program.ranks[place.pp]);
   footprint.process =
       cpu_process + (has_peers ? cpu_transport : 0) + convolution_kernels(program, place) +

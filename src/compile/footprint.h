@@ -35,6 +35,7 @@ struct FootprintOptions {
   int threads = 1;
   OffloadTarget offload_target = OffloadTarget::host;
   Bytes data_bytes = 0;  // the index of the data's rows, which each process holds on the host
+  int islands = 1;       // copies of the program's mesh
 };
 
 Footprint footprint_of(const Program& program, const Place& place, const FootprintOptions& options);

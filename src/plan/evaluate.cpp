@@ -74,7 +74,8 @@ double measure_memory(RunPlan& plan, const PlanRequest& request, const Rehearsal
   const FootprintOptions options{.on_gpu = !berths[0].processor->is_cpu,
                                  .threads = request.threads,
                                  .offload_target = target,
-                                 .data_bytes = request.job.data_bytes};
+                                 .data_bytes = request.job.data_bytes,
+                                 .islands = request.job.sync.islands};
 
   double most = 0;
   double most_stored = 0;

@@ -41,7 +41,8 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
   const FootprintOptions options{.on_gpu = job.device == DeviceKind::cuda,
                                  .threads = static_cast<int>(*job.threads),
                                  .offload_target = compiled.strategy.offload_target,
-                                 .data_bytes = data_bytes};
+                                 .data_bytes = data_bytes,
+                                 .islands = sync.islands};
 
   // Along dp and cp the first of like ranks has the largest shares, and stands for the others.
   std::map<std::tuple<int, int, int>, Footprint> known;

@@ -165,6 +165,16 @@ TEST(Rules, IndependentBranchesRunSideBySide) {
   EXPECT_LT(plan.step.seconds, 0.9 * seconds_with(request, {.pp = 2, .stage_layers = {{5, 6}}}));
 }
 
+TEST(Rules, IslandsOfOneGpuNeedRoomForNcclAsReplicasDo) {
+  PlanRequest request = request_for(wide_model(2), find_cluster("2xRTX-4090"), 8, 512);
+  request.fixed = {.dp = 2};
+  const Bytes of_replicas = best_of(request).fullest.process;
+
+  request.fixed = {};
+  request.job.sync = {.kind = SyncKind::diloco, .islands = 2, .every = 10};
+  EXPECT_EQ(best_of(request).fullest.process, of_replicas);
+}
+
 TEST(Rules, ASlowLinkBringsASuggestionOfIslandsButNoSuchPlan) {
   PlanRequest request = request_for(wide_model(2, 16), find_cluster("4x2xA100+wan"), 64);
   const PlanAnswer slow = find_plans(request);
