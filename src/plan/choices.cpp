@@ -58,12 +58,6 @@ void require_consistent(const FixedFlags& fixed) {
         "leave it out",
         fixed.dp.value_or(1));
   }
-  if (fixed.shard_group && fixed.zero == 0) {
-    refuse("--shard-group says how ZeRO splits, but --zero is 0; use --zero 1, 2 or 3");
-  }
-  if (fixed.recompute_layers && fixed.recompute.value_or(Recompute::full) != Recompute::full) {
-    refuse("--recompute-layers counts fully recomputed layers; use it with --recompute full");
-  }
 }
 
 // Has the compiler refuse, in its own words, what no choice of the other flags can mend.

@@ -98,7 +98,6 @@ TEST(Planner, RefusesWhatCannotWork) {
   EXPECT_TRUE(mentions(refusal_with({.tp = 0}), "a degree of 0"));
   EXPECT_TRUE(mentions(refusal_with({.pp = 4, .virtual_stages = 2}), "needs 8 stages"));
   EXPECT_TRUE(mentions(refusal_with({.stage_layers = {{1, 1}}}), "adds up to 2"));
-  EXPECT_TRUE(mentions(refusal_with({.zero = 0, .shard_group = 2}), "--zero is 0"));
 
   PlanRequest request = small_request("V100");
   request.job.precision = DType::bf16;

@@ -33,6 +33,15 @@ TEST(Placement, AMismatchNamesLayoutsThatWork) {
       mentions(message_of<InputError>([] { resolved({.tp = 32768, .cp = 32768}); }), "more than"));
 }
 
+TEST(Placement, AFlagThatAnotherTurnsOffIsRefused) {
+  const auto refusal = [](Job job) {
+    return message_of<InputError>([&] { check_memory_settings(job); });
+  };
+  EXPECT_TRUE(mentions(refusal({.zero = 0, .shard_group = 2}), "--zero is 0"));
+  EXPECT_TRUE(mentions(refusal({.recompute = Recompute::selective, .recompute_layers = 1}),
+                       "use it with --recompute full"));
+}
+
 TEST(Placement, GpusThatAreFoundAreUsedUnlessTheReplicasAreGiven) {
   const auto devices = [](Job job) {
     resolve_device_count(job, std::nullopt, 8);
