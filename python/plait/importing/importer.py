@@ -47,7 +47,8 @@ class Imported:
         self._root = root_by_rows(loss, fuses) if by_rows else whole_root(loss)
         lowering = lower(self._root.loss, limits, by_rows)
         self._examples = examples
-        self._indices = indices_in(self._root.loss)
+        counts = [count for count in self._root.tallies if isinstance(count, Value)]
+        self._indices = [x for result in (self._root.loss, *counts) for x in indices_in(result)]
 
         self.nodes = lowering.graph
         self.graph = text_of(self.nodes)
@@ -70,7 +71,7 @@ class Imported:
 
         for indices in self._indices:
             if indices.value.reads <= inputs.keys():
-                indices.check(evaluate(indices.value))
+                indices.check(evaluate)
 
         counts = [
             float(evaluate(count) if isinstance(count, Value) else bind(count, evaluate.binding))
