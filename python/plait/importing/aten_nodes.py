@@ -20,12 +20,11 @@ from plait.importing.graph import (
 )
 from plait.importing.losses import RowsMix
 from plait.importing.program import Kind, Source, aten, leaves_of, named_arguments
+from plait.importing.rules import Labels
 from plait.importing.sizes import BATCH, Size, is_symbolic, prefix_form, symbols_in
 
 # For an argument: the shape of the first result, as this rank has it.
 SHAPE = object()
-
-Labels = Sequence[Sequence[Hashable]]  # for each axis of the inputs and then of the outputs
 
 _PLACES = string.ascii_lowercase
 
@@ -52,8 +51,11 @@ class AtenWriter:
         self.graph.nodes.append(Node(op, inputs, outputs, attributes, self.block))
         return self.graph.nodes[-1]
 
-    def call(self, call: AtenCall, labels: Labels, wanted: Sequence[int], depth: int = 0) -> None:
-        """`wanted` are the inputs that need gradients, and `depth` is that of a product."""
+    def call(
+        self, call: AtenCall, labels: Sequence[Labels], wanted: Sequence[int], depth: int = 0
+    ) -> None:
+        """`labels` are those of the inputs and then of the outputs, `wanted` are the inputs that
+        need gradients, and `depth` is that of a product."""
         if any(
             dim.size == 0 for x in operands_in(call.args) + call.outputs for dim in x.stored.dims
         ):
@@ -110,7 +112,11 @@ class AtenWriter:
         return self._rulers[symbol]
 
     def _words(
-        self, inputs: list[Operand], outputs: list[Operand], labels: Labels, counts_rows: bool
+        self,
+        inputs: list[Operand],
+        outputs: list[Operand],
+        labels: Sequence[Labels],
+        counts_rows: bool,
     ) -> list[str]:
         """A letter for each dimension that may be split, and "_" for the others."""
         rows = [sum(dim.size == BATCH for dim in x.stored.dims) for x in inputs + outputs]

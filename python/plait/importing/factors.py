@@ -7,11 +7,11 @@ every tensor that has it, back to the weight that makes it.
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 from plait.importing.program import Op, Value
 from plait.importing.rules import rule_of
-from plait.importing.sizes import Size, as_product
+from plait.importing.sizes import BATCH, Size, as_product, symbols_in
 
 
 class Factor:
@@ -66,10 +66,16 @@ def unify(first: Sequence[Factor], second: Sequence[Factor]) -> None:
 class Factoring:
     """The dimensions of all values of some ops."""
 
-    def __init__(self, ops: Iterable[Op]) -> None:
+    def __init__(self, ops: Sequence[Op]) -> None:
         self._axes: dict[Value, list[Factor]] = {}
         for op in ops:
             self._relate(op)
+
+        # Batch norm's vectors must have one dimension, so they share only channels that are uncut.
+        for x, vector in (op.inputs[:2] for op in ops if op.name == "normalize"):
+            if len(self.axes(x)[1]) == 1:
+                unify(self.axes(x)[1], self._factors(vector))
+
         for axes in self._axes.values():
             for dim in [dim for axis in axes for dim in axis.dims()]:
                 number, terms = as_product(dim.size)
@@ -85,6 +91,11 @@ class Factoring:
 
     def dims(self, value: Value) -> list[Factor]:
         return [dim for axis in self.axes(value) for dim in axis]
+
+    def is_view(self, op: Op) -> bool:
+        """A reshape that cuts across dimensions is none: it needs them all whole."""
+        is_kept = op.name == "reshape" and self.dims(op.first) == self.dims(op.result)
+        return is_kept or op.name == "permute"
 
     def labels(self, op: Op) -> list[list[Hashable]]:
         """The labels of the op's rule, with None for every axis that it needs whole."""
@@ -120,3 +131,14 @@ class Factoring:
                 for other in others:
                     if as_product(first.size) == as_product(other.size):
                         unify([first], [other])
+            if op.name in ("cat", "repeat"):
+                self._relate_batches(op)
+
+    def _relate_batches(self, op: Op) -> None:
+        """Batches that lie end to end are [copies, rows], so that each row keeps its noise."""
+        for x in op.inputs:
+            axes = zip(self._factors(x)[::-1], self._factors(op.result)[::-1], strict=False)
+            for part, whole in axes:
+                copies = _quotient(whole.size, part.size)
+                if BATCH in symbols_in([part.size]) and isinstance(copies, int):
+                    unify([Factor(copies), part], [whole])

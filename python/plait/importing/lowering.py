@@ -164,9 +164,7 @@ class Lowering(AtenWriter):
         if op.name == "permute":
             x = self.operand(op.first)
             axes = [x.axes[axis] for axis in op.args["dims"]]
-        elif op.name == "reshape" and self.factoring.dims(op.first) == self.factoring.dims(
-            op.result
-        ):
+        elif self.factoring.is_view(op):
             x = self.operand(op.first)
             places = iter(place for axis in x.axes for place in axis)
             axes = [tuple(next(places) for _ in axis) for axis in self.factoring.axes(op.result)]

@@ -9,9 +9,11 @@ from plait.importing.blocks import blocks_of
 from plait.importing.factors import Factor, Factoring
 from plait.importing.fusing import activation_of
 from plait.importing.graph import Element, Graph, Layout, Stored, is_padded
+from plait.importing.losses import RowsMix
 from plait.importing.lowering import Lowering, layout_for
 from plait.importing.program import Op, Value, ops_for
 from plait.importing.roles import name_roles
+from plait.importing.rows import mixes_rows
 from plait.importing.sizes import BATCH, Limits, is_symbolic
 
 
@@ -48,11 +50,19 @@ def _role_of(axis: list[Factor]) -> str:
     return "heads" if any(dim.role == "heads" for dim in axis) else ""
 
 
+def _as_activation(low: Lowering, x: Value, layout: Layout) -> Stored:
+    """A parameter is copied, since its gradient must be fp32 and the op's is in the run's type."""
+    own = low.operand(x)
+    if own.stored.source and x.weighted:
+        return low.copy(x, own, layout, Element.COMPUTE).stored
+    return low.arranged(x, layout)
+
+
 def _elementwise(
     low: Lowering, op: Op, name: str, operands: list[Value], **attributes: object
 ) -> bool:
     layout = low.operand(operands[0]).layout
-    inputs = [low.arranged(x, layout) for x in operands]
+    inputs = [_as_activation(low, x, layout) for x in operands]
     low.bind(
         op.result,
         low.append(name, inputs, [_like(inputs[0])], **attributes).outputs[0],
@@ -250,12 +260,17 @@ def _attention(low: Lowering, op: Op) -> bool:
 
 def _batch_norm(low: Lowering, op: Op) -> bool:
     x, *state = op.inputs
-    layout = _merged(low, x, (0, 2, 3, 1))
     vectors = [low.operand(vector).stored for vector in state]
-    if op.result not in low.live or any(vector.dims != layout.dims[3:] for vector in vectors):
-        raise NotImplementedError(
-            "running statistics, if it has no gradient or a later reshape cuts its channels"
+    if op.result not in low.live or len(vectors[0].dims) > 1:
+        raise op.origin.refusal(
+            "Plait keeps running statistics only for a batch norm that the loss's gradient passes, "
+            "and whose own tensors are not reshaped; put it in eval mode, or set "
+            "track_running_stats=False"
         )
+
+    # The kernel takes the moments of the pixels that its rank has, so those get no role.
+    merged = _merged(low, x, (0, 2, 3, 1))
+    layout = Layout((*merged.dims[:2], Factor(x.shape[3]), *vectors[0].dims), merged.axes)
     image = low.arranged(x, layout)
     settings = {name: float(op.args[name]) for name in ("eps", "momentum")}
     low.append("batch_norm", [image, *vectors], [_like(image)], **settings)
@@ -302,6 +317,8 @@ _NATIVE: dict[str, Callable[[Lowering, Op], bool]] = {
 def lower(root: Value, limits: Limits, by_rows: bool) -> Lowering:
     """Raises RowsMix if `by_rows` is asked for, and some op needs more than one row."""
     ops = ops_for(root)
+    if by_rows and any(map(mixes_rows, ops)):
+        raise RowsMix
     factoring = Factoring(ops)
     name_roles(ops, factoring)
     low = Lowering(ops, factoring, Graph(limits), by_rows)

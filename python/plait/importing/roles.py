@@ -17,7 +17,7 @@ _LEAST_WIDTH = 8
 
 class _Namer:
     def __init__(self, ops: list[Op], factoring: Factoring) -> None:
-        self.ops = [op for op in ops if op.name not in ("reshape", "permute")]
+        self.ops = [op for op in ops if not factoring.is_view(op)]
         self.factoring = factoring
         self.needed_whole: set[Factor] = set()
         self.summed: set[Factor] = set()
@@ -61,6 +61,7 @@ class _Namer:
     def name_heads(self) -> None:
         for op in self.of("attention"):
             self.name(self.factoring.axes(op.result)[1], "heads")
+        for op in self.of("attention"):
             self.name_kv_heads(op)
         for op in self.of("matmul", "einsum"):
             if len(op.inputs) == 2 and all(x.weighted and x.rowed for x in op.inputs):
@@ -72,20 +73,34 @@ class _Namer:
 
     def name_kv_heads(self, op: Op) -> None:
         """Neighbouring ranks may hold one KV head, and each a part of its gradient. That is right
-        only if no op needs all the heads or sums over them."""
-        heads, kv_heads, value_heads = (self.factoring.axes(x)[1] for x in op.inputs[:3])
-        if len(heads) != 1 or len(kv_heads) != 1 or kv_heads != value_heads or not heads[0].role:
+        only if no op needs all the heads or sums over them, and all attentions read them alike."""
+        kv_heads = self.factoring.axes(op.args["key"])[1]
+        if len(kv_heads) != 1:
             return
         (dim,) = kv_heads
+        readers = {
+            self.readers_of(dim, other)
+            for other in self.of("attention", "normalize")
+            if any(dim in self.factoring.dims(x) for x in other.inputs)
+        }
         weights = [self.factoring.dims(x) for x in self.factoring.values if x.source]
         if (
             dim.role
             or dim in self.needed_whole | self.summed
             or any(dim in dims[1:] for dims in weights)
+            or any(rival.role for rival in self.rivals[dim])
         ):
             return
-        if not any(rival.role for rival in self.rivals[dim]):
-            dim.role, dim.readers = "kv_heads", heads[0].size // dim.size
+        if len(readers) == 1 and (count := readers.pop()):
+            dim.role, dim.readers = "kv_heads", count
+
+    def readers_of(self, dim: Factor, op: Op) -> int | None:
+        """The query heads for each KV head, if `dim` is the op's KV heads and those are split."""
+        if op.name != "attention":
+            return None  # batch norm may gather its channels
+        heads, *shared = (self.factoring.axes(x)[1] for x in op.inputs[:3])
+        is_split = [head.role for head in heads] == ["heads"]
+        return heads[0].size // dim.size if is_split and shared == [[dim], [dim]] else None
 
     def name_vocabulary(self) -> None:
         tables = [op.args["weight"] for op in self.of("embedding") if op.args["indices"].rowed]

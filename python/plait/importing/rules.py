@@ -23,11 +23,10 @@ class Rule:
     whole: set[Hashable] = field(default_factory=set)  # labels that cannot be split
 
 
-# Those that ATen does not tag as pointwise.
+# Those with an overload that some supported PyTorch does not tag as pointwise.
 _ELEMENTWISE = set(
-    f"""_to_copy detach expand dropout gate where masked_fill rsub square __and__ __or__ __xor__
-    floor_divide softplus log_sigmoid relu6 hardswish hardsigmoid hardtanh mish elu selu celu
-    leaky_relu leaky_relu_backward threshold multiply divide subtract true_divide clip
+    f"""_to_copy detach expand dropout gate where masked_fill rsub __and__ __or__ floor_divide
+    log_sigmoid hardswish leaky_relu leaky_relu_backward multiply divide subtract true_divide
     {ELEMENTWISE_LOSSES}""".split()
 )
 _ALONG_DIM = set(
@@ -154,7 +153,8 @@ def _group_norm(op: Op) -> Rule:
 
 def _embedding(op: Op) -> Rule:
     ids = range(op.args["indices"].rank)
-    return Rule(["ve", ids, [*ids, "e"]], {"v"})
+    counted = ids if op.args["scale_grad_by_freq"] else ()
+    return Rule(["ve", ids, [*ids, "e"]], {"v", *counted})
 
 
 def _cross_entropy(op: Op) -> Rule | None:
@@ -170,6 +170,12 @@ def _attention(op: Op) -> Rule:
     return Rule(["bhsd", keys, keys, "bsx", "bhsd"], set("stdx"))
 
 
+def _pad(op: Op) -> Rule:
+    """The amounts come in pairs, from the last axis on."""
+    last = op.result.rank - 1
+    return _alike(op, [last - i // 2 for i, amount in enumerate(op.args["pad"]) if amount != 0])
+
+
 def _last(op: Op, count: int) -> Rule:
     return _alike(op, range(op.result.rank - count, op.result.rank))
 
@@ -182,13 +188,14 @@ _RULES: dict[str, Callable[[Op], Rule | None]] = {
     "embedding": _embedding,
     "cross_entropy_loss": _cross_entropy,
     "attention": _attention,
-    "normalize": lambda op: Rule(["bchw", *"cccc", "bchw"], set("hw")),
+    # `Factoring` joins the vectors' "v" with "c", unless a reshape cuts the channels.
+    "normalize": lambda op: Rule(["bchw", *"vvvv", "bchw"], set("hw")),
     "head_loss": lambda op: Rule([*("bse", "ve", "bs", "v")[: len(op.inputs)], ""], {"e"}),
     **dict.fromkeys(CONVOLUTIONS.split(), _convolution),
     **dict.fromkeys(
         ["layer_norm", "rms_norm"], lambda op: _last(op, len(op.args["normalized_shape"]))
     ),
-    **dict.fromkeys(["pad", "constant_pad_nd"], lambda op: _last(op, len(op.args["pad"]) // 2)),
+    **dict.fromkeys(["pad", "constant_pad_nd"], _pad),
     **dict.fromkeys(["tril", "triu"], lambda op: _last(op, 2)),
     **dict.fromkeys(
         ["flip", "roll"], lambda op: _alike(op, _axes(op.args["dims"], op.result.rank))
@@ -196,7 +203,7 @@ _RULES: dict[str, Callable[[Op], Rule | None]] = {
 }
 
 
-def _known_rule(op: Op) -> Rule | None:
+def known_rule(op: Op) -> Rule | None:
     if op.name in _RULES:
         return _RULES[op.name](op)
     if is_elementwise(op):
@@ -213,4 +220,4 @@ def _known_rule(op: Op) -> Rule | None:
 
 
 def rule_of(op: Op) -> Rule:
-    return _known_rule(op) or Rule([[None] * x.rank for x in op.inputs + op.results])
+    return known_rule(op) or Rule([[None] * x.rank for x in op.inputs + op.results])
