@@ -17,7 +17,7 @@ Graph distribute(Graph graph, const Strategy& strategy) {
   graph = assign_stages(std::move(graph), strategy);
   graph = shard(std::move(graph), strategy);
   graph = fuse(std::move(graph));
-  graph = overlap(std::move(graph), strategy.bucket_bytes);
+  graph = overlap(std::move(graph), strategy);
   graph = assign_servers(std::move(graph), strategy.servers);
   graph = insert_sends(std::move(graph), strategy.mesh.pp);
   return reuse_buffers(std::move(graph));

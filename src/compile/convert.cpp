@@ -92,9 +92,10 @@ ValueId Converter::convert(ValueId value, const Layout& target, const Site& read
   const bool is_sum = graph_.values[value].lifetime == Lifetime::sum;
   const Site origin = is_sum || !written_at_.contains(value) ? site : written_at_.at(value);
   if (Layout terms = layout_of(value); target.flat > terms.flat) {
-    // ZeRO deals out a sum over the replicas, which must be split along the other axes already.
+    // ZeRO deals out a sum over the replicas. What it has dealt cannot be resharded, so along the
+    // other axes the terms must first be split, and partial, as the target is.
     terms.split = target.split;
-    terms.partial = (terms.partial - target.splitting()) | Axes{Axis::dp};
+    terms.partial = (terms.partial - target.splitting()) | target.partial | Axes{Axis::dp};
     if (terms != layout_of(value)) return convert(convert(value, terms, reader), target, reader);
     value = scatter_gradient(value, target.flat, origin);
   }

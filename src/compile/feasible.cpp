@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "compile/passes.h"
 #include "compile/placement.h"
 #include "graph/op.h"
 
@@ -133,6 +134,10 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
     refuse(
         "--servers {0} exceeds the {1} ranks that sum each gradient; use {1} or less, or --dp {0}",
         strategy.servers, copies);
+  }
+  if (strategy.tiles > 1 && !has_weights_to_tile(model, strategy)) {
+    refuse("--tile {} finds no matrix in the model that is large enough to cut; leave it out",
+           strategy.tiles);
   }
   const int layers = layer_count(model);
   if (strategy.recompute_layers > layers) {

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "compile/placement.h"
 #include "graph/image_ops.h"
 
 namespace plait {
@@ -75,7 +74,13 @@ Graph add_halos(Graph model, int bands) {
 Graph use_batch_statistics(Graph model, const Mesh& mesh) {
   return rewrite(std::move(model), [&](Builder& builder, Node& node) {
     const Graph& graph = builder.graph();
-    if (node.op != &op::batch_norm || is_frozen(graph, graph.values[node.inputs[3]])) return;
+    if (node.op != &op::batch_norm) return;
+    const Parameter& mean = graph.parameters[graph.values[node.inputs[3]].parameter];
+    const Parameter& variance = graph.parameters[graph.values[node.inputs[4]].parameter];
+    if (mean.frozen != variance.frozen) {
+      refuse("only one of {} and {} is frozen; freeze both, or neither", mean.name, variance.name);
+    }
+    if (mean.frozen) return;
 
     const Value x = builder.value(node.inputs[0]);
     const Shape parts = {{"replica", mesh.dp}, {"band", mesh.cp}, {"moment", 3}, x.dim(3)};

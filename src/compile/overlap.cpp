@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "compile/passes.h"
+#include "compile/placement.h"
 #include "graph/op.h"
+#include "graph/share.h"
 
 namespace plait {
 namespace {
@@ -67,7 +69,8 @@ void prefetch(Graph& graph) {
 }
 
 // Each bucket takes gradients in the order in which the backward pass completes them.
-std::vector<Node> fill_buckets(const Graph& graph, std::vector<Node> reductions, Bytes limit) {
+std::vector<Node> fill_buckets(const Graph& graph, std::vector<Node> reductions,
+                               const Strategy& strategy) {
   const auto writers = writers_of(graph);
   std::ranges::stable_sort(reductions, {},
                            [&](const Node& node) { return writers[node.inputs[0]].back(); });
@@ -79,9 +82,10 @@ std::vector<Node> fill_buckets(const Graph& graph, std::vector<Node> reductions,
   std::map<std::pair<Axes, std::vector<int>>, Open> open;  // for each group of ranks
   std::vector<Node> buckets;
   for (const Node& node : reductions) {
-    const Bytes bytes = element_count(graph.shape(node.inputs[0])) * size_of(DType::fp32);
+    const ValueInfo& gradient = graph.values[node.inputs[0]];
+    const Bytes bytes = buffer_bytes(gradient.type, gradient.layout, strategy.mesh, {});
     Open& last = open[{node.over, node.stages}];
-    if (last.bytes == 0 || last.bytes + bytes > limit) {
+    if (last.bytes == 0 || last.bytes + bytes > strategy.bucket_bytes) {
       last = {.index = buckets.size()};
       buckets.push_back(node);
     } else {
@@ -95,20 +99,17 @@ std::vector<Node> fill_buckets(const Graph& graph, std::vector<Node> reductions,
 
 }  // namespace
 
-Graph overlap(Graph graph, Bytes bucket_bytes) {
+Graph overlap(Graph graph, const Strategy& strategy) {
   hoist_reductions(graph);
   prefetch(graph);
 
   std::vector<Node> reductions;
   std::vector<Node> others;
   for (const Node& node : graph.nodes) {
-    const bool of_gradient = node.op == &op::all_reduce &&
-                             graph.values[node.inputs[0]].lifetime == Lifetime::sum &&
-                             graph.values[node.inputs[0]].parameter >= 0;
-    (of_gradient ? reductions : others).push_back(node);
+    (reduces_a_gradient(graph, node) ? reductions : others).push_back(node);
   }
 
-  const std::vector<Node> buckets = fill_buckets(graph, std::move(reductions), bucket_bytes);
+  const std::vector<Node> buckets = fill_buckets(graph, std::move(reductions), strategy);
   others.insert(std::ranges::find(others, Phase::update, &Node::phase), buckets.begin(),
                 buckets.end());
   graph.nodes = std::move(others);

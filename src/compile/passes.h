@@ -31,6 +31,7 @@ Graph recompute(Graph graph, const Strategy& strategy);
 // Cuts each large weight, with its gradient, into tiles, and runs the ops that use it a tile at a
 // time. The head makes its logits twice, so that it too holds only one tile of them.
 Graph tile(Graph graph, const Strategy& strategy);
+bool has_weights_to_tile(const Graph& model, const Strategy& strategy);
 
 // Adds fp32 master weights, the gradient's norm, clipping and the update. The results become
 // "loss", "grad_norm" and "factor", which is NaN if the update was skipped.
@@ -50,7 +51,7 @@ Graph fuse(Graph graph);
 
 // Moves each reduction up to its operand, so that independent work hides it, prefetches ZeRO's
 // weights, and merges the gradients' all-reduces into buckets.
-Graph overlap(Graph graph, Bytes bucket_bytes);
+Graph overlap(Graph graph, const Strategy& strategy);
 
 // Marks the gradients' sums along dp and cp as those of so many parameter servers, unless 0.
 Graph assign_servers(Graph graph, int servers);

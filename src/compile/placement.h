@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/op.h"
 
 namespace plait {
 
@@ -28,6 +29,13 @@ std::vector<std::vector<int>> holders_of_parameters(const Graph& graph, int pipe
 
 inline bool is_frozen(const Graph& graph, const ValueInfo& value) {
   return value.parameter >= 0 && graph.parameters[value.parameter].frozen;
+}
+
+// The all-reduce of a parameter's gradient, once that is summed over the micro-batches.
+inline bool reduces_a_gradient(const Graph& graph, const Node& node) {
+  if (node.op != &op::all_reduce) return false;
+  const ValueInfo& term = graph.values[node.inputs[0]];
+  return term.lifetime == Lifetime::sum && term.parameter >= 0;
 }
 
 // A weight that training changes, or the optimizer's state for one.

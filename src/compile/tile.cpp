@@ -43,6 +43,25 @@ std::optional<Cut> cut_of(const Shape& shape, std::int64_t largest, const Strate
   return Cut{.dim = dim, .tiles = static_cast<int>(std::min(tiles, most))};
 }
 
+// A node is tiled along one letter, so it can take the tiles of only one weight.
+bool takes_tiles(const Graph& graph, const Node& node, const ValueInfo& weight) {
+  if (node.op == &op::head_loss) return is_over_words(weight.type.shape);
+  const auto is_weight = [&](ValueId input) { return graph.values[input].parameter >= 0; };
+  return node.op->takes_tiles && std::ranges::count_if(node.inputs, is_weight) == 1;
+}
+
+// The exception is a head, whose bias is cut as its matrix is, or neither is.
+void match_head_and_bias(const Graph& graph, std::map<int, Cut>& cuts) {
+  for (const Node& node : graph.nodes) {
+    if (node.op != &op::head_loss || node.inputs.size() < 5) continue;
+    const int matrix = graph.values[node.inputs[1]].parameter;
+    const int bias = graph.values[node.inputs[4]].parameter;
+    if (cuts.contains(matrix) && cuts.contains(bias)) continue;
+    cuts.erase(matrix);
+    cuts.erase(bias);
+  }
+}
+
 std::map<int, Cut> cuts_by_parameter(const Graph& graph, const Strategy& strategy) {
   const std::int64_t largest = std::ranges::max(graph.parameters, {}, &Parameter::count).count();
   const auto readers = readers_of(graph);
@@ -50,16 +69,16 @@ std::map<int, Cut> cuts_by_parameter(const Graph& graph, const Strategy& strateg
   std::map<int, Cut> cuts;
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
     const ValueInfo& weight = graph.values[id];
-    const auto takes_tiles = [&](NodeId reader) {
-      const Op* const op = graph.nodes[reader].op;
-      return op->takes_tiles || (op == &op::head_loss && is_over_words(weight.type.shape));
+    const auto is_able = [&](NodeId reader) {
+      return takes_tiles(graph, graph.nodes[reader], weight);
     };
     if (weight.lifetime != Lifetime::run || weight.parameter < 0 ||
-        !std::ranges::all_of(readers[id], takes_tiles))
+        !std::ranges::all_of(readers[id], is_able))
       continue;
     if (const auto cut = cut_of(weight.type.shape, largest, strategy))
       cuts[weight.parameter] = *cut;
   }
+  match_head_and_bias(graph, cuts);
   return cuts;
 }
 
@@ -235,7 +254,8 @@ class Tiler {
       add_term(head.outputs[0], tile, loss[0]);
       if (head.outputs.size() > 1)
         add_product(head.outputs[1], tile, cut.tiles, gradients[0].value());
-      if (head.outputs.size() > 2) add_term(head.outputs[2], tile, gradients[1].value());
+      if (head.outputs.size() > 2 && sum_of_.contains(head.outputs[2]))  // it may be frozen
+        add_term(head.outputs[2], tile, gradients[1].value());
       if (head.outputs.size() < 4) continue;
       add_term(head.outputs[3], tile, gradients_of(op::add, {logits, biases[tile]})[1].value());
     }
@@ -252,6 +272,10 @@ class Tiler {
 };
 
 }  // namespace
+
+bool has_weights_to_tile(const Graph& model, const Strategy& strategy) {
+  return !cuts_by_parameter(model, strategy).empty();
+}
 
 Graph tile(Graph graph, const Strategy& strategy) {
   if (strategy.tiles == 1) return graph;

@@ -279,6 +279,16 @@ class TransferCheck {
   std::vector<std::deque<Instruction>> queues_;
 };
 
+void check_reshards(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (node.op != &op::reshard) continue;
+    const ValueId from = node.inputs[0];
+    if (graph.values[from].layout.flat > 1 || graph.values[node.outputs[0]].layout.flat > 1) {
+      fail("verify: %{} is resharded, which works only on shares that ZeRO has not cut", from);
+    }
+  }
+}
+
 }  // namespace
 
 void verify(const Program& program) {
@@ -286,6 +296,7 @@ void verify(const Program& program) {
     fail("verify: {} lists for {} pipeline ranks", program.ranks.size(), program.mesh.pp);
   }
   TransferCheck(program).run();
+  check_reshards(program.graph);
   check_updates(program);
   for (int rank = 0; rank < program.mesh.pp; ++rank) {
     check_coverage(program, rank);

@@ -45,7 +45,7 @@ class Enumerator {
         profiler_(model, *berths_[0].processor),
         accumulates_(accepts(model, {.micro_batches = 2})),
         depths_(offload_choices(request)),
-        tile_counts_(tile_choices(fixed_)) {}
+        tile_counts_(tile_choices(fixed_, model)) {}
 
   Candidates run() {
     const std::vector<DeviceMerit> merits = device_merits();

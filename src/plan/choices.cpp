@@ -70,7 +70,8 @@ void require_possible(const PlanRequest& request, const Graph& model) {
                           .tp = fixed.tp.value_or(1)},
                  .sequence_parallel = fixed.sequence_parallel.value_or(false),
                  .virtual_stages = fixed.virtual_stages.value_or(1),
-                 .recompute_layers = fixed.recompute_layers.value_or(0)};
+                 .recompute_layers = fixed.recompute_layers.value_or(0),
+                 .tiles = fixed.tiles.value_or(1)};
   Mesh& mesh = least.mesh;
   const double ranks = 1.0 * mesh.pp * mesh.dp * mesh.cp * mesh.tp;
   if (ranks > devices) {
@@ -274,9 +275,11 @@ std::vector<Offload> offload_choices(const PlanRequest& request) {
   return {none, optimizer, gradients, weights, activations};
 }
 
-std::vector<int> tile_choices(const FixedFlags& fixed) {
+std::vector<int> tile_choices(const FixedFlags& fixed, const Graph& model) {
   if (fixed.tiles) return {*fixed.tiles};
-  return {1, 4, 16, 64};
+  std::vector<int> counts = {1, 4, 16, 64};
+  std::erase_if(counts, [&](int tiles) { return !accepts(model, {.tiles = tiles}); });
+  return counts;
 }
 
 }  // namespace plait

@@ -42,8 +42,7 @@ std::string all_listings() {
   graph = show(differentiate(split_head(graph, strategy.mesh.tp)));
   graph = show(add_optimizer(graph, {.kind = OptimizerKind::sgd}));
   graph = show(shard(assign_stages(graph, strategy), strategy));
-  graph =
-      reuse_buffers(insert_sends(overlap(fuse(graph), strategy.bucket_bytes), strategy.mesh.pp));
+  graph = reuse_buffers(insert_sends(overlap(fuse(graph), strategy), strategy.mesh.pp));
 
   const Schedule schedule = make_schedule(strategy);
   return listings + to_text(schedule) +
