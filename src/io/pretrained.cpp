@@ -30,9 +30,9 @@ std::string plain_name(std::string name, std::string_view base_prefix) {
   if (name.starts_with(base_prefix)) name.erase(0, base_prefix.size());
 
   const std::string owner = name.substr(0, name.rfind('.'));
-  if (name.ends_with("LayerNorm.gamma")) return owner + ".weight";
-  if (name.ends_with("LayerNorm.beta")) return owner + ".bias";
-  return name;
+  if (!owner.ends_with("LayerNorm") && !owner.ends_with("layer_norm")) return name;
+  if (name.ends_with(".gamma")) return owner + ".weight";
+  return name.ends_with(".beta") ? owner + ".bias" : name;
 }
 
 std::vector<std::string> copies_of(const Parameter& parameter, const StoredNames& stored,
@@ -153,7 +153,8 @@ PretrainedWeights::PretrainedWeights(const Path& folder, std::span<const Paramet
       if (copy != first && !same_values(stored_, first, copy, stored.count())) {
         refuse(
             "{} stores different values for '{}' and '{}', which its config.json makes one weight; "
-            "set \"tie_word_embeddings\" to false there to train both, or remove one of them",
+            "set \"tie_word_embeddings\" to false there to train both (in T5, also "
+            "\"scale_decoder_outputs\" to true), or remove one of them",
             folder.string(), first, copy);
       }
     }

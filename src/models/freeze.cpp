@@ -17,9 +17,7 @@ bool is_under(const Parameter& parameter, std::string prefix, std::string_view b
   if (!prefix.ends_with('.')) prefix += '.';
   const auto matches = [&](const std::string& name) {
     const std::string path = name + '.';
-    return path.starts_with(prefix) ||
-           (prefix != base_prefix &&
-            without(base_prefix, path).starts_with(without(base_prefix, prefix)));
+    return path.starts_with(prefix) || without(base_prefix, path).starts_with(prefix);
   };
   return matches(parameter.name) || std::ranges::any_of(parameter.aliases, matches);
 }

@@ -134,10 +134,12 @@ Value add_positions(Value x, Value table) {
 }
 
 Value encoder_block(const Scope& s, Value x, const Encoder& c) {
-  const Value attended = self_attention(s, layer_norm(s / c.names.first_norm, x, c.eps), c);
-  x = x + dropout(s / c.names.output, attended, c.hidden_dropout);
-  const Value mixed = mlp(s, layer_norm(s / c.names.second_norm, x, c.eps), c);
-  return x + dropout(s / c.names.down, mixed, c.hidden_dropout);
+  const auto dropped = [&](std::string_view layer, Value y) {
+    return c.hidden_dropout ? dropout(s / layer, y, *c.hidden_dropout) : y;
+  };
+  x = x +
+      dropped(c.names.output, self_attention(s, layer_norm(s / c.names.first_norm, x, c.eps), c));
+  return x + dropped(c.names.down, mlp(s, layer_norm(s / c.names.second_norm, x, c.eps), c));
 }
 
 void add_aliases(

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -46,7 +47,8 @@ struct Encoder {
   double sharpness = 1;  // the activation is f(sharpness * x) / sharpness
   double eps = 0;
   Bias qkv_bias = Bias::yes;
-  double hidden_dropout = 0, attention_dropout = 0;
+  double attention_dropout = 0;
+  std::optional<double> hidden_dropout;  // CLIP and SigLIP have no such layers
 };
 
 struct EncoderDefaults {

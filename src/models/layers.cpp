@@ -10,12 +10,6 @@ Dim batch(const Scope& s) { return {role::batch, s.options().batch}; }
 
 Value noise(const Scope& s) { return s.builder().input("noise", {DType::int64, {batch(s)}}); }
 
-// The dimensions after batch and length.
-Shape features(Value x) {
-  const Shape shape = x.shape();
-  return {shape.begin() + 2, shape.end()};
-}
-
 std::vector<std::string> table_aliases(const WordOptions& options) {
   std::vector<std::string> aliases = options.aliases;
   if (options.tied) aliases.push_back(options.head);
@@ -33,6 +27,11 @@ Value spans(const Scope& s, const std::string& name, const char* length) {
   return s.builder().input(name, {DType::int64, shape});
 }
 
+Shape features(Value x) {
+  const Shape shape = x.shape();
+  return {shape.begin() + 2, shape.end()};
+}
+
 Value linear(const Scope& s, Value x, const Shape& out, Bias bias) {
   const Shape in = features(x);
   const Value weight = (s / "weight").matrix(out, in);
@@ -48,9 +47,8 @@ Value conv1d(const Scope& s, Value x, const Shape& out) {
 }
 
 Value layer_norm(const Scope& s, Value x, double eps) {
-  // Weights that came from TensorFlow, as BERT's did, have the names gamma and beta.
-  const Value weight = (s / "weight").vector({x.dim(-1)}, 1, {(s / "gamma").name()});
-  const Value bias = (s / "bias").vector({x.dim(-1)}, 0, {(s / "beta").name()});
+  const Value weight = (s / "weight").vector({x.dim(-1)}, 1);
+  const Value bias = (s / "bias").vector({x.dim(-1)}, 0);
   return layer_norm(x, weight, bias, eps);
 }
 
@@ -90,7 +88,7 @@ Value Words::embed(Value tokens) const {
 
 Value Words::loss(const Scope& root, Value x, std::optional<Value> bias) const {
   const Value head =
-      options_.tied ? table_ : (root / options_.head).matrix({table_.dim(0)}, {table_.dim(1)});
+      options_.tied ? table_ : root.at(options_.head).matrix({table_.dim(0)}, {table_.dim(1)});
   return head_loss(x, head, bias, input(root, "labels"));
 }
 

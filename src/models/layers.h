@@ -16,6 +16,9 @@ namespace plait {
 Value input(const Scope& s, const std::string& name, const char* length = role::seq);
 Value spans(const Scope& s, const std::string& name, const char* length = role::seq);
 
+// The dimensions after batch and length.
+Shape features(Value x);
+
 // Both map x [batch, length, in...] to [batch, length, out...]. `linear` stores its weight as
 // [out, in], and GPT-2's `conv1d` as [in, out].
 enum class Bias : std::uint8_t { no, yes };
@@ -39,8 +42,8 @@ double score_scale(const Dim& head_dim);
 
 // The table of word vectors [vocab, embed], and the head that maps vectors back to words.
 struct WordOptions {
-  std::string head = "lm_head.weight";
-  bool tied = true;  // whether the table is the head too
+  std::string head = "lm_head.weight";  // in full
+  bool tied = true;                     // whether the table is the head too
   std::int64_t padding_row = -1;
   std::vector<std::string> aliases;  // the table's other names, beside the head's
 };

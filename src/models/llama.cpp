@@ -32,8 +32,6 @@ struct Llama {
   double attention_dropout = 0;
 };
 
-Bias read_bias(const Config& setting) { return setting.flag(false) ? Bias::yes : Bias::no; }
-
 std::int64_t read_sliding_window(const Config& config) {
   const Config window = config["sliding_window"];
   return window.size(window.missing() ? 4096 : 0);
@@ -138,7 +136,9 @@ Model decoder(const Scope& root, const Config& config, const Variant& variant) {
   const Scope s = model / "model";
 
   const Words words(s / "embed_tokens", c.vocab, c.embed,
-                    {.tied = read_tied(config, false), .padding_row = padding_row});
+                    {.head = (model / "lm_head.weight").name(),
+                     .tied = read_tied(config, false),
+                     .padding_row = padding_row});
   Value x = words.embed(input(s, "tokens"));
 
   for (std::int64_t layer = 0; layer < std::ssize(variant.windows); ++layer) {
@@ -153,7 +153,7 @@ Model decoder(const Scope& root, const Config& config, const Variant& variant) {
 }  // namespace
 
 Model llama(const Scope& root, const Config& config) {
-  const Bias attention_bias = read_bias(config["attention_bias"]);
+  const Bias attention_bias = read_bias(config["attention_bias"], false);
   return decoder(root, config,
                  {.name = "Llama",
                   .vocab = 32000,
@@ -161,7 +161,7 @@ Model llama(const Scope& root, const Config& config) {
                   .positions = 2048,
                   .qkv_bias = attention_bias,
                   .output_bias = attention_bias,
-                  .mlp_bias = read_bias(config["mlp_bias"]),
+                  .mlp_bias = read_bias(config["mlp_bias"], false),
                   .windows = same_windows(config, 0)});
 }
 
@@ -187,7 +187,7 @@ Model qwen2(const Scope& root, const Config& config) {
 }
 
 Model qwen3(const Scope& root, const Config& config) {
-  const Bias attention_bias = read_bias(config["attention_bias"]);
+  const Bias attention_bias = read_bias(config["attention_bias"], false);
   return decoder(root, config,
                  {.name = "Qwen3",
                   .vocab = 151936,

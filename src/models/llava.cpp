@@ -95,7 +95,7 @@ Value encode(const Scope& s, const Tower& tower) {
 
 Value project(const Scope& s, Value x, const Config& config) {
   const std::int64_t width = config["text_config"]["hidden_size"].size(4096);
-  const Bias bias = config["multimodal_projector_bias"].flag(true) ? Bias::yes : Bias::no;
+  const Bias bias = read_bias(config["multimodal_projector_bias"], true);
   x = linear(s / "linear_1", x, {{role::mlp, width}}, bias);
   x = activate(x, read_activation(config["projector_hidden_act"], "gelu"));
   return linear(s / "linear_2", x, {{"embed", width}}, bias);
@@ -108,6 +108,11 @@ Model decode(const Scope& s, const Config& config) {
     tied.reject(R"("text_config" does not say so; set it there too)");
   }
   require_flag(language["is_causal"], true, "decoders that see later tokens");
+
+  if (const Config kinds = language["layer_types"];
+      kinds.given() && language["model_type"].word("") == "mistral") {
+    kinds.reject("transformers ignores it within LLaVA; remove it");
+  }
 
   const std::map<std::string, Model (*)(const Scope&, const Config&)> decoders = {
       {"llama", llama}, {"mistral", mistral}, {"qwen2", qwen2}, {"qwen3", qwen3}};
@@ -146,6 +151,13 @@ Model llava(const Scope& root, const Config& config) {
   add_aliases(root.builder(), {{"language_model.lm_head", "lm_head"},
                                {"language_model.model.", "language_model."},
                                {"vision_tower.vision_model.", "vision_tower."}});
+
+  // In memory, all but the head lies within a base model.
+  add_aliases(root.builder(), {{"language_model.embed", "model.language_model.embed"},
+                               {"language_model.layers", "model.language_model.layers"},
+                               {"language_model.norm", "model.language_model.norm"},
+                               {"multi_modal_projector", "model.multi_modal_projector"},
+                               {"vision_tower", "model.vision_tower"}});
   return result;
 }
 

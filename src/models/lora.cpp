@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "graph/op.h"
 #include "graph/ops.h"
+#include "models/layers.h"
 
 namespace plait {
 namespace {
@@ -54,9 +55,8 @@ std::set<std::string> chosen_layers(const Graph& model, const std::vector<std::s
 // What the adapter adds to a layer's output `y`. It starts as zero.
 Value adaptation(Value x, Value y, const std::string& layer, const Lora& lora) {
   Builder& builder = x.builder();
-  const auto features = [](const Shape& shape) { return Shape(shape.begin() + 2, shape.end()); };
-  const Shape in = features(x.shape());
-  const Shape out = features(y.shape());
+  const Shape in = features(x);
+  const Shape out = features(y);
   const Shape rank = {{"lora_rank", lora.rank}};
 
   // The variance is that of PEFT's uniform start.
@@ -80,8 +80,12 @@ Value adaptation(Value x, Value y, const std::string& layer, const Lora& lora) {
 }  // namespace
 
 Graph add_lora(Graph model, const Lora& lora, bool trains_head) {
-  for (Parameter& parameter : model.parameters)
-    parameter.frozen = !(trains_head && parameter.may_be_new);
+  // A layer of the head that a target names in full is adapted instead, as PEFT does BERT's pooler.
+  for (Parameter& parameter : model.parameters) {
+    const std::string layer = parameter.name.substr(0, parameter.name.rfind('.'));
+    parameter.frozen =
+        !trains_head || !parameter.may_be_new || std::ranges::count(lora.targets, layer) > 0;
+  }
   const std::set<std::string> layers = chosen_layers(model, lora.targets);
 
   const std::vector<Node> nodes = std::exchange(model.nodes, {});

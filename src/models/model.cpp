@@ -67,6 +67,8 @@ Model write_model(Builder& builder, std::string_view config_json, const ModelOpt
   Model model = architecture.write(Scope(builder, options), config);
   if (model.facts.task == Task::causal_lm || model.facts.task == Task::seq2seq) {
     require_flag(config["is_causal"], true, "decoders that see later tokens");
+  } else {
+    require_flag(config["is_causal"], false, "encoders that hide later tokens");
   }
   return model;
 }

@@ -123,12 +123,13 @@ Rotary read_rotary(const Config& config, std::int64_t head_dim, std::int64_t pos
   const std::string kind = setting.word("default");
   Rotary rotary = unscaled(theta, head_dim);
   if (kind == "default") return rotary;
+  if (kind == "dynamic") return rotary;  // which scales only beyond `positions`, where no row goes
   if (kind == "linear") return linear_scaling(rotary, rope);
   if (kind == "llama3") return llama3_scaling(rotary, rope, context);
   if (kind == "yarn") {
     return yarn_scaling(rotary, rope, theta, context, static_cast<double>(positions));
   }
-  setting.reject("Plait has only these kinds of RoPE: default linear llama3 yarn");
+  setting.reject("Plait has only these kinds of RoPE: default dynamic linear llama3 yarn");
 }
 
 }  // namespace plait

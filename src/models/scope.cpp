@@ -13,9 +13,13 @@ constexpr double most_elements = 1e12;
 }  // namespace
 
 Scope Scope::operator/(std::string_view part) const {
-  Scope inner = *this;
-  inner.name_ = name_.empty() ? std::string(part) : text("{}.{}", name_, part);
-  return inner;
+  return at(name_.empty() ? std::string(part) : text("{}.{}", name_, part));
+}
+
+Scope Scope::at(std::string name) const {
+  Scope other = *this;
+  other.name_ = std::move(name);
+  return other;
 }
 
 Scope Scope::with_deviation(double deviation) const {

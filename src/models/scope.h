@@ -19,6 +19,9 @@ class Scope {
   Scope operator/(std::string_view part) const;
   Scope operator/(std::int64_t index) const { return *this / std::to_string(index); }
 
+  // The place of this full name, with the same settings.
+  [[nodiscard]] Scope at(std::string name) const;
+
   // The same place, where matrices start with this standard deviation.
   [[nodiscard]] Scope with_deviation(double deviation) const;
 

@@ -61,7 +61,7 @@ std::string read_architecture(const Config& config, std::string_view bare,
                               std::initializer_list<std::string_view> classes) {
   const std::vector<Config> named = config["architectures"].items();
   std::string name = named.empty() ? std::string(bare) : named.front().word(bare);
-  if (name == bare) return std::string(*classes.begin());
+  if (name == bare || name.ends_with("ForPreTraining")) return std::string(*classes.begin());
   if (std::ranges::find(classes, name) != classes.end()) return name;
 
   std::string known;

@@ -9,6 +9,7 @@
 
 #include "graph/ops.h"
 #include "models/config.h"
+#include "models/layers.h"
 
 namespace plait {
 
@@ -26,6 +27,10 @@ inline bool read_tied(const Config& config, bool fallback) {
   return config["tie_word_embeddings"].flag(fallback);
 }
 
+inline Bias read_bias(const Config& setting, bool fallback) {
+  return setting.flag(fallback) ? Bias::yes : Bias::no;
+}
+
 // The activation that transformers knows by the setting's name, or by `name`, taken from it.
 Activation read_activation(const Config& setting, std::string_view fallback);
 Activation find_activation(std::string_view name, const Config& setting);
@@ -37,7 +42,7 @@ Dim divide_into_heads(const Dim& embed, const Dim& heads);
 std::int64_t read_padding_row(const Config& config, const Dim& vocab, std::int64_t fallback);
 
 // The one of `classes` that "architectures" names. It is the first if the config names none, or
-// names `bare`, the model without a head.
+// names `bare`, the model without a head, or the model as it was pretrained.
 std::string read_architecture(const Config& config, std::string_view bare,
                               std::initializer_list<std::string_view> classes);
 

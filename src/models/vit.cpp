@@ -18,7 +18,8 @@ constexpr Encoder::Names names = {.first_norm = "layernorm_before",
 
 Encoder read(const Config& config) {
   Encoder c = read_encoder(config, names, {.patch = 16, .activation = "gelu", .eps = 1e-12});
-  c.qkv_bias = config["qkv_bias"].flag(true) ? Bias::yes : Bias::no;
+  c.head_dim.size = config["head_dim"].size(c.head_dim.size);
+  c.qkv_bias = read_bias(config["qkv_bias"], true);
   c.hidden_dropout = config["hidden_dropout_prob"].rate(0);
   c.attention_dropout = config["attention_probs_dropout_prob"].rate(0);
   return c;
@@ -29,7 +30,7 @@ Value embeddings(const Scope& s, const Encoder& c) {
   const Value x = as_tokens(patches, (s / "cls_token").tensor({{}, {}, {c.embed}}));
   const Value table =
       (s / "position_embeddings").tensor({{}, {{"position", c.image.patches}}, {c.embed}});
-  return dropout(s / "dropout", add_positions(x, table), c.hidden_dropout);
+  return dropout(s / "dropout", add_positions(x, table), c.hidden_dropout.value());
 }
 
 }  // namespace

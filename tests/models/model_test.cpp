@@ -59,6 +59,8 @@ TEST(Model, ArchitecturesChoosesTheHead) {
             "Qwen3ForCausalLM");
   EXPECT_EQ(model_facts(config("t5", R"("architectures": ["T5WithLMHeadModel"])")).architecture,
             "T5ForConditionalGeneration");
+  EXPECT_EQ(model_facts(config("bert", R"("architectures": ["BertForPreTraining"])")).architecture,
+            "BertForMaskedLM");
 }
 
 TEST(Model, HasABlockForTheEmbeddingsEachLayerAndTheHead) {
@@ -88,6 +90,30 @@ TEST(Model, EachDropoutHasTheUsersRateAndItsOwnMask) {
     }
     EXPECT_GE(salts.size(), 32) << json;
   }
+}
+
+constexpr std::string_view llava = R"("vision_config": {}, "text_config": {"vocab_size": 32064})";
+
+TEST(Model, LlavaHasDropoutOnlyInItsAttention) {
+  for (const Node& node : build_model(config("llava", llava), {.dropout = 0.25}).nodes) {
+    EXPECT_NE(node.op->name, "dropout");
+  }
+}
+
+TEST(Model, LlavasHeadIsPartOfItsDecoderOnlyAsItIsSaved) {
+  const auto trained_without = [](const std::string& part) {
+    ModelOptions options;
+    options.training.frozen = {"model.vision_tower", "model.multi_modal_projector", part};
+    std::vector<std::string> names;
+    for (const Parameter& parameter : build_model(config("llava", llava), options).parameters) {
+      if (!parameter.frozen) names.push_back(parameter.name);
+    }
+    return names;
+  };
+  EXPECT_EQ(trained_without("model.language_model"),
+            std::vector<std::string>{"language_model.lm_head.weight"});
+  EXPECT_TRUE(mentions(message_of<InputError>([&] { trained_without("language_model"); }),
+                       "leaves nothing to train"));
 }
 
 TEST(Model, RefusesWhatIsNotAConfig) {
@@ -141,7 +167,7 @@ TEST(Model, RefusesByNameWhatItCannotHonour) {
       {"llama", R"("quantization_config": {"bits": 4})", "quantized"},
       {"llama", R"("auto_map": {"AutoModel": "own.Model"})", "own code"},
       {"llama", R"("is_causal": false)", "is_causal"},
-      {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "linear llama3 yarn"},
+      {"llama", R"("rope_scaling": {"type": "su", "factor": 2})", "linear llama3 yarn"},
       {"llama", R"("rope_parameters": {"rope_type": "longrope"})", "longrope"},
       {"llama", R"("rope_parameters": {"full_attention": {}})", "one set of RoPE parameters"},
       {"llama", R"("partial_rotary_factor": 0.5)", "whole heads"},
@@ -150,6 +176,10 @@ TEST(Model, RefusesByNameWhatItCannotHonour) {
       {"t5", R"("feed_forward_proj": "double-relu")", "feed_forward_proj"},
       {"t5", R"("architectures": ["T5EncoderModel"])", "lacks that head"},
       {"bert", R"("is_decoder": true)", "is_decoder"},
+      {"bert", R"("is_causal": true)", "is_causal"},
+      {"llava",
+       R"("vision_config": {}, "text_config": {"model_type": "mistral", "layer_types": []})",
+       "ignores it within LLaVA"},
       {"bert", R"("position_embedding_type": "relative_key")", "relative_key"},
       {"bert", R"("architectures": ["BertForTokenClassification"])", "lacks that head"},
       {"bert", R"("architectures": ["BertForSequenceClassification"], "id2label": {"0": "score"})",

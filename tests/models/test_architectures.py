@@ -105,6 +105,7 @@ LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, ORIGIN
 ROPES = {
     "theta": {"rope_theta": 50.0, "rope_scaling": None},
     "parameters": {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}},
+    "dynamic": {"rope_scaling": {"type": "dynamic", "factor": 3.0}},
     "linear": {"rope_scaling": {"type": "linear", "factor": 3.0}},
     "llama3": {"rope_theta": 500.0, "rope_scaling": {"rope_type": "llama3"} | LLAMA3},
     "llama3-parameters": {"rope_parameters": {"rope_type": "llama3", "rope_theta": 90.0} | LLAMA3},

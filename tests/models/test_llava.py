@@ -1,11 +1,12 @@
 """LLaVA against transformers, whole and with parts frozen."""
 
 import functools
+import shutil
 
 import pytest
 
 import pictures
-from harness import NO_LABEL, assert_same_steps, flags, refusal, train, write_rows
+from harness import NO_LABEL, assert_same_steps, flags, refusal, train, write_config, write_rows
 from pictures import IMAGE_TOKEN
 from reference import assert_same_training, libraries
 
@@ -96,6 +97,14 @@ def test_siglip_and_a_tied_qwen_under_the_names_that_transformers_has_in_memory(
         "tie_word_embeddings": True,
     }
     Llava(tmp_path_factory, data, config, save_original_format=False).check(dp=1, pp=2)
+
+
+def test_a_stored_head_that_differs_from_the_table_it_is_tied_to_is_refused(llava, tmp_path):
+    text_config = pictures.LLAVA["text_config"] | {"tie_word_embeddings": True}
+    folder = shutil.copytree(llava.model, tmp_path / "model")
+    write_config(folder, pictures.LLAVA | {"text_config": text_config})
+    message = refusal(tmp_path / "run", **llava.settings(model=folder))
+    assert "different values" in message and "language_model.lm_head.weight" in message
 
 
 def test_bad_rows_are_refused(llava, tmp_path):

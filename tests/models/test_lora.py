@@ -70,6 +70,22 @@ def test_an_adapter_from_peft_trains_on_with_two_stages_frozen(job, tmp_path):
     assert_same_steps(metrics, peft_metrics(case, adapter)[0])
 
 
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("bert_classifier", {"task_type": "SEQ_CLS", "target_modules": "all-linear"}),
+        ("qwen2", {"target_modules": ["v_proj"], "modules_to_save": ["model.norm"]}),
+        ("gpt2", {"target_modules": ["c_fc"], "modules_to_save": ["ln_f"], "fan_in_fan_out": True}),
+    ],
+)
+def test_an_adapter_from_peft_with_a_pooler_or_a_norm_merges(job, tmp_path, family, config):
+    case = job(family)
+    adapter = peft_adapter(case, tmp_path / "adapter", **config)
+    output_of("export", adapter, merge=True, out=tmp_path / "whole")
+    expected = losses(with_adapter(case, adapter).get_base_model(), case)
+    assert losses(open_model(tmp_path / "whole"), case) == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize("family", ["gpt2", "qwen2", "roberta_classifier"])
 def test_merging_gives_a_plain_model_with_the_same_losses(job, family, tmp_path):
     case = job(family, training={"lr": 0.3})

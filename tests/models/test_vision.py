@@ -51,7 +51,7 @@ def name_of(layout):
         {"dp": 1, "cp": 8},  # the last images are too low to split
         {"dp": 2, "tp": 2, "cp": 2, "zero": 3, "recompute": "full", "lazy": True},
         {"dp": 2, "pp": 2, "zero": 2, "schedule": "zero-bubble", "recompute": "selective"},
-        {"dp": 2, "zero": 1, "tile": 3, "offload": "nvme", "offload_depth": "activations"},
+        {"dp": 2, "zero": 1, "offload": "nvme", "offload_depth": "activations"},
         {"devices": 4},
     ],
     ids=name_of,
@@ -88,6 +88,22 @@ def test_the_other_options_of_a_resnet(tmp_path_factory, data):
         Classifier(tmp_path_factory, data, pictures.RESNET | options, pictures.CROPPING).check(cp=2)
 
 
+def test_flags_that_cannot_act_on_a_resnet_are_refused(resnet, tmp_path):
+    assert "finds no matrix" in refusal(tmp_path, **resnet.settings(tile=3))
+    mean = "embedder.embedder.normalization.running_mean"
+    assert "freeze both, or neither" in refusal(tmp_path, **resnet.settings(freeze=mean))
+
+
+def test_a_vit_with_narrow_heads(tmp_path_factory, data):
+    config = pictures.VIT | {"head_dim": 4}
+    Classifier(tmp_path_factory, data, config, pictures.STRETCHING).check(tp=2)
+
+
+def test_a_vit_that_is_not_built_in_is_imported_on_request(tmp_path_factory, data):
+    config = pictures.VIT | {"hidden_act": "mish", "architectures": ["ViTForImageClassification"]}
+    Classifier(tmp_path_factory, data, config, pictures.STRETCHING).check(**{"import": True})
+
+
 def test_a_frozen_batch_norm_keeps_and_uses_its_running_statistics(resnet):
     part = "resnet.encoder.stages.0"
     out = resnet.check(resnet.reference(frozen=part), freeze=part, cp=2, tp=2)
@@ -101,7 +117,7 @@ def test_a_frozen_batch_norm_keeps_and_uses_its_running_statistics(resnet):
     "layout",
     [
         {},
-        {"dp": 2, "tp": 2, "pp": 2, "sequence_parallel": True, "micro_batch": 2, "tile": 2},
+        {"dp": 2, "tp": 2, "pp": 2, "sequence_parallel": True, "micro_batch": 2, "tile": 4},
         {"dp": 2, "cp": 4, "zero": 3, "recompute": "full", "lazy": True},
     ],
     ids=name_of,

@@ -138,11 +138,11 @@ Path with_chat_template(const Path& folder, const std::string& source) {
   });
 }
 
-Path with_image_size(const Path& folder) {
+Path with_image_size(const Path& folder, bool imports) {
   const std::string config = read_model_config(folder);
   if (!reads_images(config)) return folder;
-  const ImageFacts image =
-      is_built_in(config) ? *model_facts(config).image : read_image(Config::parse(config));
+  imports |= !is_built_in(config);
+  const ImageFacts image = imports ? read_image(Config::parse(config)) : *model_facts(config).image;
 
   const auto is_there = [&](const char* name) { return std::filesystem::exists(folder / name); };
   if (std::ranges::none_of(image_processor_files, is_there)) {
@@ -151,7 +151,7 @@ Path with_image_size(const Path& folder) {
     });
   }
 
-  if (!is_built_in(config)) return folder;  // the import takes its size from the processor
+  if (imports) return folder;  // the import takes its size from the processor
   const ImageFormat format = image_format(folder, image.colors);
   if (format.height == image.height && format.width == image.width) return folder;
   if (image.patches > 0) {

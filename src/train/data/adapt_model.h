@@ -25,7 +25,7 @@ Path with_chat_template(const Path& folder, const std::string& source);
 
 // Has the config and the image processor agree on the size of an image, which a ResNet's config
 // leaves open. A model of images without a processor gets a plain one.
-Path with_image_size(const Path& folder);
+Path with_image_size(const Path& folder, bool imports);
 
 // Whether the model is an encoder that labelled data should turn into a classifier.
 bool lacks_classes(const Path& folder);
