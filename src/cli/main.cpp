@@ -8,6 +8,7 @@
 #include "cli/arguments.h"
 #include "cli/build_facts.h"
 #include "cli/commands.h"
+#include "cli/hang_up.h"
 #include "train/train.h"
 #include "train/wording.h"
 
@@ -74,6 +75,7 @@ int report(const char* message, int status) {
 }  // namespace plait
 
 int main(int count, char** words) {
+  plait::restore_ignored_hang_up();
   bool follows = false;
   try {
     follows = plait::launched_rank().value_or(plait::LaunchedRank{}).rank != 0;

@@ -45,12 +45,17 @@ pid_t spawn(Command command, const Descriptor& output) {
   sigset_t blocked = stop_signal_set();
   if (!command.stops_gracefully) sigemptyset(&blocked);
 
+  // mpirun ends on a hang-up even under nohup, so it must then be out of the terminal's reach.
+  struct sigaction on_hang_up{};
+  sigaction(SIGHUP, nullptr, &on_hang_up);
+
   const pid_t parent = getpid();
   const pid_t child = check_call(fork(), "start a process");
   if (child != 0) return child;
 
   // Other threads may have held locks at the fork, so only system calls follow.
   sigprocmask(SIG_SETMASK, &blocked, nullptr);
+  if (on_hang_up.sa_handler == SIG_IGN) setsid();
   prctl(PR_SET_PDEATHSIG, command.end_signal);
   dup2(input.get(), STDIN_FILENO);
   dup2(output.get(), STDOUT_FILENO);
@@ -148,9 +153,9 @@ class Supervisor {
                           process, is_rank ? postmark_of(*link) : postmark(host_name(), ""))};
   }
 
-  void watch(const std::function<bool()>& is_over, std::optional<Clock::duration> limit = {}) {
+  void watch(const std::function<bool()>& is_over, Clock::duration limit) {
     const Clock::time_point start = Clock::now();
-    while (!is_over() && (!limit || Clock::now() - start < *limit)) {
+    while (!is_over() && Clock::now() - start < limit) {
       read_links();
       reap_children();
       if (stops_gracefully_ && stop_requested()) pass_on_stop();

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -47,6 +48,16 @@ def test_a_signal_saves_at_the_next_step(job, tmp_path, number, settings, whom):
         assert "error" not in run.messages and "restart" not in run.messages
     assert not (out / "model").exists()
     assert_as_unbroken(out, job | settings, tmp_path)
+
+
+def test_a_run_under_nohup_outlasts_a_hang_up(job, tmp_path):
+    with LiveRun(tmp_path, prefix=["nohup"], **job | MPI, steps=10**6) as run:
+        assert run.reach(2), run.messages
+        os.killpg(run.process.pid, signal.SIGHUP)
+        time.sleep(3)  # mpirun takes a second or two to end its ranks
+        assert run.reach(steps_done(tmp_path) + 2), run.messages
+        run.process.kill()
+        assert run.finish() == -signal.SIGKILL
 
 
 def test_a_run_that_saves_nothing_stops_too(job, tmp_path):
