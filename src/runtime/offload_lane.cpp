@@ -89,14 +89,14 @@ Wait OffloadLane::fetch(Bytes home, std::byte* to, Bytes bytes) {
   const Stage read = [=, this](Range part, const Slot& slot) -> Waits {
     return {store_->read(home + part.begin, pages(slot.data, part.size()))};
   };
-  const Stage upload = [=, this](Range part, const Slot& slot) -> Waits {
+  const Stage upload = [=](Range part, const Slot& slot) -> Waits {
     return {slot.copy(to + part.begin, slot.data, part.size())};
   };
   return enqueue([=, this] { relay(bytes, slot_bytes, read, upload); });
 }
 
 Wait OffloadLane::stash(Bytes home, const std::byte* from, Bytes bytes) {
-  const Stage download = [=, this](Range part, const Slot& slot) -> Waits {
+  const Stage download = [=](Range part, const Slot& slot) -> Waits {
     return {slot.copy(slot.data, from + part.begin, part.size())};
   };
   const Stage write = [=, this](Range part, const Slot& slot) -> Waits {

@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <span>
+
 #include "base/error.h"
 #include "train/disk.h"
 #include "train/placement.h"
@@ -26,10 +28,13 @@ Bytes require_offload_space(const Job& job, const std::vector<Footprint>& footpr
         folder->string(), existing.string());
   }
 
-  Bytes needed = 0;
-  for (int rank = 0; rank < ranks_on_host(job); ++rank) {
-    needed += footprints[rank].offloaded;
-  }
+  const auto offloaded_by = [&](std::int64_t ranks) {
+    Bytes bytes = 0;
+    for (const Footprint& footprint : std::span(footprints).first(ranks))
+      bytes += footprint.offloaded;
+    return bytes;
+  };
+  const Bytes needed = offloaded_by(ranks_on_host(job));
   if (const std::optional<Bytes> room = free_space(existing); room && room < needed) {
     refuse(
         "--offload nvme needs {} of disk space in {}, which has {} free; free some, or choose "
@@ -42,7 +47,8 @@ Bytes require_offload_space(const Job& job, const std::vector<Footprint>& footpr
     ::stat(path.c_str(), &status);
     return status.st_dev;
   };
-  return disk_of(existing) == disk_of(nearest_existing(job.out)) ? needed : 0;
+  const bool is_shared = disk_of(existing) == disk_of(nearest_existing(job.out));
+  return is_shared ? offloaded_by(std::ssize(footprints)) : 0;
 }
 
 }  // namespace plait

@@ -14,7 +14,7 @@ namespace plait {
 std::optional<Path> offload_folder(const Job& job);
 
 // Refuses an offload folder that cannot be written, or that has no room for this host's ranks.
-// Returns how much of that they take from the disk of `--out`.
+// Returns how much the ranks of all hosts take from the disk of `--out`, which they share.
 Bytes require_offload_space(const Job& job, const std::vector<Footprint>& footprints);
 
 }  // namespace plait
