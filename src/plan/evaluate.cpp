@@ -97,6 +97,7 @@ double measure_memory(RunPlan& plan, const PlanRequest& request, const Rehearsal
     if (fullness > most) {
       most = fullness;
       plan.fullest = footprint;
+      plan.fullest_rank = rank;
       plan.budget = budget;
     }
 

@@ -99,9 +99,10 @@ struct RunPlan {
   std::string limit;  // what holds it back, in a few words
 
   std::vector<Bytes> peak_bytes;  // by rank
-  Footprint fullest;              // of the rank with the least room
-  Bytes budget = 0;               // of that rank
-  bool fits = false;              // on every device, and in the hosts' memory and disks
+  int fullest_rank = 0;           // the one with the least room
+  Footprint fullest;
+  Bytes budget = 0;   // of that rank
+  bool fits = false;  // on every device, and in the hosts' memory and disks
 };
 
 struct PlanAnswer {

@@ -1,6 +1,7 @@
 #include "report/history.h"
 
 #include <algorithm>
+#include <numeric>
 #include <string>
 
 #include "report/fields.h"
@@ -14,7 +15,8 @@ void add_row(History& history, const Json& row) {
   const auto add = [&](Series& series, std::optional<double> value) {
     if (value) series.push_back({.step = std::floor(*step), .value = *value});
   };
-  add(history.loss, number_in(row, "loss"));
+  const bool has_no_labels = number_in(row, "loss") == 0 && number_in(row, "grad_norm") == 0;
+  if (!has_no_labels) add(history.loss, number_in(row, "loss"));
   add(history.eval_loss, number_in(row, "eval_loss"));
 
   if (const auto seconds = number_in(row, "step_seconds"); seconds > 1e-9) {
@@ -32,7 +34,7 @@ void add_row(History& history, const Json& row) {
 
 }  // namespace
 
-History read_history(const Path& metrics) {
+History read_history(const Path& metrics, double uncounted) {
   History history;
   std::ifstream rows = open_records(metrics);
   for (std::string row; std::getline(rows, row);) {
@@ -42,13 +44,18 @@ History read_history(const Path& metrics) {
        {&history.loss, &history.eval_loss, &history.step_seconds, &history.tokens_per_second}) {
     std::ranges::stable_sort(*series, {}, &Sample::step);
   }
+  for (double& peak : history.peak_bytes) peak += peak > 0 ? uncounted : 0;
   return history;
 }
 
+Series after_step(Series series, std::int64_t step) {
+  std::erase_if(series, [&](const Sample& each) { return each.step <= static_cast<double>(step); });
+  return series;
+}
+
 double median_of(Series series) {
-  const auto middle = series.begin() + ((std::ssize(series) - 1) / 2);
-  std::ranges::nth_element(series, middle, {}, &Sample::value);
-  return middle->value;
+  std::ranges::sort(series, {}, &Sample::value);
+  return std::midpoint(series[(series.size() - 1) / 2].value, series[series.size() / 2].value);
 }
 
 }  // namespace plait::report

@@ -1,6 +1,7 @@
 // What metrics.jsonl says of a run.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "io/file.h"
@@ -22,8 +23,10 @@ struct History {
   std::vector<double> peak_bytes;  // by rank, from the last row that has them; 0 if unknown
 };
 
-// Leaves out what it cannot read.
-History read_history(const Path& metrics);
+// Leaves out what it cannot read. `uncounted` is what each rank holds beside the peak it recorded.
+History read_history(const Path& metrics, double uncounted = 0);
+
+Series after_step(Series series, std::int64_t step);
 
 // There must be a sample.
 double median_of(Series series);

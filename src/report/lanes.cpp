@@ -69,7 +69,9 @@ std::optional<RankTotal> total_of(const Json& event) {
   if (args == event.end()) return std::nullopt;
   const std::optional<double> seconds = number_in(*args, "compute_seconds");
   if (!seconds) return std::nullopt;
-  return RankTotal{.host = string_in(*args, "labels"), .compute_seconds = *seconds};
+  return RankTotal{.host = string_in(*args, "labels"),
+                   .compute_seconds = *seconds,
+                   .load = number_in(*args, "load").value_or(0)};
 }
 
 }  // namespace
@@ -100,6 +102,16 @@ Lanes forecast_lanes(const Graph& graph, const ForecastTimeline& forecast) {
   return lanes;
 }
 
+std::string title_of_rank(const Mesh& mesh, int rank) {
+  std::string title = text("rank {}", rank);
+  if (rank >= rank_count(mesh)) title += text(", island {}", rank / rank_count(mesh));
+  const Place place = place_of(mesh, rank % rank_count(mesh));
+  for (const Axis axis : all_axes) {
+    if (mesh[axis] > 1) title += text(", {} {}", name_of(axis), place[axis]);
+  }
+  return title;
+}
+
 Trace read_trace(const Path& path, const Mesh& mesh) {
   Trace trace;
   std::map<int, std::vector<Span>> spans;
@@ -110,13 +122,12 @@ Trace read_trace(const Path& path, const Mesh& mesh) {
     if (depth == 1) trace.step = number_in(record, "step");
     if (depth != 2) return true;
 
-    const std::optional<double> rank = number_in(record, "pid");
-    if (const auto span = span_of(record); span && rank >= 0 && rank < rank_count(mesh)) {
-      spans[static_cast<int>(*rank)].push_back(*span);
-    }
-    if (const auto total = total_of(record); total && rank >= 0 && rank < most_devices) {
-      trace.totals[static_cast<int>(*rank)] = *total;
-    }
+    const double process = number_in(record, "pid").value_or(-1);
+    if (process < 0 || process >= most_devices) return false;
+    const auto rank = static_cast<int>(process);
+    if (const auto total = total_of(record)) trace.totals[rank] = *total;
+    const bool is_known = rank < rank_count(mesh) || trace.totals.contains(rank);
+    if (const auto span = span_of(record); span && is_known) spans[rank].push_back(*span);
     return false;
   };
   trace.is_whole = Json::parse(open_records(path), take, /*allow_exceptions=*/false).is_object();

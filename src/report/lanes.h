@@ -41,7 +41,8 @@ Lanes forecast_lanes(const Graph& graph, const ForecastTimeline& forecast);
 // What is known even of a rank that has no lane.
 struct RankTotal {
   std::string host;
-  double compute_seconds = 0;
+  double compute_seconds = 0;  // which a trace that keeps only its longest events falls short of
+  double load = 0;             // in proportion to its work; 0 if unknown
 };
 
 struct Trace {
@@ -51,7 +52,11 @@ struct Trace {
   bool is_whole = false;
 };
 
-// Keeps the events before any damage, of the ranks that `mesh` has.
+// Such as "rank 5, island 1, dp 1".
+std::string title_of_rank(const Mesh& mesh, int rank);
+
+// Keeps the events before any damage, of the ranks that `mesh` has or that have a total, as those
+// of other islands do.
 Trace read_trace(const Path& path, const Mesh& mesh);
 
 }  // namespace plait::report

@@ -26,11 +26,6 @@ constexpr std::array<Layer, 4> layers = {{{Content::weights, "weights"},
 
 std::string size(double bytes) { return readable(bytes, Quantity::bytes); }
 
-int fullest_rank(const RunPlan& plan) {
-  const auto rank = std::ranges::find(plan.peak_bytes, plan.fullest.total());
-  return rank == plan.peak_bytes.end() ? 0 : static_cast<int>(rank - plan.peak_bytes.begin());
-}
-
 // From the axis up to `tops`, which has the bytes at each pixel of the time axis.
 Html area(std::string_view style, std::string_view tooltip, std::span<const double> tops,
           const Scale& time, const Scale& y) {
@@ -54,7 +49,7 @@ Html named_level(std::string_view style, std::string_view name, double bytes, co
 Html memory_chart(const ReportSubject& subject, std::span<const double> measured_peaks,
                   const Scale& time) {
   const RunPlan& plan = subject.plan;
-  const int rank = fullest_rank(plan);
+  const int rank = plan.fullest_rank;
   const int stage = place_of(subject.program.mesh, rank % rank_count(subject.program.mesh)).pp;
   if (stage >= std::ssize(subject.forecast)) return note("There is no forecast.");
 
@@ -65,7 +60,7 @@ Html memory_chart(const ReportSubject& subject, std::span<const double> measured
       subject.program, stage, subject.forecast[stage], time.high * pixels / step_pixels, pixels);
   const Occupancy peak = std::ranges::max(held, {}, &Occupancy::total);
   const Footprint& footprint = plan.fullest;
-  const Bytes overhead = footprint.gaps + footprint.scratch + footprint.buffers + footprint.process;
+  const Bytes overhead = footprint.total() - footprint.block() + footprint.gaps;
   const double total = overhead + peak.total();
 
   // A budget far above the peak would flatten the chart.
@@ -79,7 +74,8 @@ Html memory_chart(const ReportSubject& subject, std::span<const double> measured
 
   std::vector<double> tops(pixels, overhead);
   Html keys = key("overhead", text("overhead {}", size(overhead)));
-  Html marks = area("overhead", "the process, kernels' scratch, buffers and gaps", tops, time, y);
+  Html marks = area("overhead", "the process, its other ranks, kernels' scratch, buffers and gaps",
+                    tops, time, y);
   for (const auto& [content, name] : layers) {
     for (int pixel = 0; pixel < pixels; ++pixel) tops[pixel] += held[pixel][content];
     const std::string label = text("{} {}", name, size(peak[content]));

@@ -35,7 +35,7 @@ Html compared(std::string_view name, double measured, double forecast, Quantity 
   return figure(name, readable(measured, quantity), remark);
 }
 
-Html measured_figures(const RunPlan& plan, const History& history) {
+Html measured_figures(const RunPlan& plan, const History& history, std::int64_t resumed_after) {
   Html figures;
   if (!history.loss.empty()) {
     const Sample& first = history.loss.front();
@@ -44,7 +44,10 @@ Html measured_figures(const RunPlan& plan, const History& history) {
                      text("{} at step {:.0f}", readable(first.value, Quantity::plain), first.step));
   }
 
-  const auto median = [](const Series& series) { return series.empty() ? 0 : median_of(series); };
+  const auto median = [&](const Series& all) {
+    const Series own = after_step(all, resumed_after);
+    return all.empty() ? 0 : median_of(own.empty() ? all : own);
+  };
   const auto most = [](const auto& peaks) { return peaks.empty() ? 0 : std::ranges::max(peaks); };
   return figures +
          compared("Median step time", median(history.step_seconds), plan.step.seconds,
@@ -80,17 +83,19 @@ std::string plan_report(const ReportSubject& best, std::span<const PlanAnswer> a
   return page("Plan", best, forecast_figures(best.plan), sections).source;
 }
 
-std::string run_report(const ReportSubject& subject, const Path& metrics, const Path& trace) {
+std::string run_report(const ReportSubject& subject, const RunRecords& records) {
   using namespace report;
-  const History history = read_history(metrics);
-  const Trace traced = read_trace(trace, subject.program.mesh);
+  const History history = read_history(records.metrics, static_cast<double>(records.uncounted));
+  const Trace traced = read_trace(records.trace, subject.program.mesh);
 
   const Html sections =
       html(R"(<div class="row">{}{}</div>)", section("Loss by step", loss_chart(history)),
            section("Tokens a second, by step",
                    throughput_chart(history, subject.plan.tokens_per_second))) +
       step_sections(subject, traced, history.peak_bytes);
-  return page("Run", subject, measured_figures(subject.plan, history), sections).source;
+  return page("Run", subject, measured_figures(subject.plan, history, records.resumed_after),
+              sections)
+      .source;
 }
 
 }  // namespace plait

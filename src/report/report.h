@@ -25,7 +25,14 @@ struct ReportSubject {
 // Also ranks all plans, by cluster.
 std::string plan_report(const ReportSubject& best, std::span<const PlanAnswer> answers);
 
-// Reads metrics.jsonl and trace.json. Either may be missing, be cut short or hold nulls.
-std::string run_report(const ReportSubject& subject, const Path& metrics, const Path& trace);
+// Either file may be missing, be cut short or hold nulls.
+struct RunRecords {
+  Path metrics;
+  Path trace;
+  std::int64_t resumed_after = 0;  // the steps until then may have had another layout
+  Bytes uncounted = 0;             // what each rank holds beside the peak that it recorded
+};
+
+std::string run_report(const ReportSubject& subject, const RunRecords& records);
 
 }  // namespace plait

@@ -49,14 +49,6 @@ std::set<std::size_t> lanes_to_draw(const Lanes& lanes, std::optional<int> strag
   return chosen;
 }
 
-std::string place_name(const Mesh& mesh, int rank) {
-  std::string name = text("rank {}", rank);
-  for (const Axis axis : all_axes) {
-    if (mesh[axis] > 1) name += text(", {} {}", name_of(axis), place_of(mesh, rank)[axis]);
-  }
-  return name;
-}
-
 // A blank pixel parts these. Anywhere else it would read as waiting.
 bool are_touching_tasks(const Bar& first, const Bar& second) {
   return first.left + first.width == second.left && is_compute(first.span.work) &&
@@ -92,7 +84,7 @@ class TimelineChart {
     const int peers = rank_count(mesh_) / mesh_.pp;
     for (const std::size_t index : chosen) {
       const int first = lanes[index].rank * peers;
-      add_lane(lanes[index], "rank",
+      add_lane(lanes[index], lanes[index].compute_seconds(), "rank",
                peers == 1 ? text("rank {}", first) : text("ranks {}–{}", first, first + peers - 1),
                text("pipeline rank {}", lanes[index].rank));
     }
@@ -105,9 +97,9 @@ class TimelineChart {
     for (const std::size_t index : chosen) {
       const Lane& lane = trace.lanes[index];
       const bool is_slow = lane.rank == straggler;
-      add_lane(lane, is_slow ? "straggler" : "rank",
+      add_lane(lane, trace.totals.at(lane.rank).compute_seconds, is_slow ? "straggler" : "rank",
                text("rank {}{}", lane.rank, is_slow ? " (slow)" : ""),
-               place_name(mesh_, lane.rank));
+               title_of_rank(mesh_, lane.rank));
     }
   }
 
@@ -130,9 +122,8 @@ class TimelineChart {
     top_ += heading_height;
   }
 
-  void add_lane(const Lane& lane, std::string_view style, std::string_view name,
+  void add_lane(const Lane& lane, double computes, std::string_view style, std::string_view name,
                 std::string_view tooltip) {
-    const double computes = lane.compute_seconds();
     marks_ += html(R"svg(<g transform="translate({:.0f} {})">)svg"
                    R"(<text class="{}" x="-8" y="14" text-anchor="end">{}<title>{}</title></text>)"
                    R"(<g class="lane">{}</g>)"
@@ -197,8 +188,13 @@ Html timeline_chart(const Lanes& forecast, const Trace& trace, const Mesh& mesh,
 
   Html body = straggler ? blame(*straggler) + chart.finish() : chart.finish();
   if (trace.lanes.empty()) return body + note("No step has been measured.");
-  return trace.is_whole ? body
-                        : body + note("The trace is cut short, so ranks may lack their ends.");
+  if (!trace.is_whole) return body + note("The trace is cut short, so ranks may lack their ends.");
+
+  const auto is_thinned = [&](const Lane& lane) {
+    return lane.compute_seconds() < 0.98 * trace.totals.at(lane.rank).compute_seconds;
+  };
+  if (std::ranges::none_of(trace.lanes, is_thinned)) return body;
+  return body + note("The trace keeps only its longest events, so some computing is left blank.");
 }
 
 }  // namespace plait::report

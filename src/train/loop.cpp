@@ -19,6 +19,7 @@
 #include "train/offload_folder.h"
 #include "train/placement.h"
 #include "train/progress.h"
+#include "train/review.h"
 #include "train/run_folder.h"
 #include "train/saving.h"
 #include "train/sync/island_transport.h"
@@ -151,7 +152,7 @@ class Loop {
     }
     metrics.sync = Seconds(result.sync_seconds);
     metrics.island_seconds = result.island_seconds;
-    if (traced) write_trace(std::move(timeline), metrics.step);
+    if (traced) write_trace(std::move(timeline), data, metrics.step);
 
     stop_if_ruined(result, text("at step {}", metrics.step));
     if (job_.precision == DType::fp16) {
@@ -183,8 +184,7 @@ class Loop {
 
   // The kernels' temporaries are estimated. If that proves wrong, stopping would lose more.
   void watch_memory(const StepMetrics& metrics) {
-    const Bytes uncounted = device_.kind() == DeviceKind::cuda ? run_.footprints[0].process : 0;
-    const Bytes peak = std::ranges::max(metrics.peak_bytes) + uncounted;
+    const Bytes peak = std::ranges::max(metrics.peak_bytes) + uncounted_bytes(run_);
     if (!job_.memory || peak <= job_.memory || std::exchange(leader_->has_warned, true)) return;
     leader_->progress.end_line();
     std::cerr << text(
@@ -262,7 +262,7 @@ class Loop {
          job_.precision == DType::fp16 ? "--precision bf16 or fp32, " : "");
   }
 
-  void write_trace(std::vector<Activity> timeline, std::int64_t step) {
+  void write_trace(std::vector<Activity> timeline, const StepData& data, std::int64_t step) {
     using Time = std::chrono::system_clock::time_point;
     Time origin = std::chrono::system_clock::now();
     for (const Activity& activity : timeline) origin = std::min(origin, activity.begin);
@@ -273,7 +273,7 @@ class Loop {
 
     const Mesh& mesh = run_.program.mesh;
     const int traced_ranks = rank_count(mesh) / mesh.dp * std::min<int>(*job_.dp, traced_replicas);
-    std::string own = trace_total(timeline, transport_.rank());
+    std::string own = trace_total(timeline, data.micro_batches, mesh, transport_.rank());
     if ((share_.island * mesh.dp) + share_.replica < traced_replicas) {
       own += ",\n" + trace_events(std::move(timeline), mesh, transport_.rank(), origin,
                                   most_traced_events / traced_ranks);

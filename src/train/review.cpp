@@ -10,30 +10,50 @@
 #include "train/wording.h"
 
 namespace plait {
+namespace {
+
+// The planner weighs a program of fewer micro-batches, and the run has weighed its own.
+RunPlan plan_as_compiled(const PreparedRun& run) {
+  RunPlan plan = run.forecast.value().plan();
+  plan.peak_bytes = run.peaks;
+  plan.fullest = run.footprints.at(plan.fullest_rank);
+  plan.fullest.other_ranks = run.peaks.at(plan.fullest_rank) - plan.fullest.total();
+  return plan;
+}
+
+}  // namespace
+
+Bytes uncounted_bytes(const PreparedRun& run) {
+  return run.job.device == DeviceKind::cuda ? run.footprints[0].process : 0;
+}
 
 std::string compare_with_forecast(const PreparedRun& run, std::int64_t first_step) {
-  report::History history = report::read_history(RunPaths{run.job.out}.metrics());
-  std::erase_if(history.step_seconds, [&](const report::Sample& sample) {
-    return sample.step <= static_cast<double>(first_step);
-  });
-  if (history.step_seconds.empty() || history.peak_bytes.empty()) return {};
+  const report::History history = report::read_history(RunPaths{run.job.out}.metrics(),
+                                                       static_cast<double>(uncounted_bytes(run)));
+  const report::Series seconds = report::after_step(history.step_seconds, first_step);
+  if (seconds.empty() || history.peak_bytes.empty()) return {};
 
   return text("a step took {:.3g} s (forecast {:.3g} s), and a rank held {} (forecast {})\n",
-              report::median_of(history.step_seconds), run.forecast->plan().step.seconds,
+              report::median_of(seconds), run.forecast->plan().step.seconds,
               readable_size(static_cast<Bytes>(std::ranges::max(history.peak_bytes))),
               readable_size(std::ranges::max(run.peaks)));
 }
 
-void write_report(const PreparedRun& run) {
+void write_report(const PreparedRun& run, std::int64_t first_step) {
   const RunPaths paths{run.job.out};
   const Forecast& forecast = run.forecast.value();
+  const RunPlan plan = plan_as_compiled(run);
   const ReportSubject subject{
       .title = *run.job.model,
       .facts = facts_of(run),
-      .plan = forecast.plan(),
+      .plan = plan,
       .program = run.program,
       .forecast = forecast_timeline(forecast.request, forecast.plan(), run.program)};
-  replace_text(paths.report(), run_report(subject, paths.metrics(), paths.trace()));
+  const RunRecords records{.metrics = paths.metrics(),
+                           .trace = paths.trace(),
+                           .resumed_after = first_step,
+                           .uncounted = uncounted_bytes(run)};
+  replace_text(paths.report(), run_report(subject, records));
 }
 
 }  // namespace plait

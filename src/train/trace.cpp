@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "comm/hosts.h"
+#include "report/lanes.h"
 #include "train/wording.h"
 
 namespace plait {
@@ -40,14 +41,13 @@ std::string label(std::string_view what, int rank, std::size_t track, std::strin
               what, rank, track, name);
 }
 
-std::string title_of(const Mesh& mesh, int rank) {
-  std::string title = text("rank {}", rank);
-  if (rank >= rank_count(mesh)) title += text(", island {}", rank / rank_count(mesh));
-  rank %= rank_count(mesh);
-  for (const Axis axis : all_axes) {
-    if (mesh[axis] > 1) title += text(", {} {}", name_of(axis), place_of(mesh, rank)[axis]);
+std::int64_t load_of(std::span<const MicroBatch> inputs, const Mesh& mesh, int rank) {
+  std::int64_t elements = 0;
+  for (const MicroBatch& micro_batch : inputs) {
+    for (const auto& [name, array] : micro_batch) elements += std::ssize(array.values);
   }
-  return title;
+  if (mesh.tp_shares.empty()) return elements;
+  return elements * mesh.tp_shares[place_of(mesh, rank % rank_count(mesh)).tp];
 }
 
 double microseconds(Time::duration duration) {
@@ -56,14 +56,16 @@ double microseconds(Time::duration duration) {
 
 }  // namespace
 
-std::string trace_total(std::span<const Activity> timeline, int rank) {
+std::string trace_total(std::span<const Activity> timeline, std::span<const MicroBatch> inputs,
+                        const Mesh& mesh, int rank) {
   std::chrono::duration<double> computed{};
   for (const Activity& activity : timeline) {
     if (activity.kind == Activity::Kind::compute) computed += activity.end - activity.begin;
   }
   return text(R"({{"ph": "M", "name": "process_labels", "pid": {}, "tid": 0, )"
-              R"("args": {{"labels": {}, "compute_seconds": {:.6f}}}}})",
-              rank, nlohmann::json(host_name()).dump(), computed.count());
+              R"("args": {{"labels": {}, "compute_seconds": {:.6f}, "load": {}}}}})",
+              rank, nlohmann::json(host_name()).dump(), computed.count(),
+              load_of(inputs, mesh, rank));
 }
 
 std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int rank, Time origin,
@@ -76,7 +78,8 @@ std::string trace_events(std::vector<Activity> timeline, const Mesh& mesh, int r
   std::ranges::stable_sort(timeline, {}, &Activity::begin);
 
   std::vector<Track> tracks = {{.kind = Activity::Kind::compute}, {.kind = Activity::Kind::wait}};
-  std::vector<std::string> events = {label("process_name", rank, 0, title_of(mesh, rank))};
+  std::vector<std::string> events = {
+      label("process_name", rank, 0, report::title_of_rank(mesh, rank))};
   for (const Activity& activity : timeline) {
     events.push_back(text(
         R"({{"ph": "X", "name": {}, "cat": "{}", "pid": {}, "tid": {}, "ts": {:.3f}, "dur": {:.3f}}})",

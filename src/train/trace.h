@@ -11,8 +11,10 @@
 
 namespace plait {
 
-// The one event that every rank has: its host, and the seconds for which it computed.
-std::string trace_total(std::span<const Activity> timeline, int rank);
+// The one event that every rank has: its host, the seconds for which it computed, and its load,
+// which grows as its inputs and its tensor-parallel share do.
+std::string trace_total(std::span<const Activity> timeline, std::span<const MicroBatch> inputs,
+                        const Mesh& mesh, int rank);
 
 // One rank's other events, with times counted from `origin`. The rank is a process, and its
 // compute, transfers and waiting are threads. Transfers that overlap get a thread each.

@@ -47,7 +47,7 @@ void require_resumable(const PreparedRun& run, const Start& start) {
 
 Bytes space_needed(const PreparedRun& run, const Start& start) {
   const Bytes offloaded = require_offload_space(run.job, run.footprints);
-  if (run.job.no_save) return 0;
+  if (run.job.no_save) return offloaded;
 
   std::int64_t trained = 0;
   std::int64_t exported = 0;
@@ -119,7 +119,7 @@ int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder&
     return announce_stop(run, step);
 
   export_result(run, folder);
-  write_report(run);
+  write_report(run, start.manifest.step);
   std::cerr << compare_with_forecast(run, start.manifest.step);
   std::cerr << text("finished {}{} in {}; {}\n", counted(*run.job.steps, "step"),
                     describe_skips(run), readable_time(std::chrono::steady_clock::now() - began),
@@ -180,7 +180,7 @@ int train(Job job) {
 
   if (launched_rank()) launch_ranks(run);  // which tells the others that nothing is left
   const bool exported = export_result(run, folder);
-  if (!std::filesystem::exists(folder.paths().report())) write_report(run);
+  if (!std::filesystem::exists(folder.paths().report())) write_report(run, start.manifest.step);
   std::cerr << text("already finished {}{}; {}\n", counted(*run.job.steps, "step"),
                     exported ? ", and has now exported the result" : "", where_the_model_is(run));
   return 0;

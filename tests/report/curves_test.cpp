@@ -66,6 +66,12 @@ TEST_F(CurvesTest, HeadlinesAreTheLastLossTheMediansAndThePeak) {
   EXPECT_THAT(page, HasSubstr("forecast 400 (+100%)"));
 }
 
+TEST_F(CurvesTest, HeadlinesCountWhatTheForecastCounts) {
+  put("metrics.jsonl", std::string(three_steps) + R"({"step": 4, "loss": 0, "grad_norm": 0})");
+  const std::string page = run_page({.resumed_after = 1, .uncounted = Bytes{1} << 30});
+  EXPECT_THAT(pieces(page, "<b>", "</b>"), ElementsAre("2.000", "2.50 s", "350", "3.00 GiB"));
+}
+
 TEST_F(CurvesTest, DamagedRowsAreLeftOut) {
   put("metrics.jsonl", R"({"step": 1, "loss": 4, "tokens": 8, "step_seconds": 0}
 {"step": 2, "loss": null, "eval_loss": null, "step_seconds": null, "peak_bytes": [null, "x"]}

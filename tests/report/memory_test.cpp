@@ -50,7 +50,8 @@ TEST_F(MemoryTest, ActivationsPileUpInTheForwardPassAndAreGoneAtTheEnd) {
 
 TEST_F(MemoryTest, ChartsTheRankWithTheLeastRoomBesideItsMeasuredPeak) {
   plan.fullest = footprint_of(program, {.pp = 1}, {});
-  plan.peak_bytes = {1, plan.fullest.total()};
+  plan.fullest.other_ranks = Bytes{70} << 20;
+  plan.fullest_rank = 1;
   put("metrics.jsonl", R"({"step": 1, "peak_bytes": [1048576, 209715200]})");
 
   const auto size = [](Bytes bytes) { return readable(bytes, Quantity::bytes); };

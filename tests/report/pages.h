@@ -44,8 +44,10 @@ class ReportTest : public ScratchTest {
   [[nodiscard]] ReportSubject subject() const {
     return {.title = title, .facts = facts, .plan = plan, .program = program, .forecast = forecast};
   }
-  [[nodiscard]] std::string run_page() const {
-    return run_report(subject(), folder / "metrics.jsonl", folder / "trace.json");
+  [[nodiscard]] std::string run_page(RunRecords records = {}) const {
+    records.metrics = folder / "metrics.jsonl";
+    records.trace = folder / "trace.json";
+    return run_report(subject(), records);
   }
 
   std::string title = "a small model";

@@ -88,6 +88,30 @@ TEST_F(TimelineTest, BlamesNeitherAHeavyStageNorNoise) {
   EXPECT_THAT(chart_of_ranks({0.01, 0.05, 1, 1}), Not(HasSubstr("straggler")));
 }
 
+std::string total(int rank, double seconds, int load) {
+  return text(R"({{"pid": {}, "args": {{"compute_seconds": {}, "load": {}}}}})", rank, seconds,
+              load);
+}
+
+TEST_F(TimelineTest, BlamesNoRankForHavingMoreRows) {
+  plan_for({.dp = 3});
+  const auto chart_with = [&](double seconds) {
+    put_trace({total(0, seconds, 2), total(1, 1, 1), total(2, 0.1, 0),
+               event(0, "compute", "matmul F0", 0, seconds)});
+    return chart();
+  };
+  EXPECT_THAT(chart_with(2), Not(HasSubstr("straggler")));
+  EXPECT_THAT(chart_with(3),
+              HasSubstr("Rank 0 is a straggler: it computes for 3.00 s, 50% longer"));
+}
+
+TEST_F(TimelineTest, AThinnedLaneOfAnotherIslandShowsAllItsComputing) {
+  plan_for({});
+  put_trace({total(1, 3, 1), event(1, "compute", "matmul F0", 3, 4)});
+  EXPECT_THAT(chart(), AllOf(HasSubstr("rank 1, island 1"), HasSubstr(">75%<title>3.00 s<"),
+                             HasSubstr("only its longest events")));
+}
+
 TEST_F(TimelineTest, DrawsFewOfManyRanksAndTheStragglerAmongThem) {
   plan_for({.dp = 512});
   std::vector<double> seconds(512, 1);
@@ -160,8 +184,9 @@ TEST(TimelineSize, IsBoundedHoweverFineTheSpans) {
   for (const int micro_batches : {12, 25, 400, 5000}) {
     Lanes lanes;
     for (int rank = 0; rank < 64; ++rank) lanes.push_back(busy_lane(rank, micro_batches));
-    const Html chart = timeline_chart(lanes, {.lanes = lanes, .is_whole = true}, {.pp = 64},
-                                      step_scale(end_of(lanes)));
+    Trace trace{.lanes = lanes, .is_whole = true};
+    for (const Lane& lane : lanes) trace.totals[lane.rank] = {.compute_seconds = 1};
+    const Html chart = timeline_chart(lanes, trace, {.pp = 64}, step_scale(end_of(lanes)));
     EXPECT_LT(chart.source.size(), 700'000) << micro_batches;
   }
 }
