@@ -39,6 +39,9 @@ std::vector<std::string> image_flag(const Path& folder, const std::string& confi
           text("{}", format.colors)};
 }
 
+// Raise it when the importer writes other graphs in the same format, so that no old one is reused.
+constexpr int importer_revision = 1;
+
 // The import depends on nothing but the config, and the length or the images' size.
 Path find_import(const Path& folder, Json config, std::optional<std::int64_t> seq) {
   for (const char* record : {"_name_or_path", "transformers_version", "dtype", "torch_dtype"}) {
@@ -46,7 +49,8 @@ Path find_import(const Path& folder, Json config, std::optional<std::int64_t> se
   }
   const std::string settings = json_file_text(config);
   const std::vector<std::string> image = image_flag(folder, settings);
-  const CacheShelf shelf("imports", text("{} {} {}", import_version, settings, join(image, " ")));
+  const CacheShelf shelf("imports", text("{}.{} {} {}", import_version, importer_revision, settings,
+                                         join(image, " ")));
   const auto name_for = [](std::optional<std::int64_t> length) {
     return length ? text("seq-{}", *length) : "default";
   };
