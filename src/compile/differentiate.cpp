@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "base/error.h"
-#include "compile/inference.h"
+#include "compile/head.h"
 #include "compile/passes.h"
 #include "graph/op.h"
 #include "graph/ops.h"

@@ -11,4 +11,7 @@ inline Value logits_of(Value x, const Values& head) {
   return head.size() > 4 ? logits + head[4] : logits;
 }
 
+// Leaves out the last outputs of `head_loss`, which are gradients, where nothing reads them.
+void drop_unread_gradients(Graph& graph);
+
 }  // namespace plait

@@ -1,7 +1,6 @@
 #include "compile/images.h"
 
 #include <algorithm>
-#include <functional>
 #include <optional>
 #include <utility>
 
@@ -10,18 +9,6 @@
 
 namespace plait {
 namespace {
-
-// `change` may edit each node, and what it emits goes before that node.
-Graph rewrite(Graph model, const std::function<void(Builder&, Node&)>& change) {
-  std::vector<Node> nodes = std::exchange(model.nodes, {});
-  Builder builder(std::move(model));
-  for (Node& node : nodes) {
-    builder.move_to(node.phase, node.block);
-    change(builder, node);
-    builder.graph().nodes.push_back(std::move(node));
-  }
-  return std::move(builder.graph());
-}
 
 // The most rows that a band reads beyond either of its ends, if its neighbours have that many.
 std::optional<std::int64_t> halo_rows(const Window& window, std::int64_t input_rows,

@@ -68,16 +68,11 @@ Graph for_scoring(Graph model, int parts) {
 }
 
 Graph for_generation(Graph model, std::int64_t length) {
-  std::vector<Node> nodes = std::exchange(model.nodes, {});
-  const Node head = nodes.back();
-  nodes.pop_back();
-
-  Builder builder(std::move(model));
-  for (Node& node : nodes) {
-    builder.move_to(Phase::forward, node.block);
-    if (node.op == &op::attention) give_caches(builder, node, length);
-    builder.graph().nodes.push_back(std::move(node));
-  }
+  const Node head = model.nodes.back();
+  model.nodes.pop_back();
+  Builder builder(rewrite(std::move(model), [&](Builder& layers, Node& node) {
+    if (node.op == &op::attention) give_caches(layers, node, length);
+  }));
 
   builder.move_to(Phase::forward, head.block);
   const Values inputs = builder.values(head.inputs);
@@ -85,15 +80,6 @@ Graph for_generation(Graph model, std::int64_t length) {
   const Value picked = builder.emit(op::pick, {}, {x, for_each_row(builder, "pick", x.dim(0))},
                                     {{.dtype = x.dtype(), .shape = {x.dim(0), x.dim(2)}}})[0];
   return builder.finish({{"logits", summed(logits_of(picked, inputs))}});
-}
-
-void drop_unread_gradients(Graph& graph) {
-  const auto readers = readers_of(graph);
-  for (Node& node : graph.nodes) {
-    while (node.op == &op::head_loss && readers[node.outputs.back()].empty())
-      node.outputs.pop_back();
-  }
-  graph = prune(std::move(graph));
 }
 
 }  // namespace plait

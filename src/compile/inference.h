@@ -17,7 +17,4 @@ Graph for_scoring(Graph model, int parts);
 // output is kept too, so after the first run its rows should be empty.
 Graph for_generation(Graph model, std::int64_t length);
 
-// Leaves out the last outputs of `head_loss`, which are gradients, where nothing reads them.
-void drop_unread_gradients(Graph& graph);
-
 }  // namespace plait

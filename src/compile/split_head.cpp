@@ -23,4 +23,13 @@ Graph split_head(Graph model, int parts) {
   return builder.finish({{"loss", loss}});
 }
 
+void drop_unread_gradients(Graph& graph) {
+  const auto readers = readers_of(graph);
+  for (Node& node : graph.nodes) {
+    while (node.op == &op::head_loss && readers[node.outputs.back()].empty())
+      node.outputs.pop_back();
+  }
+  graph = prune(std::move(graph));
+}
+
 }  // namespace plait

@@ -88,4 +88,15 @@ Graph Builder::finish(const std::vector<std::pair<std::string, Value>>& results)
   return prune(std::move(graph_));
 }
 
+Graph rewrite(Graph model, const std::function<void(Builder&, Node&)>& change) {
+  std::vector<Node> nodes = std::exchange(model.nodes, {});
+  Builder builder(std::move(model));
+  for (Node& node : nodes) {
+    builder.move_to(node.phase, node.block);
+    change(builder, node);
+    builder.graph().nodes.push_back(std::move(node));
+  }
+  return std::move(builder.graph());
+}
+
 }  // namespace plait

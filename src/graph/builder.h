@@ -1,6 +1,7 @@
 // Writes a graph by running ordinary code over handles to its values.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -69,5 +70,8 @@ class Builder {
   Phase phase_ = Phase::forward;
   int block_ = 0;
 };
+
+// `change` may edit each node, and what it emits goes before that node.
+Graph rewrite(Graph model, const std::function<void(Builder&, Node&)>& change);
 
 }  // namespace plait

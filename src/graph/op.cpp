@@ -27,6 +27,12 @@ Signature einsum(std::string_view equation, std::string whole) {
           .whole = std::move(whole)};
 }
 
+std::string spelled_out(std::string_view equation, std::string_view star) {
+  std::string full;
+  for (const char& c : equation) full += c == '*' ? star : std::string_view(&c, 1);
+  return full;
+}
+
 std::string letters(std::size_t count, char first) {
   std::string word(count, ' ');
   std::iota(word.begin(), word.end(), first);

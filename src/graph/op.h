@@ -22,6 +22,9 @@ struct Signature {
 // From text such as "bs,ve->bse".
 Signature einsum(std::string_view equation, std::string whole = "");
 
+// The equation with these letters in the place of each '*'.
+std::string spelled_out(std::string_view equation, std::string_view star);
+
 // `count` consecutive letters.
 std::string letters(std::size_t count, char first = 'A');
 

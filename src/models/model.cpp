@@ -34,12 +34,17 @@ constexpr auto architectures = std::to_array<Architecture>({
     {"vit", vit, "ViTForImageClassification", true},
 });
 
+std::optional<Architecture> built_in(const Config& model_type) {
+  const auto* const found =
+      std::ranges::find(architectures, model_type.word(""), &Architecture::model_type);
+  return found == architectures.end() ? std::nullopt : std::optional(*found);
+}
+
 Architecture find_architecture(const Config& model_type) {
+  if (const std::optional<Architecture> found = built_in(model_type)) return *found;
   std::string known;
-  for (const Architecture& architecture : architectures) {
-    if (architecture.model_type == model_type.word("")) return architecture;
+  for (const Architecture& architecture : architectures)
     known += text(" {}", architecture.model_type);
-  }
   model_type.reject(text("Plait knows only these architectures:{}", known));
 }
 
@@ -83,9 +88,8 @@ ModelFacts model_facts(std::string_view config_json) {
 }
 
 bool is_built_in(std::string_view config_json) {
-  const std::string model_type = Config::parse(config_json)["model_type"].word("");
-  return model_type.empty() ||
-         std::ranges::count(architectures, model_type, &Architecture::model_type) > 0;
+  const Config config = Config::parse(config_json);
+  return config["model_type"].word("").empty() || built_in(config["model_type"]);
 }
 
 std::optional<std::string> classifier_for(std::string_view config_json) {
@@ -96,9 +100,8 @@ std::optional<std::string> classifier_for(std::string_view config_json) {
 
 bool reads_images(std::string_view config_json) {
   if (!is_built_in(config_json)) return imported_reads_images(config_json);
-  const std::string model_type = Config::parse(config_json)["model_type"].word("");
-  const auto* const found = std::ranges::find(architectures, model_type, &Architecture::model_type);
-  return found != architectures.end() && found->reads_images;
+  const std::optional<Architecture> found = built_in(Config::parse(config_json)["model_type"]);
+  return found && found->reads_images;
 }
 
 Graph build_model(std::string_view config_json, const ModelOptions& options) {

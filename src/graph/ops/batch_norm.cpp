@@ -14,9 +14,7 @@ namespace {
 // In `equation`, '*' stands for the parts that a rank reads.
 Signature over_parts(const Node& node, std::string_view equation) {
   const char* parts = node.attributes.flag("synchronized") ? "pqmc" : "bqmc";
-  std::string expanded;
-  for (const char c : equation) expanded += c == '*' ? parts : std::string(1, c);
-  return einsum(expanded);
+  return einsum(spelled_out(equation, parts));
 }
 
 const Op batch_norm_grad_op{

@@ -9,9 +9,7 @@ namespace {
 // In `equation`, '*' stands for the leading dimensions of the first input, and 'e' for its last.
 Signature by_rows(const Graph& graph, const Node& node, std::string_view equation) {
   const std::string rows = letters(graph.shape(node.inputs[0]).size() - 1);
-  std::string expanded;
-  for (const char c : equation) expanded += c == '*' ? rows : std::string(1, c);
-  return einsum(expanded, "e");
+  return einsum(spelled_out(equation, rows), "e");
 }
 
 Type statistic_of(Value x, Value weight) {
