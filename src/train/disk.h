@@ -20,8 +20,8 @@ inline bool lies_in(const Path& path, const Path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-// For an absolute path.
 inline Path nearest_existing(Path path) {
+  path = std::filesystem::absolute(path);
   while (!is_there(path)) path = path.parent_path();
   return path;
 }

@@ -3,8 +3,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <span>
-
 #include "base/error.h"
 #include "train/disk.h"
 #include "train/placement.h"
@@ -28,13 +26,10 @@ Bytes require_offload_space(const Job& job, const std::vector<Footprint>& footpr
         folder->string(), existing.string());
   }
 
-  const auto offloaded_by = [&](std::int64_t ranks) {
-    Bytes bytes = 0;
-    for (const Footprint& footprint : std::span(footprints).first(ranks))
-      bytes += footprint.offloaded;
-    return bytes;
-  };
-  const Bytes needed = offloaded_by(ranks_on_host(job));
+  // All hosts share `--out`.
+  const std::int64_t ranks = job.offload_dir ? ranks_on_host(job) : std::ssize(footprints);
+  Bytes needed = 0;
+  for (std::int64_t rank = 0; rank < ranks; ++rank) needed += footprints[rank].offloaded;
   if (const std::optional<Bytes> room = free_space(existing); room && room < needed) {
     refuse(
         "--offload nvme needs {} of disk space in {}, which has {} free; free some, or choose "
@@ -47,8 +42,7 @@ Bytes require_offload_space(const Job& job, const std::vector<Footprint>& footpr
     ::stat(path.c_str(), &status);
     return status.st_dev;
   };
-  const bool is_shared = disk_of(existing) == disk_of(nearest_existing(job.out));
-  return is_shared ? offloaded_by(std::ssize(footprints)) : 0;
+  return disk_of(existing) == disk_of(nearest_existing(job.out)) ? needed : 0;
 }
 
 }  // namespace plait

@@ -47,7 +47,7 @@ void require_resumable(const PreparedRun& run, const Start& start) {
 
 Bytes space_needed(const PreparedRun& run, const Start& start) {
   const Bytes offloaded = require_offload_space(run.job, run.footprints);
-  if (run.job.no_save) return offloaded;
+  if (run.job.no_save) return 0;
 
   std::int64_t trained = 0;
   std::int64_t exported = 0;

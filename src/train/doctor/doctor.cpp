@@ -54,8 +54,7 @@ class Examination {
     if (is_disturbed)
       say("load", "other programs kept the cores busy, so a later run measures again");
     if (transport_.rank() == 0 && (!quick_ || job_.offload_dir)) {
-      const Path folder =
-          nearest_existing(std::filesystem::absolute(job_.offload_dir.value_or(".")));
+      const Path folder = nearest_existing(job_.offload_dir.value_or("."));
       machine().disk_rate = measure_disk(folder);
       say("disk", text("{:.2f} GB/s in {}", machine().disk_rate / giga, folder.string()));
     }

@@ -161,7 +161,7 @@ Path description_file(const Job& job) {
     key += " under a launcher";  // so only a doctor that all these ranks took part in writes it
   } else if (const std::optional<Path> folder = folder_on_disk(job)) {
     struct stat facts = {};
-    ::stat(nearest_existing(std::filesystem::absolute(*folder)).c_str(), &facts);
+    ::stat(nearest_existing(*folder).c_str(), &facts);
     key += text(" with the disk {}", facts.st_dev);
   }
   return cache_root() / "machines" / text("{:016x}.toml", hash_text(key));
