@@ -108,6 +108,7 @@ OF_OTHER_ROWS = {
     "einsum": lambda x: torch.einsum("ai,bi->ai", x, x),
     "norm": lambda x: functional.batch_norm(x, None, None, training=True),
     "place": lambda x: x * torch.arange(x.shape[0])[:, None],
+    "offset": lambda x: x * (2 * torch.arange(x.shape[0])).float()[:, None],
     "count": lambda x: x / x.shape[0],
 }
 
@@ -168,7 +169,21 @@ def padded(model, x, y):
     return size_of(functional.pad(model(x), (1, 2, 0, 0)))
 
 
-@pytest.mark.parametrize("loss", [two_views, picked, marked, padded])
+def picked_by_offsets(model, x, y):
+    return size_of(model(x).flatten()[torch.arange(x.shape[0]) * 6 + y % 6])
+
+
+def tiled(model, x, y):
+    return size_of(model(x).tile(1, 2))
+
+
+def compared(model, x, y):
+    return functional.cosine_similarity(model(x), x.expand(5, -1, -1), dim=2).mean()
+
+
+@pytest.mark.parametrize(
+    "loss", [two_views, picked, picked_by_offsets, marked, padded, tiled, compared]
+)
 def test_rows_that_only_seem_to_mix_stay_apart(engine, loss):
     inputs = {"x": torch.randn(ROWS, 6), "y": torch.randint(-6, 6, (ROWS,))}
     assert_matches(engine, mlp(), loss, inputs, {"dp": 2, "micro_batches": 2})

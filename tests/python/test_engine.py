@@ -53,6 +53,50 @@ def test_a_transformers_model_trains_split_and_opens_with_from_pretrained(tmp_pa
         engine.step(batches[0] | {"input_ids": torch.full([5, 12], 9999)})
 
 
+def test_offloading_to_the_disk_works_in_an_empty_folder():
+    model, batch = nn.Linear(4, 1), (torch.randn(5, 4), torch.randn(5, 1))
+    settings = {"loss": squared_error, "optimizer": plait.SGD(0.1), "offload": "nvme"}
+    engine = plait.parallelize(model, batch, **settings, **HERE)
+    actual = [(engine.step(*batch), engine.grad_norm) for _ in range(2)]
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    expected = plain_steps(model, [batch] * 2, optimizer, squared_error)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_a_very_short_example_does_not_fix_the_length(length):
+    def loss(model, ids):
+        return model(ids).square().mean()
+
+    model, longer = nn.Embedding(9, 8), torch.randint(9, (4, 5))
+    engine = plait.parallelize(model, longer[:, :length], loss=loss, **HERE)
+    assert engine.step(longer) == pytest.approx(loss(model, longer).item(), rel=1e-5)
+
+
+def target_changed_in_place(model, batch):
+    with torch.no_grad():
+        target = model(batch[1]).relu_()
+    return functional.mse_loss(model(batch[0]), target)
+
+
+def target_beside_a_penalty(model, batch):
+    with torch.no_grad():
+        target = model(batch[1]).tanh()
+    target = target + model(batch[1]).detach()
+    x = batch[0].detach().requires_grad_()
+    (slope,) = torch.autograd.grad(model(x).tanh().sum(), x, create_graph=True)
+    return functional.mse_loss(model(x), target) + slope.square().mean()
+
+
+@pytest.mark.parametrize("loss", [target_changed_in_place, target_beside_a_penalty])
+def test_no_grad_holds_for_a_weight_that_is_too_large_for_the_import_s_check(loss):
+    model, batch = nn.Linear(1100, 1000, bias=False), tuple(torch.randn(2, 4, 1100))
+    engine = plait.parallelize(model, batch, loss=loss, **HERE)
+    engine.step(batch)
+    loss(model, batch).backward()
+    assert engine.grad_norm == pytest.approx(model.weight.grad.norm().item(), rel=1e-4)
+
+
 def test_inputs_may_have_axes_of_size_one_and_axes_that_the_model_cuts_up():
     layers = [nn.Unflatten(2, (3, 4)), nn.Conv2d(1, 2, 2), nn.Flatten(), nn.Linear(12, 1)]
     model = nn.Sequential(*layers)

@@ -12,6 +12,7 @@ from torch import Tensor, fx, nn
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from plait.engine.batches import Inputs
 from plait.importing.tracing import Call
@@ -30,10 +31,15 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.differentiates |= func is torch.autograd.grad
         result = func(*args, **kwargs or {})
-        if func in (Tensor.detach, torch.detach):
-            mode: Any = proxy_tensor.get_proxy_mode()
-            self.own_detaches.add(proxy_tensor.get_proxy_slot(result, mode.tracer).proxy.node)
+        if func in (Tensor.detach, torch.detach) or not torch.is_grad_enabled():
+            return tree_map_only(Tensor, self._detached, result)
         return result
+
+    def _detached(self, tensor: Tensor) -> Tensor:
+        tensor = tensor.detach()
+        mode: Any = proxy_tensor.get_proxy_mode()
+        self.own_detaches.add(proxy_tensor.get_proxy_slot(tensor, mode.tracer).proxy.node)
+        return tensor
 
 
 class _Caller(nn.Module):
@@ -63,6 +69,9 @@ def _make_differentiable(graph: fx.Graph, own_detaches: set[fx.Node]) -> None:
     for node in graph.find_nodes(op="call_function", target=aten.detach.default):
         if node not in own_detaches:
             node.replace_all_uses_with(node.args[0])
+
+    for node in own_detaches:
+        node.target = aten.detach.default  # which newer versions of make_fx record as `alias`
 
     # The seed of a gradient would seem to depend on a sum over all rows.
     for node in graph.find_nodes(op="call_function", target=aten.ones_like.default):

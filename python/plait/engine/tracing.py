@@ -15,6 +15,8 @@ from plait.errors import InputError
 from plait.importing import Imported, Length, import_model
 from plait.importing.importer import IMPORT_KEY, VERSION
 
+_LEAST_FREE_LENGTH = 3  # a trace takes a lower limit for the only length
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -69,7 +71,10 @@ class Problem:
         own = self.sizes_of(self.example)
         if settings.get("seq") and not self.groups:
             raise InputError("the example has no rows of tokens, so 'seq' bounds nothing; omit it")
-        lengths = {side: settings.get("seq") or length for side, length in own.lengths.items()}
+        lengths = {
+            side: settings.get("seq") or max(length, _LEAST_FREE_LENGTH)
+            for side, length in own.lengths.items()
+        }
         return Limits(settings.get("batch") or own.rows, lengths)
 
     def check(self, inputs: Inputs, settings: Settings) -> None:

@@ -58,6 +58,6 @@ def nudged(x: torch.Tensor) -> torch.Tensor:
 def outcome_of(loss: torch.Tensor, sources: Iterable[Source]) -> Outcome:
     weights = {x.name: x.tensor for x in sources if x.tensor is not None and x.tensor.requires_grad}
     gradients: Iterable[torch.Tensor] = map(torch.zeros_like, weights.values())
-    if loss.requires_grad:
+    if loss.requires_grad and weights:
         gradients = torch.autograd.grad(loss.sum(), list(weights.values()), materialize_grads=True)
     return Outcome(float(loss.detach()), dict(zip(weights, gradients, strict=True)))

@@ -4,6 +4,8 @@ import functools
 import operator
 from typing import Any
 
+import torch
+
 from plait.importing.program import aten, name_of
 from plait.importing.statistics import changed_state
 from plait.importing.tracing import PREFIX, Trace, origin_of
@@ -62,8 +64,33 @@ def _with_one_place(
     return loss(scores[..., None], target[..., None], weight, reduction, *rest)[..., 0]
 
 
+def _detach_results(region: Any) -> None:
+    def detached(node: Any) -> Any:
+        if not isinstance(node.meta.get("val"), torch.Tensor):
+            return node
+        copy = region.graph.call_function(aten.detach.default, (node,))
+        copy.meta = dict(node.meta)
+        return copy
+
+    output = region.graph.output_node()
+    with region.graph.inserting_before(output):
+        output.args = torch.fx.map_arg(output.args, detached)
+    region.recompile()
+
+
+def _spell_out_no_grad(program: Any) -> None:
+    """PyTorch's rewriting dissolves the regions, and forgets which of them had no gradients."""
+    switch = torch.ops.higher_order.wrap_with_set_grad_enabled
+    for module in program.graph_module.modules():
+        for node in module.graph.find_nodes(op="call_function", target=switch):
+            is_enabled, region = node.args[:2]
+            if not is_enabled:
+                _detach_results(module.get_submodule(region.target))
+
+
 def without_shared_changes(trace: Trace) -> Any:
     """The trace's program, in which every op that is left in place can take its plain form."""
+    _spell_out_no_grad(trace.program)
     signature = trace.program.graph_signature
     state = {**signature.inputs_to_buffers, **signature.inputs_to_parameters}
     outer, *inner = (module.graph for module in trace.program.graph_module.modules())

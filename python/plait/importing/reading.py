@@ -17,7 +17,6 @@ from plait.importing.program import (
     Origin,
     Source,
     Value,
-    aten,
     leaves_of,
     map_leaves,
     named_arguments,
@@ -162,16 +161,9 @@ class Reader:
     def region(self, name: str, args: list[Any], emit: Emitter) -> Any:
         if name == "wrap_with_autocast":
             return self.run(args[4], args[5:])
-        if name != "wrap_with_set_grad_enabled":
-            return _refused(
-                emit, f"Plait has no {name}; compute both ways and choose with torch.where"
-            )
-
-        def detached(item: Any) -> Any:
-            is_tensor = isinstance(item, Value) and not item.made_by("refused")
-            return emit.each(aten.detach.default, item) if is_tensor and not args[0] else item
-
-        return [detached(result) for result in self.run(args[1], args[2:])]
+        if name == "wrap_with_set_grad_enabled":  # whose results mutation.py has detached
+            return self.run(args[1], args[2:])
+        return _refused(emit, f"Plait has no {name}; compute both ways and choose with torch.where")
 
 
 def _refused(emit: Emitter, cause: str) -> Value:

@@ -22,7 +22,8 @@ _JOINS_AND_CUTS = {
     "split_with_sizes",
     "tensor_split",
 }
-_CARRIERS = ("reshape", "permute", "expand", "repeat", "_to_copy")
+_BROADCAST = ("cosine_similarity", "linalg_vecdot")  # before they count their `dim`
+_CARRIERS = ("reshape", "permute", "expand", "repeat", "tile", "_to_copy")
 
 
 def _has_rows(size: Size) -> bool:
@@ -34,6 +35,21 @@ def _row_numbers(x: Value | None) -> Value | None:
     while x and (carrier := x.made_by(*_CARRIERS)):
         x = carrier.first
     return x if x and x.made_by("arange") and x.has_rows else None
+
+
+def _makes_offsets(op: Op) -> bool:
+    """Such as `arange(rows) * length + places`, with which a row finds its own elements."""
+    return (
+        op.name in ("add", "mul", "repeat_interleave", *_CARRIERS)
+        and not op.result.dtype.is_floating_point
+        and any(_row_numbers(x) or _are_offsets(x) for x in op.inputs)
+    )
+
+
+def _are_offsets(x: Value) -> bool:
+    if not x.op or x.weighted or not x.has_rows or _row_numbers(x):
+        return False
+    return _makes_offsets(x.op)
 
 
 def _picks_other_rows(op: Op) -> bool:
@@ -59,16 +75,21 @@ def _works_along_rows(op: Op) -> bool:
     if "batch_norm" in op.name:
         return bool(op.args.get("training"))
     dims = leaves_of([op.args.get(name) for name in ("dim", "dims", "dimension")])
-    return op.name == "take" or any(_has_rows(op.first.shape[d]) for d in dims if d is not None)
+    shape = max((x.shape for x in op.inputs), key=len) if op.name in _BROADCAST else op.first.shape
+    return op.name == "take" or any(_has_rows(shape[d]) for d in dims if d is not None)
 
 
 def mixes_rows(op: Op) -> bool:
+    if op.name == "embedding_bag":  # whose offsets count the rows
+        return bool(op.args["scale_grad_by_freq"]) and op.result.has_rows
+    if _makes_offsets(op):
+        return False
+    if any(map(_are_offsets, op.inputs)):  # the check decides whether they stay within their rows
+        return op.name not in ("index", "index_put", "index_select")
     if op.name in (*_CARRIERS, "arange"):
         return False
     if op.name in ("index", "index_put"):
         return _picks_other_rows(op)
-    if op.name == "embedding_bag":  # whose offsets count the rows
-        return bool(op.args["scale_grad_by_freq"]) and op.result.has_rows
     if any(map(_row_numbers, op.inputs)):
         return True
     if isinstance(op.target, str) or op.name in _JOINS_AND_CUTS:

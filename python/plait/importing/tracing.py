@@ -145,7 +145,7 @@ def _export(
             fixing = (guard for guard in environment.guards if sizes[BATCH] in guard.expr.args)
             raise Origin(line=next(map(_line_of, fixing), "")).refusal(
                 "it works only for the number of rows that it is traced with; write x.shape[0] "
-                "in place of len(x), and take no int() of that"
+                "in place of len(x), take no int() of that, and use gather for take_along_dim"
             )
     trace = Trace(program, names, symbols, limits)
     for guard in environment.guards:
