@@ -228,17 +228,19 @@ int cuda_device_count() { return c10::cuda::device_count(); }
 
 void connect_gpus(const std::set<int>& indices) {
   at::globalContext().lazyInitDevice(at::kCUDA);
-  try {
-    for (const int own : indices) {
-      for (const int other : indices) {
+  std::string failure;
+  for (const int own : indices) {
+    for (const int other : indices) {
+      try {
         at::cuda::get_p2p_access(static_cast<c10::DeviceIndex>(own),
                                  static_cast<c10::DeviceIndex>(other));
+      } catch (const c10::Error& error) {  // on PCIe, a GPU has at most eight peers
+        failure = error.what_without_backtrace();
       }
     }
-  } catch (const c10::Error& error) {  // on PCIe, a GPU has at most eight peers
-    std::cerr << text("plait: warning: some GPUs copy to others through the host ({})\n",
-                      error.what_without_backtrace());
   }
+  if (failure.empty()) return;
+  std::cerr << text("plait: warning: some GPUs copy to others through the host ({})\n", failure);
 }
 
 c10::Stream cuda_stream_of(const Device& device) {
