@@ -136,8 +136,10 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
         strategy.servers, copies);
   }
   if (strategy.tiles > 1 && !has_weights_to_tile(model, strategy)) {
-    refuse("--tile {} finds no matrix in the model that is large enough to cut; leave it out",
-           strategy.tiles);
+    refuse(
+        "--tile {} finds no matrix to cut: none is both large and read only by linear layers or as "
+        "a table; leave it out",
+        strategy.tiles);
   }
   const int layers = layer_count(model);
   if (strategy.recompute_layers > layers) {

@@ -16,11 +16,14 @@ namespace {
 
 constexpr std::string_view weight_suffix = ".weight";
 
+std::string module_of(const std::string& parameter) {
+  return parameter.substr(0, parameter.rfind('.'));
+}
+
 // Empty unless the node is a linear layer.
 std::string layer_of(const Graph& graph, const Node& node) {
   if (node.op != &op::matmul || graph.values[node.inputs[1]].parameter < 0) return {};
-  const std::string& name = graph.parameters[graph.values[node.inputs[1]].parameter].name;
-  return name.substr(0, name.size() - weight_suffix.size());
+  return module_of(graph.parameters[graph.values[node.inputs[1]].parameter].name);
 }
 
 bool is_named_by(const std::string& layer, const std::string& target) {
@@ -44,6 +47,11 @@ std::set<std::string> chosen_layers(const Graph& model, const std::vector<std::s
     std::ranges::copy_if(frozen, std::inserter(chosen, chosen.end()), is_named);
     if (std::ranges::any_of(frozen, is_named)) continue;
 
+    const int head = model.values[model.nodes.back().inputs[1]].parameter;
+    if (is_named(module_of(model.parameters.at(head).name))) {
+      refuse("LoRA's target {} is the output layer, which Plait does not adapt; leave it out",
+             target);
+    }
     std::set<std::string> endings;
     for (const std::string& layer : in_blocks) endings.insert(layer.substr(layer.rfind('.') + 1));
     refuse("LoRA's target {} is none of the model's linear layers; give --lora-targets from {}",
@@ -82,7 +90,7 @@ Value adaptation(Value x, Value y, const std::string& layer, const Lora& lora) {
 Graph add_lora(Graph model, const Lora& lora, bool trains_head) {
   // A layer of the head that a target names in full is adapted instead, as PEFT does BERT's pooler.
   for (Parameter& parameter : model.parameters) {
-    const std::string layer = parameter.name.substr(0, parameter.name.rfind('.'));
+    const std::string layer = module_of(parameter.name);
     parameter.frozen =
         !trains_head || !parameter.may_be_new || std::ranges::count(lora.targets, layer) > 0;
   }

@@ -59,7 +59,7 @@ class Enumerator {
     }
     if (found_.smallest.empty()) {
       refuse(
-          "--order has {} micro-batches, and a replica's rows do not make so many; mend it, or "
+          "--order has {} micro-batches, and a replica's rows make another number; mend it, or "
           "change --micro-batch",
           micro_batch_count(fixed_.order));
     }

@@ -83,7 +83,7 @@ void require_possible(const PlanRequest& request, const Graph& model) {
   if (!fixed.dp) mesh.dp = devices / rank_count(mesh);
   mesh.tp_shares = fixed.tp_shares;
   mesh.zero_shares = fixed.zero_shares;
-  if (!mesh.zero_shares.empty()) {
+  if (!mesh.zero_shares.empty() || (fixed.dp && fixed.shard_group)) {
     least.zero = fixed.zero.value_or(1);
     least.shard_group = fixed.shard_group.value_or(0);
   }

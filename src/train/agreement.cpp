@@ -56,7 +56,8 @@ std::string differences(Facts theirs, Facts ours) {
   for (const auto& [name, value] : theirs) {
     if (value == ours[name]) continue;
     const auto shown = [](const std::string& one) { return one.empty() ? "none" : one; };
-    found.push_back(text("{} ({:.40} against {:.40})", name, shown(value), shown(ours[name])));
+    found.push_back(text("{} ({} against {})", name, shown(excerpt(value, ours[name])),
+                         shown(excerpt(ours[name], value))));
   }
   return join(found, ", ");
 }

@@ -30,7 +30,8 @@ FixedFlags keeping_statistics(FixedFlags fixed, const Job& job, const Workload& 
       build_model(work.writer, work.config, {.seq = *job.seq, .training = training_of(job)});
   const bool has_statistics = has_batch_statistics(model);
   if (!has_statistics && job.sync_batch_norm) {
-    refuse("--sync-batch-norm is for a model that trains batch norm, unlike this; leave it out");
+    refuse(
+        "--sync-batch-norm is for batch norm, which the model lacks or has frozen; leave it out");
   }
   if (!has_statistics) return fixed;
 

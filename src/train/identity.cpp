@@ -1,7 +1,9 @@
 #include "train/identity.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
+#include <sstream>
 
 #include "io/checksum.h"
 #include "io/json.h"
@@ -44,11 +46,20 @@ std::string value_in(const Identity& identity, const std::string& key) {
   return found == identity.end() ? "not set" : found->second;
 }
 
+bool are_alike(const std::string& key, const std::string& before, const std::string& now) {
+  if (key != "--freeze" && key != "--lora-targets") return before == now;
+  const auto in_any_order = [](const std::string& list) {
+    std::istringstream words(list);
+    return std::set<std::string>(std::istream_iterator<std::string>(words), {});
+  };
+  return in_any_order(before) == in_any_order(now);
+}
+
 std::string describe_change(const std::string& key, const std::string& before,
                             const std::string& now) {
   if (key == data_key) return "--data holds other tokens";
   if (key == weights_key) return "--model starts from other weights";
-  return text("{} was {:.40} and is now {:.40}", key, before, now);
+  return text("{} was {} and is now {}", key, excerpt(before, now), excerpt(now, before));
 }
 
 }  // namespace
@@ -92,7 +103,8 @@ std::string describe_changes(const Identity& before, const Identity& now) {
   for (const auto& [key, unused] : all_keys) {
     const std::string old_value = value_in(before, key);
     const std::string new_value = value_in(now, key);
-    if (old_value != new_value) changes.push_back(describe_change(key, old_value, new_value));
+    if (!are_alike(key, old_value, new_value))
+      changes.push_back(describe_change(key, old_value, new_value));
   }
 
   if (changes.size() > most_changes_shown) {

@@ -102,10 +102,12 @@ void RunFolder::write_record() const {
 void RunFolder::require_same_job(const Identity& identity) const {
   const bool has_results = holds_anything(paths_.metrics()) || holds_anything(paths_.model()) ||
                            last_checkpoint(paths_.checkpoints());
-  if (!has_results || !identity_ || identity_ == identity) return;
+  if (!has_results || !identity_) return;
 
+  const std::string changes = describe_changes(*identity_, identity);
+  if (changes.empty()) return;
   refuse("{} holds a different job: {}; choose another --out, or restore the settings to resume it",
-         paths_.root.string(), describe_changes(*identity_, identity));
+         paths_.root.string(), changes);
 }
 
 void RunFolder::require_space(Bytes needed) const {

@@ -47,6 +47,9 @@ void drop_outdated_choices(Job& job, const Flags& flags) {
 
 Job with_flags(Job job, const Flags& flags) {
   const auto given = [&](auto... names) { return (flags.contains(names) || ...); };
+  const auto is = [&](const char* name, const char* word) {
+    return given(name) && flags.at(name) == Words{word};
+  };
   if (given("steps", "epochs")) job.steps = job.epochs = std::nullopt;
   if (given("data", "hold-out", "eval-data", "batch", "seq", "no-pack") && job.epochs)
     job.steps.reset();
@@ -54,21 +57,23 @@ Job with_flags(Job job, const Flags& flags) {
   drop_outdated_choices(job, flags);
   if (given("devices", "tp", "cp", "pp")) job.dp.reset();
   if (given("dp")) job.devices.reset();
+  if (given("devices", "dp", "tp", "cp", "pp")) job.replica_rows.clear();
   if (given("pp", "virtual-stages")) job.stage_layers.clear();
-  if (given("zero") && flags.at("zero") == Words{"0"}) job.shard_group.reset();
+  if (is("zero", "0")) job.shard_group.reset();
+  if (is("zero", "0") || is("zero", "1")) job.gather.reset();
   if (given("tp")) job.tp_shares.clear();
   if (given("devices", "dp", "tp", "cp", "pp", "zero", "shard-group")) job.zero_shares.clear();
-  if (given("reduce") && flags.at("reduce") == Words{"all-reduce"}) job.servers.reset();
+  if (is("reduce", "all-reduce")) job.servers.reset();
   if (given("recompute")) job.recompute_layers.reset();
   if (given("recompute-layers")) job.recompute.reset();
-  if (given("offload") && flags.at("offload") != Words{"nvme"}) job.offload_dir.reset();
+  if (given("offload") && !is("offload", "nvme")) job.offload_dir.reset();
+  if (is("offload", "none")) job.offload_depth.reset();
   if (given("eval-data")) job.hold_out.reset();
   if (given("hold-out")) job.eval_data.clear();
-  if (given("schedule")) job.order.clear();
+  if (given("schedule", "pp", "virtual-stages")) job.order.clear();
   if (given("model")) job.revision.reset();
-  if (given("sync") && flags.at("sync") == Words{"step"}) job = without_sync(std::move(job));
-  if (given("sync") && flags.at("sync") == Words{"local-sgd"})
-    job.outer_lr = job.outer_momentum = std::nullopt;
+  if (is("sync", "step")) job = without_sync(std::move(job));
+  if (is("sync", "local-sgd")) job.outer_lr = job.outer_momentum = std::nullopt;
 
   for (const auto& [name, words] : flags) {
     assign(job, find_setting(name, "flag", "--"), words, "--" + name);

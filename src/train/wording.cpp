@@ -80,6 +80,14 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
+std::string excerpt(std::string_view value, std::string_view other) {
+  constexpr std::size_t length = 40;
+  const std::size_t same = std::ranges::mismatch(value, other).in1 - value.begin();
+  const std::size_t begin = same < length ? 0 : same - (length / 2);
+  return text("{}{}{}", begin > 0 ? "..." : "", value.substr(begin, length),
+              begin + length < value.size() ? "..." : "");
+}
+
 std::string nearest(std::string_view word, std::span<const std::string> candidates) {
   // Relative to the length, or short names such as "dp" would be near to everything. A name
   // within the word, as "warmup" in "warmup-steps", counts as nearer.

@@ -26,6 +26,9 @@ std::string json_number(double number);
 // Quoted, if a shell would otherwise change it.
 std::string shell_word(const std::string& word);
 
+// At most some forty letters of `value`, which show where it first differs from `other`.
+std::string excerpt(std::string_view value, std::string_view other);
+
 // The candidate that `word` most resembles. There must be at least one.
 std::string nearest(std::string_view word, std::span<const std::string> candidates);
 

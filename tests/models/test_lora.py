@@ -121,6 +121,7 @@ def test_a_checkpoint_holds_only_the_adapter_and_resumes_in_another_layout(job, 
     ("settings", "words"),
     [
         ({"lora_rank": 2, "lora_targets": ["query"]}, "from down_proj, gate_proj, k_proj"),
+        ({"lora_rank": 2, "lora_targets": ["lm_head"]}, "is the output layer"),
         ({"lora_alpha": 2}, "add --lora-rank"),
         ({"lora_rank": 2, "from_scratch": True}, "freeze the random weights"),
         ({"adapter": "."}, "has no adapter_config.json"),

@@ -222,7 +222,7 @@ def test_every_plan_normalizes_the_same_rows_together(resnet, asked, expected):
 
 def test_what_a_model_of_images_cannot_do_is_refused(resnet, vit, tmp_path):
     for job, changes, message in [
-        (vit, {"sync_batch_norm": True}, "is for a model that trains batch norm"),
+        (vit, {"sync_batch_norm": True}, "is for batch norm, which the model lacks"),
         (vit, {"lora_rank": 2}, "lacks LoRA for models of images"),
         (vit, {"seq": 3}, "cannot cut an image's 7 patches"),
         (vit, {"cp": 8}, "--cp 8 exceeds the 7 tokens of an image"),

@@ -95,6 +95,7 @@ TEST(Planner, AWholeMeshMayLeaveDevicesIdle) {
 TEST(Planner, RefusesWhatCannotWork) {
   EXPECT_TRUE(mentions(refusal_with({.dp = 4, .tp = 2}), "--dp 4 --tp 2 needs 8 devices"));
   EXPECT_TRUE(mentions(refusal_with({.tp = 3}), "on the 4 devices of 4xA100 has --tp 3"));
+  EXPECT_TRUE(mentions(refusal_with({.dp = 4, .shard_group = 3}), "does not divide the 4"));
   EXPECT_TRUE(mentions(refusal_with({.tp = 0}), "a degree of 0"));
   EXPECT_TRUE(mentions(refusal_with({.pp = 4, .virtual_stages = 2}), "needs 8 stages"));
   EXPECT_TRUE(mentions(refusal_with({.stage_layers = {{1, 1}}}), "adds up to 2"));

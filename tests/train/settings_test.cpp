@@ -84,6 +84,14 @@ TEST(Settings, AFlagDropsWhatFollowedFromTheOldValue) {
   EXPECT_FALSE(with_flags(resolved, {{"batch", {"3"}}}).steps);
 }
 
+TEST(Settings, ANewLayoutDropsTheKeysThatWouldContradictIt) {
+  const Flags before = {
+      {"replica-rows", {"3", "1"}}, {"order", {"F0 B0", "F0 B0"}}, {"zero", {"3"}},
+      {"gather", {"step"}},         {"offload", {"cpu"}},          {"offload-depth", {"weights"}}};
+  const Flags now = {{"pp", {"3"}}, {"zero", {"1"}}, {"offload", {"none"}}};
+  EXPECT_TRUE(with_flags(with_flags({}, before), now) == with_flags({}, now));
+}
+
 TEST(Settings, ADefaultGoesWithWhatItFollowedFrom) {
   const auto resolved = [](const Job& asked) {
     Job job = with_flags(asked, {{"lora-alpha", {"16"}}, {"export-dtype", {"bf16"}}});

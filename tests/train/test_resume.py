@@ -112,6 +112,15 @@ def test_a_different_job_is_refused_and_destroys_nothing(job, unbroken, tmp_path
     assert snapshot(unbroken) == before
 
 
+def test_frozen_parts_count_in_any_order_and_a_change_shows_in_a_long_list(job, unbroken, tmp_path):
+    parts = ["transformer.h.0.attn.c_attn", "transformer.h.0.attn.c_proj", "transformer.h.0.ln_1"]
+    job = job | {"model": unbroken / "model", "from_scratch": False, "steps": 1}
+    train(tmp_path, **job, freeze=parts)
+    message = refusal(tmp_path, **job, freeze=[*parts[:2], "transformer.h.0.ln_2"])
+    assert "ln_1 and is now ..." in message and "ln_2" in message
+    assert len(train(tmp_path, **job | {"steps": 2}, freeze=parts[::-1])) == 2
+
+
 def test_other_starting_weights_are_a_different_job(job, unbroken, tmp_path):
     model = shutil.copytree(unbroken / "model", tmp_path / "pretrained")
     job = job | {"model": model, "from_scratch": False, "steps": 1, "no_save": True}
