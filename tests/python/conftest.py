@@ -111,3 +111,11 @@ def prepare(tmp_path):
         )
 
     return prepare
+
+
+@pytest.fixture
+def seeded_in_own_folder(tmp_path, monkeypatch):
+    import torch
+
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)

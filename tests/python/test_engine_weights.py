@@ -21,10 +21,7 @@ from own_loops import (
     tiny_language_model,
 )
 
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("seeded_in_own_folder")
 
 
 def test_weights_too_large_for_fp16_are_refused_and_the_last_save_stays(tmp_path):

@@ -1,0 +1,98 @@
+"""Losses of your own under `plait.parallelize`: several at once, and what they may contain."""
+
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+from torch.nn import functional
+
+import plait
+from own_loops import (
+    HERE,
+    Regressor,
+    assert_same_weights,
+    gan_example,
+    plain_gan_steps,
+    regress,
+)
+
+pytestmark = pytest.mark.usefixtures("seeded_in_own_folder")
+
+
+def target_changed_in_place(model, batch):
+    with torch.no_grad():
+        target = model(batch[1]).relu_()
+    return functional.mse_loss(model(batch[0]), target)
+
+
+def target_beside_a_penalty(model, batch):
+    with torch.no_grad():
+        target = model(batch[1]).tanh()
+    target = target + model(batch[1]).detach()
+    x = batch[0].detach().requires_grad_()
+    (slope,) = torch.autograd.grad(model(x).tanh().sum(), x, create_graph=True)
+    return functional.mse_loss(model(x), target) + slope.square().mean()
+
+
+@pytest.mark.parametrize("loss", [target_changed_in_place, target_beside_a_penalty])
+def test_no_grad_holds_for_a_weight_that_is_too_large_for_the_import_s_check(loss):
+    model, batch = nn.Linear(1100, 1000, bias=False), tuple(torch.randn(2, 4, 1100))
+    engine = plait.parallelize(model, batch, loss=loss, **HERE)
+    engine.step(batch)
+    loss(model, batch).backward()
+    assert engine.grad_norm == pytest.approx(model.weight.grad.norm().item(), rel=1e-4)
+
+
+def test_the_gan_example_matches_a_plain_loop_across_a_resume(tmp_path):
+    example = gan_example()
+    gan = example.Gan()
+    batches = [example.draw_batch(7) for _ in range(18)]
+    engine = plait.parallelize(gan, batches[0], losses=example.losses_of(gan), dp=2, **HERE)
+
+    actual = [engine.step(batch) for batch in batches[:15]]
+    engine.save(tmp_path)
+    engine.step(batches[0])
+    assert engine.resume(tmp_path) == 15
+    actual += [engine.step(batch) for batch in batches[15:]]
+
+    assert [step for step, losses in enumerate(actual) if "penalty" in losses] == [0, 16]
+    torch.testing.assert_close(actual, plain_gan_steps(gan, batches), rtol=1e-3, atol=0)
+    engine.save_pretrained("out")
+    for weights in (engine.state_dict(), safetensors.torch.load_file("out/model.safetensors")):
+        assert_same_weights(weights, gan.state_dict(), tolerance=1e-4)
+
+
+def test_what_a_later_loss_refuses_reaches_no_earlier_one(tmp_path):
+    model, x, labels = nn.Linear(4, 3), torch.randn(3, 4), torch.arange(3)
+    later = plait.SGD(0.1)
+    losses = {
+        "size": plait.Loss(lambda m, b: m(b[0]).square().mean()),
+        "class": plait.Loss(lambda m, b: functional.cross_entropy(m(b[0]), b[1]), optimizer=later),
+    }
+    engine = plait.parallelize(model, (x, labels), losses=losses, **HERE)
+
+    with pytest.raises(plait.InputError, match="must be from 0 to 2"):
+        engine.step(x, labels + 1)
+    later.lr = -1
+    with pytest.raises(plait.InputError, match="learning rate"):
+        engine.step(x, labels)
+    assert_same_weights(engine.state_dict(), model.state_dict(), tolerance=0)
+    engine.save(tmp_path)
+    assert engine.resume(tmp_path) == 0
+
+
+@pytest.mark.parametrize("register", ["register_hook", "register_post_accumulate_grad_hook"])
+def test_a_hook_on_a_weights_gradient_is_refused(register):
+    model = Regressor()
+    getattr(model.last.weight, register)(lambda _: None)
+    with pytest.raises(plait.InputError, match=r"last\.weight has a hook"):
+        regress(model)
+
+
+def test_a_loss_that_mixes_rows_is_refused_unequal_shares_of_them():
+    def contrastive(model, x):
+        return (model(x) @ model(x).T).logsumexp(1).mean()
+
+    options = HERE | {"loss": contrastive, "dp": 2, "replica_rows": [3, 1]}
+    with pytest.raises(plait.InputError, match=r"replica_rows=\[1, 1\]"):
+        plait.parallelize(Regressor(), torch.randn(4, 4), **options)
