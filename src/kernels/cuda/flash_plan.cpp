@@ -29,8 +29,8 @@ bool supports_head(std::int64_t head_dim, double rate) {
 
 bool is_whole(const Extent& extent) { return extent.size == extent.whole; }
 
-// Cuts the rows into segments. False if the host does not know their spans, if those do not tile the
-// keys in order, or if the mask depends on positions and a segment's queries are not its keys.
+// Cuts the rows into segments. False if the host does not know their spans, if those do not tile
+// the keys in order, or if the mask depends on positions and a segment's queries are not its keys.
 bool cut_segments(FlashPlan& plan, const Attributes& attributes, const Tensor& spans,
                   std::int64_t keys) {
   const bool positional = attributes.flag("causal") || attributes.integer("window") > 0;
