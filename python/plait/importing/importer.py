@@ -48,7 +48,7 @@ class Imported:
         lowering = lower(self._root.loss, limits, by_rows)
         self._examples = examples
         counts = [count for count in self._root.tallies if isinstance(count, Value)]
-        self._indices = [x for result in (self._root.loss, *counts) for x in indices_in(result)]
+        self._indices = indices_in(self._root.loss, *counts)
 
         self.nodes = lowering.graph
         self.graph = text_of(self.nodes)

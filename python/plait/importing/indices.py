@@ -66,6 +66,6 @@ def _indices_of(op: Op) -> Iterator[Indices]:
         yield Indices("a label", args["target"], classes, args.get("ignore_index"))
 
 
-def indices_in(result: Value) -> list[Indices]:
+def indices_in(*results: Value) -> list[Indices]:
     """Those that depend on no weight. Each comes before any that is computed from it."""
-    return [x for op in ops_for(result) for x in _indices_of(op) if not x.value.weighted]
+    return [x for op in ops_for(*results) for x in _indices_of(op) if not x.value.weighted]

@@ -38,9 +38,9 @@ bool cut_segments(FlashPlan& plan, const Attributes& attributes, const Tensor& s
   if (!all_keys && spans.host == nullptr) return false;
 
   const std::int64_t queries = spans.size(1);
+  const auto bounds = all_keys ? std::span<const std::int64_t>() : on_host(spans);
   const auto span_of = [&](std::int64_t query) {
     if (all_keys) return Range{.end = keys};
-    const std::span<const std::int64_t> bounds = on_host(spans);
     return Range{.begin = bounds[2 * query], .end = bounds[(2 * query) + 1]};
   };
 
