@@ -57,6 +57,11 @@ def auto_tokenizer(folder: Path) -> Any:
 
 def open_with_transformers(folder: Path) -> Opened:
     tokenizer = auto_tokenizer(folder)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise InputError(
+            f"the data is text, but {type(tokenizer).__name__} is not built on the tokenizers "
+            'library, which Plait needs; tokenize the rows with it yourself, and give "input_ids"'
+        )
     return tokenizer.backend_tokenizer, tokenizer.special_tokens_map
 
 

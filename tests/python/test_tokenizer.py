@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, ByT5Tokenizer
 
 import plait
 from harness import GENERIC_TOKENIZER as GENERIC
@@ -65,6 +65,12 @@ def test_a_broken_tokenizer_is_refused(tmp_path):
         load_tokenizer(tmp_path)
     (tmp_path / "tokenizer.json").write_text('{"model": ')
     with pytest.raises(InputError, match="cannot be opened"):
+        load_tokenizer(tmp_path)
+
+
+def test_a_tokenizer_that_is_written_in_python_is_refused_with_a_way_out(tmp_path):
+    ByT5Tokenizer().save_pretrained(write_config(tmp_path, {"model_type": "t5"}))
+    with pytest.raises(InputError, match=r'ByT5Tokenizer is not built on .* give "input_ids"'):
         load_tokenizer(tmp_path)
 
 
