@@ -40,6 +40,7 @@ struct Sync {
   }
 
   // The fp32 arrays that an island keeps beside its weights. Plain local SGD needs none.
+  static constexpr int most_arrays = 4;
   [[nodiscard]] constexpr bool keeps_unsent() const {
     return compression != Compression::none || overlap > 0;
   }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "compile/memory.h"
+#include "compile/parcels.h"
 #include "compile/placement.h"
 #include "graph/op.h"
 #include "graph/share.h"
@@ -161,6 +162,30 @@ Bytes scratch_of(const Program& program, const Place& place, const FootprintOpti
   return most + logits;
 }
 
+// What the rounds between islands need.
+void add_rounds(Footprint& footprint, const Program& program, const Place& place,
+                const FootprintOptions& options) {
+  constexpr Bytes piece = wide * WeightPiece::longest;
+  constexpr Bytes parcel = wide * Parcel::usual_size;
+
+  // A piece on its way to the island's other ranks, and a parcel that is being averaged.
+  constexpr Bytes device_staging = piece + parcel;
+
+  // A piece of each array, three more for arithmetic and encoding, and a parcel's sums.
+  constexpr Bytes host_staging = ((Sync::most_arrays + 3) * piece) + parcel;
+
+  const Sync& sync = options.sync;
+  const std::vector<WeightPiece> pieces = pieces_of(program, place);
+  const std::int64_t in_flight =
+      largest_size(parcels_by_fragment(sync, pieces, program.graph.parameters));
+  footprint.buffers += (in_flight * sync.buffer_size()) + device_staging;
+  if (!options.on_gpu) footprint.buffers += host_staging;
+
+  const bool is_on_device = !options.on_gpu && options.offload_target == OffloadTarget::host;
+  (is_on_device ? footprint.buffers : footprint.offloaded) +=
+      array_length(pieces) * sync.state_size(options.is_evaluated);
+}
+
 }  // namespace
 
 Footprint footprint_of(const Program& program, const Place& place,
@@ -176,15 +201,16 @@ Footprint footprint_of(const Program& program, const Place& place,
                       .scratch = scratch_of(program, place, options),
                       .offloaded = plan.offloaded};
   footprint.gaps = plan.total - footprint.block();
+  if (options.sync.kind != SyncKind::step) add_rounds(footprint, program, place, options);
 
   if (options.on_gpu) {
-    footprint.process = gpu_process + nccl_buffers(program.mesh, options.islands);
+    footprint.process = gpu_process + nccl_buffers(program.mesh, options.sync.islands);
     return footprint;
   }
 
-  footprint.buffers = std::min(offload_staging_bytes, 4 * plan.offloaded);
+  footprint.buffers += std::min(offload_staging_bytes, 4 * plan.offloaded);
   if (options.offload_target == OffloadTarget::host) footprint.buffers += plan.offloaded;
-  const bool has_peers = options.islands * rank_count(program.mesh) > 1;
+  const bool has_peers = options.sync.islands * rank_count(program.mesh) > 1;
   const std::int64_t instructions = std::ssize(program.ranks[place.pp]);
   footprint.process =
       cpu_process + (has_peers ? cpu_transport : 0) + convolution_kernels(program, place) +

@@ -2,6 +2,7 @@
 // it, and the process itself. Loading, saving and export need less than a step.
 #pragma once
 
+#include "base/sync.h"
 #include "compile/program.h"
 #include "compile/settings.h"
 
@@ -19,8 +20,9 @@ struct Footprint {
   Bytes gaps = 0;  // between buffers
 
   // Estimates.
-  Bytes scratch = 0;      // the kernels' temporaries
-  Bytes buffers = 0;      // on a CPU, offload's staging memory and what is offloaded to the host
+  Bytes scratch = 0;  // the kernels' temporaries
+  Bytes buffers =
+      0;  // for staging and for islands' rounds; on a CPU, what is offloaded to the host
   Bytes process = 0;      // code, libraries and the transport, or a GPU's context
   Bytes other_ranks = 0;  // that are threads on the same device; `footprint_of` knows of none
 
@@ -35,7 +37,8 @@ struct FootprintOptions {
   int threads = 1;
   OffloadTarget offload_target = OffloadTarget::host;
   Bytes data_bytes = 0;  // the index of the data's rows, which each process holds on the host
-  int islands = 1;       // copies of the program's mesh
+  Sync sync;             // its islands are copies of the program's mesh
+  bool is_evaluated = false;
 };
 
 Footprint footprint_of(const Program& program, const Place& place, const FootprintOptions& options);

@@ -86,7 +86,7 @@ class Enumerator {
     const Program empty{.mesh = mesh, .ranks = {{}}};
     const FootprintOptions options{.on_gpu = !berths_[0].processor->is_cpu,
                                    .data_bytes = request_.job.data_bytes,
-                                   .islands = request_.job.sync.islands};
+                                   .sync = {.islands = request_.job.sync.islands}};
     return static_cast<double>(footprint_of(empty, {}, options).total());
   }
 

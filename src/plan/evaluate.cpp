@@ -57,11 +57,6 @@ double synced_elements(const Program& program) {
 Footprint footprint_at(const Place& place, const PlanRequest& request, const Rehearsal& rehearsal,
                        const FootprintOptions& options) {
   Footprint footprint = footprint_of(rehearsal, place, options);
-  const auto [state, buffers] =
-      sync_bytes(request.job.sync, synced_elements(rehearsal.program), request.job.is_evaluated);
-  const bool is_away = options.on_gpu || options.offload_target == OffloadTarget::disk;
-  (is_away ? footprint.offloaded : footprint.buffers) += std::llround(state);
-  footprint.buffers += std::llround(buffers);
   footprint.other_ranks = (request.sharing_ranks - 1) * (footprint.total() - footprint.process);
   return footprint;
 }
@@ -75,7 +70,8 @@ double measure_memory(RunPlan& plan, const PlanRequest& request, const Rehearsal
                                  .threads = request.threads,
                                  .offload_target = target,
                                  .data_bytes = request.job.data_bytes,
-                                 .islands = request.job.sync.islands};
+                                 .sync = request.job.sync,
+                                 .is_evaluated = request.job.is_evaluated};
 
   double most = 0;
   double most_stored = 0;

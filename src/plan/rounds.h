@@ -10,7 +10,8 @@ struct SyncBytes {
   double buffers = 0;  // on the device
 };
 
-// `elements` are the trained ones that a rank answers for.
+// A guess for a layout that is not yet compiled. `elements` are the trained ones that a rank
+// answers for.
 SyncBytes sync_bytes(const Sync& sync, double elements, bool is_evaluated = false);
 
 // Adds the mean step's part of the rounds to `plan.step`.

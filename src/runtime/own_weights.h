@@ -7,28 +7,11 @@
 #include <span>
 #include <vector>
 
+#include "compile/weight_pieces.h"
 #include "runtime/rank_state.h"
 #include "runtime/transfers.h"
 
 namespace plait {
-
-// Consecutive elements of a value's share. Only KV heads that neighbours along tp both hold are in
-// the `own` parts of two ranks.
-struct WeightPiece {
-  static constexpr std::int64_t longest = 1 << 18;
-
-  ValueId value = 0;
-  int parameter = 0;
-  Range held;
-  Range own;               // this rank's part of those, perhaps none
-  std::int64_t place = 0;  // of `own` in an array of all the rank's parts; on a page boundary
-};
-
-// In an order on which all ranks agree.
-std::vector<WeightPiece> pieces_of(const Program& program, const Place& place);
-
-// The length of that array.
-std::int64_t array_length(std::span<const WeightPiece> pieces);
 
 class OwnWeights {
  public:

@@ -8,7 +8,6 @@
 #include "train/adapter.h"
 #include "train/batch_statistics.h"
 #include "train/placement.h"
-#include "train/sync/footprint.h"
 #include "train/sync/settings.h"
 
 namespace plait {
@@ -42,7 +41,8 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
                                  .threads = static_cast<int>(*job.threads),
                                  .offload_target = compiled.strategy.offload_target,
                                  .data_bytes = data_bytes,
-                                 .islands = sync.islands};
+                                 .sync = sync,
+                                 .is_evaluated = compiled.scoring.has_value()};
 
   // Along dp and cp the first of like ranks has the largest shares, and stands for the others.
   std::map<std::tuple<int, int, int>, Footprint> known;
@@ -50,11 +50,7 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
     const Place place = place_of(mesh, rank % rank_count(mesh));
     const auto [entry, is_new] =
         known.try_emplace({place.pp, place.tp, zero_share_at(mesh, place)});
-    if (is_new) {
-      entry->second = footprint_of(compiled.program, place, options);
-      add_sync_memory(entry->second, sync, compiled.scoring.has_value(), compiled.program, place,
-                      options);
-    }
+    if (is_new) entry->second = footprint_of(compiled.program, place, options);
     compiled.footprints.push_back(entry->second);
   }
 

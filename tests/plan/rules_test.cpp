@@ -175,6 +175,13 @@ TEST(Rules, IslandsOfOneGpuNeedRoomForNcclAsReplicasDo) {
   EXPECT_EQ(best_of(request).fullest.process, of_replicas);
 }
 
+TEST(Rules, AFragmentInFlightNeedsRoomForItsLargestTensor) {
+  PlanRequest request = request_for(wide_model(1, 8), find_cluster("2xRTX-4090"), 8, 512);
+  request.job.sync = {
+      .kind = SyncKind::diloco, .islands = 2, .every = 16, .fragments = 8, .overlap = 2};
+  EXPECT_GT(best_of(request).fullest.buffers, 4 * 32000 * 1024);  // the embedding in fp32
+}
+
 TEST(Rules, ASlowLinkBringsASuggestionOfIslandsButNoSuchPlan) {
   PlanRequest request = request_for(wide_model(2, 16), find_cluster("4x2xA100+wan"), 64);
   const PlanAnswer slow = find_plans(request);

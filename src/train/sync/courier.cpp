@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "train/sync/parcel.h"
+#include "compile/parcels.h"
 
 namespace plait {
 namespace {

@@ -22,7 +22,7 @@ enum class Outer : std::uint8_t {
 
 class OuterState {
  public:
-  static constexpr int arrays = 4;
+  static constexpr int arrays = Sync::most_arrays;
 
   // All start as zeros. Without a `folder` they are in memory.
   OuterState(const Sync& sync, bool is_evaluated, std::span<const WeightPiece> pieces,

@@ -7,9 +7,10 @@
 #include <span>
 #include <vector>
 
+#include "compile/parcels.h"
+#include "runtime/own_weights.h"
 #include "train/sync/courier.h"
 #include "train/sync/outer_state.h"
-#include "train/sync/parcel.h"
 
 namespace plait {
 

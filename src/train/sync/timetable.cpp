@@ -1,10 +1,5 @@
 #include "train/sync/timetable.h"
 
-#include <algorithm>
-#include <tuple>
-
-#include "base/error.h"
-
 namespace plait {
 namespace {
 
@@ -16,29 +11,6 @@ std::optional<std::int64_t> steps_since_departure(const Sync& sync, int fragment
 }
 
 }  // namespace
-
-std::vector<int> fragments_of(std::span<const Parameter> parameters, int fragments) {
-  std::vector<std::size_t> order;
-  for (std::size_t index = 0; index < parameters.size(); ++index) {
-    if (!parameters[index].frozen && !parameters[index].statistic) order.push_back(index);
-  }
-  if (fragments > std::ssize(order)) {
-    refuse("--sync-fragments {0} exceeds the model's {1} trained tensors; use {1} or fewer",
-           fragments, order.size());
-  }
-  std::ranges::sort(order, {}, [&](std::size_t index) {
-    return std::tuple(-parameters[index].count(), std::string_view(parameters[index].name));
-  });
-
-  std::vector<int> assigned(parameters.size(), no_fragment);
-  std::vector<std::int64_t> sizes(fragments);
-  for (const std::size_t index : order) {
-    const auto smallest = std::ranges::min_element(sizes);
-    *smallest += parameters[index].count();
-    assigned[index] = static_cast<int>(smallest - sizes.begin());
-  }
-  return assigned;
-}
 
 std::optional<int> departure_after(const Sync& sync, std::int64_t step) {
   for (int fragment = 0; fragment < sync.fragments; ++fragment) {

@@ -1,4 +1,4 @@
-// Pieces of a rank's weights that lie end to end in one buffer while they travel.
+// Pieces of a rank's weights that lie end to end in one buffer while they travel between islands.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/sync.h"
-#include "runtime/own_weights.h"
+#include "compile/weight_pieces.h"
 
 namespace plait {
 
@@ -28,7 +28,8 @@ using Parcels = std::vector<Parcel>;
 // At least one, and none of more than `most` elements.
 Parcels parcels_of(std::span<const WeightPiece> pieces, std::int64_t most = Parcel::usual_size);
 
-// For each fragment. One that travels behind later steps is a single parcel.
+// For each fragment. One that travels behind later steps is a single parcel. Refuses more fragments
+// than there are parameters.
 std::vector<Parcels> parcels_by_fragment(const Sync& sync, std::span<const WeightPiece> pieces,
                                          std::span<const Parameter> parameters);
 

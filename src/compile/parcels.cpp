@@ -1,11 +1,44 @@
-#include "train/sync/parcel.h"
+#include "compile/parcels.h"
 
 #include <algorithm>
 #include <limits>
+#include <tuple>
 
-#include "train/sync/timetable.h"
+#include "base/error.h"
 
 namespace plait {
+namespace {
+
+// That of frozen parameters, and of batch norm's running statistics: training never reads those, so
+// it is enough that the model has their mean.
+constexpr int no_fragment = -1;
+
+// For each parameter, in any layout. From the largest down, each joins the fragment that is
+// smallest so far, which also gives every pipeline stage a part in each.
+std::vector<int> fragments_of(std::span<const Parameter> parameters, int fragments) {
+  std::vector<std::size_t> order;
+  for (std::size_t index = 0; index < parameters.size(); ++index) {
+    if (!parameters[index].frozen && !parameters[index].statistic) order.push_back(index);
+  }
+  if (fragments > std::ssize(order)) {
+    refuse("--sync-fragments {0} exceeds the model's {1} trained tensors; use {1} or fewer",
+           fragments, order.size());
+  }
+  std::ranges::sort(order, {}, [&](std::size_t index) {
+    return std::tuple(-parameters[index].count(), std::string_view(parameters[index].name));
+  });
+
+  std::vector<int> assigned(parameters.size(), no_fragment);
+  std::vector<std::int64_t> sizes(fragments);
+  for (const std::size_t index : order) {
+    const auto smallest = std::ranges::min_element(sizes);
+    *smallest += parameters[index].count();
+    assigned[index] = static_cast<int>(smallest - sizes.begin());
+  }
+  return assigned;
+}
+
+}  // namespace
 
 Parcels parcels_of(std::span<const WeightPiece> pieces, std::int64_t most) {
   Parcels parcels(1);
