@@ -27,6 +27,24 @@ std::string exported_config(const ExportOptions& options) {
   });
 }
 
+// Older models leave their tokenizer's class to config.json, which an adapter's folder lacks.
+void name_tokenizer_class(const Path& source, const Path& adapter) {
+  const Json classes = {{"bert", "BertTokenizer"},    {"gpt2", "GPT2Tokenizer"},
+                        {"gpt_neo", "GPT2Tokenizer"}, {"qwen2", "Qwen2Tokenizer"},
+                        {"qwen3", "Qwen2Tokenizer"},  {"roberta", "RobertaTokenizer"},
+                        {"t5", "T5Tokenizer"}};
+  const auto whole = [](Json all) { return all; };
+  const Path file = adapter / "tokenizer_config.json";
+  const Json config = read_json(source / "config.json", whole);
+  Json settings = std::filesystem::exists(file) ? read_json(file, whole) : Json::object();
+
+  Json& name = settings["tokenizer_class"];
+  if (name.is_string()) return;
+  name = config.value("tokenizer_class", Json());
+  if (name.is_null()) name = classes.value(config.value("model_type", ""), Json());
+  if (name.is_string()) write_text(file, json_file_text(settings));
+}
+
 }  // namespace
 
 ExportWriter::ExportWriter(ExportOptions options, std::span<const Parameter> parameters)
@@ -50,6 +68,9 @@ void ExportWriter::begin() const {
   for (const Path& name : copied) {
     make_folder((staging_ / name).parent_path());
     write_text(staging_ / name, read_text(options_.source / name));
+  }
+  if (!options_.adapter_files.empty() && !tokenizer_files(staging_).empty()) {
+    name_tokenizer_class(options_.source, staging_);
   }
 
   weights_.create();

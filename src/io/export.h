@@ -52,19 +52,13 @@ class ExportWriter {
 };
 
 // The files that make up a tokenizer, as globs within a model's folder.
-constexpr std::array tokenizer_patterns = {"tokenizer.json",
-                                           "tokenizer_config.json",
-                                           "special_tokens_map.json",
-                                           "added_tokens.json",
-                                           "vocab.json",
-                                           "vocab.txt",
-                                           "merges.txt",
-                                           "tokenizer.model",
-                                           "spiece.model",
-                                           "spm.model",
-                                           "sentencepiece.bpe.model",
-                                           "chat_template.*",
-                                           "additional_chat_templates/*.jinja"};
+constexpr std::array tokenizer_patterns = {
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "chat_template.*", "additional_chat_templates/*.jinja",
+    // The vocabularies and tables that transformers' classes name.
+    "*vocab*.json", "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model", "spm*.model",
+    "sentencepiece*.model", "*.spm", "*.tokenizer", "bpe.codes", "dict.txt", "byte_maps.json",
+    "emoji.json", "normalizer.json", "word_shape.json", "word_pronunciation.json"};
 
 // Those of them that `folder` has, relative to it.
 std::vector<Path> tokenizer_files(const Path& folder);

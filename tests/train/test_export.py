@@ -1,6 +1,8 @@
 """`plait export`."""
 
 import functools
+import importlib.resources
+import re
 import shutil
 
 import pytest
@@ -53,3 +55,17 @@ def test_a_checkpoint_on_its_own_needs_its_model(job, two_steps, tmp_path):
     assert "n_head was 5 and is now 3" in export(*arguments, "--model", other).stderr
     assert export(*arguments, "--model", job["model"]).returncode == 0
     assert b'"BF16"' in (tmp_path / WEIGHTS).read_bytes()
+
+
+def test_every_file_that_a_tokenizer_of_transformers_reads_goes_with_the_model(job, tmp_path):
+    sources = importlib.resources.files("transformers").glob("models/*/tokenization_*.py")
+    tables = (re.search(r"VOCAB_FILES_NAMES = \{(.*?)\}", x.read_text(), re.S) for x in sources)
+    names = {name for table in filter(None, tables) for name in re.findall(r': "(.+?)"', table[1])}
+    assert {"source.spm", "bpe.codes"} <= names
+
+    model = shutil.copytree(job["model"], tmp_path / "model")
+    for name in [*names, "training_args.bin"]:
+        (model / name).write_text("{}")
+    train(tmp_path / "run", **job | {"model": model}, steps=1)
+    exported = {file.name for file in (tmp_path / "run/model").iterdir()}
+    assert names <= exported and "training_args.bin" not in exported
