@@ -1,7 +1,8 @@
 """Turns examples and plain text into records: rows of "input_ids", as a user may write them.
 
 A record may also have "divisible", for running text that may go on in another row; "continues",
-when its ids lengthen the record before it; and "cut", the number of tokens that it has lost.
+when its ids lengthen the record before it; "paired", when it is made of two texts; and "cut", the
+number of tokens that it has lost.
 """
 
 import functools
@@ -128,7 +129,7 @@ class Encoder:
             "token_type_ids": kept.type_ids,
             "label": example.label,
             "cut": len(whole) - len(kept),
-        }
+        } | ({"paired": True} if len(texts) == 2 else {})
 
     def _document(self, text: str) -> list[int]:
         ids = self.unfinished(text)

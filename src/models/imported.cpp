@@ -77,7 +77,9 @@ std::optional<std::string> imported_classifier(std::string_view config_json) {
   if (is_encoder && (name.empty() || (name.ends_with("Model") && !name.ends_with("HeadModel")))) {
     return text_head;
   }
-  return in_place_of({"ForMaskedLM", "ForPreTraining", text_head}, text_head);
+  return in_place_of({"ForMaskedLM", "ForPreTraining", "ForQuestionAnswering",
+                      "ForTokenClassification", "ForMultipleChoice", text_head},
+                     text_head);
 }
 
 bool imported_reads_images(std::string_view config_json) {

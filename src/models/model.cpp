@@ -42,6 +42,11 @@ std::optional<Architecture> built_in(const Config& model_type) {
 
 Architecture find_architecture(const Config& model_type) {
   if (const std::optional<Architecture> found = built_in(model_type)) return *found;
+  if (!model_type.given()) {
+    model_type.reject(
+        "transformers names the architecture there; train other models, such as timm's, with "
+        "plait.parallelize");
+  }
   std::string known;
   for (const Architecture& architecture : architectures)
     known += text(" {}", architecture.model_type);

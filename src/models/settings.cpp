@@ -83,7 +83,10 @@ std::vector<std::string> read_classes(const Config& config) {
   const std::int64_t classes =
       count.integer(names.given() ? std::ssize(names.keys()) : 2, 1, most_classes);
   if (classes < 2) {
-    (count.given() ? count : names).reject("Plait lacks regression; give two classes or more");
+    (count.given() ? count : names)
+        .reject(
+            "one output means regression, which Plait lacks; list two or more classes with "
+            "--labels");
   }
 
   std::vector<std::string> class_names(classes);

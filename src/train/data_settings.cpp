@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "io/pretrained.h"
+#include "models/model.h"
 #include "train/data/adapt_model.h"
 #include "train/data/image_folder.h"
 #include "train/data/labels.h"
@@ -26,6 +27,11 @@ Path with_template_of(Job& job, const Path& folder) {
 }
 
 Path with_classes_of(Job& job, const Path& folder) {
+  if (job.label_column == "none" && classifier_for(read_model_config(folder)) &&
+      (!job.labels.empty() || !lacks_classes(folder))) {
+    refuse("--label-column none keeps a masked LM one, but this model classifies; leave it out");
+  }
+
   const bool may_have_labels = !job.data.empty() && job.label_column != "none";
   if (job.labels.empty() && may_have_labels && reads_images(read_model_config(folder))) {
     job.labels = new_image_classes(job.data, folder);
@@ -35,7 +41,9 @@ Path with_classes_of(Job& job, const Path& folder) {
       refuse("the data has no labels for --label-column {}; leave it out", *job.label_column);
     }
   }
-  return job.labels.empty() ? folder : with_classes(folder, job.labels);
+  if (job.labels.empty()) return folder;
+  if (!job.from_scratch) require_places_kept(folder, job.labels);
+  return with_classes(folder, job.labels);
 }
 
 }  // namespace

@@ -47,8 +47,8 @@ StartingWeights::StartingWeights(const Job& job, const Path& model_folder,
   for (const Parameter& parameter : parameters) {
     if (parameter.frozen && !has(parameter)) {
       refuse(
-          "{} lacks {}, which would stay random; give a model that has it, or train it without "
-          "LoRA or --freeze",
+          "{} lacks {}, which would stay random; give a model that has it, or first train it, "
+          "without LoRA or --freeze",
           *job.model, parameter.name);
     }
     if (parameter.frozen && !is_constant(parameter) && base_.has_new_words()) {

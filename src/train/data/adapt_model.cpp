@@ -172,6 +172,21 @@ bool lacks_classes(const Path& folder) {
   return classifier && (named.empty() || named.front().word("") != classifier);
 }
 
+void require_places_kept(const Path& folder, std::span<const std::string> names) {
+  const Config known = Config::parse(read_model_config(folder))["id2label"];
+  if (known.keys().size() != names.size() || lacks_classes(folder)) return;  // no head to keep
+
+  for (std::size_t place = 0; place < names.size(); ++place) {
+    const std::string name = known[std::to_string(place)].word("");
+    const auto found = std::ranges::find(names, in_lower_case(name), in_lower_case);
+    if (found == names.end() || in_lower_case(names[place]) == in_lower_case(name)) continue;
+    refuse(
+        R"(the model has learnt "{}" as class {}, and the labels make it class {}; list them with )"
+        "--labels so that it keeps its place",
+        name, place, found - names.begin());
+  }
+}
+
 Path with_classes(const Path& folder, std::span<const std::string> names) {
   const std::optional<std::string> classifier = classifier_for(read_model_config(folder));
   if (!classifier)

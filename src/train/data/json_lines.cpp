@@ -155,6 +155,10 @@ void add_tokenized_text(TokenFileWriter& writer, std::string_view record, const 
   if (!row.fields.is_object()) fail("the tokenizer broke off within {}", source.string());
   row.place = row.fields.value("place", "");
 
+  // A tokenizer marks the second text of a pair even for a model that, like DistilBERT, cannot
+  // tell.
+  if (row.has("paired") && facts.token_types < 2) row.fields.erase("token_type_ids");
+
   if (row.has("continues")) {
     writer.extend(row.list("input_ids", vocabulary(facts)));
   } else {

@@ -112,6 +112,14 @@ std::vector<std::string> find_labels(std::span<const std::string> paths,
   if (!declared.empty()) return labels;
   if (!std::ranges::all_of(labels, is_number)) return {seen.begin(), seen.end()};
   std::ranges::sort(labels, {}, [](const std::string& label) { return *as_number(label); });
+
+  // -1, 0 and 1 may well be three classes.
+  if (labels.size() > 3 && labels[0] == "-1" && labels[1] == "0") {
+    refuse(
+        "the labels are {:.40}, and -1 usually marks a row that has none; remove those rows, or "
+        "list the classes with --labels",
+        join(labels, ", "));
+  }
   return labels;
 }
 

@@ -121,6 +121,51 @@ def test_labelled_ids_make_a_classifier_without_python(tmp_path, monkeypatch):
     assert "two or more" in refusal(tmp_path / "one", **job, labels=["off"])
 
 
+def test_a_trained_class_may_get_another_name_but_not_another_place(tmp_path):
+    config = tiny_config("bert_classifier", id2label={"0": "NO", "1": "YES"}, num_labels=2)
+    rows = [{"input_ids": [5, 6], "label": label} for label in (1, 0)]
+    job = {"model": write_model(tmp_path / "model", config)}
+    job["data"] = write_rows(tmp_path / "a.jsonl", rows)
+
+    swapped = refusal(tmp_path / "run", **job, labels=["yes", "no"])
+    assert 'learnt "NO" as class 0, and the labels make it class 1' in swapped
+    for labels in (["no", "yes"], ["off", "on"], ["yes", "no", "maybe"]):
+        assert ", ".join(labels) in output_of("prepare", **job, labels=labels)
+    assert "this model classifies" in refusal(tmp_path / "run", **job, label_column="none")
+
+
+def test_minus_one_is_a_class_only_where_it_may_well_be_one(tmp_path):
+    model = with_tokenizer(write_model(tmp_path / "model", tiny_config("bert")), frames=True)
+
+    def job(count):
+        rows = [{"text": "a", "label": label - 1} for label in range(count)]
+        return {"model": model, "data": write_rows(tmp_path / f"{count}.jsonl", rows)}
+
+    assert "-1, 0, 1" in output_of("prepare", **job(3))
+    assert "-1 usually marks a row that has none" in refusal(tmp_path / "run", **job(4))
+    assert "-1, 0, 1, 2" in output_of("prepare", **job(4), labels=["-1", "0", "1", "2"])
+
+
+def test_a_model_without_token_types_takes_pairs_of_texts(tmp_path):
+    config = tiny_config("bert_classifier", type_vocab_size=1)
+    model = with_tokenizer(write_model(tmp_path / "model", config), frames=True)
+    data = write_rows(tmp_path / "a.jsonl", [{"premise": "So", "hypothesis": "No", "label": 1}])
+    metrics = train(tmp_path / "run", model=model, data=data, **TRAINING, **EXACT)
+
+    rows = [{"input_ids": AutoTokenizer.from_pretrained(model)("So", "No").input_ids, "label": 1}]
+    assert_same_steps(metrics, train_reference(open_model(model), rows, **TRAINING))
+
+
+def test_an_adapters_folder_names_the_tokenizer_that_its_model_implies(tmp_path):
+    model = with_tokenizer(write_model(tmp_path / "model", tiny_config()))
+    (model / "tokenizer_config.json").write_text('{"model_max_length": 64}')
+    data = write_rows(tmp_path / "a.jsonl", random_rows(3))
+    train(tmp_path / "run", model=model, data=data, lora_rank=1, steps=1)
+
+    own, base = map(AutoTokenizer.from_pretrained, (tmp_path / "run/model", model))
+    assert (type(own), own.eos_token, own.model_max_length) == (type(base), base.eos_token, 64)
+
+
 def test_flags_name_columns_in_rows_of_token_ids_too(tmp_path):
     model = with_tokenizer(write_model(tmp_path / "model", tiny_config("bert")), frames=True)
     rows = [{"input_ids": [5, 6], "body": "hello", "label": 0, "mood": mood} for mood in "ab"]
