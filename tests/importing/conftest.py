@@ -1,5 +1,6 @@
 """Runs an imported graph in the engine, and compares it with PyTorch."""
 
+import copy
 import json
 import subprocess
 
@@ -62,6 +63,25 @@ class Engine:
             error = (gradients[name] - wanted).abs().max()
             assert error <= 10 * tolerance * wanted.abs().max() + tolerance / 100, (name, layout)
         return shares
+
+    def assert_imports(self, model, call, inputs, *layouts):
+        """Imports `call(model, inputs)`, and compares each layout with PyTorch."""
+        from plait.importing import import_model
+
+        imported = import_model(model, call, inputs)
+        expected = self.after_one_call(model, call, inputs)
+        for layout in layouts:
+            self.assert_matches(model, imported, inputs, expected, **layout)
+        return imported
+
+    def after_one_call(self, model, call, inputs):
+        """PyTorch's loss and gradients, of which a running statistic's is its step."""
+        trained = copy.deepcopy(model)
+        loss, gradients = self.pytorch(trained, call(trained, inputs))
+        for name, after in trained.named_buffers():
+            if "running" in name:
+                gradients[name] = model.get_buffer(name) - after
+        return loss, gradients
 
     @staticmethod
     def pytorch(model, loss):

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+import torch
+import transformers
 
 from harness import (
     assert_same_steps,
@@ -149,3 +151,17 @@ def test_a_model_from_scratch_packs_its_documents_and_opens(tmp_path):
     assert open_model(
         tmp_path / "run/model"
     ).gpt_neox.embed_in.weight.std().item() == pytest.approx(0.02, rel=0.1)
+
+
+def test_an_encoder_without_a_head_gets_one_for_masked_words(tmp_path):
+    sizes = {"hidden_size": 8, "intermediate_size": 9, "num_attention_heads": 2}
+    config = transformers.MPNetConfig(vocab_size=257, num_hidden_layers=1, **sizes)
+    transformers.MPNetModel(config).save_pretrained(tmp_path / "model")
+    rows = [{"input_ids": [5, 6, 7], "labels": [-100, 9, 4]}]
+    job = {"model": tmp_path / "model", "data": write_rows(tmp_path / "rows.jsonl", rows)}
+
+    steady = SETTINGS | {"steps": 1, "lr": 1e-30}
+    metrics = train(tmp_path / "run", **job, **steady, seq=16, dropout=0)
+    result = transformers.MPNetForMaskedLM.from_pretrained(tmp_path / "run/model")
+    loss = result(**{name: torch.tensor([x]) for name, x in rows[0].items()}).loss
+    assert metrics[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)

@@ -1,7 +1,5 @@
 """Modules that users write, with losses of their own, against PyTorch."""
 
-import copy
-
 import pytest
 import torch
 from torch import nn
@@ -74,18 +72,8 @@ def test_batch_norm_matches_pytorch_with_its_running_statistics(engine):
     layers = [nn.Conv2d(2, 10, 3), nn.BatchNorm2d(10), nn.ReLU(inplace=True), nn.Flatten()]
     model = nn.Sequential(*layers, nn.Linear(60, 9), nn.BatchNorm1d(9), nn.Tanh(), nn.Linear(9, 3))
     inputs = {"image": torch.randn(7, 2, 4, 5), "class": torch.randint(3, (7,))}
-    imported = import_model(model, loss, inputs)
-    assert not imported.mixes_rows
-
-    trained = copy.deepcopy(model)
-    expected = engine.pytorch(trained, loss(trained, inputs))
-    for name, after in trained.named_buffers():
-        if "running" in name:
-            expected[1][name] = model.get_buffer(name) - after
-    engine.assert_matches(model, imported, inputs, expected)
-    engine.assert_matches(
-        model, imported, inputs, expected, dp=3, tp=2, zero=3, sync_batch_norm=True
-    )
+    synchronized = {"dp": 3, "tp": 2, "zero": 3, "sync_batch_norm": True}
+    assert not engine.assert_imports(model, loss, inputs, {}, synchronized).mixes_rows
 
 
 @pytest.mark.parametrize("kind", [functional.cross_entropy, functional.nll_loss])
@@ -98,9 +86,7 @@ def test_an_unreduced_loss_after_a_change_through_a_view_matches_pytorch(engine,
     torch.manual_seed(0)
     model = nn.Linear(4, 3)
     inputs = {"x": torch.randn(5, 4), "class": torch.randint(3, (5,))}
-    imported = import_model(model, loss, inputs)
-    expected = engine.pytorch(model, loss(model, inputs))
-    engine.assert_matches(model, imported, inputs, expected, **ZERO_3)
+    engine.assert_imports(model, loss, inputs, ZERO_3)
 
 
 class Odd(nn.Module):
@@ -162,10 +148,7 @@ def test_attention_without_a_mask_tells_the_kernel_so(engine):
 
     torch.manual_seed(0)
     model, inputs = nn.Linear(5, 24), {"x": torch.randn(5, 7, 5)}
-    imported = import_model(model, loss, inputs)
-    assert "all_keys=true" in imported.graph
-    expected = engine.pytorch(model, loss(model, inputs))
-    engine.assert_matches(model, imported, inputs, expected, **ZERO_3)
+    assert "all_keys=true" in engine.assert_imports(model, loss, inputs, ZERO_3).graph
 
 
 def mlp():
@@ -186,11 +169,8 @@ def against_the_row_before(model, inputs):
 def test_rows_that_depend_on_each_other_are_gathered(engine, loss):
     torch.manual_seed(0)
     model, inputs = mlp(), {"x": torch.randn(6, 6)}
-    imported = import_model(model, loss, inputs)
+    imported = engine.assert_imports(model, loss, inputs, {"dp": 2, "tp": 2, "zero": 3})
     assert imported.mixes_rows
-
-    expected = engine.pytorch(model, loss(model, inputs))
-    engine.assert_matches(model, imported, inputs, expected, dp=2, tp=2, zero=3)
     with pytest.raises(RuntimeError, match="rows depend on each other"):
         engine.step(model, imported, inputs, micro_batches=2)
 
@@ -288,10 +268,34 @@ def test_a_gradient_that_the_trace_misses_is_refused():
         import_model(mlp(), loss, {"x": torch.randn(2, 6)})
 
 
+def test_a_missed_gradient_is_refused_in_a_large_weight_too():
+    class StraightThrough(torch.autograd.Function):
+        @staticmethod
+        def forward(context, weight):
+            return weight.sign() / 32
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient
+
+    class Binary(nn.Linear):
+        def forward(self, x):
+            return functional.linear(x, StraightThrough.apply(self.weight), self.bias)
+
+    def loss(model, inputs):
+        return model(inputs["x"]).square().mean()
+
+    model = nn.Sequential(nn.Linear(1100, 1100), nn.Tanh(), Binary(1100, 1100))
+    inputs = {"x": torch.randn(2, 1100)}
+    assert "matmul" in import_model(model[:2], loss, inputs).graph
+    with pytest.raises(InputError, match=r"the gradient of 2\.weight differs"):
+        import_model(model, loss, inputs)
+
+
 @pytest.mark.parametrize(
     ("layer", "cause"),
     [
-        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3)), "changes .* as it runs"),
+        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3)), "lacks spectral norm"),
         (lambda: nn.BatchNorm1d(3, momentum=None), "give it a momentum"),
     ],
     ids=["spectral", "cumulative"],

@@ -1,7 +1,5 @@
 """Small modules at the edges of the importer's rules for splitting, against PyTorch."""
 
-import copy
-
 import pytest
 import torch
 from torch import nn
@@ -33,26 +31,16 @@ def size_of(y):
     return (y - 0.5).square().mean()
 
 
+def by_keywords(loss):
+    return lambda model, inputs: loss(model, **inputs)
+
+
 def imported_for(model, loss, inputs, **options):
-    return import_model(model, lambda model, inputs: loss(model, **inputs), inputs, **options)
-
-
-def in_pytorch(engine, model, loss, inputs):
-    """The loss and the gradients, of which a running statistic's is its step."""
-    trained = copy.deepcopy(model)
-    expected = engine.pytorch(trained, loss(trained, **inputs))
-    for name, after in trained.named_buffers():
-        if "running" in name:
-            expected[1][name] = model.get_buffer(name) - after
-    return expected
+    return import_model(model, by_keywords(loss), inputs, **options)
 
 
 def assert_matches(engine, model, loss, inputs, *layouts):
-    imported = imported_for(model, loss, inputs)
-    expected = in_pytorch(engine, model, loss, inputs)
-    for layout in layouts:
-        engine.assert_matches(model, imported, inputs, expected, **layout)
-    return imported
+    return engine.assert_imports(model, by_keywords(loss), inputs, *layouts)
 
 
 def heads_of(x, width=4):
@@ -121,7 +109,9 @@ def test_rows_are_gathered_though_the_example_hides_that_they_mix(engine, kind):
     model, x = mlp(), torch.randn(ROWS, 6)
     imported = imported_for(model, loss, {"x": x, "share": torch.tensor(0.0)})
     inputs = {"x": x, "share": torch.tensor(0.4)}
-    engine.assert_matches(model, imported, inputs, in_pytorch(engine, model, loss, inputs), dp=3)
+    engine.assert_matches(
+        model, imported, inputs, engine.after_one_call(model, by_keywords(loss), inputs), dp=3
+    )
 
 
 @pytest.mark.parametrize(
@@ -146,7 +136,9 @@ def test_a_word_s_frequency_is_that_in_all_rows(engine, table):
     model = table(20, 8, scale_grad_by_freq=True)
     imported = imported_for(model, loss, {"ids": torch.arange(2 * ROWS).view(ROWS, 2)})
     inputs = {"ids": torch.randint(3, (ROWS, 2))}
-    engine.assert_matches(model, imported, inputs, in_pytorch(engine, model, loss, inputs), dp=3)
+    engine.assert_matches(
+        model, imported, inputs, engine.after_one_call(model, by_keywords(loss), inputs), dp=3
+    )
 
 
 def two_views(model, x, y):
@@ -219,7 +211,7 @@ def test_an_op_on_parameters_gives_their_gradients_in_mixed_precision(engine, ki
     model = nn.ParameterDict({name: nn.Parameter(torch.randn(6, 6)) for name in "ab"})
     inputs = {"x": torch.randn(ROWS, 6)}
     gradients = engine.step(model, imported_for(model, loss, inputs), inputs, dtype="bf16")[1]
-    for name, wanted in in_pytorch(engine, model, loss, inputs)[1].items():
+    for name, wanted in engine.after_one_call(model, by_keywords(loss), inputs)[1].items():
         assert (gradients[name] - wanted).norm() < 0.02 * wanted.norm()
 
 

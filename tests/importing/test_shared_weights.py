@@ -5,8 +5,6 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from plait.importing import import_model
-
 
 class OneNormForAll(nn.Module):
     """One term of the norm's gradient is partial along tp, and the other is whole."""
@@ -27,9 +25,8 @@ class OneNormForAll(nn.Module):
 def test_a_weight_with_whole_and_partial_terms_under_zero(engine, zero):
     torch.manual_seed(0)
     model, inputs = OneNormForAll(), {"x": torch.randn(5, 3, 4)}
-    imported = import_model(model, lambda model, inputs: model(**inputs), inputs)
-    expected = engine.pytorch(model, model(**inputs))
-    engine.assert_matches(model, imported, inputs, expected, dp=2, tp=2, zero=zero)
+    layout = {"dp": 2, "tp": 2, "zero": zero}
+    engine.assert_imports(model, lambda model, inputs: model(**inputs), inputs, layout)
 
 
 class Tables(nn.Module):
@@ -72,6 +69,4 @@ def test_tiles_leave_the_result_as_it_is(engine, logits, frozen):
     for name in frozen:
         model.get_parameter(name).requires_grad_(False)
     inputs = {name: torch.randint(23, (5, 7)) for name in ("ids", "labels")}
-    imported = import_model(model, loss, inputs)
-    expected = engine.pytorch(model, loss(model, inputs))
-    engine.assert_matches(model, imported, inputs, expected, tiles=4)
+    engine.assert_imports(model, loss, inputs, {"tiles": 4})

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from harness import NO_LABEL
+from plait.errors import InputError
 from plait.importing import Length, import_model
 from plait.importing.documents import Document, Documents, stack_rows
 from plait.importing.pretrained import import_pretrained
@@ -173,3 +174,10 @@ def test_whisper_matches_transformers(engine):
     assert_blocks_are_split(
         model, engine.assert_matches(model, imported, inputs, expected, **TP_PP)
     )
+
+
+def test_a_classifier_that_pools_at_eos_is_refused_for_that():
+    config = transformers.BartConfig(**TWO_SIDES, architectures=["BartForSequenceClassification"])
+    model = transformers.BartForSequenceClassification(config)
+    with pytest.raises(InputError, match="selects each row's EOS"):
+        import_pretrained(model, 16)

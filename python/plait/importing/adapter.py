@@ -130,7 +130,17 @@ class Adapter:
                 'set "is_decoder" or "causal" in config.json, or choose another head'
             )
 
+    def require_plain_pooling(self) -> None:
+        """BART's and T5's classifiers pick their EOS with a mask, which leaves the size open."""
+        names = inspect.unwrap(type(self.model).forward).__code__.co_varnames
+        if self.facts.task == "classification" and "eos_mask" in names:
+            raise InputError(
+                f"{self.facts.architecture} selects each row's EOS with a boolean mask, which "
+                "cannot be imported; fine-tune an encoder, or train the model to write the label"
+            )
+
     def probe(self, length: int) -> None:
+        self.require_plain_pooling()
         documents = [Document(0, length - 2, length // 2), Document(1, length // 2, length - 2)]
         self.logits(documents, length)  # refuses those of another shape
         self.find_positions(documents, length)

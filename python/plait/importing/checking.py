@@ -5,15 +5,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from plait.errors import InputError
 from plait.importing.program import Source
 
 # Wide enough for fp32 rounding in a deep model. A wrong mask or layout is off by far more.
 _LOSS_TOLERANCE = 1e-4
 _GRADIENT_TOLERANCE = 3e-3
+
+_SKETCH_ROWS = 64
 
 
 class RunningStatistics(TorchFunctionMode):
@@ -55,9 +59,36 @@ def nudged(x: torch.Tensor) -> torch.Tensor:
     return x.where(x == x.round(), x * (1 + 2**-20)) if x.is_floating_point() else x
 
 
+def _sketch(gradient: torch.Tensor) -> torch.Tensor:
+    """A few random sums of a large matrix's rows, which have nearly its norms and distances."""
+    if gradient.ndim < 2 or len(gradient) <= 4 * _SKETCH_ROWS:
+        return gradient
+
+    # PyTorch's own random numbers are held still in a check.
+    mix = numpy.random.default_rng(0).standard_normal((_SKETCH_ROWS, len(gradient)), numpy.float32)
+    return torch.from_numpy(mix) @ gradient.flatten(1) / math.sqrt(_SKETCH_ROWS)
+
+
+def require_own_parameters(loss: torch.Tensor, sources: Iterable[Source]) -> None:
+    """torch.export takes any other for a constant."""
+    own = {id(source.tensor) for source in sources}
+    seen, pending = set(), [loss.grad_fn]
+    while pending:
+        if (node := pending.pop()) is None or node in seen:
+            continue
+        seen.add(node)
+        pending += [earlier for earlier, _ in node.next_functions]
+        leaf = getattr(node, "variable", None)
+        if isinstance(leaf, torch.nn.Parameter) and id(leaf) not in own:
+            raise InputError(
+                f"the loss uses a parameter of shape {list(leaf.shape)} that is not the model's; "
+                "to train it, put both in an nn.ModuleDict, or else call requires_grad_(False)"
+            )
+
+
 def outcome_of(loss: torch.Tensor, sources: Iterable[Source]) -> Outcome:
     weights = {x.name: x.tensor for x in sources if x.tensor is not None and x.tensor.requires_grad}
     gradients: Iterable[torch.Tensor] = map(torch.zeros_like, weights.values())
     if loss.requires_grad and weights:
         gradients = torch.autograd.grad(loss.sum(), list(weights.values()), materialize_grads=True)
-    return Outcome(float(loss.detach()), dict(zip(weights, gradients, strict=True)))
+    return Outcome(float(loss.detach()), dict(zip(weights, map(_sketch, gradients), strict=True)))

@@ -71,8 +71,17 @@ class Examples:
                 tensor = torch.cat([tensor, tensor.roll(1, -1)])
             for dim, symbol in enumerate(self.symbols[name]):
                 tensor = tensor.index_select(dim, torch.arange(binding[symbol]) % tensor.shape[dim])
-            inputs[name] = tensor.clone()
+            inputs[name] = self._within_rows(name, tensor, binding)
         return inputs
+
+    def _within_rows(self, name: str, tensor: torch.Tensor, binding: Binding) -> torch.Tensor:
+        """An integer may be a place in a row, as an answer's is, and the row may have been cut."""
+        if len(self.symbols[name]) < 2 and tensor.dtype in (torch.int32, torch.int64):
+            for symbol, length in self.binding_of(self.example).items():
+                if symbol != BATCH and binding[symbol] < length:
+                    is_cut = (tensor >= binding[symbol]) & (tensor <= length)
+                    tensor = tensor.masked_fill(is_cut, binding[symbol] - 1)
+        return tensor.clone()
 
     def spans_for(self, reads: frozenset[str]) -> list[Spans]:
         """Those that might describe the attention of queries which depend on these inputs."""

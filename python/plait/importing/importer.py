@@ -9,7 +9,13 @@ from torch import nn
 
 from plait.errors import InputError
 from plait.importing.attention import fuse_attention, spell_out_attention
-from plait.importing.checking import Outcome, RunningStatistics, nudged, outcome_of
+from plait.importing.checking import (
+    Outcome,
+    RunningStatistics,
+    nudged,
+    outcome_of,
+    require_own_parameters,
+)
 from plait.importing.examples import Examples, Inputs, Length, as_traced
 from plait.importing.fusing import fuse_layers
 from plait.importing.graph import LOSS_WEIGHT, UPDATE, text_of
@@ -23,8 +29,14 @@ from plait.importing.reading import Reader
 from plait.importing.replay import replay
 from plait.importing.sizes import BATCH, bind
 from plait.importing.stand_ins import stand_ins
-from plait.importing.statistics import chain_updates, require_fixed_momenta, without_other_state
-from plait.importing.tracing import Call, Trace, explained, trace_model
+from plait.importing.statistics import (
+    chain_updates,
+    require_fixed_momenta,
+    require_no_other_readers,
+    tracks_statistics,
+    without_other_state,
+)
+from plait.importing.tracing import Call, Trace, explained, trace_longest, trace_model
 
 # As in src/models/imported.h.
 IMPORT_KEY = "plait_import"
@@ -39,6 +51,7 @@ class Imported:
     def __init__(self, reader: Reader, examples: Examples, fuses: bool, by_rows: bool) -> None:
         limits = reader.trace.limits
         loss = reader.loss()
+        require_no_other_readers(loss)
         chain_updates(loss)
         spell_out_attention(loss)
         if fuses:
@@ -130,7 +143,9 @@ def reference(
     def outcome(change: Callable[[torch.Tensor], torch.Tensor]) -> Outcome:
         with explained(model, "it fails on the example"), SteadyDraws(), RunningStatistics():
             changed = {name: change(x).clone() for name, x in inputs.items()}
-            return outcome_of(call(model, changed), sources.values())
+            loss = call(model, changed)
+            require_own_parameters(loss, sources.values())
+            return outcome_of(loss, sources.values())
 
     expected = outcome(lambda x: x)
 
@@ -162,15 +177,9 @@ def _trials(
     return [trial for trial in trials if math.isfinite(trial[1].loss)]
 
 
-def import_checked(
-    model: nn.Module, call: Call, examples: Examples, sources: dict[str, Source]
+def _import_trace(
+    model: nn.Module, call: Call, trace: Trace, examples: Examples, sources: dict[str, Source]
 ) -> Imported:
-    """The fastest import that computes what the model does. Call it within `stand_ins`."""
-    try:
-        trace = trace_model(model, call, examples)
-    except InputError:
-        require_fixed_momenta(model)  # a better explanation, if it applies
-        raise
     with explained(model, "torch.export cannot undo its changes in place"):
         program = without_shared_changes(trace)
 
@@ -190,6 +199,25 @@ def import_checked(
         "misses an autograd.Function's own backward, hooks on gradients and any state outside "
         "tensors; write those in plain operations"
     )
+
+
+def import_checked(
+    model: nn.Module, call: Call, examples: Examples, sources: dict[str, Source]
+) -> Imported:
+    """The fastest import that computes what the model does. Call it within `stand_ins`."""
+    try:
+        trace = trace_model(model, call, examples)
+    except InputError:
+        require_fixed_momenta(model)  # a better explanation, if it applies
+        raise
+    try:
+        return _import_trace(model, call, trace, examples, sources)
+    except InputError:
+        if not (trace.limits and any(map(tracks_statistics, model.modules()))):
+            raise
+
+    # A batch norm over tokens needs rows of one length.
+    return _import_trace(model, call, trace_longest(model, call, examples), examples, sources)
 
 
 def import_model(

@@ -22,7 +22,7 @@ class Indices:
     what: str
     value: Value
     end: Size
-    ignored: int | None = None
+    ignored: Size | None = None
     wraps: bool = False  # a negative one counts from the end
 
     def check(self, evaluate: Evaluator) -> None:
@@ -30,7 +30,7 @@ class Indices:
         start = -end if self.wraps else 0
         is_wrong = (given < start) | (given >= end)
         if self.ignored is not None:
-            is_wrong &= given != self.ignored
+            is_wrong &= given != bind(self.ignored, evaluate.binding)
         if is_wrong.any():
             first = int(given[is_wrong][0])
             raise InputError(f"{self.what} is {first}, but must be from {start} to {end - 1}")

@@ -62,7 +62,9 @@ def import_pretrained(
     """The last result is the length of the longest row."""
     facts = facts_of(model, image)
     if facts.task == "classification" and len(facts.class_names) < 2:
-        raise InputError("Plait lacks regression; give the model two or more labels")
+        raise InputError(
+            "one output means regression, which Plait lacks; list two or more classes with --labels"
+        )
     if image:
         imported, seq = import_image_classifier(model, facts), 1
     else:

@@ -208,6 +208,8 @@ class Emitter:
         return self.call(aten.matmul.default, a, b, shape=(*leading, *a.shape[-2:-1], b.shape[-1]))
 
     def dropout(self, x: Value, rate: float) -> Value:
+        if rate == 1:
+            return self.each(aten.mul.Tensor, x, 0)
         return self.own("dropout", {"self": x, "rate": float(rate)}, x.shape, x.dtype)
 
 

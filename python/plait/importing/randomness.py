@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from plait.importing.program import aten, name_of, named_arguments
 
-# While an import is checked, every uniform number is this one, with which dropout keeps everything.
+# While an import is checked, every uniform number is this one, with which dropout up to that
+# rate keeps everything.
 STEADY_DRAW = 0.96875
 
 Apply = Callable[..., Any]  # calls an elementwise operator, or emits it
@@ -82,21 +82,4 @@ class SteadyDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
             u = torch.full(result.shape, STEADY_DRAW)
             named = named_arguments(func, args, kwargs or {})
             result.copy_(recipe(lambda target, *operands: target(*operands), u, named))
-        return result
-
-
-class NoLayerDrop(TorchFunctionMode):
-    """Decides `torch.rand([]) < 0`, by which many models skip a layer with a chance of zero."""
-
-    draw: torch.Tensor | None = None
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        compares = getattr(func, "__name__", "") in ("lt", "__lt__") and len(args) == 2
-        if compares and args[0] is self.draw and isinstance(args[1], int | float) and args[1] <= 0:
-            return False
-        result = func(*args, **(kwargs or {}))
-        if func is torch.rand and result.ndim == 0:
-            self.draw = result
         return result

@@ -23,7 +23,14 @@ from plait.importing.program import (
     ops_for,
     source_value,
 )
-from plait.importing.sizes import BATCH, Size, plain, symbols_in, without_needless_limits
+from plait.importing.sizes import (
+    BATCH,
+    Size,
+    plain,
+    symbols_in,
+    without_needless_division,
+    without_needless_limits,
+)
 from plait.importing.tracing import PREFIX, Trace, origin_of
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -91,7 +98,7 @@ class Reader:
             return size
         theirs = size.node.expr
         if theirs not in self.sizes:
-            ours = theirs.xreplace(self.trace.symbols)
+            ours = without_needless_division(theirs.xreplace(self.trace.symbols))
             is_known = self.is_known([ours])
             self.sizes[theirs] = (
                 without_needless_limits(ours, self.trace.limits) if is_known else plain(ours)

@@ -52,6 +52,10 @@ def _batch_norm(
     return (x - mean) * (variance + eps).rsqrt() * weight + bias
 
 
+def _dropout(x: Tensor, noise: Tensor, rate: float, salt: int) -> Tensor:
+    return x * (rate <= STEADY_DRAW) / (1 - rate)
+
+
 _KERNELS: dict[str, Callable[..., Any]] = {
     "activate": _activate,
     "add": torch.add,
@@ -66,7 +70,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "scale": lambda x, factor: x * factor,
     "sum_loss": lambda terms, weight: terms.sum(),
     "unstack": lambda x, dim: x.unbind(dim),
-    **dict.fromkeys(["dropout", "nested_dropout"], lambda x, noise, rate, salt: x / (1 - rate)),
+    **dict.fromkeys(["dropout", "nested_dropout"], _dropout),
 }
 
 

@@ -72,6 +72,17 @@ def without_needless_limits(size: Size, limits: Limits) -> Size:
     return plain(size.replace(lambda part: type(part).__name__ in ("Min", "Max"), winner))
 
 
+def without_needless_division(size: Size) -> Size:
+    """Makes `batch` of (batch * seq + seq - 1) // seq, the length of a range with a stride."""
+
+    def quotient(division: Size) -> Size:
+        length, stride = division.args
+        whole = sympy.expand((length + 1) / stride)
+        return whole - 1 if stride.is_Symbol and whole.is_integer else division
+
+    return size.replace(lambda part: type(part).__name__ == "FloorDiv", quotient)
+
+
 @functools.cache
 def as_product(size: Size) -> tuple[int, tuple[Size, ...]]:
     """A number, and the symbolic terms that it multiplies, with the batch first."""

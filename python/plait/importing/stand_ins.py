@@ -6,6 +6,7 @@ at the zero or the identity from which it may start, which would hide a wrong im
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,8 @@ from plait.errors import InputError
 from plait.importing.examples import as_traced
 from plait.importing.program import Kind, Source
 
-_LARGE = 1 << 20  # elements; larger weights share their memory, and get no gradients
+_LARGE = 1 << 20  # elements; larger weights share their memory
+_HUGE = 1 << 26  # larger ones get no gradients
 _SHIFTS = 64
 
 
@@ -24,6 +26,16 @@ class _Weights:
     def __init__(self) -> None:
         self.pools: dict[torch.Size, torch.Tensor] = {}
         self.made = 0
+        self.kinds: set[tuple[type, str, torch.Size]] = set()
+
+    def is_checked(self, name: str, owner: nn.Module, parameter: torch.Tensor) -> bool:
+        """Of large weights that differ only in their layer's number, the first stands for all."""
+        if not parameter.requires_grad or parameter.numel() > _HUGE:
+            return False
+        kind = (type(owner), re.sub(r"\d+", "", name), parameter.shape)
+        is_first = kind not in self.kinds
+        self.kinds.add(kind)
+        return is_first or parameter.numel() <= _LARGE
 
     def like(self, name: str, parameter: torch.Tensor) -> torch.Tensor:
         shape, count = parameter.shape, parameter.numel()
@@ -81,7 +93,7 @@ def stand_ins(module: nn.Module) -> Iterator[dict[str, Source]]:
                 by_identity[id(own)].aliases.append(name)
             elif isinstance(own, nn.Parameter) and own.is_floating_point():
                 _require_no_hooks(name, own)
-                is_checked = own.requires_grad and (own.ndim < 2 or own.numel() <= _LARGE)
+                is_checked = weights.is_checked(name, owner, own)
                 tensor = nn.Parameter(weights.like(name, own), requires_grad=is_checked)
                 by_identity[id(own)] = Source(
                     Kind.PARAMETER, name, tensor, trains=own.requires_grad

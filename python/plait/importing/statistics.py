@@ -64,10 +64,24 @@ def chain_updates(loss: Value) -> None:
             kept[mean] *= 1 - momentum
 
 
+def require_no_other_readers(loss: Value) -> None:
+    """The engine would give one the values from before the step, and add its gradient to them."""
+    for op in ops_for(loss):
+        for x in op.inputs:
+            if op.name != "normalize" and x.source and x.source.is_statistic:
+                raise op.origin.refusal(
+                    f"it reads {x.source.name}, which a batch norm updates in the same step; use "
+                    "that norm in one mode only, and compute other statistics from the batch"
+                )
+
+
+def tracks_statistics(module: nn.Module) -> bool:
+    return module.training and getattr(module, "track_running_stats", False)
+
+
 def require_fixed_momenta(model: nn.Module) -> None:
     for path, module in model.named_modules():
-        is_tracking = module.training and getattr(module, "track_running_stats", False)
-        if is_tracking and getattr(module, "momentum", 0) is None:
+        if tracks_statistics(module) and getattr(module, "momentum", 0) is None:
             raise Origin(module=path).refusal(
                 "it averages its statistics over all steps; give it a momentum, such as 0.1"
             )
@@ -89,6 +103,11 @@ def without_other_state(sources: Iterable[Source]) -> Iterator[None]:
 
 
 def changed_state(name: str) -> str:
+    if name.endswith(("weight_u", "weight_v", "._u", "._v")):  # eval mode would let the norm drift
+        return (
+            f"it changes {name} as it runs, and Plait lacks spectral norm; use a gradient penalty "
+            "or weight_norm"
+        )
     return (
         f"it changes {name} as it runs, and Plait keeps no such state; leave the change out, or "
         "put that module in eval mode"

@@ -17,7 +17,6 @@ from torch import nn
 from plait.errors import InputError
 from plait.importing.examples import Examples, Inputs
 from plait.importing.program import Origin
-from plait.importing.randomness import NoLayerDrop
 from plait.importing.sizes import (
     BATCH,
     Binding,
@@ -27,6 +26,7 @@ from plait.importing.sizes import (
     bindings,
     symbols_in,
 )
+from plait.importing.traceable import traceable
 
 Call = Callable[[nn.Module, Inputs], torch.Tensor]
 
@@ -53,7 +53,7 @@ class _Loss(nn.Module):
         self.call = lambda tensors: call(model, dict(zip(names, tensors, strict=True)))
 
     def forward(self, tensors: list[torch.Tensor]) -> torch.Tensor:
-        with NoLayerDrop():
+        with traceable():
             loss: torch.Tensor = self.call(tensors)  # type: ignore[no-untyped-call]
         return loss
 
@@ -84,7 +84,10 @@ def explained(model: nn.Module, failure: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        if "DataDependent" in type(error).__name__:
+        functions = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
+        if "DataDependent" in type(error).__name__ and "_detect_is_causal_mask" in functions:
+            cause = "it looks whether its mask is causal; say so with is_causal or tgt_is_causal"
+        elif "DataDependent" in type(error).__name__:
             cause = (
                 "its control flow or its sizes depend on data or on chance; compute both "
                 "branches and choose with torch.where, or turn off the option that leads here"
@@ -144,8 +147,9 @@ def _export(
                 return None
             fixing = (guard for guard in environment.guards if sizes[BATCH] in guard.expr.args)
             raise Origin(line=next(map(_line_of, fixing), "")).refusal(
-                "it works only for the number of rows that it is traced with; write x.shape[0] "
-                "in place of len(x), take no int() of that, and use gather for take_along_dim"
+                "it works only for the number of rows that it is traced with; do not loop over "
+                "them or take int() of their number, give the halves of pairs as two inputs, and "
+                "use gather for take_along_dim"
             )
     trace = Trace(program, names, symbols, limits)
     for guard in environment.guards:
@@ -162,6 +166,12 @@ def _export(
     return trace
 
 
+def trace_longest(model: nn.Module, call: Call, examples: Examples) -> Trace:
+    trace = _export(model, call, examples, examples.longest(), {})
+    assert trace is not None
+    return trace
+
+
 def trace_model(model: nn.Module, call: Call, examples: Examples) -> Trace:
     """With symbolic lengths if the model allows it, and otherwise at the longest ones."""
     limits = {symbol: values for symbol, values in examples.limits.items() if len(values) > 1}
@@ -169,6 +179,4 @@ def trace_model(model: nn.Module, call: Call, examples: Examples) -> Trace:
         with contextlib.suppress(InputError):
             if trace := _export(model, call, examples, examples.usual, limits):
                 return trace
-    trace = _export(model, call, examples, examples.longest(), {})
-    assert trace is not None
-    return trace
+    return trace_longest(model, call, examples)

@@ -15,8 +15,8 @@ _CHANGES = "plait_changes.json"  # as in src/io/pretrained.h
 
 
 def new_head(model: Any) -> dict[str, tuple[float, float]]:
-    """The mean and deviation of a classifier's parameters, should the weights lack them."""
-    if task_and_class(model.config)[0] != "classification":
+    """The mean and deviation of an encoder's head, should the weights lack it."""
+    if task_and_class(model.config)[0] not in ("classification", "masked_lm"):
         return {}
     deviation = getattr(model.config, "initializer_range", 0.02)
     return {
@@ -68,13 +68,13 @@ def write_weights(folder: Path, out: Path, seed: int | None) -> None:
         missing = set(report["missing_keys"]) & dict(model.named_parameters()).keys() | misfits
         if misfits and not _has_other_classes(folder):
             raise InputError(
-                f"the weight '{min(misfits)}' in {folder} has another shape than its config.json "
+                f"the model's weight '{min(misfits)}' has another shape than its config.json "
                 "gives it; check that they belong together"
             )
         if lacking := sorted(missing - new_head(model).keys()):
             raise InputError(
-                f"{folder} lacks the weight '{lacking[0]}'; check that its config.json and weights "
-                "belong together"
+                f"the model lacks the weight '{lacking[0]}'; check that its config.json and "
+                "weights belong together"
             )
 
     tensors = {name: x for name, x in saved_tensors(model).items() if name not in missing}

@@ -1,0 +1,111 @@
+"""Layers of torch.nn that need a rewriting of their own, against PyTorch."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from plait.errors import InputError
+from plait.importing import Length, import_model
+from plait.importing.traceable import traceable
+
+SPLIT = {"dp": 2, "micro_batches": 2}
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def size_of_output(model, inputs):
+    return (model(inputs["x"]) - 0.5).square().mean()
+
+
+def test_an_embedding_bag_takes_rows_of_any_length(engine):
+    model, lengths = nn.EmbeddingBag(20, 8), {"seq": Length(["x"], 9)}
+    imported = import_model(
+        model, size_of_output, {"x": torch.randint(20, (5, 7))}, lengths=lengths
+    )
+    inputs = {"x": torch.randint(20, (5, 4))}
+    expected = engine.after_one_call(model, size_of_output, inputs)
+    engine.assert_matches(model, imported, inputs, expected, **SPLIT)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(nn.LSTM, {"bidirectional": True}), (nn.GRU, {"bias": False}), (nn.RNN, {})],
+)
+def test_dropout_between_recurrent_layers_is_alike_in_every_layout(engine, kind, options):
+    def loss(model, inputs):
+        outputs, end = model(inputs["x"])
+        return outputs.square().mean() + (end[1] if kind is nn.LSTM else end)[0].mean()
+
+    model = kind(4, 6, num_layers=3, dropout=0.5, batch_first=True, **options)
+    inputs = {"x": torch.randn(5, 7, 4)}
+    imported = import_model(model, loss, inputs)
+    alone = engine.step(model, imported, inputs)[:2]
+    engine.assert_matches(model, imported, inputs, alone, **SPLIT)
+    assert imported.graph.count("rate=0.5") == 2
+
+    model.dropout = 1e-12
+    with traceable():
+        by_layers = model(inputs["x"])
+    torch.testing.assert_close(by_layers, model.eval()(inputs["x"]))
+
+
+@pytest.mark.parametrize("rate", [0.98, 1.0])
+def test_dropout_may_drop_nearly_everything(engine, rate):
+    def loss(model, inputs):
+        return functional.dropout(inputs["x"] * model.weight, rate).mean()
+
+    model, inputs = nn.Linear(1, 1, bias=False), {"x": torch.ones(5, 8000)}
+    gradient = engine.step(model, import_model(model, loss, inputs), inputs)[1]["weight"]
+    assert gradient.item() == pytest.approx(float(rate < 1), abs=0.15)
+
+
+def test_a_distribution_need_not_be_told_to_skip_its_checks(engine):
+    def loss(model, inputs):
+        mean, log_deviation = model(inputs["x"]).chunk(2, 1)
+        return -torch.distributions.Normal(mean, log_deviation.exp()).log_prob(inputs["x"]).mean()
+
+    engine.assert_imports(nn.Linear(3, 6), loss, {"x": torch.randn(5, 3)}, SPLIT)
+    with pytest.raises(ValueError, match="scale"):
+        torch.distributions.Normal(0, -1)
+
+
+def test_a_transformer_that_must_be_told_its_mask_is_causal_says_so():
+    def loss(model, inputs):
+        return model(inputs["x"], mask=nn.Transformer.generate_square_subsequent_mask(6)).mean()
+
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
+    with pytest.raises(InputError, match="say so with is_causal"):
+        import_model(model, loss, {"x": torch.randn(5, 6, 8)})
+
+
+def test_batch_norm_over_tokens_fixes_their_number(engine):
+    def loss(model, inputs):
+        return model[1](model[0](inputs["x"]).transpose(1, 2)).amax(2).square().mean()
+
+    model = nn.ModuleList([nn.Embedding(20, 8), nn.BatchNorm1d(8)])
+    inputs = {"x": torch.stack([torch.randperm(20)[:7] for _ in range(5)])}
+    imported = import_model(model, loss, inputs, lengths={"seq": Length(["x"], 7)})
+    assert imported.fixed_length
+    engine.assert_matches(model, imported, inputs, engine.after_one_call(model, loss, inputs))
+
+
+def minus_the_running_mean(norm, x):
+    return (x - norm.running_mean) + norm(x)
+
+
+def in_both_modes(norm, x):
+    return norm.train()(x) * norm.eval()(x)
+
+
+@pytest.mark.parametrize("use", [minus_the_running_mean, in_both_modes])
+def test_another_reader_of_statistics_that_the_step_updates_is_refused(use):
+    def loss(model, inputs):
+        return use(model[1], model[0](inputs["x"])).square().mean()
+
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    with pytest.raises(InputError, match=r"reads 1\.running_mean, which a batch norm updates"):
+        import_model(model, loss, {"x": torch.randn(5, 4)})
