@@ -93,7 +93,7 @@ void normalize_sums(Operands& op) {
   const at::Tensor weight = op.in[5] * rows;
   const at::Tensor unbiased = batch.variance * (batch.count / (batch.count - 1).clamp_min(1));
   op.store(3, (op.in[3] - batch.mean) * weight);
-  op.store(4, (op.in[4] - unbiased) * weight);
+  op.store(4, (op.in[4] - unbiased) * weight * (batch.count > 1));  // a lone value has none
 }
 
 // dx = weight / deviation * (dy - mean(dy) - normalized * mean(dy * normalized))
