@@ -87,8 +87,9 @@ void BatchForm::check_values(const std::string& name, const Input& input, const 
   }
 }
 
-std::int64_t BatchForm::check(const MicroBatch& batch) const {
+std::int64_t BatchForm::check(const MicroBatch& batch, std::optional<std::int64_t> rows) const {
   std::map<std::string, std::int64_t> sizes;  // of the dimensions that vary
+  if (rows) check_size("the batch", {.name = role::batch}, sizes[role::batch] = *rows);
   for (const auto& [name, input] : inputs_) {
     const auto found = batch.find(name);
     if (found == batch.end() && name == "noise") continue;
@@ -111,7 +112,8 @@ std::int64_t BatchForm::check(const MicroBatch& batch) const {
     }
     check_values(name, input, array);
   }
-  if (!sizes.contains(role::batch)) refuse("the model reads no input that has rows");
+  if (!sizes.contains(role::batch))
+    refuse("the model reads no input that has rows; give their number");
   return sizes.at(role::batch);
 }
 

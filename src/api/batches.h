@@ -18,9 +18,9 @@ class BatchForm {
   // A step has at most `rows` rows, and each length is a multiple of `length_multiple`.
   BatchForm(const Graph& model, std::int64_t rows, std::int64_t length_multiple);
 
-  // Returns the number of rows. Refuses a batch that the model cannot read, or with an index
-  // beyond its table. "noise" may be absent.
-  [[nodiscard]] std::int64_t check(const MicroBatch& batch) const;
+  // Returns the number of rows, which the caller may give. Refuses a batch that the model cannot
+  // read, or with an index beyond its table. "noise" may be absent.
+  [[nodiscard]] std::int64_t check(const MicroBatch& batch, std::optional<std::int64_t> rows) const;
 
   [[nodiscard]] std::vector<MicroBatch> split(const MicroBatch& batch, std::int64_t rows,
                                               const ReplicaShare& share) const;

@@ -119,7 +119,7 @@ bool Engine::leads() const { return state_->leads; }
 Step Engine::step(MicroBatch batch, const StepOptions& options) {
   Manifest& progress = state_->progress;
   const Strategy& strategy = state_->compiled.strategy;
-  const std::int64_t rows = state_->form->check(batch);
+  const std::int64_t rows = state_->form->check(batch, options.rows);
   batch.try_emplace("noise", noise_for(rows, job().seed, progress.step + 1));
   const StepSettings settings{.rate = options.rate.value_or(job().lr),
                               .update = progress.updates + 1,

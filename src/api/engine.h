@@ -50,6 +50,9 @@ struct StepOptions {
   // What the summed loss is divided by. Default: the labels that are not `no_label`, or the rows if
   // the batch has no "labels".
   std::optional<std::int64_t> count;
+
+  // For a model that reads no input with rows, as a generator that draws its own noise.
+  std::optional<std::int64_t> rows;
 };
 
 struct Step {
@@ -99,7 +102,8 @@ class Engine {
   // Writes CHECKPOINTS/step-N, which any layout can resume, and returns it.
   std::filesystem::path save(const std::filesystem::path& checkpoints);
 
-  // From that checkpoint, or from the last one in that folder. It holds no frozen weights.
+  // From that checkpoint, or from the last one in that folder. It holds no frozen weights, and
+  // one that it has trained may be frozen only at the values that it holds.
   void resume(const std::filesystem::path& checkpoint, const WeightSource& frozen = {});
 
  private:

@@ -45,6 +45,22 @@ void require_finite(const Slice& slice) {
        slice.slot, slice.parameter.name);
 }
 
+// A later checkpoint would lack what this one has learnt in a weight that is now frozen.
+void require_as_saved(const Parameter& parameter, const CheckpointReader& reader,
+                      const WeightSource& frozen) {
+  constexpr std::int64_t block = 1 << 18;
+  for (std::int64_t begin = 0; begin < parameter.count(); begin += block) {
+    std::vector<float> saved(std::min(block, parameter.count() - begin));
+    std::vector<float> given(saved.size());
+    reader.read("weight", parameter, begin, saved);
+    if (frozen(parameter, begin, given) && given == saved) continue;
+    refuse(
+        "the checkpoint has trained '{}', which is now frozen at other values; resume with it "
+        "trainable, and copy the engine's weights into the model before you freeze it",
+        parameter.name);
+  }
+}
+
 }  // namespace
 
 WeightSource weights_in(const Path& folder, std::span<const Parameter> parameters,
@@ -136,6 +152,11 @@ void Engine::resume(const Path& checkpoint, const WeightSource& frozen) {
   });
   Manifest progress = read_manifest(*found);
   const CheckpointReader reader(*found, trained, state_->slots);
+  for (const Parameter& parameter : parameters()) {
+    if (parameter.frozen && reader.has("weight", parameter)) {
+      require_as_saved(parameter, reader, frozen);
+    }
+  }
 
   load_weights([&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
     if (parameter.frozen) return frozen(parameter, begin, values);

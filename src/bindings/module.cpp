@@ -115,10 +115,11 @@ void define_engine(py::module_& module) {
       .def("skip", &Engine::skip)
       .def("step",
            [](Engine& engine, const std::map<std::string, py::buffer>& arrays, double rate,
-              std::int64_t count) {
+              std::int64_t count, std::int64_t rows) {
              MicroBatch batch = batch_of(arrays);
              const py::gil_scoped_release released;
-             const Step step = engine.step(std::move(batch), {.rate = rate, .count = count});
+             const Step step =
+                 engine.step(std::move(batch), {.rate = rate, .count = count, .rows = rows});
              return std::tuple(step.loss, step.grad_norm, step.applied);
            })
       .def(
@@ -151,12 +152,15 @@ void define_engine(py::module_& module) {
 }
 
 // Returns the function that reads one of the tensors. A head outside the base model may be absent,
-// and so may integers, which models often derive from their config.
+// and so may its pooler, and integers, which models often derive from their config.
 py::cpp_function open_weights(const std::string& folder, const std::vector<TensorFacts>& tensors,
                               const std::string& base_prefix) {
   std::vector<Parameter> parameters = parameters_of(tensors);
+  const auto is_in_base = [&](const Parameter& own) { return own.name.starts_with(base_prefix); };
+  const bool has_head = std::ranges::any_of(parameters, is_in_base);
   for (Parameter& own : parameters) {
-    own.may_be_new = !own.name.starts_with(base_prefix) || !own.integer_type.empty();
+    const bool is_pooler = !base_prefix.empty() && own.name.find("pooler.") != std::string::npos;
+    own.may_be_new = (has_head && !is_in_base(own)) || is_pooler || !own.integer_type.empty();
   }
   return [=, source = weights_in(folder, parameters, base_prefix)](std::size_t index) {
     Floats tensor{std::vector<float>(parameters.at(index).count())};

@@ -171,6 +171,10 @@ CheckpointReader::CheckpointReader(const Path& checkpoint, std::span<const Param
   }
 }
 
+bool CheckpointReader::has(std::string_view slot, const Parameter& parameter) const {
+  return slots_.at(std::string(slot)).tensors().contains(parameter.name);
+}
+
 void CheckpointReader::read(std::string_view slot, const Parameter& parameter, std::int64_t begin,
                             std::span<float> values) const {
   slots_.at(std::string(slot)).read(parameter.name, begin, values);

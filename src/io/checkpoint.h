@@ -63,6 +63,7 @@ class CheckpointReader {
   CheckpointReader(const Path& checkpoint, std::span<const Parameter> parameters,
                    std::span<const std::string> slots);
 
+  [[nodiscard]] bool has(std::string_view slot, const Parameter& parameter) const;
   void read(std::string_view slot, const Parameter& parameter, std::int64_t begin,
             std::span<float> values) const;
 

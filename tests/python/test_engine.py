@@ -249,7 +249,7 @@ def test_bad_input_is_refused_and_changes_nothing(tmp_path):
     for batch, message in [
         ((x,), "the example had 0, 1"),
         ((x[:, :2], y), r"'0' is \[5, 2\]"),
-        ((x, y[:3]), "in all inputs alike"),
+        ((x, y[:3]), r"should be \[5, 3\]"),
         ((x[:0], y[:0]), "not to 0"),
         ((x.long(), y), "int64"),
         (regression_batch(6), "more than 'batch'"),

@@ -1,5 +1,8 @@
 """Losses of your own under `plait.parallelize`: several at once, and what they may contain."""
 
+import random
+import warnings
+
 import pytest
 import safetensors.torch
 import torch
@@ -14,6 +17,8 @@ from own_loops import (
     gan_example,
     plain_gan_steps,
     regress,
+    regression_batch,
+    squared_error,
 )
 
 pytestmark = pytest.mark.usefixtures("seeded_in_own_folder")
@@ -96,3 +101,43 @@ def test_a_loss_that_mixes_rows_is_refused_unequal_shares_of_them():
     options = HERE | {"loss": contrastive, "dp": 2, "replica_rows": [3, 1]}
     with pytest.raises(plait.InputError, match=r"replica_rows=\[1, 1\]"):
         plait.parallelize(Regressor(), torch.randn(4, 4), **options)
+
+
+def test_each_loss_draws_noise_of_its_own_even_if_it_reads_no_input():
+    model = nn.ParameterDict({name: torch.zeros(2000) for name in "ab"})
+
+    def noise_into(name):
+        def loss(model, x):
+            return (model[name] * torch.randn(x.shape[0], 2000)).sum()
+
+        return plait.Loss(loss, [model[name]], plait.SGD(1))
+
+    losses = {name: noise_into(name) for name in model}
+    engine = plait.parallelize(model, torch.zeros(9, 2), losses=losses, **HERE)
+    engine.step(torch.zeros(4, 2))
+    sums = torch.stack(list(engine.state_dict().values()))  # of four rows' draws
+    torch.testing.assert_close(sums.cov(), 4 * torch.eye(2), rtol=0, atol=0.5)
+
+
+def test_a_draw_from_pythons_generator_brings_a_warning():
+    def loss(model, batch):
+        return squared_error(model, batch) * (random.random() < 2)
+
+    with pytest.warns(UserWarning, match="draws random numbers from Python"):
+        plait.parallelize(Regressor(), regression_batch(5), loss=loss, **HERE)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        plait.parallelize(Regressor(), regression_batch(5), loss=squared_error, **HERE)
+
+
+def test_a_parameter_outside_the_model_must_be_frozen():
+    head = nn.Linear(3, 3)
+
+    def loss(model, batch):
+        return squared_error(lambda x: head(model(x)), batch)
+
+    model, batch = Regressor(), regression_batch(5)
+    with pytest.raises(plait.InputError, match="that is not the model's; to train it"):
+        plait.parallelize(model, batch, loss=loss, **HERE)
+    head.requires_grad_(False)
+    engine = plait.parallelize(model, batch, loss=loss, **HERE)
+    assert engine.step(batch) == pytest.approx(loss(model, batch).item(), rel=1e-5)

@@ -166,3 +166,60 @@ def test_a_peft_model_trains_and_is_saved_by_peft_alone(tmp_path):
 
     plain_steps(model, [batch], torch.optim.SGD(model.parameters(), 0.1), squared_error)
     assert_same_weights(engine.state_dict(), model.state_dict())
+
+
+def test_a_trained_weight_can_be_frozen_only_at_the_checkpoints_values():
+    model, batch = Regressor(), regression_batch(5)
+    engine = regress(model)
+    engine.step(batch)
+    engine.save("checkpoints")
+
+    model.first.requires_grad_(False)
+    with pytest.raises(plait.InputError, match=r"has trained 'first\.\w+', which is now frozen"):
+        regress(model).resume("checkpoints")
+
+    model.first.load_state_dict(
+        {key: engine.state_dict()[f"first.{key}"] for key in ("weight", "bias")}
+    )
+    later = regress(model)
+    assert later.resume("checkpoints") == 1
+    assert later.step(batch) == pytest.approx(engine.step(batch), rel=1e-6)
+
+
+def test_a_lone_value_leaves_the_running_variance_alone():
+    engine = regress(nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3)))
+    engine.step(regression_batch(1))
+    assert engine.state_dict()["1.running_var"].tolist() == [1, 1, 1]
+
+
+def test_converting_the_model_leaves_the_engines_frozen_weights_whole():
+    model = Regressor()
+    expected = model.first.requires_grad_(False).weight.clone()
+    engine = regress(model)
+    model.bfloat16()
+    assert engine.state_dict()["first.weight"].equal(expected)
+
+
+def test_a_bare_encoder_starts_from_a_checkpoint_with_a_head(tmp_path):
+    def loss(model, ids):
+        return model(ids).last_hidden_state[..., 0].square().mean()
+
+    sizes = {"hidden_size": 8, "intermediate_size": 9, "num_attention_heads": 2, "vocab_size": 67}
+    config = transformers.BertConfig(num_hidden_layers=1, **sizes)
+    tagger = transformers.BertForTokenClassification(config).eval()
+    tagger.save_pretrained(tmp_path / "start")
+
+    ids, bare = torch.randint(67, [3, 5]), transformers.BertModel(config).eval()
+    engine = plait.parallelize(bare, ids, loss=loss, weights=tmp_path / "start", **HERE)
+    assert engine.step(ids) == pytest.approx(loss(tagger.bert, ids).item(), rel=1e-5)
+    with pytest.warns(UserWarning, match=r"lacks pooler\.dense"):
+        engine.state_dict()
+
+
+def test_weight_norm_starts_from_its_older_names(tmp_path):
+    old = {"weight_g": torch.rand(3, 1), "weight_v": torch.randn(3, 4), "bias": torch.randn(3)}
+    safetensors.torch.save_file(old, tmp_path / "model.safetensors")
+    model = nn.utils.parametrizations.weight_norm(nn.Linear(4, 3))
+    engine = regress(model, weights=tmp_path)
+    model.load_state_dict(old)
+    assert_same_weights(engine.state_dict(), model.state_dict())

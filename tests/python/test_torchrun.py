@@ -61,7 +61,29 @@ def check_gan():
     torch.testing.assert_close(actual, plain_gan_steps(gan, batches), rtol=1e-3, atol=0)
 
 
+def check_refusals():
+    """What one process gets wrong stops all, and they can go on together."""
+    x, y = regression_batch(4)
+    optimizer = plait.SGD(0.1)
+    options = {"loss": squared_error, "optimizer": optimizer, "device": "cpu", "per_rank": True}
+    with pytest.raises(plait.InputError, match="the seed is 0 in one process and 1 in another"):
+        plait.parallelize(Regressor(), (x, y), seed=RANK, **options)
+
+    engine = plait.parallelize(Regressor(), (x, y), **options)
+    with pytest.raises(plait.InputError, match="is a NoneType"):
+        engine.step(x, None if RANK else y)
+    with pytest.raises(plait.InputError, match="process 0 have 3 and 4 rows"):
+        engine.step(x[: 3 + RANK], y[: 4 - RANK])
+    optimizer.lr = RANK
+    with pytest.raises(plait.InputError, match=r"the learning rate is 0\.0 in one process"):
+        engine.step(x, y)
+    optimizer.lr = 0.1
+    engine.step(x, y)
+    assert engine.steps == 1
+
+
 def run_rank():
+    check_refusals()
     check_layout(per_rank=True, dp=2, zero=3)
     check_layout(tp=2)
     engine = check_layout()

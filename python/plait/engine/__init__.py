@@ -16,8 +16,9 @@ if importlib.util.find_spec("_plait") is None:
 # It loads LibTorch, and CUDA's libraries before that, for the extension to share.
 import torch  # noqa: F401
 
-from plait.engine.engine import Engine, parallelize
+from plait.engine.engine import Engine
 from plait.engine.losses import SGD, AdamW, Loss
 from plait.engine.plans import Plan, Plans, plan
+from plait.engine.start import parallelize
 
 __all__ = ["SGD", "AdamW", "Engine", "InputError", "Loss", "Plan", "Plans", "parallelize", "plan"]

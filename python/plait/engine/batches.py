@@ -1,7 +1,8 @@
 """Between a batch of any form and the named tensors that the engine reads."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections import UserDict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -11,6 +12,8 @@ from torch import Tensor
 from plait.errors import InputError
 from plait.importing.examples import Inputs as Inputs
 from plait.importing.importer import ENGINE_INPUTS
+
+Groups = dict[str, tuple[str, ...]]
 
 _TAKEN = {*ENGINE_INPUTS, "tally"}
 
@@ -23,7 +26,8 @@ def _map_leaves(batch: Any, visit: Callable[[str, Any], Any], path: str = "") ->
         return _map_leaves(part, visit, f"{path}.{key}" if path else key)
 
     if isinstance(batch, Mapping):
-        return {key: inner(key, part) for key, part in batch.items()}
+        items = {key: inner(key, part) for key, part in batch.items()}
+        return type(batch)(items) if isinstance(batch, UserDict) else items  # as a tokenizer gives
     if isinstance(batch, list | tuple):
         parts = [inner(index, part) for index, part in enumerate(batch)]
         return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
@@ -97,7 +101,28 @@ def has_rows(inputs: Inputs) -> list[str]:
     return [name for name, tensor in inputs.items() if tensor.shape[:1] == (rows_of(inputs),)]
 
 
-def length_groups(inputs: Inputs, has_encoder: bool) -> dict[str, tuple[str, ...]]:
+def joined(parts: Sequence[Inputs], by_row: list[str]) -> Inputs:
+    """The rows of all processes, in order."""
+    for rank, part in enumerate(parts):
+        if len(counts := {len(part[name]) for name in by_row}) > 1:
+            raise InputError(
+                f"the inputs of process {rank} have {' and '.join(map(str, sorted(counts)))} rows; "
+                "give each the same number"
+            )
+    for name in by_row:
+        if len(shapes := {part[name].shape[1:] for part in parts}) > 1:
+            raise InputError(
+                f"the rows of '{name}' have the shapes {sorted(map(list, shapes))} in "
+                "different processes; pad them to one length"
+            )
+    return parts[0] | {name: torch.cat([part[name] for part in parts]) for name in by_row}
+
+
+def _holds_tokens(tensor: Tensor) -> bool:
+    return tensor.ndim == 2 and not tensor.is_floating_point()
+
+
+def length_groups(inputs: Inputs, has_encoder: bool) -> Groups:
     """The inputs whose second dimension may be a number of tokens, by the name of that length."""
     names = [name for name in has_rows(inputs) if inputs[name].ndim > 1]
     sides = {"seq": names}
@@ -107,7 +132,24 @@ def length_groups(inputs: Inputs, has_encoder: bool) -> dict[str, tuple[str, ...
 
     groups = {}
     for side, members in sides.items():
-        tensors = [inputs[name] for name in members]
-        if tokens := [t for t in tensors if t.ndim == 2 and not t.is_floating_point()]:
+        if tokens := [inputs[name] for name in members if _holds_tokens(inputs[name])]:
             groups[side] = tuple(n for n in members if inputs[n].shape[1] == tokens[0].shape[1])
     return groups
+
+
+def told_apart(groups: Groups, example: Inputs, inputs: Inputs) -> Groups:
+    """With what a later batch shows: that two texts are padded apart, or labels are no tokens."""
+    side_of = {name: side for side, names in groups.items() for name in names}
+    alike: dict[tuple[str | None, int, int], list[str]] = {}
+    for name in has_rows(example):
+        if example[name].ndim > 1:
+            history = side_of.get(name), example[name].shape[1], inputs[name].shape[1]
+            alike.setdefault(history, []).append(name)
+
+    found = [
+        tuple(names)
+        for (side, before, now), names in alike.items()
+        if (side or before != now) and any(_holds_tokens(example[name]) for name in names)
+    ]
+    is_new = len(found) <= 2 and set(found) != set(groups.values())
+    return dict(zip(["seq", "source"], found, strict=False)) if is_new else groups

@@ -5,35 +5,32 @@ from __future__ import annotations
 import copy
 import math
 import os
-import re
 import shutil
 import tempfile
 import warnings
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
-from plait.engine.batches import BatchForm, Inputs, has_rows
-from plait.engine.losses import SGD, AdamW, Loss, LossFunction, models_own_loss
-from plait.engine.peers import find_peers
-from plait.engine.settings import Settings, check_settings
+from plait.engine.batches import BatchForm, Inputs, has_rows, joined
+from plait.engine.losses import Loss
+from plait.engine.peers import agreed, find_peers
+from plait.engine.settings import Settings
 from plait.engine.tracing import Limits, Problem, TracedLoss
 from plait.engine.trainer import Trainer
 from plait.engine.weights import ModelWeights
 from plait.errors import InputError
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 # A float for one loss, and a dict by name for several.
 Figure = TypeVar("Figure", float, dict[str, float])
 Folder = str | os.PathLike[str]
 
 # The name of a loss that is alone. Its checkpoints get no folder of their own.
-_ONLY = ""
+ONLY = ""
 
 _DTYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 
@@ -55,17 +52,18 @@ class Engine(Generic[Figure]):
         self._settings = settings
         self._peers = find_peers()
         self._grad_norms: dict[str, float] = {}
+        self._seed: int = agreed("the seed", self._peers.gather(settings.get("seed", 42)))
 
         form = BatchForm(example_batch)
         example = form.inputs(example_batch)
         if per_rank:
-            example = self._joined(example, has_rows(example))
+            example = joined(self._peers.gather(example), has_rows(example))
         self._problem = Problem(model, form, self._peers.gather(example)[0])
 
         own = [*model.parameters(), *model.buffers()]
         self._peers.copy_from_first(tensor for tensor in own if not tensor.is_meta)
-        self._weights: ModelWeights = ModelWeights(model, weights, settings.get("seed", 42))
-        self._start(self._trace(self._problem.first_limits(settings)))
+        self._weights: ModelWeights = ModelWeights(model, weights, self._seed)
+        self._start(self._trace(self._problem, self._problem.first_limits(settings)))
 
     @property
     def rank(self) -> int:
@@ -93,15 +91,11 @@ class Engine(Generic[Figure]):
         The batch has the example's form. A tuple may be given as arguments, and a dict as keywords.
         With several losses, those that are due run in order, each after the update before it.
         """
-        inputs = self._inputs(_one_batch(batch, keywords))
+        inputs, rates = self._step_of_all(batch, keywords)
         self._make_room(inputs)
 
         # What one loss refuses must reach none of the others.
-        feeds = {
-            name: trainer.prepare(inputs)
-            for name, trainer in self._trainers.items()
-            if self.steps % self._losses[name].every == 0
-        }
+        feeds = {name: self._trainers[name].prepare(inputs, rates[name]) for name in rates}
 
         losses, self._grad_norms = {}, {}
         for name, trainer in self._trainers.items():
@@ -155,7 +149,7 @@ class Engine(Generic[Figure]):
     def resume(self, folder: Folder) -> int:
         """Goes back to the last checkpoint that `save` left in a folder, and returns its steps."""
         places = {name: Path(folder, name) for name in self._trainers}
-        if _ONLY not in places:
+        if ONLY not in places:
             step = self._peers.on_first(lambda: _last_common_step(list(places.values())))
             places = {name: place / f"step-{step}" for name, place in places.items()}
 
@@ -169,17 +163,18 @@ class Engine(Generic[Figure]):
         return next(iter(self._trainers.values()))
 
     def _figure(self, values: dict[str, float]) -> Figure:
-        return cast(Figure, values.get(_ONLY, math.nan) if _ONLY in self._losses else dict(values))
+        return cast(Figure, values.get(ONLY, math.nan) if ONLY in self._losses else dict(values))
 
-    def _trace(self, limits: Limits) -> dict[str, TracedLoss]:
-        problem = self._problem
+    def _trace(self, problem: Problem, limits: Limits) -> dict[str, TracedLoss]:
         with problem.first_modes(), self._weights.real_buffers():
             return {name: TracedLoss(problem, own, limits) for name, own in self._losses.items()}
 
     def _start(self, traced: dict[str, TracedLoss]) -> None:
         self._trainers: dict[str, Trainer] = {}  # which frees the devices' memory first
         for name, own in traced.items():
-            self._trainers[name] = Trainer(own, self._weights, self._peers, self._settings)
+            settings = self._settings.copy()
+            settings["seed"] = self._seed ^ zlib.crc32(name.encode())  # for noise of its own
+            self._trainers[name] = Trainer(own, self._weights, self._peers, settings)
 
     def _pass_on_weights(self, changed: Trainer) -> None:
         """Each loss has its own copy of the weights that it reads."""
@@ -188,31 +183,58 @@ class Engine(Generic[Figure]):
             for trainer in self._trainers.values():
                 trainer.is_stale = trainer.is_stale or trainer is not changed
 
-    def _joined(self, own: Inputs, by_row: list[str]) -> Inputs:
-        parts = self._peers.gather(own)
-        for name in by_row:
-            if len(shapes := {part[name].shape[1:] for part in parts}) > 1:
-                raise InputError(
-                    f"the rows of '{name}' have the shapes {sorted(map(list, shapes))} in "
-                    "different processes; pad them to one length"
-                )
-        return parts[0] | {name: torch.cat([part[name] for part in parts]) for name in by_row}
+    def _step_of_all(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Inputs, dict[str, float]]:
+        """The inputs, and the rates of the losses that are due. If one process refuses, all do."""
+        due = {name: loss for name, loss in self._losses.items() if self.steps % loss.every == 0}
+        inputs: Inputs = {}
 
-    def _inputs(self, batch: Any) -> Inputs:
-        inputs = self._problem.form.inputs(batch)
+        def own_part() -> tuple[Inputs, list[float]]:
+            inputs.update(self._problem.form.inputs(_one_batch(arguments, keywords)))
+            rates = [loss.optimizer.rate(self.steps) for loss in due.values()]
+            return inputs if self._per_rank else {}, rates
+
+        parts, rates = zip(*self._peers.on_each(own_part), strict=True)
         if self._per_rank:
-            inputs = self._joined(inputs, self._problem.by_row)
+            inputs = joined(parts, self._problem.by_row)
         else:
             self._peers.require_same(inputs)
-        self._problem.check(inputs, self._settings)
-        return inputs
+        by_loss = zip(due, zip(*rates, strict=True), strict=True)
+        return inputs, {name: agreed("the learning rate", own) for name, own in by_loss}
+
+    def _trace_larger(self, problem: Problem, inputs: Inputs) -> dict[str, TracedLoss]:
+        limits = self._first.traced.limits
+        if problem is not self._problem:
+            limits = Limits(limits.rows, problem.first_limits(self._settings).lengths)
+
+        # A model may take any length only up to some bound, which doubling would pass.
+        doubled, tight = (problem.grown(limits, inputs, factor) for factor in (2, 1))
+        for grown in [doubled] if doubled == tight else [doubled, tight]:
+            larger = self._trace(problem, grown)
+            if all(
+                own.imported.fixed_length <= self._trainers[name].traced.imported.fixed_length
+                for name, own in larger.items()
+            ):
+                return larger
+        raise InputError(
+            f"the model's code takes varying lengths up to {limits.lengths}, but not up to this "
+            "batch's; cut its rows, or pad all batches to one length"
+        )
 
     def _make_room(self, inputs: Inputs) -> None:
         """Plans and compiles again for a batch that is larger than all before it."""
+        problem = self._problem.regrouped(inputs)
+        problem.check(inputs, self._settings)
         before = {name: trainer.traced for name, trainer in self._trainers.items()}
-        if all(traced.takes(inputs) for traced in before.values()):
+        if problem is self._problem and all(traced.takes(inputs) for traced in before.values()):
             return
-        larger = self._trace(self._problem.grown(self._first.traced.limits, inputs))
+
+        try:
+            larger = self._trace_larger(problem, inputs)
+        except InputError:
+            self._problem.check(inputs, self._settings)  # a better explanation, if it applies
+            raise
 
         # The state waits on the disk, because the layout may change.
         folder = self._peers.on_first(lambda: tempfile.mkdtemp(prefix=".plait-state-", dir="."))
@@ -223,6 +245,7 @@ class Engine(Generic[Figure]):
             raise
         try:
             self._start(larger)
+            self._problem = problem
         except Exception:
             self._start(before)
             raise
@@ -261,59 +284,3 @@ def _save_config(model: Any, folder: Path, dtype: torch.dtype) -> None:
     config.save_pretrained(folder)
     if generation := getattr(model, "generation_config", None):
         generation.save_pretrained(folder)
-
-
-@overload
-def parallelize(
-    model: nn.Module,
-    example_batch: Any,
-    *,
-    optimizer: AdamW | SGD | None = None,
-    loss: LossFunction | None = None,
-    weights: Folder | None = None,
-    per_rank: bool = False,
-    **settings: Unpack[Settings],
-) -> Engine[float]: ...
-
-
-@overload
-def parallelize(
-    model: nn.Module,
-    example_batch: Any,
-    *,
-    losses: Mapping[str, Loss],
-    weights: Folder | None = None,
-    per_rank: bool = False,
-    **settings: Unpack[Settings],
-) -> Engine[dict[str, float]]: ...
-
-
-def parallelize(
-    model: nn.Module,
-    example_batch: Any,
-    *,
-    optimizer: AdamW | SGD | None = None,
-    loss: LossFunction | None = None,
-    losses: Mapping[str, Loss] | None = None,
-    weights: Folder | None = None,
-    per_rank: bool = False,
-    **settings: Unpack[Settings],
-) -> Engine[Any]:
-    """Traces a model, plans the layout that `settings` leave open, and puts it on the ranks.
-
-    The ranks are torchrun's processes, or else threads. The engine trains a copy of the weights.
-
-    example_batch: a tensor, or tuples and dicts of them, with the rows of a whole step.
-    loss: `loss(model, batch)`, in place of the loss that the model returns.
-    losses: several, by name, in place of `loss` and `optimizer`.
-    weights: a folder of safetensors to start from, as for a model on the meta device.
-    per_rank: each process has rows of its own, as from a DistributedSampler, and not all of them.
-    """
-    check_settings(settings)
-    if losses is None:
-        losses = {_ONLY: Loss(loss or models_own_loss, optimizer=optimizer or AdamW())}
-    elif loss or optimizer:
-        raise InputError("each of 'losses' has its own function and optimizer; omit the others")
-    elif not losses or not all(re.fullmatch(r"[\w-]+", name) for name in losses):
-        raise InputError("'losses' needs one or more, with names of letters, digits, _ and -")
-    return Engine(model, example_batch, losses, weights, per_rank, settings)

@@ -6,8 +6,8 @@ import os
 import uuid
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -42,18 +42,22 @@ class Peers:
     def require_same(self, inputs: Inputs) -> None:
         pass
 
+    def on_each(self, action: Callable[[], T]) -> list[T]:
+        """Runs an action in every process. All get all results, or else the first error."""
+        own: Any
+        try:
+            own = action()
+        except Exception as error:
+            own = error
+        outcomes = self.gather(own)
+        for outcome in (own, *outcomes):
+            if isinstance(outcome, Exception):
+                raise outcome
+        return outcomes
+
     def on_first(self, action: Callable[[], T]) -> T:
         """Runs an action in the first process. All get its result, or its error."""
-        outcome: Any = None
-        if self.rank == 0:
-            try:
-                outcome = action()
-            except Exception as error:
-                outcome = error
-        outcome = self.gather(outcome)[0]
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome  # type: ignore[no-any-return]
+        return cast(T, self.on_each(action if self.rank == 0 else lambda: None)[0])
 
 
 class _Job(Peers):
@@ -117,6 +121,15 @@ class _Job(Peers):
                     f"the processes have different values of '{name}'; give each the whole batch, "
                     "from the same seed, or pass per_rank=True if each has rows of its own"
                 )
+
+
+def agreed(what: str, values: Sequence[T]) -> T:
+    """The value that every process has given."""
+    if other := next((repr(value) for value in values if repr(value) != repr(values[0])), None):
+        raise InputError(
+            f"{what} is {values[0]!r} in one process and {other} in another; give all the same"
+        )
+    return values[0]
 
 
 def _bytes_of(tensor: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ def plan(
     form = BatchForm(example_batch)
     problem = Problem(model, form, form.inputs(example_batch))
     only = Loss(loss or models_own_loss, optimizer=optimizer or AdamW())
-    with ModelWeights(model, None, seed=0).real_buffers():
+    with problem.first_modes(), ModelWeights(model, None, seed=0).real_buffers():
         traced = TracedLoss(problem, only, problem.first_limits(settings))
 
     answer, table = _plait.plan(traced.config, traced.words(settings))

@@ -1,13 +1,17 @@
 """One loss of a model, as a graph that the engine and the planner read."""
 
 import contextlib
+import copy
 import json
+import random
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy
 from torch import Tensor, nn
 
-from plait.engine.batches import BatchForm, Inputs, has_rows, length_groups, rows_of
+from plait.engine.batches import BatchForm, Inputs, has_rows, length_groups, rows_of, told_apart
 from plait.engine.inner_gradients import with_gradients_spelled_out
 from plait.engine.losses import Loss, LossFunction
 from plait.engine.settings import Settings, Words, words_of
@@ -42,16 +46,31 @@ class Problem:
         self._modes: list[tuple[object, str, bool]] = [
             *((module, "training", module.training) for module in model.modules()),
             *((tensor, "requires_grad", tensor.requires_grad) for tensor in model.parameters()),
+            # A cache of keys is of no use here, and one with a window fixes the length.
+            *(
+                (module.config, "use_cache", False)
+                for module in model.modules()
+                if getattr(getattr(module, "config", None), "use_cache", False)
+            ),
         ]
 
     @contextlib.contextmanager
     def first_modes(self) -> Iterator[None]:
-        """For a later trace. Since the first, the user may have evaluated with the model."""
+        """For a trace. Since the first, the user may have evaluated with the model."""
         with contextlib.ExitStack() as undo:
             for owner, name, mode in self._modes:
                 undo.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, mode)
             yield
+
+    def regrouped(self, inputs: Inputs) -> "Problem":
+        """Itself, unless these inputs show other lengths than were known."""
+        groups = told_apart(self.groups, self.example, inputs)
+        if groups == self.groups:
+            return self
+        other = copy.copy(self)
+        other.groups = groups
+        return other
 
     def sizes_of(self, inputs: Inputs) -> Limits:
         lengths = {side: inputs[names[0]].shape[1] for side, names in self.groups.items()}
@@ -89,9 +108,9 @@ class Problem:
                 shape[1] = length_of[name]
             if list(inputs[name].shape) != shape or not inputs[name].numel():
                 raise InputError(
-                    f"the batch's '{name}' is {list(inputs[name].shape)}, and the example's was "
-                    f"{list(example.shape)}; only the numbers of rows and of tokens may change, in "
-                    "all inputs alike and not to 0"
+                    f"the batch's '{name}' is {list(inputs[name].shape)}, and by the example and "
+                    f"the other inputs it should be {shape}; only the number of rows, and the "
+                    "second dimension of tokens, may change, and not to 0"
                 )
 
         if sizes.rows > (settings.get("batch") or sizes.rows):
@@ -100,12 +119,12 @@ class Problem:
         if longest > (settings.get("seq") or longest):
             raise InputError(f"the batch's rows have {longest} tokens, more than 'seq'; raise that")
 
-    def grown(self, limits: Limits, inputs: Inputs) -> Limits:
-        """With room for these inputs. Lengths double, as far as the model's positions are known."""
+    def grown(self, limits: Limits, inputs: Inputs, factor: int) -> Limits:
+        """With room for these inputs. Lengths grow by `factor`, within the model's positions."""
         sizes = self.sizes_of(inputs)
         positions = getattr(self.config, "max_position_embeddings", None) or 0
         lengths = {
-            side: most if own <= most else max(own, min(2 * most, positions))
+            side: most if own <= most else max(own, min(factor * most, positions))
             for side, own in sizes.lengths.items()
             for most in [limits.lengths[side]]
         }
@@ -122,6 +141,23 @@ def _training_only(model: nn.Module, names: set[str]) -> Iterator[None]:
     finally:
         for tensor in others:
             tensor.requires_grad_(True)
+
+
+@contextlib.contextmanager
+def _warning_of_other_draws() -> Iterator[None]:
+    """It is no refusal, because a model may draw a number and ignore it, as for a chance of 0."""
+
+    def generators() -> str:
+        return repr((random.getstate(), numpy.random.get_state()))
+
+    before = generators()
+    yield
+    if generators() != before:
+        warnings.warn(
+            "the loss draws random numbers from Python or NumPy, and every step will use those of "
+            "the trace; draw them with torch.rand, or pass them in with the batch",
+            stacklevel=1,
+        )
 
 
 def _import(problem: Problem, function: LossFunction, limits: Limits) -> Imported:
@@ -145,7 +181,10 @@ class TracedLoss:
         self.problem = problem
         self.loss = loss
         self.limits = limits
-        with _training_only(problem.model, loss.trained_in(problem.model)):
+        with (
+            _training_only(problem.model, loss.trained_in(problem.model)),
+            _warning_of_other_draws(),
+        ):
             self.imported = _import(problem, loss.function, limits)
         self.config = json.dumps({IMPORT_KEY: {"version": VERSION, "graph": self.imported.graph}})
 

@@ -25,6 +25,7 @@ class Feed(NamedTuple):
     arrays: dict[str, Any]
     rate: float
     labels: int
+    rows: int
 
 
 class Trainer:
@@ -54,7 +55,7 @@ class Trainer:
             self.native.load_weights(self.read)
             self.is_stale = False
 
-    def prepare(self, inputs: Inputs) -> Feed:
+    def prepare(self, inputs: Inputs, rate: float) -> Feed:
         """Refuses bad input, and changes nothing."""
         imported, replicas = self.traced.imported, self.layout["dp"]
         if imported.mixes_rows and rows_of(inputs) % replicas != 0:
@@ -62,13 +63,12 @@ class Trainer:
                 f"the loss mixes rows, so all {replicas} replicas need equally many, and the batch "
                 f"has {rows_of(inputs)}; drop a short last batch, or pass dp=1"
             )
-        rate = self.traced.loss.optimizer.rate(self.native.steps())
         if not 0 <= rate < math.inf:
             raise InputError(f"the learning rate is {rate}; give a number from 0 up")
 
         tally = imported.tally(inputs)
         arrays = {name: _array_of(x) for name, x in imported.feed(inputs, tally).items()}
-        return Feed(arrays, rate, imported.labels(tally))
+        return Feed(arrays, rate, imported.labels(tally), rows_of(inputs))
 
     def step(self, feed: Feed) -> tuple[float, float, bool]:
         """Returns the loss, the gradient's norm, and whether the weights have changed."""

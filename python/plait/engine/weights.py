@@ -48,6 +48,9 @@ class ModelWeights:
             first = first_names.setdefault(id(self.tensors[name]), name)
             self.aliases.setdefault(first, []).extend([name] if name != first else [])
 
+        # Converting or moving the model, as for an evaluation, leaves these as they were.
+        self._frozen = {name: x.detach() for name, x in self.tensors.items() if not x.requires_grad}
+
         # The current values of those that one loss trains and another reads.
         self.latest: dict[str, Tensor] = {}
 
@@ -67,7 +70,7 @@ class ModelWeights:
             return self.latest[name]
         if (stored := self._stored(name)) is not None:
             return stored
-        tensor = self.tensors[name]
+        tensor = self._frozen.get(name, self.tensors[name])
         return self._initialized(name) if tensor.is_meta else tensor.detach()
 
     def in_fp32(self, name: str) -> Tensor:
@@ -109,13 +112,13 @@ class ModelWeights:
             raise InputError(f"there is no folder {folder}; give 'weights' one with safetensors")
         renamed = _saved_names(self._model)
         facts = [
-            (name, more + renamed.get(name, []), shape, integer_type)
+            (name, more + renamed.get(name, []) + _old_weight_norm_names(name), shape, integer_type)
             for name, more, shape, integer_type in self.facts()
             if not self.tensors[name].is_complex()
         ]
         places = {fact[0]: index for index, fact in enumerate(facts)}
         base = getattr(self._model, "base_model_prefix", "")
-        read = _plait.open_weights(folder, facts, f"{base}." if hasattr(self._model, base) else "")
+        read = _plait.open_weights(folder, facts, f"{base}." if base else "")
 
         def stored(name: str) -> Tensor | None:
             if name not in places:
@@ -181,6 +184,11 @@ def _saved_names(model: Any) -> dict[str, list[str]]:
     # One that is cut up or joined on the way is another tensor.
     saved = revert_weight_conversion(model, dict(state))
     return {names[id(x)]: [name] for name, x in saved.items() if names.get(id(x), name) != name}
+
+
+def _old_weight_norm_names(name: str) -> list[str]:
+    owner, found, index = name.rpartition("parametrizations.weight.original")
+    return [f"{owner}weight_{'gv'[int(index)]}"] if found and index in ("0", "1") else []
 
 
 def _reset(modules: list[nn.Module]) -> None:

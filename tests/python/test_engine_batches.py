@@ -1,0 +1,117 @@
+"""Batches as tokenizers and collators make them, under `plait.parallelize`."""
+
+import pytest
+import torch
+import transformers
+from torch import nn
+from torch.nn import functional
+
+import plait
+from own_loops import HERE, assert_same_weights, plain_steps, text_batch
+
+pytestmark = pytest.mark.usefixtures("seeded_in_own_folder")
+
+SIZES = {"hidden_size": 16, "intermediate_size": 19, "num_attention_heads": 2}
+SIZES |= {"num_hidden_layers": 1}
+TEXT = SIZES | {"vocab_size": 67, "max_position_embeddings": 64}
+
+
+def ids(rows, length):
+    return torch.randint(67, [rows, length])
+
+
+def assert_trains_alike(model, batches, loss=None, **layout):
+    engine = plait.parallelize(
+        model.eval(), batches[0], loss=loss, optimizer=plait.SGD(0.1), **HERE | layout
+    )
+    actual = [(engine.step(batch), engine.grad_norm) for batch in batches]
+    expected = plain_steps(model, batches, torch.optim.SGD(model.parameters(), 0.1), loss)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
+    assert_same_weights(engine.state_dict(), model.state_dict())
+    return engine
+
+
+def bag_of_words():
+    return nn.Sequential(nn.Embedding(67, 8), nn.Linear(8, 8))
+
+
+@pytest.mark.parametrize("first", [6, 9])
+def test_two_texts_may_be_padded_apart(first):
+    def loss(model, batch):
+        return functional.cosine_similarity(*(model(text).mean(1) for text in batch)).mean()
+
+    lengths = [(6, first), (6, 7), (4, 12), (5, 5)]
+    batches = [(ids(4, query), ids(4, document)) for query, document in lengths]
+    assert_trains_alike(bag_of_words(), batches, loss, dp=2)
+
+
+def test_labels_may_happen_to_be_as_many_as_the_examples_tokens():
+    def loss(model, batch):
+        return functional.binary_cross_entropy_with_logits(model(batch[0]).mean(1), batch[1])
+
+    assert_trains_alike(bag_of_words(), [(ids(3, n), torch.rand(3, 8)) for n in (8, 6, 11)], loss)
+
+
+def test_labels_of_another_length_than_their_tokens_are_refused_and_the_engine_goes_on():
+    def loss(model, batch):
+        return functional.cross_entropy(model(batch[0]).transpose(1, 2), batch[1] % 8)
+
+    engine = assert_trains_alike(bag_of_words(), [(ids(3, 8), ids(3, 8))], loss)
+    for lengths in [(8, 6), (8, 10)]:
+        with pytest.raises(plait.InputError, match=r"'1' is .* should be \[3, 8\]"):
+            engine.step(*(ids(3, length) for length in lengths))
+    engine.step(ids(3, 5), ids(3, 5))
+    assert engine.steps == 2
+
+
+def test_rows_may_grow_past_a_sliding_window():
+    config = transformers.MistralConfig(**TEXT, num_key_value_heads=1, sliding_window=12)
+    model = transformers.MistralForCausalLM(config)
+    assert_trains_alike(model, [text_batch(2, length) for length in (8, 10, 8, 15)])
+    assert model.config.use_cache
+
+
+def test_lengths_double_only_as_far_as_the_model_takes_any():
+    def loss(model, x):
+        return (model(x).square() * (2 if x.shape[1] > 12 else 1)).mean()
+
+    engine = assert_trains_alike(bag_of_words(), [ids(2, n) for n in (8, 10, 7)], loss)
+    with pytest.raises(plait.InputError, match="takes varying lengths up to"):
+        engine.step(ids(2, 14))
+    engine.step(ids(2, 9))
+    assert engine.steps == 4
+
+
+def test_an_answer_may_end_its_row_or_lie_beyond_it():
+    def batch(*ends):
+        starts = torch.tensor([3, 0])
+        return {
+            "input_ids": ids(2, 12),
+            "start_positions": starts,
+            "end_positions": torch.tensor(ends),
+        }
+
+    model = transformers.BertForQuestionAnswering(transformers.BertConfig(**TEXT))
+    assert_trains_alike(model, [batch(11, 5), batch(400, 2)])
+
+
+def test_a_loss_may_read_a_tokenizers_batch_by_attributes_and_pick_each_rows_last_token():
+    def loss(model, batch):
+        return model(batch.input_ids)[torch.arange(len(batch.last)), batch.last].square().mean()
+
+    batch = transformers.BatchEncoding({"input_ids": ids(2, 12), "last": torch.tensor([11, 7])})
+    assert_trains_alike(bag_of_words(), [batch], loss, dp=2)
+
+
+def test_clip_trains_with_its_own_loss():
+    pictures = SIZES | {"image_size": 16, "patch_size": 8}
+    config = transformers.CLIPConfig(text_config=TEXT | {"eos_token_id": 2}, vision_config=pictures)
+    batches = [
+        {
+            "input_ids": ids(rows, 8),
+            "pixel_values": torch.randn(rows, 3, 16, 16),
+            "return_loss": True,
+        }
+        for rows in (4, 2)
+    ]
+    assert_trains_alike(transformers.CLIPModel(config), batches, dp=2)
