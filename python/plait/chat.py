@@ -1,5 +1,6 @@
 """Renders a chat with the model's template, and finds its answers in the text."""
 
+import contextlib
 import functools
 import json
 import os
@@ -37,6 +38,10 @@ def read_templates(folder: Path) -> dict[str, str]:
         raise InputError(f"{settings} is damaged ({error}); download it again") from error
 
 
+def _replaced(messages: list[Message], index: int, other: Message) -> list[Message]:
+    return [*messages[:index], other, *messages[index + 1 :]]
+
+
 class ChatTemplate:
     def __init__(self, templates: dict[str, str], tokenizer: Tokenizer) -> None:
         self._templates = templates
@@ -49,6 +54,9 @@ class ChatTemplate:
         self, messages: list[Message], **variables: Any
     ) -> tuple[str, list[Span]]:
         """Each span reaches to the end of the answer's stop token."""
+        for index, message in enumerate(messages):
+            if message.get("tool_calls"):
+                messages = self._showing_calls(messages, index, variables)
         text, marked = self._render(messages, variables, with_markers=True)
         turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
         answers = [index for index in turns if is_answer(messages[index])]
@@ -80,6 +88,39 @@ class ChatTemplate:
                 return rest[: rest.index(name) + len(name)], token
         return rest, None
 
+    def _attempt(self, messages: list[Message], variables: dict[str, Any]) -> str | None:
+        with contextlib.suppress(RowError):
+            return self.render(messages, **variables)
+        return None
+
+    def _showing_calls(
+        self, messages: list[Message], index: int, variables: dict[str, Any]
+    ) -> list[Message]:
+        """Some templates write a message's calls only if its content is null, and some never."""
+        message = messages[index]
+        self.render(messages, **variables)  # for its own error
+        for own in [message] if message["content"] else [message, message | {"content": None}]:
+            bare = {key: value for key, value in own.items() if key != "tool_calls"}
+            text = self._attempt(_replaced(messages, index, own), variables)
+            if text not in (None, self._attempt(_replaced(messages, index, bare), variables)):
+                return _replaced(messages, index, own)
+        raise RowError(
+            f'the chat template leaves out the "tool_calls" of message {index + 1}; give another '
+            '--chat-template, or write the calls into "content"'
+        )
+
+    def _find_call(
+        self, text: str, messages: list[Message], index: int, variables: dict[str, Any]
+    ) -> Span:
+        """For a template that takes no plain answer in its place, as Mistral's."""
+        prompt = self.render(messages[:index], **variables, add_generation_prompt=True)
+        so_far = self.render(messages[: index + 1], **variables)
+        call = so_far.removeprefix(prompt)
+        places = [match.span() for match in re.finditer(re.escape(call), text)]
+        if not so_far.startswith(prompt) or len(places) < so_far.count(call):
+            raise RowError(f"the chat template hides where message {index + 1} is; remove the row")
+        return places[so_far.count(call) - 1]
+
     def _find_answer(
         self, text: str, messages: list[Message], index: int, variables: dict[str, Any]
     ) -> Span:
@@ -88,10 +129,10 @@ class ChatTemplate:
         Rendering only the chat so far would not do, because many templates treat the last turn
         differently.
         """
-        other = [*messages[:index], {"role": "assistant", "content": STAND_IN}]
-        before, found, after = self.render(other + messages[index + 1 :], **variables).partition(
-            STAND_IN
-        )
+        other = _replaced(messages, index, {"role": "assistant", "content": STAND_IN})
+        if messages[index].get("tool_calls") and self._attempt(other, variables) is None:
+            return self._find_call(text, messages, index, variables)
+        before, found, after = self.render(other, **variables).partition(STAND_IN)
         if not found:
             raise RowError(f"the chat template leaves out message {index + 1}; remove the row")
         begin = len(before if text.startswith(before) else os.path.commonprefix([before, text]))

@@ -170,7 +170,8 @@ def _pair(cells: _Cells, form: Form, task: Task, chats: Chats) -> Completion | C
 
     names = [plain_name(cells.columns[role]) for role in ("prompt", "completion")]
     is_chat = chats is Chats.ALL or (chats is Chats.QUESTIONS and names != ["prompt", "completion"])
-    needs_chat = isinstance(cells.values["prompt"], list) or cells.structure("history")
+    has_messages = any(isinstance(cells.values[role], list) for role in ("prompt", "completion"))
+    needs_chat = has_messages or cells.structure("history")
     if task is Task.CAUSAL_LM and (is_chat or needs_chat):
         return _chat(cells, _history(cells) + _exchange(cells))
     if needs_chat:
@@ -192,7 +193,9 @@ def _exchange(cells: _Cells) -> list[Message]:
         asked[-1]["content"] = _paragraphs(asked[-1]["content"], cells.text("context"))
     # Answers within a prompt are given, and not learned.
     given = [message | {"weight": 0} if is_answer(message) else message for message in asked]
-    return given + cells.messages("completion", "assistant")
+    answered = cells.messages("completion", "assistant")
+    repeats_prompt = answered[: len(asked)] == asked  # as the "chosen" of preferences often does
+    return given + (answered[len(asked) :] if repeats_prompt else answered)
 
 
 def _history(cells: _Cells) -> list[Message]:

@@ -50,7 +50,7 @@ def is_answer(message: Message) -> bool:
 
 
 def _message(fields: dict[str, Any], number: int) -> Message:
-    # Parquet gives every message the keys of all others, and a template tests for keys.
+    # A file that was a table gives every message all keys, and a template tests for keys.
     named = ((plain_name(key), value) for key, value in fields.items() if value is not None)
     message = {KEYS.get(key, key): value for key, value in named}
 

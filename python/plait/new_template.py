@@ -5,6 +5,8 @@ import json
 import re
 from pathlib import Path
 
+from tokenizers import AddedToken  # type: ignore[import-untyped]
+
 from plait.chat import ChatTemplate, read_templates
 from plait.errors import InputError, RowError
 from plait.formats.data_file import DataFile
@@ -28,8 +30,8 @@ def give_template(model: Path, source: str, out: Path) -> tuple[int, int]:
     template = _read_template(source)
     wanted = _special_tokens(template, source, model)
     tokenizer = auto_tokenizer(model)
-    missing = [token for token in dict.fromkeys(wanted) if token not in tokenizer.get_added_vocab()]
-    tokenizer.add_tokens(missing, special_tokens=True)
+    missing = {x.content: x for x in wanted if x.content not in tokenizer.get_added_vocab()}
+    tokenizer.add_tokens(list(missing.values()))
     tokenizer.chat_template = template
     tokenizer.save_pretrained(out)
 
@@ -60,7 +62,7 @@ def _read_template(source: str) -> str:
     )
 
 
-def _special_tokens(template: str, source: str, model: Path) -> list[str]:
+def _special_tokens(template: str, source: str, model: Path) -> list[AddedToken]:
     """The texts that should each be one token. Some exist only once a role's name is filled in."""
     written = template
     renderer = ChatTemplate({"default": template}, load_tokenizer(model))
@@ -69,8 +71,8 @@ def _special_tokens(template: str, source: str, model: Path) -> list[str]:
             written += renderer.render([{"role": role, "content": ""} for role in roles])
 
     if source == "chatml" or Path(source).is_file():
-        return LOOKS_SPECIAL.findall(written)
+        return [
+            AddedToken(x, special=True, normalized=False) for x in LOOKS_SPECIAL.findall(written)
+        ]
     lent = sorted(load_tokenizer(Path(source)).backend.get_added_tokens_decoder().items())
-    return [
-        token.content for _, token in lent if token.content.strip() and token.content in written
-    ]
+    return [token for _, token in lent if token.content.strip() and token.content in written]

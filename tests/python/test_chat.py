@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 import tokenizers
 from transformers import AutoTokenizer
@@ -118,6 +119,7 @@ PARTS = [{"role": "User", "content": [{"type": "text", "text": "the cat"}], "nam
         ({"q": "the", "a": "sat"}, {"prompt": "q", "completion": "a"}, chat("the", "sat")),
         ({"prompt": "the", "completion": "sat"}, {"chats": "all"}, chat("the", "sat")),
         ({"prompt": SHAREGPT[:1], "completion": SHAREGPT[1:]}, {}, chat("the cat", "sat")),
+        ({"prompt": "the cat", "completion": SHAREGPT}, {}, chat("the cat", "sat")),
         (
             {"instruction": "the", "input": "cat", "output": "sat", "history": [["a", "b"]]},
             {},
@@ -175,9 +177,42 @@ def test_tools_reach_the_template_and_their_calls_are_learned(model, prepare):
     assert trained(folder, record) == ['[{"name": "add"}]<|im_end|>', "b<|im_end|>"]
 
 
+def calling(*calls):
+    return {"role": "assistant", "content": None, "tool_calls": list(calls)}
+
+
+RESULT = {"role": "tool", "content": "3"}
+CALLS = {
+    # As DeepSeek's.
+    "for_null": "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{{ m.tool_calls | tojson if m.content is none else m.content }}<|im_end|>{% endfor %}"
+    "{{ '<|im_start|>assistant\n' if add_generation_prompt }}",
+    # As Mistral's, in which a call is no turn.
+    "alternating": "{% for m in messages if m.role != 'tool' and not m.tool_calls %}"
+    "{{ raise_exception('Roles must alternate') if (m.role == 'user') != loop.index is odd }}"
+    "{% endfor %}{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{{ m.tool_calls | tojson if m.tool_calls else m.content }}<|im_end|>{% endfor %}"
+    "{{ '<|im_start|>assistant\n' if add_generation_prompt }}",
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_calls_are_learned_under_templates_that_set_them_apart(model, prepare, name):
+    folder = model("gpt2", template=CALLS[name], special=SPECIAL)
+    question, answer = chat("a", "b")
+    messages = [question, calling("add"), RESULT, answer] * 2
+    (record,) = prepare(folder, [{"messages": messages}]).records
+
+    expected = AutoTokenizer.from_pretrained(folder).apply_chat_template(messages)
+    assert record["input_ids"] == expected.input_ids
+    assert trained(folder, record) == ['["add"]<|im_end|>', "b<|im_end|>"] * 2
+    assert record["labels"][-1] != NO_LABEL
+
+
 @pytest.mark.parametrize(
     ("messages", "template", "cause"),
     [
+        ([*chat("a"), calling("add")], TEMPLATES["chatml"], '"tool_calls" of message 2'),
         (chat("a", "b"), None, "add --chat-template"),
         (chat("a", "b"), "{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
         (chat("a", "b"), "{{ messages[0].content }}", "leaves out message 2"),
@@ -216,3 +251,22 @@ def test_tokens_that_a_template_puts_together_are_added(model, tmp_path):
     give_template(model("gpt2"), str(file), tmp_path / "out")
     added = AutoTokenizer.from_pretrained(tmp_path / "out").get_added_vocab()
     assert {"<|system|>", "<|user|>", "<|assistant|>", "<|end|>"} <= added.keys()
+
+
+def test_parquet_gives_no_call_the_arguments_of_another(model, prepare, tmp_path):
+    folder = model("gpt2", template=CALLS["for_null"], special=SPECIAL)
+    rows = [{"messages": [*chat("a"), calling({key: 1})]} for key in ("city", "ticker")]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
+    assert prepare(folder, tmp_path / "a.parquet").records == prepare(folder, rows).records
+
+
+def test_a_lent_token_that_is_not_special_stays_so(model, tmp_path):
+    lender = model("gpt2", template=TEMPLATES["thinking"], special=SPECIAL)
+    tokenizer = AutoTokenizer.from_pretrained(lender)
+    tokenizer.add_tokens(["<think>"])
+    tokenizer.save_pretrained(lender)
+
+    give_template(model("gpt2"), str(lender), tmp_path / "out")
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
+    ids = tokenizer.convert_tokens_to_ids(["<think>", "<|im_end|>"])
+    assert tokenizer.decode(ids, skip_special_tokens=True) == "<think>"

@@ -118,7 +118,7 @@ def test_classification_takes_a_text_or_a_pair_and_cuts_the_longer_text(model, p
             "token_type_ids": expected.token_type_ids,
             "label": label,
             "cut": len(encode(*texts).input_ids) - len(expected.input_ids),
-        }
+        } | ({"paired": True} if len(texts) == 2 else {})
 
 
 def test_every_row_is_used_or_counted(model, prepare):

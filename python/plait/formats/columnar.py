@@ -32,7 +32,16 @@ def read_columnar(file: DataFile) -> Iterator[Row]:
                     count += 1
                     if may_be_too_long and part.slice(index, 1).nbytes > ROW_LIMIT:
                         raise InputError(f"{file.path}, row {count}: {TOO_LONG}")
-                    yield Row(f"row {count}", fields)
+                    yield Row(f"row {count}", {key: _as_written(x) for key, x in fields.items()})
+
+
+def _as_written(cell: Any) -> Any:
+    """A column gives each object within it the keys of all the others, as nulls."""
+    if isinstance(cell, dict):
+        return {key: _as_written(value) for key, value in cell.items() if value is not None}
+    if isinstance(cell, list) and cell and isinstance(cell[0], dict | list):
+        return list(map(_as_written, cell))
+    return cell
 
 
 def declared_classes(path: Path, column: str) -> list[str]:
