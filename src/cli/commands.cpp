@@ -11,6 +11,7 @@
 #include "train/job_file.h"
 #include "train/plan_command.h"
 #include "train/restart.h"
+#include "train/run_folder.h"
 #include "train/train.h"
 
 namespace plait {
@@ -78,7 +79,11 @@ Job job_of(const Arguments& arguments) {
                     arguments.flags);
 }
 
-int run_train(const Arguments& arguments) { return run_with_restarts(job_of(arguments), train); }
+int run_train(const Arguments& arguments) {
+  const Job job = job_of(arguments);
+  if (!arguments.flags.contains("out")) require_own_folder(arguments.path, job.out);
+  return run_with_restarts(job, train);
+}
 
 int run_prepare(const Arguments& arguments) {
   constexpr std::int64_t shown_documents = 3;
@@ -109,7 +114,7 @@ int run_doctor(const Arguments& arguments) {
 }
 
 int run_eval(const Arguments& arguments) {
-  Job job = job_to_use(arguments.path);
+  Job job = job_to_use(arguments.path, arguments.flags);
   if (arguments.flags.contains("data")) {
     job.eval_data.clear();
     job.hold_out.reset();

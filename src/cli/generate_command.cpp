@@ -45,7 +45,7 @@ int run_generate(const Arguments& arguments) {
   read(arguments, "max-tokens", WholeNumber{.most = 1 << 20}, options.max_tokens);
 
   // These meant something else in training.
-  Job job = job_to_use(arguments.path);
+  Job job = job_to_use(arguments.path, arguments.flags);
   for (const char* name : {"batch", "seed", "import"}) find_setting(name, "setting", "").reset(job);
   return generate(with_flags(job, arguments.flags), options, arguments.words);
 }

@@ -110,8 +110,10 @@ bool same_values(const TensorSetReader& stored, const std::string& a, const std:
 std::string read_model_config(const Path& folder) {
   const Path config = folder / "config.json";
   if (!std::filesystem::exists(config)) {
-    refuse("{} has no config.json; give --model a folder that save_pretrained wrote",
-           folder.string());
+    refuse(
+        "{} has no config.json; give --model a folder that save_pretrained wrote, or a run's "
+        "model/",
+        folder.string());
   }
   return read_text(config);
 }

@@ -39,7 +39,7 @@ std::set<std::string> chosen_layers(const Graph& model, const std::vector<std::s
     frozen.insert(layer);
     if (node.block < model.nodes.back().block) in_blocks.insert(layer);
   }
-  if (targets.empty()) return in_blocks;
+  if (targets.empty() || targets == std::vector<std::string>{"all-linear"}) return in_blocks;
 
   std::set<std::string> chosen;
   for (const std::string& target : targets) {

@@ -5,6 +5,7 @@
 
 #include "io/json.h"
 #include "io/tensor_set.h"
+#include "train/data/labels.h"
 
 namespace plait {
 namespace {
@@ -33,7 +34,9 @@ void take_notes(Job& job) {
   read_json(path, [&](const Json& notes) {
     if (notes.at("version") != notes_version)
       refuse("{} is of a later version; update Plait", path.string());
-    if (job.labels.empty()) notes.at("labels").get_to(job.labels);
+    const std::vector<std::string> trained = notes.at("labels");
+    if (job.labels.empty()) job.labels = trained;
+    require_places_kept(trained, job.labels);
     if (job.chat_template || !notes.contains("chat_template")) return;
     const std::string name = notes["chat_template"];
     job.chat_template = name == "own" || name == "none" ? name : folder.string();

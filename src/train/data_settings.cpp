@@ -42,7 +42,7 @@ Path with_classes_of(Job& job, const Path& folder) {
     }
   }
   if (job.labels.empty()) return folder;
-  if (!job.from_scratch) require_places_kept(folder, job.labels);
+  if (!job.from_scratch) require_places_kept(trained_classes(folder), job.labels);
   return with_classes(folder, job.labels);
 }
 

@@ -17,13 +17,11 @@
 
 namespace plait {
 
-Job job_to_use(const Path& source) {
+Job job_to_use(const Path& source, const Flags& flags) {
   if (source.empty()) return {};
   const bool is_file = !std::filesystem::is_directory(source);
   const RunPaths paths{is_file ? std::filesystem::absolute(source).parent_path() : source};
-  if (is_file &&
-      (source.filename() != paths.job().filename() || !std::filesystem::exists(paths.record())))
-    return read_job_file(source);
+  if (is_file && !is_job_of_run(source)) return read_job_file(source);
 
   if (!std::filesystem::exists(paths.job()) || !std::filesystem::exists(paths.model())) {
     refuse(
@@ -35,6 +33,13 @@ Job job_to_use(const Path& source) {
     std::cerr << text(
         "plait: warning: {} is older than the run's last steps; finish the run, or take its last "
         "checkpoint with `plait export`\n",
+        paths.model().string());
+  }
+
+  if (flags.contains("model") && !flags.contains("adapter") && is_adapter(paths.model())) {
+    std::cerr << text(
+        "plait: warning: --model stands for the run's adapter too; to keep that, add --adapter "
+        "{}\n",
         paths.model().string());
   }
 

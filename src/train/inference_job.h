@@ -5,13 +5,14 @@
 
 #include "runtime/executor.h"
 #include "train/compiled_job.h"
+#include "train/settings.h"
 #include "train/weights.h"
 
 namespace plait {
 
 // From a run's folder: its exported model, and how it read its data. From another job file: that
 // job.
-Job job_to_use(const Path& source);
+Job job_to_use(const Path& source, const Flags& flags);
 
 // Resolves the devices and a plain layout, downloads the model, and returns its folder.
 Path prepare_inference(Job& job);

@@ -37,6 +37,19 @@ bool RunPaths::has_outdated_model() const {
   return read_json(record(), [](const Json& stored) { return stored.value("model", "").empty(); });
 }
 
+bool is_job_of_run(const Path& file) {
+  const RunPaths paths{file.parent_path()};
+  return file == paths.job() && std::filesystem::exists(paths.record());
+}
+
+void require_own_folder(const Path& job_file, const Path& out) {
+  if (!is_job_of_run(job_file)) return;
+  const Path folder = std::filesystem::absolute(job_file).parent_path();
+  if (std::error_code ignored; std::filesystem::equivalent(folder, out, ignored)) return;
+  refuse("{} would train in {}, and not in its own folder; add --out {} to go on there, or another",
+         job_file.string(), out.string(), folder.string());
+}
+
 RunFolder::RunFolder(Path root) : paths_{std::move(root)} {
   const Path existing = nearest_existing(paths_.root);
   if (!std::filesystem::is_directory(existing)) {

@@ -32,6 +32,12 @@ struct RunPaths {
   [[nodiscard]] bool has_outdated_model() const;
 };
 
+// Whether this is the job file that a run keeps in its folder.
+bool is_job_of_run(const Path& file);
+
+// Refuses a run's job file whose `out` is elsewhere, as after the folder was copied or moved.
+void require_own_folder(const Path& job_file, const Path& out);
+
 // One process of a job holds this from before the ranks start until the model is exported. Nothing
 // is written until `claim`.
 class RunFolder {

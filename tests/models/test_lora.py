@@ -164,3 +164,17 @@ def test_a_run_exports_after_its_first_adapter_has_moved(job, tmp_path):
     weights = [tmp_path / place / "adapter_model.safetensors" for place in ("again", "run/model")]
     assert weights[0].read_bytes() == weights[1].read_bytes()
     assert json.loads((tmp_path / "again/adapter_config.json").read_text())["lora_dropout"] == 0.25
+
+
+def test_another_model_for_a_run_warns_that_it_leaves_the_adapter_out(job, tmp_path):
+    case = job("llama")
+    settings = case.settings(lora_rank=2, lora_targets="all-linear", lr=0.3)
+    train(tmp_path, **settings)
+
+    def scored(**flags):
+        result = plait("eval", tmp_path, data=settings["data"], json=True, **flags)
+        return json.loads(result.stdout)["loss"], "add --adapter" in result.stderr
+
+    own, base = scored(), scored(model=case.model)
+    assert own[0] != base[0] and (own[1], base[1]) == (False, True)
+    assert scored(model=case.model, adapter=tmp_path / "model") == own

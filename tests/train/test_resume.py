@@ -10,6 +10,7 @@ import pytest
 from harness import (
     assert_same_steps,
     output_of,
+    plait,
     random_rows,
     read_metrics,
     refusal,
@@ -66,6 +67,14 @@ def test_a_run_is_lengthened_from_its_job_file(job, tmp_path):
     subprocess.run(command, check=True)
     assert results(read_metrics(tmp_path / "run")) == results(whole)
     assert (tmp_path / "run" / WEIGHTS).read_bytes() == (tmp_path / "whole" / WEIGHTS).read_bytes()
+
+
+def test_a_copied_runs_job_file_leaves_the_original_alone(unbroken, tmp_path):
+    copy, before = shutil.copytree(unbroken, tmp_path / "copy"), snapshot(unbroken)
+    result = plait("train", copy / "job.toml", steps=99)
+    assert result.returncode == 2 and f"add --out {copy} to go on there" in result.stderr
+    assert "already finished" in plait("train", copy / "job.toml", out=copy).stderr
+    assert snapshot(unbroken) == before
 
 
 def test_a_finished_run_says_so_and_changes_nothing(job, unbroken):

@@ -172,19 +172,14 @@ bool lacks_classes(const Path& folder) {
   return classifier && (named.empty() || named.front().word("") != classifier);
 }
 
-void require_places_kept(const Path& folder, std::span<const std::string> names) {
+std::vector<std::string> trained_classes(const Path& folder) {
+  if (lacks_classes(folder)) return {};
   const Config known = Config::parse(read_model_config(folder))["id2label"];
-  if (known.keys().size() != names.size() || lacks_classes(folder)) return;  // no head to keep
-
+  std::vector<std::string> names(known.keys().size());
   for (std::size_t place = 0; place < names.size(); ++place) {
-    const std::string name = known[std::to_string(place)].word("");
-    const auto found = std::ranges::find(names, in_lower_case(name), in_lower_case);
-    if (found == names.end() || in_lower_case(names[place]) == in_lower_case(name)) continue;
-    refuse(
-        R"(the model has learnt "{}" as class {}, and the labels make it class {}; list them with )"
-        "--labels so that it keeps its place",
-        name, place, found - names.begin());
+    names[place] = known[std::to_string(place)].word("");
   }
+  return names;
 }
 
 Path with_classes(const Path& folder, std::span<const std::string> names) {

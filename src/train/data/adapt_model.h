@@ -30,8 +30,8 @@ Path with_image_size(const Path& folder, bool imports);
 // Whether the model is an encoder that labelled data should turn into a classifier.
 bool lacks_classes(const Path& folder);
 
-// Refuses names that would give a trained class another place in the head.
-void require_places_kept(const Path& folder, std::span<const std::string> names);
+// Those that its head has learnt, if it is a classifier.
+std::vector<std::string> trained_classes(const Path& folder);
 
 // Makes a classifier with these classes out of an encoder.
 Path with_classes(const Path& folder, std::span<const std::string> names);

@@ -94,7 +94,11 @@ struct Example {
 };
 
 Token class_of(const Path& folder, const ModelFacts& facts) {
-  const auto found = std::ranges::find(facts.class_names, folder.filename().string());
+  const std::string name = folder.filename();
+  auto found = std::ranges::find(facts.class_names, name);
+  if (found == facts.class_names.end()) {
+    found = std::ranges::find(facts.class_names, in_lower_case(name), in_lower_case);
+  }
   if (found == facts.class_names.end()) {
     refuse(
         "{} is not one of the model's classes ({:.200}); rename it, or list the classes with "
@@ -152,10 +156,11 @@ std::vector<std::string> new_image_classes(std::span<const std::string> folders,
   }
   std::set<std::string> known;
   const Config names = Config::parse(config)["id2label"];
-  for (const std::string& key : names.keys()) known.insert(names[key].word(""));
+  for (const std::string& key : names.keys()) known.insert(in_lower_case(names[key].word("")));
+  const auto is_known = [&](auto& name) { return known.contains(in_lower_case(name)); };
 
   const bool keeps_head = is_built_in(config) || !lacks_classes(model_folder);
-  if (keeps_head && std::ranges::includes(known, found)) return {};
+  if (keeps_head && std::ranges::all_of(found, is_known)) return {};
   return {found.begin(), found.end()};
 }
 

@@ -136,4 +136,17 @@ std::optional<std::int64_t> class_named(std::string_view label,
   return is_class && std::ranges::none_of(names, is_number) ? number : std::nullopt;
 }
 
+void require_places_kept(std::span<const std::string> trained, std::span<const std::string> names) {
+  if (trained.size() != names.size()) return;
+  for (std::size_t place = 0; place < names.size(); ++place) {
+    const auto is_it = [&](auto& name) { return same_but_for_case(name, trained[place]); };
+    const auto found = std::ranges::find_if(names, is_it);
+    if (found == names.end() || is_it(names[place])) continue;
+    refuse(
+        R"(the model has learnt "{}" as class {}, and the labels make it class {}; list them with )"
+        "--labels so that it keeps its place",
+        trained[place], place, found - names.begin());
+  }
+}
+
 }  // namespace plait

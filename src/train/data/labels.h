@@ -21,4 +21,7 @@ std::vector<std::string> find_labels(std::span<const std::string> paths, const R
 // The class of this name, in any case. Where no name is a number, a number is the class itself.
 std::optional<std::int64_t> class_named(std::string_view label, std::span<const std::string> names);
 
+// Refuses names that would give a trained class another place in a head that is kept.
+void require_places_kept(std::span<const std::string> trained, std::span<const std::string> names);
+
 }  // namespace plait

@@ -131,6 +131,9 @@ def test_a_trained_class_may_get_another_name_but_not_another_place(tmp_path):
     assert 'learnt "NO" as class 0, and the labels make it class 1' in swapped
     for labels in (["no", "yes"], ["off", "on"], ["yes", "no", "maybe"]):
         assert ", ".join(labels) in output_of("prepare", **job, labels=labels)
+    train(tmp_path / "lora", **job, labels=["off", "on"], lora_rank=1, steps=1)
+    adapter = job | {"model": tmp_path / "lora/model"}
+    assert 'learnt "off" as class 0' in refusal(tmp_path / "run", **adapter, labels=["on", "off"])
     assert "this model classifies" in refusal(tmp_path / "run", **job, label_column="none")
 
 

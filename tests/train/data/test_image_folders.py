@@ -64,3 +64,10 @@ def test_a_folder_of_another_shape_is_refused(job, tmp_path):
     assert "hold no images" in message(data=tmp_path / "splits")
     job["data"].rename(tmp_path / "splits/train")
     assert "train looks like a split of the data" in message(data=tmp_path / "splits")
+
+
+def test_a_classifier_keeps_its_classes_whatever_the_case_of_the_folders(job):
+    config = json.loads((job["model"] / "config.json").read_text())
+    config["id2label"] = dict(enumerate(["Cat", "Bee", "Ant"]))
+    write_config(job["model"], config)
+    assert "3 classes: Cat, Bee, Ant" in plait("prepare", **job).stdout
