@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from plait.errors import InputError
 from plait.importing import Length, import_model
@@ -109,3 +110,91 @@ def test_another_reader_of_statistics_that_the_step_updates_is_refused(use):
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
     with pytest.raises(InputError, match=r"reads 1\.running_mean, which a batch norm updates"):
         import_model(model, loss, {"x": torch.randn(5, 4)})
+
+
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+def test_a_long_table_may_ask_for_sparse_gradients(engine, kind):
+    model, inputs = kind(300, 4, sparse=True), {"x": torch.randint(300, (5, 7))}
+    imported = import_model(model, size_of_output, inputs)
+    model.sparse = False
+    expected = engine.after_one_call(model, size_of_output, inputs)
+    engine.assert_matches(model, imported, inputs, expected, **SPLIT)
+
+
+def weighted_by_its_data(model, inputs):
+    y = model(inputs["x"])
+    return (y.data.exp() * y).mean()
+
+
+def under_a_checkpoint(model, inputs):
+    return checkpoint(torch.tanh, model(inputs["x"]), use_reentrant=True).mean()
+
+
+def rotated_by_a_complex_table(model, inputs):
+    pairs = torch.view_as_complex(model(inputs["x"]).unflatten(1, (2, 2)))
+    return torch.view_as_real(pairs * model.turns).tanh().mean()
+
+
+@pytest.mark.parametrize(
+    "loss", [weighted_by_its_data, under_a_checkpoint, rotated_by_a_complex_table]
+)
+def test_idioms_of_well_known_programs_match_pytorch(engine, loss):
+    model = nn.Linear(3, 4)
+    model.register_buffer("turns", torch.polar(torch.ones(2), torch.rand(2)), persistent=False)
+    engine.assert_imports(model, loss, {"x": torch.randn(5, 3)}, SPLIT)
+
+
+def test_autocast_gives_way_to_the_engines_precision_with_a_warning(engine):
+    model, inputs = nn.Linear(3, 4), {"x": torch.randn(5, 3)}
+    with pytest.warns(UserWarning, match="ignores torch.autocast"):
+        imported = import_model(model, torch.autocast("cpu")(size_of_output), inputs)
+    expected = engine.after_one_call(model, size_of_output, inputs)
+    engine.assert_matches(model, imported, inputs, expected)
+
+
+def test_batch_norm_in_groups_of_rows_is_refused():
+    def loss(model, inputs):
+        groups = inputs["x"].chunk(2 if inputs["x"].shape[0] > 16 else 1)
+        return torch.cat([model(group) for group in groups]).tanh().mean()
+
+    with pytest.raises(InputError, match="how often it calls batch norm"):
+        import_model(nn.BatchNorm1d(4), loss, {"x": torch.randn(32, 4)})
+
+
+def test_a_loss_for_one_number_of_rows_is_refused_for_that():
+    def loss(model, inputs):
+        return functional.binary_cross_entropy_with_logits(model(inputs["x"]), torch.ones(8, 1))
+
+    with pytest.raises(InputError, match="only for some numbers of rows"):
+        import_model(nn.Linear(4, 1), loss, {"x": torch.randn(8, 4)})
+
+
+class Remembering(nn.Linear):
+    def __init__(self, momentum, as_buffer):
+        super().__init__(4, 3)
+        self.momentum = momentum
+        (self.register_buffer if as_buffer else self.__setattr__)("centre", torch.zeros(3))
+
+    def forward(self, x):
+        y = super().forward(x)
+        self.centre = self.momentum * self.centre + y.detach().mean(0)
+        return y
+
+
+@pytest.mark.parametrize("as_buffer", [False, True])
+def test_a_moving_average_is_refused_and_the_module_is_left_as_it_was(as_buffer):
+    inputs = {"x": torch.randn(5, 4)}
+    averaging, logging = (Remembering(momentum, as_buffer) for momentum in (0.9, 0))
+    with pytest.raises(InputError, match="changes centre as it runs"):
+        import_model(averaging, size_of_output, inputs)
+    import_model(logging, size_of_output, inputs)
+    assert not averaging.centre.any() and not logging.centre.any()
+
+
+def test_an_assignment_to_a_weights_data_is_refused():
+    def loss(model, inputs):
+        model.weight.data = functional.normalize(model.weight.data)
+        return size_of_output(model, inputs)
+
+    with pytest.raises(InputError, match=r"assigns to \.data"):
+        import_model(nn.Linear(4, 3), loss, {"x": torch.randn(5, 4)})

@@ -145,7 +145,7 @@ def _convolution(op: Op, emit: Emitter) -> Any:
     return _plus(emit, op.result, bias and emit.reshape(bias, bias.shape + ones))
 
 
-@_rewrites_of("embedding")
+@_rewrites_of("embedding embedding_bag")
 def _embedding(op: Op, emit: Emitter) -> Any:
     op.args["sparse"] = False
 

@@ -23,10 +23,13 @@ _SKETCH_ROWS = 64
 class RunningStatistics(TorchFunctionMode):
     """Has batch norm use them even in training, so that rows stay apart in a check."""
 
+    calls = 0
+
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if func is functional.batch_norm and args[1] is not None:
+            self.calls += 1
             kwargs = {**kwargs, "training": False}
         return func(*args, **(kwargs or {}))
 
@@ -36,6 +39,7 @@ class Outcome:
     loss: float
     gradients: dict[str, torch.Tensor]
     noise: dict[str, float] = field(default_factory=dict)  # by which rounding alone moves them
+    norms: int = 0  # calls of batch norm
 
     def distance(self, other: "Outcome", name: str) -> float:
         return float((self.gradients[name] - other.gradients[name]).norm())
@@ -66,7 +70,7 @@ def _sketch(gradient: torch.Tensor) -> torch.Tensor:
 
     # PyTorch's own random numbers are held still in a check.
     mix = numpy.random.default_rng(0).standard_normal((_SKETCH_ROWS, len(gradient)), numpy.float32)
-    return torch.from_numpy(mix) @ gradient.flatten(1) / math.sqrt(_SKETCH_ROWS)
+    return torch.from_numpy(mix) @ gradient.flatten(1).float() / math.sqrt(_SKETCH_ROWS)
 
 
 def require_own_parameters(loss: torch.Tensor, sources: Iterable[Source]) -> None:
@@ -91,4 +95,5 @@ def outcome_of(loss: torch.Tensor, sources: Iterable[Source]) -> Outcome:
     gradients: Iterable[torch.Tensor] = map(torch.zeros_like, weights.values())
     if loss.requires_grad and weights:
         gradients = torch.autograd.grad(loss.sum(), list(weights.values()), materialize_grads=True)
-    return Outcome(float(loss.detach()), dict(zip(weights, map(_sketch, gradients), strict=True)))
+    sketches = (_sketch(gradient.to_dense()) for gradient in gradients)
+    return Outcome(float(loss.detach()), dict(zip(weights, sketches, strict=True)))

@@ -35,13 +35,17 @@ class Examples:
     # A mask that depends on no other inputs than these is the same function of the spans always.
     layout_inputs: frozenset[str] = frozenset()
 
-    def __init__(self, example: Mapping[str, torch.Tensor], lengths: Mapping[str, Length]) -> None:
+    def __init__(
+        self, example: Mapping[str, torch.Tensor], lengths: Mapping[str, Length], most_rows: int = 0
+    ) -> None:
         self.example = {name: as_traced(tensor) for name, tensor in example.items()}
         rows = next((len(tensor) for tensor in example.values() if tensor.ndim > 0), 0)
         if rows == 0:
             raise InputError(
                 "the example has no rows; give a batch of tensors as the model gets them"
             )
+
+        self.most_rows = max(rows, most_rows)
 
         # The symbols of each input's first dimensions.
         self.symbols: dict[str, list[Size]] = {
@@ -71,17 +75,20 @@ class Examples:
                 tensor = torch.cat([tensor, tensor.roll(1, -1)])
             for dim, symbol in enumerate(self.symbols[name]):
                 tensor = tensor.index_select(dim, torch.arange(binding[symbol]) % tensor.shape[dim])
-            inputs[name] = self._within_rows(name, tensor, binding)
+            inputs[name] = self._within(name, tensor, binding).clone()
         return inputs
 
-    def _within_rows(self, name: str, tensor: torch.Tensor, binding: Binding) -> torch.Tensor:
-        """An integer may be a place in a row, as an answer's is, and the row may have been cut."""
-        if len(self.symbols[name]) < 2 and tensor.dtype in (torch.int32, torch.int64):
-            for symbol, length in self.binding_of(self.example).items():
-                if symbol != BATCH and binding[symbol] < length:
-                    is_cut = (tensor >= binding[symbol]) & (tensor <= length)
-                    tensor = tensor.masked_fill(is_cut, binding[symbol] - 1)
-        return tensor.clone()
+    def _within(self, name: str, tensor: torch.Tensor, binding: Binding) -> torch.Tensor:
+        """Integers may be places in a row, as an answer's, or an order of the rows, as mixup's."""
+        if len(self.symbols[name]) > 1 or tensor.dtype not in (torch.int32, torch.int64):
+            return tensor
+        for symbol, size in self.binding_of(self.example).items():
+            if symbol != BATCH and binding[symbol] < size:
+                is_cut = (tensor >= binding[symbol]) & (tensor <= size)
+                tensor = tensor.masked_fill(is_cut, binding[symbol] - 1)
+            elif symbol == BATCH and _is_order(self.example[name], size):
+                tensor = tensor % binding[BATCH]
+        return tensor
 
     def spans_for(self, reads: frozenset[str]) -> list[Spans]:
         """Those that might describe the attention of queries which depend on these inputs."""
@@ -102,6 +109,10 @@ class Examples:
             name: inputs[name][rows] if self.symbols[name] else inputs[name]
             for name in self.symbols
         }
+
+
+def _is_order(tensor: torch.Tensor, rows: int) -> bool:
+    return tensor.ndim == 1 and sorted(tensor.tolist()) == list(range(rows))
 
 
 def as_traced(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,9 @@
 """The steps of an import, and its result."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,6 +25,7 @@ from plait.importing.indices import indices_in
 from plait.importing.losses import RowsMix, root_by_rows, tally_name, whole_root
 from plait.importing.mutation import without_shared_changes
 from plait.importing.native import lower
+from plait.importing.other_state import without_changes_in_place, without_drift
 from plait.importing.program import NOISE, Evaluator, Kind, Source, Value
 from plait.importing.randomness import SteadyDraws
 from plait.importing.reading import Reader
@@ -34,9 +37,15 @@ from plait.importing.statistics import (
     require_fixed_momenta,
     require_no_other_readers,
     tracks_statistics,
-    without_other_state,
 )
-from plait.importing.tracing import Call, Trace, explained, trace_longest, trace_model
+from plait.importing.tracing import (
+    Call,
+    Trace,
+    explained,
+    require_any_rows,
+    trace_longest,
+    trace_model,
+)
 
 # As in src/models/imported.h.
 IMPORT_KEY = "plait_import"
@@ -74,6 +83,7 @@ class Imported:
         self.mixes_rows = not by_rows
         self.has_statistics = any(x.is_statistic for x in self.nodes.state())
         self.fixed_length = bool(examples.limits) and not limits
+        self.takes_one_row = True  # in a whole step
 
     def tally(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
         """What the loss's means divide by, for these rows. Refuses an index beyond its table."""
@@ -123,10 +133,23 @@ class Imported:
         except (RuntimeError, IndexError) as error:
             return f"it fails: {str(error).partition(chr(10))[0]}"
 
+    def try_one_row(self, model: nn.Module, call: Call) -> None:
+        """A trace takes for granted that there are several, and the model's code may not."""
+        examples = self._examples
+        inputs = examples.sample(
+            (examples.longest() if self.fixed_length else examples.usual) | {BATCH: 1}
+        )
+        with contextlib.suppress(InputError, RuntimeError, IndexError):
+            with explained(model, "it fails"), SteadyDraws(), RunningStatistics():
+                expected = Outcome(float(call(model, inputs).detach()), {})
+            actual = Outcome(float(self._loss(inputs).detach()), {})
+            self.takes_one_row = math.isnan(expected.loss) or not actual.difference_from(expected)
+
     def _loss(self, inputs: Inputs) -> torch.Tensor:
         """As the engine would compute it from the stand-in weights, with the first row apart."""
         tally = self.tally(inputs)
-        parts = [slice(None)] if self.mixes_rows else [slice(1), slice(1, None)]
+        is_whole = self.mixes_rows or self._examples.binding_of(inputs)[BATCH] == 1
+        parts = [slice(None)] if is_whole else [slice(1), slice(1, None)]
         total = torch.zeros(())
         for rows in (self._examples.rows_of(inputs, part) for part in parts):
             total = total + replay(
@@ -141,11 +164,15 @@ def reference(
     """What the model itself computes."""
 
     def outcome(change: Callable[[torch.Tensor], torch.Tensor]) -> Outcome:
-        with explained(model, "it fails on the example"), SteadyDraws(), RunningStatistics():
+        with (
+            explained(model, "it fails on the example"),
+            SteadyDraws(),
+            RunningStatistics() as norms,
+        ):
             changed = {name: change(x).clone() for name, x in inputs.items()}
             loss = call(model, changed)
             require_own_parameters(loss, sources.values())
-            return outcome_of(loss, sources.values())
+            return replace(outcome_of(loss, sources.values()), norms=norms.calls)
 
     expected = outcome(lambda x: x)
 
@@ -167,8 +194,16 @@ def _trials(
             (n for n in values if n > usual), values[-2] if values[-1] == usual else usual
         )
     samples = [examples.sample({**sizes, **odd}) for odd in [{}, *trace.odd_sizes[:3]]]
-    with without_other_state(sources.values()):
+    with (
+        without_changes_in_place(sources.values()),
+        without_drift(model, lambda: reference(model, call, samples[-1], sources)),
+    ):
         trials = [(inputs, reference(model, call, inputs, sources)) for inputs in samples]
+    if len({outcome.norms for _, outcome in trials}) > 1:
+        raise InputError(
+            "cannot import the model: how often it calls batch norm depends on the batch's size; "
+            "call it once, and choose its groups of rows with micro_batch"
+        )
     if not math.isfinite(loss := trials[0][1].loss):
         raise InputError(
             f"cannot check the import: with random weights the example's loss is {loss}; give an "
@@ -196,8 +231,8 @@ def _import_trace(
             return imported
     raise InputError(
         f"cannot import the model: its trace computes something else ({difference}). torch.export "
-        "misses an autograd.Function's own backward, hooks on gradients and any state outside "
-        "tensors; write those in plain operations"
+        "misses an autograd.Function's own backward, hooks on gradients, branches on sizes and any "
+        "state outside tensors; write those in plain operations"
     )
 
 
@@ -208,15 +243,16 @@ def import_checked(
     try:
         trace = trace_model(model, call, examples)
     except InputError:
-        require_fixed_momenta(model)  # a better explanation, if it applies
+        require_fixed_momenta(model)  # better explanations, if they apply
+        require_any_rows(model, call, examples)
         raise
     try:
         return _import_trace(model, call, trace, examples, sources)
     except InputError:
-        if not (trace.limits and any(map(tracks_statistics, model.modules()))):
+        # A batch norm over tokens needs rows of one length, and so does code that tells them apart.
+        may_need_one = trace.is_doubtful or any(map(tracks_statistics, model.modules()))
+        if not (trace.limits and may_need_one):
             raise
-
-    # A batch norm over tokens needs rows of one length.
     return _import_trace(model, call, trace_longest(model, call, examples), examples, sources)
 
 
@@ -226,14 +262,19 @@ def import_model(
     example: Mapping[str, torch.Tensor],
     *,
     lengths: Mapping[str, Length] | None = None,
+    most_rows: int = 0,
 ) -> Imported:
     """Imports `call(module, inputs)`, which gives the loss, for inputs like `example`.
 
-    The first input's first dimension is the rows, and so is any other's of that size. The module is
-    left as it was. Raises InputError if it cannot be imported, or if the result fails its check.
+    The first input's first dimension is the rows, and so is any other's of that size. A step has
+    `most_rows`, or as many as the example. The module is left as it was. Raises InputError if it
+    cannot be imported, or if the result fails its check.
     """
     for name in example:
         if name in ENGINE_INPUTS or '"' in name or name.startswith("tally."):
             raise InputError(f"an input cannot be called {name}; rename it")
     with stand_ins(module) as sources:
-        return import_checked(module, call, Examples(example, lengths or {}), sources)
+        examples = Examples(example, lengths or {}, most_rows)
+        imported = import_checked(module, call, examples, sources)
+        imported.try_one_row(module, call)
+        return imported

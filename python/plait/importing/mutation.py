@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from plait.importing.other_state import changed_state
 from plait.importing.program import aten, name_of
-from plait.importing.statistics import changed_state
 from plait.importing.tracing import PREFIX, Trace, origin_of
 
 

@@ -17,6 +17,7 @@ from plait.importing.program import (
     Origin,
     Source,
     Value,
+    aten,
     leaves_of,
     map_leaves,
     named_arguments,
@@ -79,19 +80,27 @@ class Reader:
         return self.values[source]
 
     def state(self, target: str, fake: torch.Tensor) -> Value:
-        if source := self.sources.get(target.removeprefix(PREFIX)):
+        source = self.sources.get(target.removeprefix(PREFIX))
+        if source and not (fake.is_complex() and source.is_known):
             return self.value_of(source, fake)
         tensor = {**self.program.state_dict, **self.program.constants}[target]
         if isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad:
             raise InputError(f"the loss uses the parameter {target}, which is not the model's own")
         if tensor.is_meta:
             raise InputError(f"{target} is on the meta device and has no values; make it a buffer")
+        if tensor.is_complex():  # such as a table of rotations; all state is real
+            pairs = torch.view_as_real(tensor.resolve_conj())
+            real, shape = self.constant(pairs, as_traced(pairs)), tuple(tensor.shape)
+            return Emitter(Origin()).own(
+                aten.view_as_complex.default, {"self": real}, shape, torch.complex64
+            )
         if tensor.numel() == 1:
             return Emitter(Origin()).full(tuple(tensor.shape), tensor.item(), tensor.dtype)
-        source = Source(
-            Kind.CONSTANT, f"constant.{len(self.values)}", as_traced(tensor), is_known=True
-        )
-        return self.value_of(source, fake)
+        return self.constant(tensor, fake)
+
+    def constant(self, tensor: torch.Tensor, like: torch.Tensor) -> Value:
+        name = f"constant.{len(self.values)}"
+        return self.value_of(Source(Kind.CONSTANT, name, as_traced(tensor), is_known=True), like)
 
     def size(self, size: Any) -> Size:
         if not isinstance(size, _SYMBOLIC):

@@ -16,9 +16,10 @@ from torch import nn
 from plait.errors import InputError
 from plait.importing.examples import as_traced
 from plait.importing.program import Kind, Source
+from plait.importing.traceable import without_own_economies
 
 _LARGE = 1 << 20  # elements; larger weights share their memory
-_HUGE = 1 << 26  # larger ones get no gradients
+_HUGE = 1 << 24  # larger ones get no gradients
 _SHIFTS = 64
 
 
@@ -72,6 +73,11 @@ def _put(owner: nn.Module, key: str, tensor: Any) -> None:
     (owner._parameters if key in owner._parameters else owner._buffers)[key] = tensor
 
 
+def _restore(owner: nn.Module, attributes: dict[str, Any]) -> None:
+    vars(owner).clear()
+    vars(owner).update(attributes)
+
+
 @contextlib.contextmanager
 def stand_ins(module: nn.Module) -> Iterator[dict[str, Source]]:
     """Yields the parameters and buffers under all their names. Randomness within it repeats."""
@@ -88,6 +94,9 @@ def stand_ins(module: nn.Module) -> Iterator[dict[str, Source]]:
 
     with torch.random.fork_rng(devices=[]), torch.enable_grad(), contextlib.ExitStack() as undo:
         torch.default_generator.manual_seed(0)
+        undo.enter_context(without_own_economies())
+        for owner in module.modules():  # which may keep something of a call, such as a cache
+            undo.callback(_restore, owner, dict(vars(owner)))
         for name, owner, key, own in places:
             if id(own) in by_identity:
                 by_identity[id(own)].aliases.append(name)

@@ -1,7 +1,5 @@
 """Batch norm's running statistics, which are the only state besides weights that Plait keeps."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -85,30 +83,3 @@ def require_fixed_momenta(model: nn.Module) -> None:
             raise Origin(module=path).refusal(
                 "it averages its statistics over all steps; give it a momentum, such as 0.1"
             )
-
-
-@contextlib.contextmanager
-def without_other_state(sources: Iterable[Source]) -> Iterator[None]:
-    """Refuses a change to a buffer that the trace does not show, as spectral norm makes."""
-    before = {
-        (x.name, x.tensor): x.tensor.clone()
-        for x in sources
-        if x.kind is Kind.BUFFER and x.tensor is not None and not x.is_statistic
-        if x.tensor.is_floating_point()
-    }
-    yield
-    for (name, buffer), old in before.items():
-        if not torch.allclose(buffer, old, rtol=0, atol=0, equal_nan=True):
-            raise Origin(module=name.rpartition(".")[0]).refusal(changed_state(name))
-
-
-def changed_state(name: str) -> str:
-    if name.endswith(("weight_u", "weight_v", "._u", "._v")):  # eval mode would let the norm drift
-        return (
-            f"it changes {name} as it runs, and Plait lacks spectral norm; use a gradient penalty "
-            "or weight_norm"
-        )
-    return (
-        f"it changes {name} as it runs, and Plait keeps no such state; leave the change out, or "
-        "put that module in eval mode"
-    )

@@ -1,17 +1,18 @@
-"""Changes to PyTorch and Python, for the time of a trace, with which more models can be traced.
-
-None changes a result, and the check of an import runs the model without them.
-"""
+"""Changes to PyTorch and Python during an import, with which more models can be traced."""
 
 import builtins
 import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from torch import nn
 from torch._subclasses import FakeTensor
 from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import CheckpointFunction
 
 
 class _NoLayerDrop(TorchFunctionMode):
@@ -63,33 +64,69 @@ class _RecurrentDropout(TorchFunctionMode):
         return x, *map(torch.cat, zip(*ends, strict=True))
 
 
-@contextlib.contextmanager
-def _unchecked_distributions() -> Iterator[None]:
-    """torch.distributions branches on its arguments, only to raise an error."""
-    before = Distribution._validate_args
-    Distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        Distribution.set_default_validate_args(before)
+class _DataIsDetached(TorchFunctionMode):
+    """torch.export takes `x.data` for a constant."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__self__", None) is not torch.Tensor.data:
+            return func(*args, **(kwargs or {}))
+        if func.__name__ == "__set__":
+            raise NotImplementedError("it assigns to .data, and Plait keeps no such change")
+        return args[0].detach()
 
 
-@contextlib.contextmanager
-def _symbolic_len() -> Iterator[None]:
-    """Python's `len` gives only integers, and so would fix the number of rows."""
-    usual = builtins.len
+_usual_len = len
 
-    def length(x: Any) -> Any:
-        return x.shape[0] if isinstance(x, FakeTensor) and x.ndim else usual(x)
 
-    builtins.len = length
-    try:
-        yield
-    finally:
-        builtins.len = usual
+def _symbolic_len(x: Any) -> Any:
+    """Python's own gives only integers, and so would fix the number of rows."""
+    return x.shape[0] if isinstance(x, FakeTensor) and x.ndim else _usual_len(x)
 
 
 @contextlib.contextmanager
 def traceable() -> Iterator[None]:
-    with _NoLayerDrop(), _RecurrentDropout(), _unchecked_distributions(), _symbolic_len():
+    """None of these changes a result, and the check of an import runs the model without them."""
+    with (
+        _NoLayerDrop(),
+        _RecurrentDropout(),
+        _DataIsDetached(),
+        patch.object(Distribution, "_validate_args", False),  # a branch, only to raise an error
+        patch.object(builtins, "len", _symbolic_len),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def without_caches(model: nn.Module) -> Iterator[bool]:
+    """Yields whether any of transformers' models within it had been keeping its keys."""
+    configs: list[Any] = [getattr(module, "config", None) for module in model.modules()]
+    caching = [x for x in configs if hasattr(x, "model_type") and getattr(x, "use_cache", False)]
+    try:
+        for config in caching:
+            config.use_cache = False
+        yield bool(caching)
+    finally:
+        for config in caching:
+            config.use_cache = True
+
+
+def _keep_autocast_off(device: str, enabled: bool) -> None:
+    if enabled:
+        warnings.warn("Plait ignores torch.autocast; choose with precision=", stacklevel=1)
+
+
+def _without_checkpoint(function: Any, keeps_generators: bool, *args: Any) -> Any:
+    return function(*args)
+
+
+@contextlib.contextmanager
+def without_own_economies() -> Iterator[None]:
+    """The engine's settings choose the precision, and what is computed twice."""
+    with (
+        torch.autocast("cpu", enabled=False),
+        patch.object(torch, "set_autocast_enabled", _keep_autocast_off),
+        patch.object(CheckpointFunction, "apply", _without_checkpoint),
+    ):
         yield

@@ -26,15 +26,20 @@ from plait.importing.sizes import (
     bindings,
     symbols_in,
 )
-from plait.importing.traceable import traceable
+from plait.importing.traceable import traceable, without_caches
 
 Call = Callable[[nn.Module, Inputs], torch.Tensor]
 
 PREFIX = "model."  # of the module's names within a trace
 
 _FOREIGN = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
-_MOST_ROWS = 64  # for which the trace's assumptions are tested
+_ROWS_TESTED = 64  # against the trace's assumptions, unless a step has more
 _TINY = 3  # PyTorch assumes that no size is 1, not even seq - 2, and that rarely matters
+
+_FIXED_ROWS = (
+    "it works only for some numbers of rows; take theirs from x.shape, without int() or a loop "
+    "over them, give the halves of pairs as two inputs, and use gather for take_along_dim"
+)
 
 
 @dataclass
@@ -44,6 +49,7 @@ class Trace:
     symbols: dict[Size, Size]  # Plait's for PyTorch's
     limits: Limits  # empty if the lengths are fixed
     odd_sizes: list[Binding] = field(default_factory=list)  # for which PyTorch would trace anew
+    is_doubtful: bool = False  # if its check fails, one at a fixed length may pass
 
 
 class _Loss(nn.Module):
@@ -86,7 +92,10 @@ def explained(model: nn.Module, failure: str) -> Iterator[None]:
     except Exception as error:
         functions = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
         if "DataDependent" in type(error).__name__ and "_detect_is_causal_mask" in functions:
-            cause = "it looks whether its mask is causal; say so with is_causal or tgt_is_causal"
+            cause = (
+                "it looks whether its mask is causal; say so with is_causal, or with "
+                "src_is_causal and tgt_is_causal"
+            )
         elif "DataDependent" in type(error).__name__:
             cause = (
                 "its control flow or its sizes depend on data or on chance; compute both "
@@ -98,7 +107,7 @@ def explained(model: nn.Module, failure: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """On a failure torch.export logs, and prints, the whole graph so far."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
@@ -127,7 +136,7 @@ def _export(
         for name in names
     ]
     free = [dict.fromkeys(range(len(symbols)), torch.export.Dim.AUTO) for symbols in wanted]
-    with explained(model, "torch.export fails"), _quiet():
+    with explained(model, "torch.export fails"), quiet():
         program = torch.export.export(
             _Loss(model, call, names),
             ([inputs[name] for name in names],),
@@ -146,24 +155,37 @@ def _export(
             if limits:
                 return None
             fixing = (guard for guard in environment.guards if sizes[BATCH] in guard.expr.args)
-            raise Origin(line=next(map(_line_of, fixing), "")).refusal(
-                "it works only for the number of rows that it is traced with; do not loop over "
-                "them or take int() of their number, give the halves of pairs as two inputs, and "
-                "use gather for take_along_dim"
-            )
+            raise Origin(line=next(map(_line_of, fixing), "")).refusal(_FIXED_ROWS)
     trace = Trace(program, names, symbols, limits)
+    rows = range(2, max(_ROWS_TESTED, examples.most_rows) + 1)
     for guard in environment.guards:
         condition = environment.replace(guard.expr).xreplace(symbols)
         if not symbols_in([condition]) <= {BATCH, *limits}:
             continue
-        cases = bindings(condition, {BATCH: range(2, _MOST_ROWS + 1), **limits})
+        cases = bindings(condition, {BATCH: rows, **limits})
         broken = [case for case in cases if not bind(condition, case)]
+
+        # The whole of a table, such as a mask, lies in memory otherwise than a part of it does.
+        if broken and all(any(case.get(x) == limits[x][-1] for x in limits) for case in broken):
+            trace.is_doubtful = True
+            trace.odd_sizes = [broken[0], *(odd for odd in trace.odd_sizes if odd != broken[0])]
+            continue
         for case in broken:
             is_tiny = any(case.get(symbol, _TINY + 1) <= _TINY for symbol in limits)
             if not is_tiny and not bind(condition, {**case, BATCH: sizes[BATCH]}):
                 return None
         trace.odd_sizes += [case for case in broken[:1] if case not in trace.odd_sizes]
     return trace
+
+
+def require_any_rows(model: nn.Module, call: Call, examples: Examples) -> None:
+    def runs(inputs: Inputs) -> bool:
+        with contextlib.suppress(Exception), quiet():
+            return call(model, {name: x.clone() for name, x in inputs.items()}) is not None
+        return False
+
+    if not runs(examples.sample(examples.usual)) and runs(examples.example):
+        raise Origin().refusal(_FIXED_ROWS)
 
 
 def trace_longest(model: nn.Module, call: Call, examples: Examples) -> Trace:
@@ -175,8 +197,16 @@ def trace_longest(model: nn.Module, call: Call, examples: Examples) -> Trace:
 def trace_model(model: nn.Module, call: Call, examples: Examples) -> Trace:
     """With symbolic lengths if the model allows it, and otherwise at the longest ones."""
     limits = {symbol: values for symbol, values in examples.limits.items() if len(values) > 1}
-    if limits:
-        with contextlib.suppress(InputError):
-            if trace := _export(model, call, examples, examples.usual, limits):
-                return trace
+    if not limits:
+        return trace_longest(model, call, examples)
+
+    with contextlib.suppress(InputError):
+        if trace := _export(model, call, examples, examples.usual, limits):
+            return trace
+
+    # A cache of keys with a sliding window fixes the length. The check runs the model with it.
+    with contextlib.suppress(InputError), without_caches(model) as had_any:
+        if had_any and (trace := _export(model, call, examples, examples.usual, limits)):
+            trace.is_doubtful = True
+            return trace
     return trace_longest(model, call, examples)
