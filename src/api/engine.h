@@ -106,6 +106,10 @@ class Engine {
   // one that it has trained may be frozen only at the values that it holds.
   void resume(const std::filesystem::path& checkpoint, const WeightSource& frozen = {});
 
+  // Refuses what `resume` would, and changes nothing. Returns the checkpoint that it would load.
+  std::filesystem::path check_resume(const std::filesystem::path& checkpoint,
+                                     const WeightSource& frozen = {});
+
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -1,5 +1,6 @@
 // An engine's weights and checkpoints on the disk.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "api/engine_state.h"
@@ -45,6 +46,17 @@ void require_finite(const Slice& slice) {
        slice.slot, slice.parameter.name);
 }
 
+// The caller's model may hold its copy in 16 bits.
+bool is_copy(std::span<const float> given, std::span<const float> saved) {
+  std::vector<std::byte> stored(saved.size_bytes());
+  std::vector<float> rounded(saved.size());
+  return std::ranges::any_of(std::array{DType::fp32, DType::bf16, DType::fp16}, [&](DType dtype) {
+    narrow(saved, dtype, stored.data());
+    widen(stored.data(), dtype, rounded);
+    return std::ranges::equal(given, rounded);
+  });
+}
+
 // A later checkpoint would lack what this one has learnt in a weight that is now frozen.
 void require_as_saved(const Parameter& parameter, const CheckpointReader& reader,
                       const WeightSource& frozen) {
@@ -53,10 +65,10 @@ void require_as_saved(const Parameter& parameter, const CheckpointReader& reader
     std::vector<float> saved(std::min(block, parameter.count() - begin));
     std::vector<float> given(saved.size());
     reader.read("weight", parameter, begin, saved);
-    if (frozen(parameter, begin, given) && given == saved) continue;
+    if (frozen(parameter, begin, given) && is_copy(given, saved)) continue;
     refuse(
-        "the checkpoint has trained '{}', which is now frozen at other values; resume with it "
-        "trainable, and copy the engine's weights into the model before you freeze it",
+        "the checkpoint has trained '{}', which is now frozen at other values; leave it trainable, "
+        "or start from the weights that it had at that step",
         parameter.name);
   }
 }
@@ -135,7 +147,7 @@ Path Engine::save(const Path& checkpoints) {
   return checkpoints / text("step-{}", steps());
 }
 
-void Engine::resume(const Path& checkpoint, const WeightSource& frozen) {
+Path Engine::check_resume(const Path& checkpoint, const WeightSource& frozen) {
   const std::optional<Path> found = std::filesystem::exists(checkpoint / manifest_name)
                                         ? checkpoint
                                         : last_checkpoint(checkpoint);
@@ -150,13 +162,19 @@ void Engine::resume(const Path& checkpoint, const WeightSource& frozen) {
   state_->ranks->attempt([&](LocalRank& rank) {
     if (rank.leads()) verify_checkpoint(*found);
   });
-  Manifest progress = read_manifest(*found);
   const CheckpointReader reader(*found, trained, state_->slots);
   for (const Parameter& parameter : parameters()) {
     if (parameter.frozen && reader.has("weight", parameter)) {
       require_as_saved(parameter, reader, frozen);
     }
   }
+  return *found;
+}
+
+void Engine::resume(const Path& checkpoint, const WeightSource& frozen) {
+  const Path found = check_resume(checkpoint, frozen);
+  Manifest progress = read_manifest(found);
+  const CheckpointReader reader(found, trained_among(parameters()), state_->slots);
 
   load_weights([&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
     if (parameter.frozen) return frozen(parameter, begin, values);

@@ -146,6 +146,11 @@ void define_engine(py::module_& module) {
           "save",
           [](Engine& engine, const std::string& folder) { return engine.save(folder).string(); },
           WithoutGil())
+      .def("check_resume",
+           [](Engine& engine, const std::string& folder, const py::function& read) {
+             with_weights(read,
+                          [&](const WeightSource& source) { engine.check_resume(folder, source); });
+           })
       .def("resume", [](Engine& engine, const std::string& folder, const py::function& read) {
         with_weights(read, [&](const WeightSource& source) { engine.resume(folder, source); });
       });

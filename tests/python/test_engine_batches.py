@@ -1,5 +1,7 @@
 """Batches as tokenizers and collators make them, under `plait.parallelize`."""
 
+import dataclasses
+
 import pytest
 import torch
 import transformers
@@ -115,3 +117,62 @@ def test_clip_trains_with_its_own_loss():
         for rows in (4, 2)
     ]
     assert_trains_alike(transformers.CLIPModel(config), batches, dp=2)
+
+
+def test_a_cache_of_keys_stays_on_where_it_decides_the_loss():
+    def loss(model, batch):
+        prefix = model(batch[0]).past_key_values
+        return model(batch[1], past_key_values=prefix, labels=batch[1]).loss
+
+    config = transformers.LlamaConfig(**TEXT, initializer_range=0.2)
+    assert_trains_alike(transformers.LlamaForCausalLM(config), [(ids(2, 5), ids(2, 5))], loss)
+
+
+def test_a_model_of_fixed_lengths_refuses_texts_that_are_padded_apart():
+    def loss(model, batch):
+        ends = (model(text)[0][:, -1] for text in batch)
+        return functional.cosine_similarity(*ends).mean()
+
+    model = nn.Sequential(nn.Embedding(67, 4), nn.GRU(4, 4, batch_first=True))
+    engine = assert_trains_alike(model, [(ids(2, 4), ids(2, 4))], loss)
+    for length in (3, 5):
+        with pytest.raises(plait.InputError, match=r"should be \[2, 4\]"):
+            engine.step(ids(2, 4), ids(2, length))
+
+
+def test_rows_may_grow_to_the_whole_of_a_table():
+    model = bag_of_words()
+    model.register_buffer("mask", torch.ones(1, 12, 12).tril())
+
+    def loss(model, x):
+        y = model(x)
+        hidden = model.mask[:, : x.shape[1], : x.shape[1]] == 0
+        return ((y @ y.mT).masked_fill(hidden, -torch.inf).softmax(-1) @ y).square().mean()
+
+    assert_trains_alike(model, [ids(2, length) for length in (8, 12, 7)], loss)
+
+
+def test_a_dataclass_may_bring_the_order_in_which_rows_are_mixed():
+    @dataclasses.dataclass(frozen=True)
+    class Mixed:
+        x: torch.Tensor
+        order: torch.Tensor
+
+    def loss(model, batch):
+        return model(0.3 * batch.x + 0.7 * batch.x[batch.order]).square().mean()
+
+    batches = [Mixed(torch.randn(rows, 4), torch.arange(rows).flip(0)) for rows in (8, 6)]
+    assert_trains_alike(nn.Linear(4, 3), batches, loss, dp=2)
+
+
+def test_a_number_of_rows_that_the_loss_treats_apart_is_refused():
+    def doubled_if(condition):
+        return lambda model, x: model(x).square().mean() * (2 if condition(len(x)) else 1)
+
+    model = nn.Linear(4, 3)
+    with pytest.raises(plait.InputError, match="branches on sizes"):
+        plait.parallelize(model, torch.ones(128, 4), loss=doubled_if(lambda n: n > 99), **HERE)
+
+    engine = assert_trains_alike(model, [torch.randn(5, 4)], doubled_if(lambda n: n > 1))
+    with pytest.raises(plait.InputError, match="treats one row apart"):
+        engine.step(torch.randn(1, 4))

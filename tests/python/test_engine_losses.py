@@ -141,3 +141,19 @@ def test_a_parameter_outside_the_model_must_be_frozen():
     head.requires_grad_(False)
     engine = plait.parallelize(model, batch, loss=loss, **HERE)
     assert engine.step(batch) == pytest.approx(loss(model, batch).item(), rel=1e-5)
+
+
+def test_a_model_may_return_its_loss_after_its_logits():
+    class Both(Regressor):
+        def forward(self, x, y):
+            scores = super().forward(x)
+            return scores, functional.mse_loss(scores, y)
+
+    model, batch = Both(), regression_batch(5)
+    engine = plait.parallelize(model, batch, **HERE)
+    assert engine.step(batch) == pytest.approx(model(*batch)[1].item(), rel=1e-5)
+
+
+def test_a_lazy_model_must_have_been_called():
+    with pytest.raises(plait.InputError, match="call it once first"):
+        regress(nn.LazyLinear(3))

@@ -168,8 +168,9 @@ def test_a_peft_model_trains_and_is_saved_by_peft_alone(tmp_path):
     assert_same_weights(engine.state_dict(), model.state_dict())
 
 
-def test_a_trained_weight_can_be_frozen_only_at_the_checkpoints_values():
-    model, batch = Regressor(), regression_batch(5)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_trained_weight_can_be_frozen_only_at_the_checkpoints_values(dtype):
+    model, batch = Regressor().to(dtype), regression_batch(5)
     engine = regress(model)
     engine.step(batch)
     engine.save("checkpoints")
@@ -183,7 +184,8 @@ def test_a_trained_weight_can_be_frozen_only_at_the_checkpoints_values():
     )
     later = regress(model)
     assert later.resume("checkpoints") == 1
-    assert later.step(batch) == pytest.approx(engine.step(batch), rel=1e-6)
+    assert later.state_dict()["last.weight"].equal(engine.state_dict()["last.weight"])
+    assert later.step(batch) == pytest.approx(engine.step(batch), rel=torch.finfo(dtype).eps * 8)
 
 
 def test_a_lone_value_leaves_the_running_variance_alone():
@@ -223,3 +225,34 @@ def test_weight_norm_starts_from_its_older_names(tmp_path):
     engine = regress(model, weights=tmp_path)
     model.load_state_dict(old)
     assert_same_weights(engine.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("wrap", [torch.compile, nn.DataParallel])
+def test_a_wrapped_model_is_saved_bare_and_takes_its_weights_back(wrap, tmp_path):
+    model = tiny_language_model()
+    wrapped, batch = wrap(model), text_batch(2, 5)
+    engine = plait.parallelize(wrapped, batch, **HERE)
+    engine.step(batch)
+    engine.save_pretrained(tmp_path)
+    wrapped.load_state_dict(engine.state_dict())
+    saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert_same_weights(saved.state_dict(), model.state_dict(), tolerance=0)
+
+
+def test_a_refused_checkpoint_is_loaded_by_none_of_the_losses():
+    def engine_of(model):
+        parts = {"first": model.first, "last": model.last}
+        losses = {name: plait.Loss(squared_error, part) for name, part in parts.items()}
+        return plait.parallelize(model, regression_batch(5), losses=losses, **HERE)
+
+    model = Regressor()
+    engine = engine_of(model)
+    engine.step(regression_batch(5))
+    engine.save("checkpoints")
+
+    model.last.bias.requires_grad_(False)
+    later = engine_of(model)
+    with pytest.raises(plait.InputError, match="now frozen"):
+        later.resume("checkpoints")
+    assert later.steps == 0
+    assert_same_weights(later.state_dict(), model.state_dict(), tolerance=0)

@@ -1,5 +1,7 @@
 """Between a batch of any form and the named tensors that the engine reads."""
 
+import copy
+import dataclasses
 import re
 from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
@@ -27,10 +29,19 @@ def _map_leaves(batch: Any, visit: Callable[[str, Any], Any], path: str = "") ->
 
     if isinstance(batch, Mapping):
         items = {key: inner(key, part) for key, part in batch.items()}
-        return type(batch)(items) if isinstance(batch, UserDict) else items  # as a tokenizer gives
+        if not isinstance(batch, UserDict):
+            return items
+        alike = copy.copy(batch)  # a tokenizer's, whose keys are attributes too
+        alike.data = items
+        return alike
     if isinstance(batch, list | tuple):
         parts = [inner(index, part) for index, part in enumerate(batch)]
         return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
+        mapped = copy.copy(batch)  # without its __post_init__, which expects tensors
+        for field in dataclasses.fields(batch):
+            object.__setattr__(mapped, field.name, inner(field.name, getattr(batch, field.name)))
+        return mapped
     is_taken = path.partition(".")[0] in _TAKEN
     return visit(f"batch.{path}" if is_taken else path or "batch", batch)
 

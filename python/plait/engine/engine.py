@@ -20,7 +20,7 @@ from plait.engine.batches import BatchForm, Inputs, has_rows, joined
 from plait.engine.losses import Loss
 from plait.engine.peers import agreed, find_peers
 from plait.engine.settings import Settings
-from plait.engine.tracing import Limits, Problem, TracedLoss
+from plait.engine.tracing import Limits, Problem, TracedLoss, unwrapped
 from plait.engine.trainer import Trainer
 from plait.engine.weights import ModelWeights
 from plait.errors import InputError
@@ -54,6 +54,7 @@ class Engine(Generic[Figure]):
         self._grad_norms: dict[str, float] = {}
         self._seed: int = agreed("the seed", self._peers.gather(settings.get("seed", 42)))
 
+        model, self._prefix = unwrapped(model)
         form = BatchForm(example_batch)
         example = form.inputs(example_batch)
         if per_rank:
@@ -113,7 +114,8 @@ class Engine(Generic[Figure]):
     def state_dict(self) -> dict[str, Tensor]:
         """The whole model on the CPU, in every process, for `load_state_dict`."""
         is_alone = len(self._trainers) == 1
-        return self._weights.state_dict(self._first.trained_weights() if is_alone else {})
+        state = self._weights.state_dict(self._first.trained_weights() if is_alone else {})
+        return {self._prefix + name: tensor for name, tensor in state.items()}
 
     def save_pretrained(self, folder: Folder, dtype: torch.dtype | None = None) -> None:
         """Writes safetensors, by default in the model's type, and a transformers model's config.
@@ -152,6 +154,8 @@ class Engine(Generic[Figure]):
         if ONLY not in places:
             step = self._peers.on_first(lambda: _last_common_step(list(places.values())))
             places = {name: place / f"step-{step}" for name, place in places.items()}
+            for name, trainer in self._trainers.items():  # so that none is loaded alone
+                trainer.native.check_resume(os.fspath(places[name]), trainer.read)
 
         for name, trainer in self._trainers.items():
             trainer.native.resume(os.fspath(places[name]), trainer.read)
@@ -205,17 +209,14 @@ class Engine(Generic[Figure]):
 
     def _trace_larger(self, problem: Problem, inputs: Inputs) -> dict[str, TracedLoss]:
         limits = self._first.traced.limits
+        fixed = _of_fixed_length({name: own.traced for name, own in self._trainers.items()})
         if problem is not self._problem:
-            limits = Limits(limits.rows, problem.first_limits(self._settings).lengths)
+            limits, fixed = Limits(limits.rows, problem.first_limits(self._settings).lengths), set()
 
         # A model may take any length only up to some bound, which doubling would pass.
         doubled, tight = (problem.grown(limits, inputs, factor) for factor in (2, 1))
         for grown in [doubled] if doubled == tight else [doubled, tight]:
-            larger = self._trace(problem, grown)
-            if all(
-                own.imported.fixed_length <= self._trainers[name].traced.imported.fixed_length
-                for name, own in larger.items()
-            ):
+            if _of_fixed_length(larger := self._trace(problem, grown)) <= fixed:
                 return larger
         raise InputError(
             f"the model's code takes varying lengths up to {limits.lengths}, but not up to this "
@@ -224,9 +225,9 @@ class Engine(Generic[Figure]):
 
     def _make_room(self, inputs: Inputs) -> None:
         """Plans and compiles again for a batch that is larger than all before it."""
+        before = {name: trainer.traced for name, trainer in self._trainers.items()}
         problem = self._problem.regrouped(inputs)
         problem.check(inputs, self._settings)
-        before = {name: trainer.traced for name, trainer in self._trainers.items()}
         if problem is self._problem and all(traced.takes(inputs) for traced in before.values()):
             return
 
@@ -252,6 +253,10 @@ class Engine(Generic[Figure]):
         finally:
             self.resume(folder)
             self._peers.on_first(lambda: shutil.rmtree(folder))
+
+
+def _of_fixed_length(traced: dict[str, TracedLoss]) -> set[str]:
+    return {name for name, own in traced.items() if own.imported.fixed_length}
 
 
 def _one_batch(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

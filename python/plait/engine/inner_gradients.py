@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from plait.engine.batches import Inputs
-from plait.importing.tracing import Call
+from plait.importing.tracing import Call, quiet
 
 aten = torch.ops.aten
 
@@ -98,7 +98,8 @@ def with_gradients_spelled_out(
             )
 
     try:
-        traced = proxy_tensor.make_fx(loss, tracing_mode="symbolic")(state, inputs)
+        with quiet():
+            traced = proxy_tensor.make_fx(loss, tracing_mode="symbolic")(state, inputs)
     except Exception:
         return None
     if not watcher.differentiates:

@@ -56,7 +56,8 @@ def models_own_loss(model: nn.Module, batch: Any) -> Tensor:
     if isinstance(output, Mapping):
         output = output.get("loss")
     elif isinstance(output, list | tuple):
-        output = output[0]
+        scalars = [x for x in output if isinstance(x, Tensor) and x.ndim == 0]
+        output = scalars[0] if len(scalars) == 1 else output[0]  # as (logits, loss)
     loss = getattr(output, "loss", output)
     if not isinstance(loss, Tensor) or loss.ndim != 0:
         raise InputError(

@@ -12,7 +12,7 @@ import _plait
 from plait.engine.batches import BatchForm
 from plait.engine.losses import SGD, AdamW, Loss, LossFunction, models_own_loss
 from plait.engine.settings import Settings, Words, check_settings, settings_of
-from plait.engine.tracing import Problem, TracedLoss
+from plait.engine.tracing import Problem, TracedLoss, unwrapped
 from plait.engine.weights import ModelWeights
 
 if TYPE_CHECKING:
@@ -62,10 +62,11 @@ def plan(
     It needs none of the devices, and the model may be on the meta device.
     """
     check_settings(settings)
+    model, _ = unwrapped(model)
     form = BatchForm(example_batch)
     problem = Problem(model, form, form.inputs(example_batch))
     only = Loss(loss or models_own_loss, optimizer=optimizer or AdamW())
-    with problem.first_modes(), ModelWeights(model, None, seed=0).real_buffers():
+    with ModelWeights(model, None, seed=0).real_buffers():
         traced = TracedLoss(problem, only, problem.first_limits(settings))
 
     answer, table = _plait.plan(traced.config, traced.words(settings))

@@ -30,12 +30,26 @@ class Limits:
     lengths: dict[str, int]
 
 
+def unwrapped(model: nn.Module) -> tuple[nn.Module, str]:
+    """Without what compiles or spreads it, and the prefix which that gives its tensors' names."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        key = "module"
+    elif isinstance(getattr(model, "_orig_mod", None), nn.Module):
+        key = "_orig_mod"
+    else:
+        return model, ""
+    inner, prefix = unwrapped(getattr(model, key))
+    return inner, f"{key}.{prefix}"
+
+
 class Problem:
     """A model and the form of its batches."""
 
     def __init__(self, model: nn.Module, form: BatchForm, example: Inputs) -> None:
         if not isinstance(model, nn.Module):
             raise InputError(f"the model is a {type(model).__name__}; pass a torch.nn.Module")
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            raise InputError("the model has lazy modules without sizes; call it once first")
         self.model = model
         self.form = form
         self.example = example
@@ -46,17 +60,11 @@ class Problem:
         self._modes: list[tuple[object, str, bool]] = [
             *((module, "training", module.training) for module in model.modules()),
             *((tensor, "requires_grad", tensor.requires_grad) for tensor in model.parameters()),
-            # A cache of keys is of no use here, and one with a window fixes the length.
-            *(
-                (module.config, "use_cache", False)
-                for module in model.modules()
-                if getattr(getattr(module, "config", None), "use_cache", False)
-            ),
         ]
 
     @contextlib.contextmanager
     def first_modes(self) -> Iterator[None]:
-        """For a trace. Since the first, the user may have evaluated with the model."""
+        """For a later trace. Since the first, the user may have evaluated with the model."""
         with contextlib.ExitStack() as undo:
             for owner, name, mode in self._modes:
                 undo.callback(setattr, owner, name, getattr(owner, name))
@@ -109,8 +117,8 @@ class Problem:
             if list(inputs[name].shape) != shape or not inputs[name].numel():
                 raise InputError(
                     f"the batch's '{name}' is {list(inputs[name].shape)}, and by the example and "
-                    f"the other inputs it should be {shape}; only the number of rows, and the "
-                    "second dimension of tokens, may change, and not to 0"
+                    f"the other inputs it should be {shape}; only the number of rows and the "
+                    "second dimension of tokens may change, not to 0, and to at most two lengths"
                 )
 
         if sizes.rows > (settings.get("batch") or sizes.rows):
@@ -168,12 +176,12 @@ def _import(problem: Problem, function: LossFunction, limits: Limits) -> Importe
         return function(model, problem.form.batch(inputs))
 
     try:
-        return import_model(model, call, example, lengths=lengths)
+        return import_model(model, call, example, lengths=lengths, most_rows=limits.rows)
     except InputError:
         spelled_out = with_gradients_spelled_out(model, call, example, problem.varying_sizes())
         if spelled_out is None:
             raise
-    return import_model(model, spelled_out, example, lengths=lengths)
+    return import_model(model, spelled_out, example, lengths=lengths, most_rows=limits.rows)
 
 
 class TracedLoss:

@@ -63,6 +63,11 @@ class Trainer:
                 f"the loss mixes rows, so all {replicas} replicas need equally many, and the batch "
                 f"has {rows_of(inputs)}; drop a short last batch, or pass dp=1"
             )
+        if rows_of(inputs) == 1 and not imported.takes_one_row:
+            raise InputError(
+                "the model's code treats one row apart, and is imported for several; drop a last "
+                "batch of one row"
+            )
         if not 0 <= rate < math.inf:
             raise InputError(f"the learning rate is {rate}; give a number from 0 up")
 
