@@ -64,6 +64,15 @@ def test_batch_norm_keeps_its_own_momentum(tmp_path_factory, data):
     mobilenet.check(mobilenet.reference(steps=1), steps=1, dp=2, zero=3, sync_batch_norm=True)
 
 
+def test_batch_norm_over_patches_trains_as_in_transformers(tmp_path_factory, data):
+    sizes = {"hidden_sizes": [16, 24, 32], "num_attention_heads": [2, 2, 2], "key_dim": [4, 4, 4]}
+    config = {"model_type": "levit", "architectures": ["LevitForImageClassification"]}
+    config |= NAMES | sizes | {"image_size": 96, "depths": [1, 1, 1]}
+    processor = SQUARE | {"size": {"height": 96, "width": 96}}
+    levit = Classifier(tmp_path_factory, data, config, processor)
+    levit.check(levit.reference(steps=1), steps=1, dp=2, sync_batch_norm=True)
+
+
 def test_a_model_with_other_classes_gets_a_new_head(tmp_path_factory, data):
     config = SWIN | {"drop_path_rate": 0.0, "id2label": {"0": "no", "1": "yes"}}
     folder = pictures.write_model(tmp_path_factory.mktemp("model"), config, SQUARE)

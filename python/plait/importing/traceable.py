@@ -112,8 +112,8 @@ def without_caches(model: nn.Module) -> Iterator[bool]:
             config.use_cache = True
 
 
-def _keep_autocast_off(device: str, enabled: bool) -> None:
-    if enabled:
+def _keep_autocast_off(*device_and_switch: Any) -> None:
+    if device_and_switch[-1]:
         warnings.warn("Plait ignores torch.autocast; choose with precision=", stacklevel=1)
 
 
