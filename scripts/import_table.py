@@ -27,7 +27,7 @@ from plait.importing.pretrained import import_pretrained
 
 PAGE = Path(__file__).parent.parent / "docs" / "models.md"
 BEGIN, END = "<!-- written by scripts/import_table.py -->\n", "<!-- end of the table -->\n"
-SECONDS = 40  # of CPU, for one architecture
+SECONDS = 120  # of CPU, for one architecture
 
 SIZES = {
     1: """first_k_dense_replace num_sparse_encoder_layers num_sparse_decoder_layers
