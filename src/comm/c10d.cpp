@@ -190,14 +190,17 @@ class C10dTransport final : public Transport {
     const std::jthread alarm = start_stage_alarm(options_.timeout, "connect");
     options_.store.prefix += text("/attempt {}", agree_on_attempt(*entrance, rank(), size()));
     store_ = connect("share");
+
+    // Connecting may take seconds, which after the meeting would count as silence.
+    const StorePointer pulses = connect("pulse");
     hosts_ = share(options_.host);
     if (options_.groups_by_host) {
       const Renumbering renumbered = group_by_host(hosts_, options_.rank);
       options_.rank = renumbered.rank;
       hosts_ = renumbered.hosts;
     }
-    watchdog_ = start_watchdog(rank(), hosts_, *activity_, pulse_line(connect("pulse"), rank()),
-                               options_.timeout);
+    watchdog_ =
+        start_watchdog(rank(), hosts_, *activity_, pulse_line(pulses, rank()), options_.timeout);
   }
 
   // Rank 0 leaves last, because the store may live in its process.
