@@ -97,13 +97,17 @@ class ChatTemplate:
         self, messages: list[Message], index: int, variables: dict[str, Any]
     ) -> list[Message]:
         """Some templates write a message's calls only if its content is null, and some never."""
-        message = messages[index]
-        self.render(messages, **variables)  # for its own error
-        for own in [message] if message["content"] else [message, message | {"content": None}]:
-            bare = {key: value for key, value in own.items() if key != "tool_calls"}
-            text = self._attempt(_replaced(messages, index, own), variables)
-            if text not in (None, self._attempt(_replaced(messages, index, bare), variables)):
-                return _replaced(messages, index, own)
+
+        def shows_calls(chat: list[Message], text: str | None) -> bool:
+            bare = {key: value for key, value in chat[index].items() if key != "tool_calls"}
+            return text not in (None, self._attempt(_replaced(chat, index, bare), variables))
+
+        if shows_calls(messages, self.render(messages, **variables)):
+            return messages
+        if not messages[index]["content"]:
+            with_null = _replaced(messages, index, messages[index] | {"content": None})
+            if shows_calls(with_null, self._attempt(with_null, variables)):
+                return with_null
         raise RowError(
             f'the chat template leaves out the "tool_calls" of message {index + 1}; give another '
             '--chat-template, or write the calls into "content"'
@@ -130,9 +134,12 @@ class ChatTemplate:
         differently.
         """
         other = _replaced(messages, index, {"role": "assistant", "content": STAND_IN})
-        if messages[index].get("tool_calls") and self._attempt(other, variables) is None:
+        try:
+            before, found, after = self.render(other, **variables).partition(STAND_IN)
+        except RowError:
+            if not messages[index].get("tool_calls"):
+                raise
             return self._find_call(text, messages, index, variables)
-        before, found, after = self.render(other, **variables).partition(STAND_IN)
         if not found:
             raise RowError(f"the chat template leaves out message {index + 1}; remove the row")
         begin = len(before if text.startswith(before) else os.path.commonprefix([before, text]))
