@@ -38,4 +38,12 @@ template <typename... Args>
   throw RunError(format_arguments(format.get(), fmt::make_format_args(args...)));
 }
 
+void print_warning(const std::string& words);
+
+// Of what may be a slip, but need not stop the work.
+template <typename... Args>
+void warn(fmt::format_string<Args...> format, Args&&... args) {
+  print_warning(format_arguments(format.get(), fmt::make_format_args(args...)));
+}
+
 }  // namespace plait

@@ -1,7 +1,6 @@
 #include "train/inference_job.h"
 
 #include <algorithm>
-#include <iostream>
 
 #include "base/error.h"
 #include "io/pretrained.h"
@@ -30,17 +29,15 @@ Job job_to_use(const Path& source, const Flags& flags) {
         source.string());
   }
   if (paths.has_outdated_model()) {
-    std::cerr << text(
-        "plait: warning: {} is older than the run's last steps; finish the run, or take its last "
-        "checkpoint with `plait export`\n",
+    warn(
+        "{} is older than the run's last steps; finish the run, or take its last "
+        "checkpoint with `plait export`",
         paths.model().string());
   }
 
   if (flags.contains("model") && !flags.contains("adapter") && is_adapter(paths.model())) {
-    std::cerr << text(
-        "plait: warning: --model stands for the run's adapter too; to keep that, add --adapter "
-        "{}\n",
-        paths.model().string());
+    warn("--model stands for the run's adapter too; to keep that, add --adapter {}",
+         paths.model().string());
   }
 
   Job job = without_layout(read_job_file(paths.job()));

@@ -11,7 +11,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <iostream>
 #include <mutex>
 #include <string>
 
@@ -201,9 +200,7 @@ class CudaDevice final : public Device {
       fail("a kernel cannot start: {}", cause);
   }
 
-  void warn(const std::string& words) const {
-    std::cerr << text("plait: warning: on GPU {}, {}\n", index(), words);
-  }
+  void warn(const std::string& words) const { plait::warn("on GPU {}, {}", index(), words); }
 
   // Both bf16 and flash attention came with compute capability 8.0.
   [[nodiscard]] bool is_ampere_or_newer() const { return properties_->major >= 8; }
@@ -240,7 +237,7 @@ void connect_gpus(const std::set<int>& indices) {
     }
   }
   if (failure.empty()) return;
-  std::cerr << text("plait: warning: some GPUs copy to others through the host ({})\n", failure);
+  warn("some GPUs copy to others through the host ({})", failure);
 }
 
 c10::Stream cuda_stream_of(const Device& device) {

@@ -149,8 +149,7 @@ Cluster local_cluster(const Job& job) {
   std::optional<Cluster> measured;
   if (!has_expired(file)) measured = cached_description(file, nominal);
   if (!measured && run_quick_doctor(job)) measured = cached_description(file, nominal);
-  if (!measured)
-    std::cerr << "plait: warning: cannot measure this machine, so the plan assumes typical rates\n";
+  if (!measured) warn("cannot measure this machine, so the plan assumes typical rates");
   return measured.value_or(nominal);
 }
 
