@@ -88,6 +88,11 @@ class ChatTemplate:
                 return rest[: rest.index(name) + len(name)], token
         return rest, None
 
+    def hides_first(self, messages: list[Message], **variables: Any) -> bool:
+        """Some templates write a system message only in a chat that ends with a question."""
+        marked = _replaced(messages, 0, messages[0] | {"content": STAND_IN})
+        return STAND_IN not in (self._attempt(marked, variables) or STAND_IN)
+
     def _attempt(self, messages: list[Message], variables: dict[str, Any]) -> str | None:
         with contextlib.suppress(RowError):
             return self.render(messages, **variables)

@@ -114,6 +114,14 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
     """Pillow's own conversion would clip a deeper image to white."""
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers, of no known range")
+    if image.mode in ("RGBA", "LA"):
+        *colors, alpha = (len(set(band.getextrema())) for band in image.split())
+        if alpha > max(colors):
+            raise ValueError("its picture lies only in its transparency, which is dropped")
     if not image.mode.startswith("I"):
         return image
-    return Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+
+    pixels = np.asarray(image)
+    if pixels.min() < 0 or pixels.max() > 0xFFFF:
+        raise ValueError("its pixels need more than 16 bits, and have no known range")
+    return Image.fromarray((pixels >> 8 if pixels.max() > 0xFF else pixels).astype(np.uint8))

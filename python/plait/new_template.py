@@ -7,10 +7,11 @@ from pathlib import Path
 
 from tokenizers import AddedToken  # type: ignore[import-untyped]
 
-from plait.chat import ChatTemplate, read_templates
+from plait.chat import ChatTemplate
 from plait.errors import InputError, RowError
 from plait.formats.data_file import DataFile
 from plait.formats.row import ROW_LIMIT
+from plait.pictured import PartsTemplate, read_processors_templates, taking_parts
 from plait.tokenizer import auto_tokenizer, load_tokenizer, read_settings
 
 CHATML = (
@@ -27,8 +28,10 @@ def give_template(model: Path, source: str, out: Path) -> tuple[int, int]:
 
     `source` is "chatml", a Jinja file, or the folder of a model that has a template.
     """
-    template = _read_template(source)
-    wanted = _special_tokens(template, source, model)
+    template, kind = _read_template(source), ChatTemplate
+    if "vision_config" in read_settings(model / "config.json"):
+        template, kind = taking_parts(template, load_tokenizer(model)), PartsTemplate
+    wanted = _special_tokens(template, kind, source, model)
     tokenizer = auto_tokenizer(model)
     missing = {x.content: x for x in wanted if x.content not in tokenizer.get_added_vocab()}
     tokenizer.add_tokens(list(missing.values()))
@@ -36,7 +39,7 @@ def give_template(model: Path, source: str, out: Path) -> tuple[int, int]:
     tokenizer.save_pretrained(out)
 
     try:
-        _, stop = ChatTemplate({"default": template}, load_tokenizer(out)).closing
+        _, stop = kind({"default": template}, load_tokenizer(out)).closing
     except RowError as error:
         raise InputError(f"--chat-template {source}: {error}") from error
 
@@ -55,17 +58,19 @@ def _read_template(source: str) -> str:
     if Path(source).is_file():
         with DataFile(Path(source)) as file:
             return file.open_text().read(ROW_LIMIT)
-    if template := read_templates(Path(source)).get("default"):
+    if template := read_processors_templates(Path(source)).get("default"):
         return template
     raise InputError(
         f"--chat-template {source} has no template; name a chat model, a Jinja file or chatml"
     )
 
 
-def _special_tokens(template: str, source: str, model: Path) -> list[AddedToken]:
+def _special_tokens(
+    template: str, kind: type[ChatTemplate], source: str, model: Path
+) -> list[AddedToken]:
     """The texts that should each be one token. Some exist only once a role's name is filled in."""
     written = template
-    renderer = ChatTemplate({"default": template}, load_tokenizer(model))
+    renderer = kind({"default": template}, load_tokenizer(model))
     for roles in (("user", "assistant"), ("system", "user")):
         with contextlib.suppress(RowError):  # some templates take no system message
             written += renderer.render([{"role": role, "content": ""} for role in roles])

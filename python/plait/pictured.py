@@ -1,8 +1,11 @@
 """Rows with an image beside their text. In the text it is a marker, which the engine expands."""
 
+import contextlib
 import dataclasses
 import functools
+import json
 import re
+from pathlib import Path
 from typing import Any
 
 from plait.chat import STAND_IN, ChatTemplate, Span, read_templates
@@ -11,10 +14,20 @@ from plait.errors import InputError, RowError
 from plait.examples import NO_LABEL, Chat, Completion, Example, Text
 from plait.forms import plain_name
 from plait.messages import Message
-from plait.tokenizer import read_settings
+from plait.tokenizer import Tokenizer, read_settings
 
 MARKER = "<image>"
+COLUMNS = ("image", "images", "image_path", "image_file", "file_name")
 AROUND_MARKER = re.compile(rf"\n?({MARKER})\n?")
+
+JOINING_PARTS = (
+    "{% set joined = namespace(messages=[]) %}{% for message in messages %}{% set content %}"
+    "{% if message.content is string %}{{ message.content }}{% else %}"
+    "{% for part in message.content or [] %}"
+    "{{ '<image>\\n' if part.type == 'image' else part.text }}{% endfor %}{% endif %}{% endset %}"
+    "{% set joined.messages = joined.messages + [dict(message, content=content)] %}{% endfor %}"
+    "{% set messages = joined.messages %}"
+)
 
 
 def split_off_image(fields: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
@@ -33,8 +46,8 @@ def split_off_image(fields: dict[str, Any]) -> tuple[dict[str, Any], str | None]
 
     rest = {}
     for column, value in fields.items():
-        if plain_name(column) in ("image", "images"):
-            paths.extend(value if isinstance(value, list) else [value])
+        if plain_name(column) in COLUMNS:
+            paths.extend(_paths_in(value))
         else:
             rest[column] = as_text(value)
 
@@ -44,6 +57,19 @@ def split_off_image(fields: dict[str, Any]) -> tuple[dict[str, Any], str | None]
     if len(named) > 1:
         raise RowError("Plait reads one image in a row; divide it")
     return rest, named.pop() if named else None
+
+
+def _paths_in(value: Any) -> list[Any]:
+    """A cell of CSV holds a list as JSON, and the Hub's Parquet may name a file in a struct."""
+    if isinstance(value, str) and value.startswith("["):
+        with contextlib.suppress(ValueError):
+            value = json.loads(value)
+    return [
+        each["path"]
+        if isinstance(each, dict) and each.get("path") and not each.get("bytes")
+        else each
+        for each in (value if isinstance(value, list) else [value])
+    ]
 
 
 def with_marker(example: Example) -> Example:
@@ -83,16 +109,26 @@ class PartsTemplate(ChatTemplate):
         return super()._render(in_parts, variables, with_markers)
 
 
+def read_processors_templates(folder: Path) -> dict[str, str]:
+    older = folder / "chat_template.json"  # where processors once kept theirs
+    if (folder / "chat_template.jinja").exists() or not older.exists():
+        return read_templates(folder)
+    try:
+        return {"default": read_settings(older)["chat_template"]}
+    except KeyError as error:
+        raise InputError(f"{older} is damaged ({error}); download it again") from error
+
+
+def taking_parts(template: str, tokenizer: Tokenizer) -> str:
+    """A template for text gets a preamble, so that a processor can give it lists of parts."""
+    is_ready = PartsTemplate({"default": template}, tokenizer).understands_parts()
+    return template if is_ready else JOINING_PARTS + template
+
+
 class PicturedEncoder(Encoder):
     @functools.cached_property
     def templates(self) -> dict[str, str]:
-        older = self.folder / "chat_template.json"  # where processors once kept theirs
-        if (self.folder / "chat_template.jinja").exists() or not older.exists():
-            return read_templates(self.folder)
-        try:
-            return {"default": read_settings(older)["chat_template"]}
-        except KeyError as error:
-            raise InputError(f"{older} is damaged ({error}); download it again") from error
+        return read_processors_templates(self.folder)
 
     @functools.cached_property
     def template(self) -> ChatTemplate | None:

@@ -87,6 +87,7 @@ def _examples(
     has_images = isinstance(encoder, PicturedEncoder)
     classes = ClassNames(path, encoder.classes)
     noted = None
+    has_seen_system = False
     for place, row in rows:
         if not row:
             notes.skipped["with no text"] += 1
@@ -104,7 +105,16 @@ def _examples(
         if layout is not noted and len(notes.forms) < MOST_FORMS_NOTED:
             noted, form = layout, _describe(layout, example)
             notes.forms += [form] if form and form not in notes.forms else []
+        if not has_seen_system and isinstance(example, Chat) and _has_system(example):
+            has_seen_system = True
+            template = encoder.template
+            if template and template.hides_first(example.messages, **example.variables):
+                notes.forms.append("no system messages, since the chat template leaves them out")
         yield Placed(place, with_marker(example) if image else example, image)
+
+
+def _has_system(chat: Chat) -> bool:
+    return bool(chat.messages[0]["role"] == "system")
 
 
 def _describe(layout: Layout, example: Example) -> str:

@@ -199,7 +199,7 @@ def test_other_classes_get_a_new_head(resnet, tmp_path):
         shutil.copytree(resnet.data / old, tmp_path / "images" / new)
     result = try_train(tmp_path / "run", **resnet.settings(data=tmp_path / "images", steps=1))
     assert "new: classifier.1.weight, classifier.1.bias" in result.stderr
-    assert pictures.open_model(tmp_path / "run/model").config.id2label == {0: "10", 1: "9"}
+    assert pictures.open_model(tmp_path / "run/model").config.id2label == {0: "9", 1: "10"}
     assert (tmp_path / "run/model/preprocessor_config.json").exists()
 
     command = ["plait", "eval", "--model", resnet.model, "--data", tmp_path / "images"]

@@ -96,6 +96,14 @@ def test_offsets_without_their_spaces_give_the_same_labels(model, prepare):
     assert prepare(folder, rows).records == expected
 
 
+@pytest.mark.parametrize(("where", "is_hidden"), [("loop.last", True), ("loop.first", False)])
+def test_a_system_message_that_the_template_leaves_out_is_noted(model, prepare, where, is_hidden):
+    template = TEMPLATES["instructions"].replace("loop.revindex < 3", where)
+    rows = [{"messages": THREE_TURNS[1:]}, {"messages": THREE_TURNS}]
+    forms = prepare(model("gpt2", template=template), rows).forms
+    assert any("no system messages" in form for form in forms) == is_hidden
+
+
 def test_a_real_chat_model(hub_model, prepare):
     folder = Path(hub_model("HuggingFaceTB/SmolLM2-135M-Instruct"))
     (record,) = prepare(folder, [{"messages": THREE_TURNS[1:]}]).records

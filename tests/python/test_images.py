@@ -41,10 +41,20 @@ def test_every_kind_of_image_gives_what_a_viewer_shows(tmp_path):
         ("alpha.png", plain.convert("RGBA"), {}),
         ("ink.tif", plain.convert("CMYK"), {}),
         ("deep.png", Image.fromarray(grey.astype(np.uint16) * 257), {}),
+        ("shallow.png", Image.fromarray(grey.astype(np.uint16)), {}),
+        ("wide.tif", Image.fromarray(grey.astype(np.int32)), {}),
         ("turned.png", plain.rotate(90, expand=True), {"exif": on_its_side}),
     ]:
         image.save(tmp_path / name, **options)
         assert prepare.decode(tmp_path / name) == grey.repeat(3).tobytes(), name
+
+
+def test_an_image_that_would_become_plain_is_refused(tmp_path):
+    ink = Image.new("RGBA", (4, 4))
+    ink.putpixel((1, 1), (0, 0, 0, 255))
+    ink.save(tmp_path / "ink.png")
+    with pytest.raises(InputError, match="only in its transparency"):
+        preparation(tmp_path, pictures.STRETCHING).decode(tmp_path / "ink.png")
 
 
 def test_broken_images_are_named(tmp_path):

@@ -9,6 +9,7 @@ from harness import NO_LABEL, write_rows
 from plait.errors import InputError
 from plait.examples import Chats
 from plait.forms import Recognizer, Task
+from plait.new_template import give_template
 from plait.pictured import PicturedEncoder
 from plait.prepare import Notes, prepare_file
 
@@ -35,6 +36,9 @@ SAME_CHAT = [
         "image": "a.png",
     },
     {"Question": "the cat", "Answer": "sat", "Image": "a.png"},
+    {"question": "the cat", "answer": "sat", "file_name": "a.png"},
+    {"question": "the cat", "answer": "sat", "images": '["a.png"]'},
+    {"question": "the cat", "answer": "sat", "image": {"bytes": None, "path": "a.png"}},
 ]
 
 
@@ -61,6 +65,23 @@ def test_every_form_of_a_chat_has_the_processors_ids(model, template):
         assert (record["input_ids"], record["image"]) == (expected, "a.png")
         learned = [label for label in record["labels"] if label != NO_LABEL]
         assert "".join(tokenizer.convert_ids_to_tokens(learned)).lstrip("▁") == "sat</s>"
+
+
+@pytest.mark.parametrize("template", [OF_PARTS, OF_STRINGS], ids=["parts", "strings"])
+def test_a_new_template_suits_the_processor(model, tmp_path, template):
+    from transformers import AutoTokenizer, CLIPImageProcessorPil, LlavaProcessor
+
+    lender = model("llama")
+    (lender / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    give_template(
+        model("llama", special=["<image>"], config=pictures.LLAVA), str(lender), tmp_path / "new"
+    )
+
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "new")
+    processor = LlavaProcessor(
+        CLIPImageProcessorPil(), tokenizer, chat_template=tokenizer.chat_template
+    )
+    assert processor.apply_chat_template(CHAT) == "user: <image>\nthe cat</s>assistant: sat</s>"
 
 
 def test_a_caption_follows_its_image_and_a_row_may_have_none(model):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <set>
 
 #include "base/error.h"
@@ -12,6 +13,7 @@
 #include "models/imported.h"
 #include "train/data/adapt_model.h"
 #include "train/data/cache.h"
+#include "train/data/labels.h"
 #include "train/data/sources.h"
 
 namespace plait {
@@ -40,6 +42,50 @@ bool is_folder(const Path& path) {
   return std::filesystem::is_directory(path, ignored);
 }
 
+// The files under a class's folder, which lies in `data`.
+class Contents {
+ public:
+  Contents(const Path& data, const Path& folder, std::size_t most_images = SIZE_MAX)
+      : visited_{std::filesystem::canonical(data)}, most_images_(most_images) {
+    add(folder);
+  }
+
+  std::vector<Path> images;
+  std::vector<Path> others;
+
+ private:
+  // Links may lead to one folder twice, or in a circle.
+  void add(const Path& folder) {
+    if (!visited_.insert(std::filesystem::canonical(folder)).second) return;
+    for (const Path& entry : entries_of(folder)) {
+      if (images.size() >= most_images_) return;
+      if (is_folder(entry)) {
+        add(entry);
+      } else {
+        (is_image(entry) ? images : others).push_back(entry);
+      }
+    }
+  }
+
+  std::set<Path> visited_;
+  std::size_t most_images_;
+};
+
+// Also for "seg_train" and "test-set".
+bool names_a_split(const Path& folder) {
+  std::string words = in_lower_case(folder.filename().string());
+  std::ranges::replace_if(words, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+  return std::ranges::any_of(splits, [&](const char* split) {
+    return (" " + words + " ").find(text(" {} ", split)) != std::string::npos;
+  });
+}
+
+[[noreturn]] void refuse_split(const Path& folder) {
+  refuse("{0} looks like a split of the data, and not a class; give --data {0}, or --eval-data {0}",
+         folder.string());
+}
+
+// A folder without files is no class.
 std::vector<Path> class_folders(const Path& folder) {
   if (!is_folder(folder)) {
     refuse(
@@ -63,28 +109,22 @@ std::vector<Path> class_folders(const Path& folder) {
     if (std::ranges::count(splits, in_lower_case(each.filename().string())) == 0) continue;
     const std::vector<Path> inner = entries_of(each);
     if (std::ranges::any_of(inner, is_folder) && std::ranges::none_of(inner, is_image)) {
-      refuse(
-          "{0} looks like a split of the data, and not a class; give --data {0}, or --eval-data "
-          "{0}",
-          each.string());
+      refuse_split(each);
     }
+  }
+
+  std::erase_if(classes, [&](const Path& each) {
+    const Contents first(folder, each, 1);
+    if (!first.images.empty() || first.others.empty()) return first.images.empty();
+    refuse(
+        "{} would be a class, but has only such files as {}; convert them to .jpg or .png, or move "
+        "it away",
+        each.string(), first.others.front().filename().string());
+  });
+  if (classes.empty()) {
+    refuse("the subfolders of {} hold no images; give files such as .jpg or .png", folder.string());
   }
   return classes;
-}
-
-// Links may lead to one folder twice, or in a circle.
-void add_images(const Path& folder, std::set<Path>& visited, std::vector<Path>& images,
-                ReadingNotes& notes) {
-  if (!visited.insert(std::filesystem::canonical(folder)).second) return;
-  for (const Path& entry : entries_of(folder)) {
-    if (is_folder(entry)) {
-      add_images(entry, visited, images, notes);
-    } else if (is_image(entry)) {
-      images.push_back(entry);
-    } else {
-      ++notes.skipped["not named as an image"];
-    }
-  }
 }
 
 struct Example {
@@ -94,36 +134,32 @@ struct Example {
 };
 
 Token class_of(const Path& folder, const ModelFacts& facts) {
-  const std::string name = folder.filename();
-  auto found = std::ranges::find(facts.class_names, name);
-  if (found == facts.class_names.end()) {
-    found = std::ranges::find(facts.class_names, in_lower_case(name), in_lower_case);
-  }
-  if (found == facts.class_names.end()) {
+  const auto found = class_named(folder.filename().string(), facts.class_names);
+  if (!found) {
     refuse(
         "{} is not one of the model's classes ({:.200}); rename it, or list the classes with "
         "--labels",
         folder.string(), join(facts.class_names, ", "));
   }
-  return static_cast<Token>(found - facts.class_names.begin());
+  return static_cast<Token>(*found);
 }
 
 std::vector<Example> examples_in(const Path& folder, const ModelFacts& facts, ReadingNotes& notes) {
+  const std::vector<Path> classes = class_folders(folder);
   std::vector<Example> examples;
-  for (const Path& each : class_folders(folder)) {
-    const Token label = class_of(each, facts);
-    std::vector<Path> images;
-    std::set<Path> visited = {std::filesystem::canonical(folder)};
-    add_images(each, visited, images, notes);
-    for (std::size_t index = 0; index < images.size(); ++index) {
-      examples.push_back(
-          {.turn = (static_cast<double>(index) + 0.5) / static_cast<double>(images.size()),
-           .label = label,
-           .name = images[index].lexically_relative(folder)});
+  for (std::size_t place = 0; place < classes.size(); ++place) {
+    const Token label = class_of(classes[place], facts);
+    const Contents contents(folder, classes[place]);
+    if (!contents.others.empty())
+      notes.skipped["not named as an image"] += std::ssize(contents.others);
+
+    // With one phase for all, no small class would come near the end.
+    double turn = (static_cast<double>(place) + 0.5) / static_cast<double>(classes.size());
+    for (const Path& image : contents.images) {
+      examples.push_back({.turn = turn++ / static_cast<double>(contents.images.size()),
+                          .label = label,
+                          .name = image.lexically_relative(folder)});
     }
-  }
-  if (examples.empty()) {
-    refuse("the subfolders of {} hold no images; give files such as .jpg or .png", folder.string());
   }
   std::ranges::stable_sort(examples, {}, &Example::turn);
   return examples;
@@ -161,7 +197,9 @@ std::vector<std::string> new_image_classes(std::span<const std::string> folders,
 
   const bool keeps_head = is_built_in(config) || !lacks_classes(model_folder);
   if (keeps_head && std::ranges::all_of(found, is_known)) return {};
-  return {found.begin(), found.end()};
+
+  if (std::ranges::all_of(found, names_a_split)) refuse_split(class_folders(folders[0]).back());
+  return in_order_of_classes(found);
 }
 
 Corpus read_image_folders(std::span<const std::string> folders, const Path& model_folder,

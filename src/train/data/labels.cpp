@@ -94,6 +94,12 @@ std::vector<Path> survey(std::span<const Path> sources, const RowReading& readin
 
 }  // namespace
 
+std::vector<std::string> in_order_of_classes(const std::set<std::string>& labels) {
+  std::vector<std::string> sorted(labels.begin(), labels.end());
+  if (std::ranges::all_of(sorted, is_number)) std::ranges::stable_sort(sorted, {}, as_number);
+  return sorted;
+}
+
 std::vector<std::string> find_labels(std::span<const std::string> paths,
                                      const RowReading& reading) {
   std::vector<std::string> labels;
@@ -110,8 +116,7 @@ std::vector<std::string> find_labels(std::span<const std::string> paths,
 
   require_distinct(labels, declared);
   if (!declared.empty()) return labels;
-  if (!std::ranges::all_of(labels, is_number)) return {seen.begin(), seen.end()};
-  std::ranges::sort(labels, {}, [](const std::string& label) { return *as_number(label); });
+  labels = in_order_of_classes(seen);
 
   // -1, 0 and 1 may well be three classes.
   if (labels.size() > 3 && labels[0] == "-1" && labels[1] == "0") {

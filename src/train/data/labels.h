@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,8 +15,11 @@ namespace plait {
 
 constexpr std::int64_t class_limit = 10'000;  // as in python/plait/labels.py
 
-// The labels in the data, sorted as numbers if all are, and otherwise as text. Where the files
-// themselves declare an order, it is kept. Empty if the rows have no labels.
+// Sorted as numbers if all are, and otherwise as text.
+std::vector<std::string> in_order_of_classes(const std::set<std::string>& labels);
+
+// The labels in the data, in that order unless the files themselves declare one. Empty if the rows
+// have no labels.
 std::vector<std::string> find_labels(std::span<const std::string> paths, const RowReading& reading);
 
 // The class of this name, in any case. Where no name is a number, a number is the class itself.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import pictures
-from harness import plait, refusal, try_train, write_config
+from harness import plait, refusal, train, try_train, write_config
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_images_are_decoded_once_and_again_when_they_change(job, tmp_path, monke
 
     shown = plait("prepare", **job, show=True).stdout
     assert "10 images of 16 x 16; 3 classes: ant, bee, cat; skipped 1 row not named as" in shown
-    assert [line[-4:-1] for line in shown.splitlines()[:3]] == ["cat", "ant", "bee"]
+    assert [line[-4:-1] for line in shown.splitlines()[:3]] == ["ant", "cat", "bee"]
 
     with monkeypatch.context() as patch:
         patch.setenv("PLAIT_PYTHON", "no-python")
@@ -71,3 +71,33 @@ def test_a_classifier_keeps_its_classes_whatever_the_case_of_the_folders(job):
     config["id2label"] = dict(enumerate(["Cat", "Bee", "Ant"]))
     write_config(job["model"], config)
     assert "3 classes: Cat, Bee, Ant" in plait("prepare", **job).stdout
+
+
+def test_classes_are_the_folders_with_images_in_the_order_of_their_numbers(job):
+    for name, number in zip(pictures.CLASSES, (10, 2, 1), strict=True):
+        (job["data"] / name).rename(job["data"] / str(number))
+    (job["data"] / "unsorted/empty").mkdir(parents=True)
+    assert "3 classes: 1, 2, 10" in plait("prepare", **job).stdout
+
+    (job["data"] / "unsorted/a.heic").touch()
+    assert "only such files as a.heic" in plait("prepare", **job).stderr
+
+
+def test_splits_whose_images_lie_side_by_side_are_no_classes(job):
+    for name, split in zip(pictures.CLASSES, ("seg_train", "Val", "test set"), strict=True):
+        (job["data"] / name).rename(job["data"] / split)
+    assert "looks like a split" in plait("prepare", **job).stderr
+
+
+def test_small_classes_have_their_share_of_the_last_images(job, tmp_path):
+    image = job["data"] / "ant/0.jpg"
+    data = tmp_path / "tail"
+    for name, count in [("big", 40), *((f"small{x}", 2) for x in range(20))]:
+        (data / name).mkdir(parents=True)
+        for index in range(count):
+            (data / name / f"{index}.jpg").symlink_to(image)
+
+    # All images are alike, so the model learns to name the big class.
+    model = write_config(tmp_path / "vit", pictures.VIT)
+    settings = {"from_scratch": True, "hold_out": 8, "batch": 72, "steps": 10, "lr": 0.02}
+    assert train(tmp_path / "run", model=model, data=data, **settings)[-1]["eval_accuracy"] == 0.5
