@@ -98,7 +98,8 @@ bool is_other_than_a_job(const Path& file) {
 void require_job_file_apart(const Subcommand& command, const Arguments& arguments) {
   if (command.path_name.empty() || !arguments.path.empty()) return;
   for (const auto& [name, words] : arguments.flags) {
-    if (name == "cluster" || words.empty() || words.front().ends_with(".toml")) continue;
+    if (words.empty() || words.front().ends_with(".toml")) continue;
+    if (name == "cluster" && !std::filesystem::exists(words.back())) continue;
     if (!words.back().ends_with(".toml") || is_other_than_a_job(words.back())) continue;
     refuse(
         "--{1} has taken {2} as one of its values; put a job file first, as in `plait {0} {2} "

@@ -41,6 +41,7 @@ std::string obstacle(const Mesh& mesh, int virtual_stages, const TensorLimit& li
   if (limit.ranks > 0 && mesh.tp > limit.ranks) {
     return text("--tp {} exceeds the model's {} {}", mesh.tp, limit.ranks, limit.unit);
   }
+  if (mesh.pp * virtual_stages > 1 && blocks == 1) return "the model has no place to cut for --pp";
   if (mesh.pp * virtual_stages > blocks) {
     return text("--pp {}{} needs {} stages, but the model's {} layers, embedding and head make {}",
                 mesh.pp, virtual_stages > 1 ? text(" with {} virtual stages", virtual_stages) : "",

@@ -117,7 +117,7 @@ std::string advise(const PlanRequest& request, const RunPlan& nearest) {
     try {
       const std::optional<RunPlan> plan = first_fit(changed);
       if (!plan) continue;
-      ways.push_back(text("{}, and {} fits", words, short_flags(*plan)));
+      ways.push_back(text("{}, and then {} fits", words, short_flags(*plan)));
       if (changed.memory == request.memory) break;  // a larger budget may be what the user lacks
     } catch (const InputError&) {
       continue;  // the change contradicts a flag that remains

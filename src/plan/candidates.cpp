@@ -24,6 +24,10 @@ constexpr double outrun = 1.25;
 // Offload takes up the host too, so it must promise more than a slight gain.
 constexpr double offload_handicap = 1.05;
 
+// Within these, a pipeline's fullest stage may need and find relief in other cuts.
+constexpr double crowded = 0.95;
+constexpr double past_relief = 1.5;
+
 constexpr std::size_t most_branch_cuts = 3;
 
 // Between a layer that is recomputed and one that is not.
@@ -187,7 +191,7 @@ class Enumerator {
     while (true) {
       const auto [roomiest, fullest] = std::ranges::minmax(ranks, {}, fullness);
       const double before = fullness(fullest);
-      if (before < 0.95 || stage_layers_[fullest] < 2) return;
+      if (before < crowded || stage_layers_[fullest] < 2) return;
 
       --stage_layers_[fullest];
       ++stage_layers_[roomiest];
@@ -200,12 +204,27 @@ class Enumerator {
 
   // Says whether it may pay to save more memory than this candidate does.
   bool consider(const std::vector<int>& balanced) {
-    // On like devices the compiler's own cuts are as good, and need no flag.
+    // On like devices the compiler's own cuts are as quick, and need no flag.
     stage_layers_ = balanced;
     const bool is_unequal = !now_.seating->is_uniform && strategy().mesh.pp > 1;
     if (is_unequal && !fixed_.stage_layers) relieve_fullest_stage();
     if (is_unequal || fixed_.stage_layers) strategy().stage_layers = stage_layers_;
 
+    if (!list()) return false;
+
+    const bool has_own_cuts = strategy().mesh.pp > 1 && strategy().stage_layers.empty();
+    if (has_own_cuts && now_.fullness > crowded && now_.fullness < past_relief) {
+      const Candidate quickest = now_;
+      relieve_fullest_stage();
+      strategy().stage_layers = stage_layers_;
+      if (stage_layers_ != balanced) list();
+      now_ = quickest;
+    }
+    return true;
+  }
+
+  // Says the same, and lists the candidate unless it is hopeless.
+  bool list() {
     ++found_.count;
     now_.seconds = estimate_seconds(sketch());
     if (strategy().offload != Offload::none) now_.seconds *= offload_handicap;

@@ -88,7 +88,14 @@ std::vector<std::string> parts_of(std::string_view name) {
       parts.emplace_back();
     }
   }
-  std::erase_if(parts, [](const std::string& part) { return part.empty() || part == "nvidia"; });
+
+  // Drivers report such names as "NVIDIA H100 80GB HBM3" and "Tesla V100-SXM2-32GB".
+  constexpr std::array idle = {"",      "nvidia",    "geforce", "tesla",       "hbm3",
+                               "hbm3e", "blackwell", "server",  "workstation", "edition"};
+  std::erase_if(parts, [&](const std::string& part) { return std::ranges::count(idle, part) > 0; });
+  for (std::string& part : parts) {
+    if (part.starts_with("sxm")) part = "sxm";
+  }
   return parts;
 }
 

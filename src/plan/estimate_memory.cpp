@@ -93,8 +93,9 @@ double estimate_fullness(const Sketch& sketch, int rank) {
 double estimate_fullness(const Sketch& sketch) {
   double most = 0;
   const int ranks = sketch.strategy.mesh.pp;
+  const bool is_even = sketch.seating.is_uniform && sketch.strategy.stage_layers.empty();
   for (int rank = 0; rank < ranks; ++rank) {
-    const bool is_like_an_end = sketch.seating.is_uniform && rank > 1 && rank < ranks - 2;
+    const bool is_like_an_end = is_even && rank > 1 && rank < ranks - 2;
     if (!is_like_an_end) most = std::max(most, estimate_fullness(sketch, rank));
   }
   return most;

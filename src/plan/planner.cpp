@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "plan/advice.h"
 #include "plan/evaluate.h"
-#include "plan/islands.h"
 #include "plan/search.h"
+#include "plan/slow_links.h"
 
 namespace plait {
 namespace {
@@ -36,7 +36,7 @@ PlanAnswer find_plans(const PlanRequest& request) {
   require_runnable(request);
   PlanAnswer answer = search(request);
   if (!answer.plans[0].fits) answer.advice = advise(request, answer.plans[0]);
-  if (answer.plans[0].fits) answer.suggestion = suggest_islands(request, answer.plans[0]);
+  if (answer.plans[0].fits) answer.suggestion = suggest_for_slow_links(request, answer.plans[0]);
   return answer;
 }
 

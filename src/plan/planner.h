@@ -107,14 +107,16 @@ struct RunPlan {
 
 struct PlanAnswer {
   std::string cluster;
+  int devices = 0;  // the cluster's, of which given degrees may use only some
+  DType precision = DType::fp32;
 
   // Those that fit, from the fastest. If none does, there is just the one that comes nearest.
   std::vector<RunPlan> plans;
   std::int64_t candidates = 0;  // that were ranked
   std::string advice;           // if none fits, the smallest change with which one does
 
-  // If the links are the limit, what fewer synchronizations would gain. They change the result, so
-  // no plan has them unasked.
+  // If the links are the limit, what one node or fewer synchronizations would gain. No plan has
+  // either unasked.
   std::string suggestion;
 };
 

@@ -91,12 +91,13 @@ std::string no_fit(const PlanAnswer& answer) {
   return text("no plan fits {}: the nearest {}; {}", answer.cluster, need, answer.advice);
 }
 
-nlohmann::ordered_json json_of(const RunPlan& plan, const std::string& cluster) {
+nlohmann::ordered_json json_of(const RunPlan& plan, const PlanAnswer& answer) {
   nlohmann::ordered_json json = {{"flags", plan.flags},
                                  {"step_seconds", plan.step.seconds},
                                  {"peak_bytes", plan.peak_bytes},
                                  {"fits", plan.fits},
-                                 {"cluster", cluster},
+                                 {"cluster", answer.cluster},
+                                 {"precision", name_of(answer.precision)},
                                  {"tokens_per_second", plan.tokens_per_second},
                                  {"share_of_peak", plan.share_of_peak},
                                  {"limit", plan.limit}};
@@ -122,8 +123,10 @@ std::string plan_table(const PlanAnswer& answer, std::string_view command) {
   const std::string table = aligned(rows) + "\n" + memory_line(best) + rows_line(best);
   if (!best.fits) return text("{}\n\n{}", no_fit(answer), table);
   const std::string note = answer.suggestion.empty() ? "" : text("Note: {}.\n", answer.suggestion);
-  return text("Plans for {}, best first:\n\n{}{}\n{} {}\n", answer.cluster, table, note, command,
-              all_flags(best));
+  const std::int64_t used = std::ssize(best.peak_bytes);
+  return text("Plans for {}{} in {}, best first:\n\n{}{}\n{} {}\n",
+              used < answer.devices ? text("{} of the devices of ", used) : "", answer.cluster,
+              name_of(answer.precision), table, note, command, all_flags(best));
 }
 
 std::string refusal_table(const PlanAnswer& answer) {
@@ -138,6 +141,7 @@ std::string refusal_table(const PlanAnswer& answer) {
 std::string cluster_table(std::span<const PlanAnswer> answers) {
   std::vector<Cells> rows = {{""}};
   for (const std::string& name : figure_names()) rows.push_back({name});
+  rows.push_back({"precision"});
 
   std::string notes;
   for (const PlanAnswer& answer : answers) {
@@ -147,6 +151,7 @@ std::string cluster_table(std::span<const PlanAnswer> answers) {
       std::ranges::fill(column, "");
       column[0] = "does not fit";
     }
+    column.emplace_back(name_of(answer.precision));
     rows[0].push_back(answer.cluster);
     for (std::size_t row = 0; row < column.size(); ++row) rows[row + 1].push_back(column[row]);
     notes +=
@@ -185,7 +190,7 @@ std::string plans_json(std::span<const PlanAnswer> answers) {
   std::ranges::stable_sort(all, {}, [](const auto& entry) {
     return std::pair(!entry.first->fits, entry.first->step.seconds);
   });
-  for (const auto& [plan, answer] : all) json["plans"].push_back(json_of(*plan, answer->cluster));
+  for (const auto& [plan, answer] : all) json["plans"].push_back(json_of(*plan, *answer));
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 

@@ -166,6 +166,8 @@ Candidates candidates_for(const PlanRequest& request) {
 PlanAnswer search(const PlanRequest& request) {
   const Candidates candidates = candidates_for(request);
   return {.cluster = request.cluster.name,
+          .devices = device_count(request.cluster),
+          .precision = request.job.precision,
           .plans = Finals(request, candidates).run(),
           .candidates = candidates.count};
 }

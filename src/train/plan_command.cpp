@@ -10,6 +10,7 @@
 #include "plan/render.h"
 #include "report/report.h"
 #include "train/adapter.h"
+#include "train/data/model_source.h"
 #include "train/doctor/host.h"
 #include "train/placement.h"
 #include "train/planning.h"
@@ -25,8 +26,9 @@ namespace {
 // Data is read only to count the steps. Without it, a well-known model needs no download.
 Workload read_workload(Job& job) {
   std::error_code ignored;
-  const bool needs_folder =
-      job.imports || !job.data.empty() || std::filesystem::exists(*job.model, ignored);
+  const bool needs_folder = job.imports || job.revision || !job.data.empty() ||
+                            !could_be_hub_name(*job.model) ||
+                            std::filesystem::exists(*job.model, ignored);
   std::optional<std::string> config = needs_folder ? std::nullopt : known_model_config(*job.model);
   if (config) {
     resolve_adapter(job);
@@ -66,12 +68,13 @@ std::string train_command(const Job& asked, const Venue& venue, const RunPlan& p
   Job job = without_layout(asked);
   job.offload_dir = asked.offload_dir;
   job.cluster.clear();
-  job.devices = venue.cluster.machines.size() == 1 && venue.cluster.machines[0].count == 1
-                    ? std::optional(std::ssize(plan.peak_bytes))
-                    : std::nullopt;
   if (job.data.empty()) job.data.emplace_back("DATA");
+  if (!is_cpu(venue.cluster)) job.device = DeviceKind::cuda;
 
-  std::string command = "plait train";
+  const std::int64_t ranks = std::ssize(plan.peak_bytes);
+  const bool needs_launcher = berths_of(venue.cluster)[ranks - 1].node > 0;
+  job.devices = needs_launcher ? std::nullopt : std::optional(ranks);
+  std::string command = needs_launcher ? text("mpirun -n {} plait train", ranks) : "plait train";
   for (const std::string& word : flags_of(job)) command += " " + shell_word(word);
   return command;
 }
@@ -93,9 +96,20 @@ std::string report_on(const Venue& venue, const Workload& work, const Forecast& 
                      answers);
 }
 
+// It is easily taken for a switch, and then gets a job file for its value.
+void require_report_path(const Path& path) {
+  if (std::filesystem::is_directory(path) || !std::filesystem::is_directory(path.parent_path())) {
+    refuse("--report {} is no place for a file; name one in a folder that exists", path.string());
+  }
+  if (std::filesystem::exists(path) && !path.extension().string().starts_with(".htm")) {
+    refuse("--report would overwrite {}; name a file such as plan.html", path.string());
+  }
+}
+
 }  // namespace
 
 std::string plan_command(Job job, const PlanOptions& options) {
+  if (options.report) require_report_path(std::filesystem::absolute(*options.report));
   if (!job.model)
     refuse("there is no model; add --model with a folder, a name on the Hub, or one of {}",
            join(known_model_names(), ", "));

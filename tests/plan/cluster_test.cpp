@@ -49,9 +49,19 @@ TEST(ClusterName, GivesNodesDevicesLinksAndPrice) {
 
 TEST(ClusterName, FindsGpusByTheirUsualSpellings) {
   const std::map<std::string, std::string> names = {
-      {"h100", "H100-SXM-80GB"},      {"A100-40GB", "A100-SXM-40GB"}, {"rtx4090", "RTX-4090"},
-      {"NVIDIA L40S", "L40S"},        {"titan", "TITAN-RTX"},         {"V100", "V100-SXM-32GB"},
-      {"H100 PCIe", "H100-PCIe-80GB"}};
+      {"h100", "H100-SXM-80GB"},
+      {"A100-40GB", "A100-SXM-40GB"},
+      {"rtx4090", "RTX-4090"},
+      {"NVIDIA L40S", "L40S"},
+      {"titan", "TITAN-RTX"},
+      {"V100", "V100-SXM-32GB"},
+      {"H100 PCIe", "H100-PCIe-80GB"},
+      {"NVIDIA H100 80GB HBM3", "H100-SXM-80GB"},
+      {"NVIDIA A100-SXM4-40GB", "A100-SXM-40GB"},
+      {"NVIDIA A100 80GB PCIe", "A100-PCIe-80GB"},
+      {"NVIDIA GeForce RTX 4090", "RTX-4090"},
+      {"Tesla V100-SXM2-16GB", "V100-SXM-16GB"},
+      {"NVIDIA RTX PRO 6000 Blackwell Server Edition", "RTX-PRO-6000"}};
   for (const auto& [given, name] : names) EXPECT_EQ(find_gpu(given).processor.name, name);
   for (const std::string& name : gpu_names()) EXPECT_EQ(find_gpu(name).processor.name, name);
   for (const char* vague : {"", "RTX", "80GB", "A100-24GB"})

@@ -21,6 +21,7 @@ TEST(Render, JsonHasTheInterfacesKeysBestFirst) {
   EXPECT_EQ(plans[0]["flags"][0], "--dp");
   EXPECT_EQ(plans[0]["peak_bytes"].size(), 4);
   EXPECT_EQ(plans[0]["fits"], true);
+  EXPECT_EQ(plans[0]["precision"], "bf16");
   for (std::size_t i = 1; i < plans.size(); ++i) {
     EXPECT_LE(plans[i - 1]["step_seconds"], plans[i]["step_seconds"]);
   }
@@ -42,7 +43,7 @@ TEST(Render, TablesShowTheFiguresAndTheCommand) {
                      .budget = 24 * gibibyte,
                      .fits = true};
   std::vector<PlanAnswer> answers = {{.cluster = "two", .plans = {plan}, .candidates = 9}};
-  EXPECT_EQ(plan_table(answers[0], "plait train"), R"(Plans for two, best first:
+  EXPECT_EQ(plan_table(answers[0], "plait train"), R"(Plans for two in fp32, best first:
 
 step    tokens/s  of peak  memory    total   limited by        flags
 250 ms  32.8k     40%      1.50 GiB  2.50 h  arithmetic (80%)  --dp 2 --micro-batch 4 --zero 1

@@ -186,6 +186,7 @@ TEST(Rules, ASlowLinkBringsASuggestionOfIslandsButNoSuchPlan) {
   PlanRequest request = request_for(wide_model(2, 16), find_cluster("4x2xA100+wan"), 64);
   const PlanAnswer slow = find_plans(request);
   EXPECT_TRUE(mentions(slow.suggestion, "--sync diloco --islands 4"));
+  EXPECT_TRUE(mentions(slow.suggestion, "the first node alone"));
   EXPECT_EQ(rank_count(slow.plans[0].strategy.mesh), 8);
   EXPECT_EQ(slow.plans[0].step.spent_on(Cause::sync), 0);
 
@@ -209,6 +210,16 @@ TEST(Rules, ASlowLinkBringsASuggestionOfIslandsButNoSuchPlan) {
 
   EXPECT_EQ(find_plans(request_for(wide_model(2, 16), find_cluster("4x2xA100"), 256)).suggestion,
             "");
+}
+
+TEST(Rules, AStageThatItsEmbeddingFillsGetsFewerLayers) {
+  PlanRequest request =
+      request_for(*known_model_config("llama-3.1-8b"), find_cluster("8xRTX-4090"), 64);
+  request.fixed = {.pp = 8, .offload = Offload::none};
+  const RunPlan best = best_of(request);
+  EXPECT_TRUE(best.fits);
+  ASSERT_EQ(best.strategy.stage_layers.size(), best.strategy.stages());
+  EXPECT_LT(best.strategy.stage_layers[0], 4);
 }
 
 TEST(Rules, ASmallerDeviceGetsFewerLayers) {

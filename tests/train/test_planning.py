@@ -150,17 +150,36 @@ def test_rows_for_fewer_replicas_than_devices_are_refused(tmp_path):
 
 def test_a_plan_for_a_part_of_a_cluster_names_only_those_devices():
     table = plait("plan", model="gpt2", cluster="8xH100", dp=2, tp=1, cp=1, pp=1).stdout
+    assert table.startswith("Plans for 2 of the devices of 8xH100 in bf16")
     assert "--devices 2 " in table.splitlines()[-1]
+
+
+def test_the_command_for_several_nodes_has_a_launcher():
+    command = plait("plan", model="gpt2", cluster="2x1xH100").stdout.splitlines()[-1]
+    assert command.startswith("mpirun -n 2 plait train") and "--device cuda" in command
+
+
+def test_a_missing_folder_is_not_planned_as_the_model_of_its_name():
+    assert plait("plan", model="./absent/gpt2", cluster="H100").returncode == 2
+
+
+def test_the_report_spares_a_job_file(tmp_path):
+    (job := tmp_path / "job.toml").write_text("batch = 4")
+    result = plait("plan", model="gpt2", cluster="H100", report=job)
+    assert (result.returncode, job.read_text()) == (2, "batch = 4")
 
 
 def test_a_runs_job_file_forgets_only_what_the_planner_chose(tmp_path):
     job = tiny_job(tmp_path) | {"steps": 2, "recompute": "full"}
     train(tmp_path / "run", **job, devices=3)
-    assert {"dp", "tp", "zero"} <= set(resolved(tmp_path / "run")["planned"])
+    assert {"dp", "tp", "zero"} <= {x.split("=")[0] for x in resolved(tmp_path / "run")["planned"]}
 
-    assert plait("train", tmp_path / "run/job.toml", "--steps", 3, "--devices", 1).returncode == 0
+    file = tmp_path / "run/job.toml"
+    file.write_text(file.read_text().replace('offload = "none"', 'offload = "cpu"'))
+    assert plait("train", file, "--steps", 3, "--devices", 1).returncode == 0
     now = resolved(tmp_path / "run")
     assert (now["dp"], now["tp"], now["pp"], now["recompute"]) == (1, 1, 1, "full")
+    assert now["offload"] == "cpu"
 
 
 def test_a_model_too_large_for_the_machine_is_refused_with_a_way_out(tmp_path):

@@ -1,9 +1,10 @@
-#include "plan/islands.h"
+#include "plan/slow_links.h"
 
 #include <algorithm>
 #include <optional>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "plan/search.h"
 #include "plan/units.h"
 
@@ -29,6 +30,17 @@ double link_share(const PlanRequest& request, const RunPlan& plan) {
   return seconds / plan.step.seconds;
 }
 
+std::optional<RunPlan> quick_plan(PlanRequest request, const RunPlan& best) {
+  if (best.strategy.offload == Offload::none) request.fixed.offload = Offload::none;
+  request.fixed.search_order = false;
+  request.finalists = 1;
+  try {
+    return first_fit(request);
+  } catch (const InputError&) {
+    return std::nullopt;  // a flag does not suit so few devices
+  }
+}
+
 std::optional<RunPlan> plan_with(PlanRequest request, const Sync& sync, const RunPlan& best) {
   FixedFlags& fixed = request.fixed;
   if (device_count(request.cluster) % sync.islands != 0 || request.job.batch < sync.islands ||
@@ -36,15 +48,8 @@ std::optional<RunPlan> plan_with(PlanRequest request, const Sync& sync, const Ru
     return std::nullopt;
   }
   if (fixed.dp) *fixed.dp /= sync.islands;
-  if (best.strategy.offload == Offload::none) fixed.offload = Offload::none;
-  fixed.search_order = false;
   request.job.sync = sync;
-  request.finalists = 1;
-  try {
-    return first_fit(request);
-  } catch (const InputError&) {
-    return std::nullopt;  // a flag does not suit an island
-  }
+  return quick_plan(std::move(request), best);
 }
 
 std::string gain_of(const RunPlan& plan, const RunPlan& best) {
@@ -52,13 +57,16 @@ std::string gain_of(const RunPlan& plan, const RunPlan& best) {
               best.step.seconds / plan.step.seconds);
 }
 
-}  // namespace
+std::string suggest_one_node(PlanRequest request, const RunPlan& best) {
+  if (berths_of(request.cluster).back().node == 0) return "";
+  request.cluster.machines.resize(1);
+  request.cluster.machines[0].count = 1;
+  const std::optional<RunPlan> alone = quick_plan(std::move(request), best);
+  if (!alone || alone->step.seconds >= best.step.seconds) return "";
+  return text("the first node alone would take {}", gain_of(*alone, best));
+}
 
 std::string suggest_islands(const PlanRequest& request, const RunPlan& best) {
-  if (request.job.sync.kind != SyncKind::step || link_share(request, best) < 1 - (1 / least_gain)) {
-    return "";
-  }
-
   // Each node is an island, or as few nodes as hold the model.
   const int nodes = berths_of(request.cluster).back().node + 1;
   Sync sync = plain_diloco;
@@ -84,9 +92,18 @@ std::string suggest_islands(const PlanRequest& request, const RunPlan& best) {
     }
   }
   if (best.step.seconds < least_gain * seconds) return "";
-  return text(
-      "the links are the limit: {}; --sync local-sgd is as quick, but both change the result",
-      words);
+  return words + "; --sync local-sgd is as quick, but both change the result";
+}
+
+}  // namespace
+
+std::string suggest_for_slow_links(const PlanRequest& request, const RunPlan& best) {
+  if (request.job.sync.kind != SyncKind::step || link_share(request, best) < 1 - (1 / least_gain)) {
+    return "";
+  }
+  std::vector ways = {suggest_one_node(request, best), suggest_islands(request, best)};
+  std::erase(ways, "");
+  return ways.empty() ? "" : "the links are the limit: " + join(ways, "; ");
 }
 
 }  // namespace plait
