@@ -45,6 +45,23 @@ void name_tokenizer_class(const Path& source, const Path& adapter) {
   if (name.is_string()) write_text(file, json_file_text(settings));
 }
 
+// What the user has added to an older export, such as a model card or a git repository.
+void carry_over(const Path& older, const Path& staging) {
+  using enum std::filesystem::copy_options;
+  for (const Path& from : list_folder(older)) {
+    const Path to = staging / from.filename();
+    if (std::filesystem::exists(to) || is_in_tensor_set(from, "model") ||
+        is_in_tensor_set(from, "adapter_model"))
+      continue;
+
+    std::error_code error;
+    std::filesystem::copy(from, to, recursive | copy_symlinks | create_hard_links, error);
+    if (error) std::filesystem::copy(from, to, recursive | copy_symlinks | skip_existing, error);
+    if (error)
+      fail("cannot keep {} in the new model: {}; move it away", from.string(), error.message());
+  }
+}
+
 }  // namespace
 
 ExportWriter::ExportWriter(ExportOptions options, std::span<const Parameter> parameters)
@@ -83,7 +100,10 @@ void ExportWriter::write(const Parameter& parameter, std::int64_t begin,
 
 void ExportWriter::finish() { weights_.finish(); }
 
-void ExportWriter::commit() const { replace_folder(staging_, options_.destination); }
+void ExportWriter::commit() const {
+  carry_over(options_.destination, staging_);
+  replace_folder(staging_, options_.destination);
+}
 
 std::vector<Path> tokenizer_files(const Path& folder) {
   std::vector<Path> names;

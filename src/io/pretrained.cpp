@@ -129,7 +129,7 @@ PretrainedWeights::PretrainedWeights(const Path& folder, std::span<const Paramet
     : stored_(open_weights(folder)) {
   const StoredTensors& tensors = stored_.tensors();
   const StoredChanges changes = read_stored_changes(folder);
-  has_new_words_ = changes.stored_vocab > 0;
+  stored_vocab_ = changes.stored_vocab;
   StoredNames stored_names;
   for (const auto& [name, tensor] : tensors) {
     stored_names.emplace(plain_name(name, base_prefix), name);
@@ -177,6 +177,12 @@ PretrainedWeights::PretrainedWeights(const Path& folder, std::span<const Paramet
 
 bool PretrainedWeights::has(const Parameter& parameter) const {
   return stored_name_of_.contains(parameter.name);
+}
+
+bool PretrainedWeights::has_new_words(const Parameter& parameter) const {
+  if (stored_vocab_ == 0 || !has(parameter)) return false;
+  const auto& shape = stored_.tensors().at(stored_name_of_.at(parameter.name)).shape;
+  return !shape.empty() && shape[0] == stored_vocab_;
 }
 
 void PretrainedWeights::read(const Parameter& parameter, std::int64_t begin,

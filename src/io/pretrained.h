@@ -41,14 +41,15 @@ class PretrainedWeights {
   // The type in which most of the weights are stored.
   [[nodiscard]] DType dtype() const { return dtype_; }
 
-  [[nodiscard]] bool has_new_words() const { return has_new_words_; }
+  // Whether it has a row for each word, of which some have yet to be learnt.
+  [[nodiscard]] bool has_new_words(const Parameter& parameter) const;
 
  private:
   TensorSetReader stored_;
   std::map<std::string, std::string, std::less<>> stored_name_of_;
   std::map<std::string, std::vector<float>, std::less<>> new_row_of_;  // of grown parameters
   DType dtype_ = DType::fp32;
-  bool has_new_words_ = false;
+  std::int64_t stored_vocab_ = 0;  // if there are new words
 };
 
 }  // namespace plait

@@ -53,6 +53,13 @@ bool has_tensor_set(const Path& folder, std::string_view stem) {
          std::filesystem::exists(folder / index_name(stem));
 }
 
+bool is_in_tensor_set(const Path& file, std::string_view stem) {
+  const std::string name = file.filename();
+  return name == single_name(stem) || name == index_name(stem) ||
+         (name.starts_with(text("{}-", stem)) && name.find("-of-") != std::string::npos &&
+          name.ends_with(".safetensors"));
+}
+
 TensorSetReader::TensorSetReader(const Path& folder, std::string_view stem) {
   const Path single = folder / single_name(stem);
   const Path index = folder / index_name(stem);

@@ -22,6 +22,9 @@ using WeightReader = std::function<void(const Parameter&, std::int64_t, std::spa
 
 bool has_tensor_set(const Path& folder, std::string_view stem);
 
+// Whether a file is named as that set's only file, index or shard.
+bool is_in_tensor_set(const Path& file, std::string_view stem);
+
 class TensorSetReader {
  public:
   // Checks every shard's header. Files that the index does not name are ignored.

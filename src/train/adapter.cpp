@@ -43,6 +43,13 @@ void take_notes(Job& job) {
   });
 }
 
+// The fingerprint of the weights that an adapter was trained on. Null if it is not known.
+Json base_of(const Path& adapter) {
+  if (!std::filesystem::exists(adapter / notes_name)) return nullptr;
+  return read_json(adapter / notes_name,
+                   [](const Json& notes) { return notes.value("base", Json()); });
+}
+
 // Null if there is none. Earlier versions of transformers kept it among the tokenizer's settings.
 Json template_in(const Path& folder) {
   const Path own_file = folder / "chat_template.jinja";
@@ -159,7 +166,24 @@ std::optional<Lora> lora_of(const Job& job) {
               .targets = job.lora_targets};
 }
 
-std::map<std::string, std::string> adapter_files(const Job& job, const Graph& model, Task task) {
+void warn_of_other_base(const Job& job, const Path& model_folder) {
+  const Json trained_on = job.adapter ? base_of(*job.adapter) : Json();
+  if (trained_on.is_null()) return;
+
+  Job plain = job;
+  plain.adapter.reset();
+  const std::string config = read_model_config(model_folder);
+  const std::vector<Parameter> parameters = build_model(config, {}).parameters;
+  const StartingWeights base(plain, model_folder, parameters, model_facts(config).base_prefix);
+  if (trained_on == fingerprint(base, parameters)) return;
+  warn(
+      "the adapter {} was trained on other weights than {} has now; to name its base, give --model "
+      "and --adapter",
+      *job.adapter, *job.model);
+}
+
+std::map<std::string, std::string> adapter_files(const Job& job, const Graph& model, Task task,
+                                                 const Identity& run) {
   const Lora lora = lora_of(job).value();
   Json config = {{"peft_type", "LORA"},
                  {"task_type", task_type(task)},
@@ -177,6 +201,7 @@ std::map<std::string, std::string> adapter_files(const Job& job, const Graph& mo
   }
 
   Json notes = {{"version", notes_version}, {"labels", job.labels}};
+  notes["base"] = job.adapter ? base_of(*job.adapter) : Json(starting_fingerprint(run));
   if (job.chat_template) notes["chat_template"] = *job.chat_template;
   return {{config_name, json_file_text(config)}, {notes_name, json_file_text(notes)}};
 }

@@ -8,6 +8,7 @@
 
 #include "io/file.h"
 #include "models/model.h"
+#include "train/identity.h"
 #include "train/job.h"
 
 namespace plait {
@@ -31,7 +32,12 @@ void take_adapters_template(Job& job, const Path& model_folder);
 // For a job that is resolved so. Refuses a kind of adapter that Plait lacks.
 std::optional<Lora> lora_of(const Job& job);
 
+// An adapter knows its base by name, and another model may have taken that. It may also be meant
+// for another, so this only warns.
+void warn_of_other_base(const Job& job, const Path& model_folder);
+
 // The files beside an adapter's weights, by name. `model` is the job's, with its adapter.
-std::map<std::string, std::string> adapter_files(const Job& job, const Graph& model, Task task);
+std::map<std::string, std::string> adapter_files(const Job& job, const Graph& model, Task task,
+                                                 const Identity& run);
 
 }  // namespace plait

@@ -28,6 +28,20 @@ BestCheckpoint::BestCheckpoint(const PreparedRun& run)
   });
 }
 
+void BestCheckpoint::review(std::int64_t steps) const {
+  if (step_ == 0) return;
+  const Path checkpoint = checkpoint_at(step_);
+  try {
+    verify_checkpoint(checkpoint);
+    if (step_ > steps)
+      warn("{} lies beyond this run's last step, and stays until it is beaten",
+           checkpoint.string());
+  } catch (const DamagedCheckpoint& error) {
+    warn("{}; the best from here on will take its place", error.what());
+    remove_tree(folder_ / record_name);
+  }
+}
+
 Path BestCheckpoint::checkpoint_at(std::int64_t step) const {
   return folder_ / text("step-{}", step);
 }

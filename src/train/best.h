@@ -15,7 +15,9 @@ class BestCheckpoint {
   // For a run with evaluation data. Refuses a record that was made on other data.
   explicit BestCheckpoint(const PreparedRun& run);
 
-  static void require_same_data(const PreparedRun& run) { const BestCheckpoint unused(run); }
+  // Before a run of `steps` in all starts. Warns of a checkpoint that is not this run's to make,
+  // and forgets one that is lost.
+  void review(std::int64_t steps) const;
 
   // A resumed run may come to the best step again, and then leaves its checkpoint alone.
   [[nodiscard]] bool is_beaten(std::int64_t step, double loss) const {

@@ -62,8 +62,9 @@ void take_model_settings(Job& job, const Manifest& manifest) {
 
 CheckpointReader open_checkpoint(const Path& checkpoint, const Path& model_folder,
                                  const Graph& model) {
+  const Identity run = read_manifest(checkpoint).job;  // empty if an engine has saved it
   const std::string changes =
-      describe_config_changes(read_manifest(checkpoint).job, read_model_config(model_folder));
+      run.empty() ? "" : describe_config_changes(run, read_model_config(model_folder));
   if (!changes.empty()) {
     refuse("{} was not trained from {}: {}; pass the --model that it was trained from",
            checkpoint.string(), model_folder.string(), changes);
@@ -74,7 +75,8 @@ CheckpointReader open_checkpoint(const Path& checkpoint, const Path& model_folde
 
 void require_same_start(const Job& job, const Path& checkpoint, const StartingWeights& start,
                         const Graph& model) {
-  if (starts_from(read_manifest(checkpoint).job, fingerprint(start, model.parameters))) return;
+  if (starting_fingerprint(read_manifest(checkpoint).job) == fingerprint(start, model.parameters))
+    return;
   refuse("{} was trained on other weights than {}; pass the --model{} that it was trained from",
          checkpoint.string(), *job.model, job.adapter ? " and the --adapter" : "");
 }
@@ -115,9 +117,8 @@ std::vector<Parameter> with_counters(std::vector<Parameter> parameters) {
   return parameters;
 }
 
-void export_adapter(const Job& job, const Graph& model, const CheckpointReader& trained,
-                    ExportOptions options, Task task) {
-  options.adapter_files = adapter_files(job, model, task);
+void export_adapter(const Graph& model, const CheckpointReader& trained,
+                    const ExportOptions& options) {
   std::vector<Parameter> parameters = trained_among(model.parameters);
   for (Parameter& parameter : parameters) parameter.name.insert(0, adapter_prefix);
 
@@ -162,9 +163,12 @@ void export_model(const Job& job, const Path& checkpoint, const Path& model_fold
   const ModelFacts facts = model_facts(config);
   const Graph model = build_model(config, {.lora = lora_of(job), .training = training_of(job)});
   const CheckpointReader trained = open_checkpoint(checkpoint, model_folder, model);
-  const ExportOptions options{model_folder, destination, facts.architecture,
-                              job.export_dtype.value_or(DType::fp32)};
-  if (lora_of(job)) return export_adapter(job, model, trained, options, facts.task);
+  ExportOptions options{model_folder, destination, facts.architecture,
+                        job.export_dtype.value_or(DType::fp32)};
+  if (lora_of(job)) {
+    options.adapter_files = adapter_files(job, model, facts.task, read_manifest(checkpoint).job);
+    return export_adapter(model, trained, options);
+  }
 
   std::optional<StartingWeights> start;
   if (needs_start(job, model_folder)) {

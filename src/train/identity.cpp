@@ -91,8 +91,8 @@ std::string fingerprint(const StartingWeights& weights, std::span<const Paramete
   return text("{:016x}", checksum.value());
 }
 
-bool starts_from(const Identity& identity, const std::string& fingerprint) {
-  return value_in(identity, weights_key) == fingerprint;
+std::string starting_fingerprint(const Identity& identity) {
+  return value_in(identity, weights_key);
 }
 
 std::string describe_changes(const Identity& before, const Identity& now) {

@@ -22,7 +22,7 @@ Identity identity_of(const Job& job, std::string_view config_json, const std::st
 
 // Samples every parameter, which tells two models apart without reading either in full.
 std::string fingerprint(const StartingWeights& weights, std::span<const Parameter> parameters);
-bool starts_from(const Identity& identity, const std::string& fingerprint);
+std::string starting_fingerprint(const Identity& identity);
 
 // In words, such as "--lr was 0.1 and is now 0.2". Empty if the two are the same.
 std::string describe_changes(const Identity& before, const Identity& now);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -81,7 +82,7 @@ std::string read_entry(Job& job, std::string_view key, const toml::node& node) {
 std::string anchored(const std::string& path, const Path& folder) {
   if (is_hub_data(path)) return path;
   const std::optional<std::string> home = environment_variable("HOME");
-  if (path.starts_with("~/") && home) return Path(*home) / path.substr(2);
+  if ((path == "~" || path.starts_with("~/")) && home) return *home + path.substr(1);
   return folder / path;
 }
 
@@ -105,6 +106,18 @@ void anchor_paths(Job& job, const Path& folder, bool has_out) {
   if (job.chat_template) anchor_unless_a_name(*job.chat_template, folder);
 }
 
+// A file lists what Plait chose with the values that it chose. One that was edited is the user's.
+std::string as_chosen(const Job& job, const std::string& name) {
+  return text("{}={}", name, join(find_setting(name, "key", "").print(job), " "));
+}
+
+void forget_edited_choices(Job& job) {
+  for (const std::string& entry : std::exchange(job.planned, {})) {
+    const std::string name = entry.substr(0, entry.find('='));
+    if (entry == name || entry == as_chosen(job, name)) job.planned.push_back(name);
+  }
+}
+
 }  // namespace
 
 Job read_job_file(const Path& path) {
@@ -126,6 +139,7 @@ Job read_job_file(const Path& path) {
     }
   }
 
+  forget_edited_choices(job);
   anchor_paths(job, std::filesystem::absolute(path).parent_path(), seen.contains("out"));
   return job;
 }
@@ -140,6 +154,9 @@ std::string to_toml(const Job& job) {
     Words words = setting.print(job);
     if (words.empty()) continue;
 
+    if (setting.name == "planned") {
+      for (std::string& name : words) name = as_chosen(job, name);
+    }
     if (setting.group != group) file += text("\n# {}\n", group = setting.group);
     if (setting.quoted) {
       for (std::string& word : words) word = toml_string(word);

@@ -78,7 +78,6 @@ class Loop {
         share_(share_of_rank(job_, run.strategy, transport.rank())),
         feeder_(run.inputs.data, share_, /*reads_ahead=*/device.kind() == DeviceKind::cuda),
         state_(start.manifest),
-        has_checkpoint_(start.checkpoint.has_value()),
         checkpointer_(run, trainer_->state(), transport) {
     if (transport.rank() == 0) leader_.emplace(job_, state_.step + 1);
     if (leader_ && job_.keep_best) leader_->best.emplace(run);
@@ -100,6 +99,7 @@ class Loop {
       if (decision.saves || (decision.stops && !job_.no_save)) save(decision.stops);
       if (decision.stops) break;
     }
+    if (state_.step == job_.steps && !job_.no_save) try_last_checkpoint();
   }
 
  private:
@@ -187,10 +187,8 @@ class Loop {
     const Bytes peak = std::ranges::max(metrics.peak_bytes) + uncounted_bytes(run_);
     if (!job_.memory || peak <= job_.memory || std::exchange(leader_->has_warned, true)) return;
     leader_->progress.end_line();
-    std::cerr << text(
-        "plait: warning: a rank has held {}, more than --memory {}; the forecast was {}\n",
-        readable_size(peak), readable_size(*job_.memory),
-        readable_size(std::ranges::max(run_.peaks)));
+    warn("a rank has held {}, more than --memory {}; the forecast was {}", readable_size(peak),
+         readable_size(*job_.memory), readable_size(std::ranges::max(run_.peaks)));
   }
 
   void start_saving(const Path& checkpoints) {
@@ -214,15 +212,14 @@ class Loop {
     start_saving(paths_.checkpoints());
     if (leader_) checkpointer_.afterwards([this] { leader_->retention.after_save(); });
     if (job_.blocking_saves || is_last) finish_saving();
-
-    // No step follows the last checkpoint, so before it may displace another it is tried with one
-    // whose update is thrown away.
-    if (state_.step == job_.steps && has_checkpoint_) {
-      stop_if_ruined(trainer_->step(next_data(), 0, state_, nullptr), "after the last step");
-      if (leader_) leader_->retention.after_good_step();
-    }
-    has_checkpoint_ = true;
     last_save_ = Clock::now();
+  }
+
+  // No step follows the last checkpoint, so before it is exported or displaces another, it is tried
+  // with one whose update is thrown away.
+  void try_last_checkpoint() {
+    stop_if_ruined(trainer_->step(next_data(), 0, state_, nullptr), "after the last step");
+    if (leader_) leader_->retention.after_good_step();
   }
 
   // The last checkpoint is left out: it has no step to hide behind.
@@ -294,7 +291,6 @@ class Loop {
   Feeder feeder_;
 
   Manifest state_;  // after the steps so far
-  bool has_checkpoint_;
   std::int64_t saved_step_ = 0;
   Clock::time_point last_save_ = Clock::now();
   std::optional<Leader> leader_;
@@ -308,7 +304,10 @@ void train_rank(const PreparedRun& run, Device& device, Transport& transport) {
   require_shared_folder(run.job, transport);
   const Start start = find_start(run);
   require_same_start(start, transport);
-  if (start.manifest.step >= run.job.steps) return;
+  if (start.manifest.step >= run.job.steps) {
+    const bool is_untried = !run.job.no_save && RunPaths{run.job.out}.has_outdated_model();
+    if (transport.share(is_untried ? "untried" : "").front().empty()) return;
+  }
 
   check_links(device, transport, 1, link_deadline(run.job));
   note_task("loading");

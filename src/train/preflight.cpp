@@ -130,7 +130,9 @@ Path find_model(Job& job, bool with_weights) {
     job.revision = folder.filename();
   }
   take_adapters_template(job, folder);
-  return adapt_model(job, std::filesystem::absolute(folder), with_weights);
+  Path adapted = adapt_model(job, std::filesystem::absolute(folder), with_weights);
+  if (with_weights && !launched_rank()) warn_of_other_base(job, adapted);
+  return adapted;
 }
 
 void resolve_seq(Job& job, const ModelFacts& facts) {

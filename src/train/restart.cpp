@@ -128,8 +128,9 @@ int run_with_restarts(const Job& job, const std::function<int(Job)>& run) {
                         strsignal(signal));
     }
     if (restarts == job.max_restarts) {
-      std::cerr << text("plait: giving up after {}; the same command resumes the run\n",
-                        counted(restarts, "restart"));
+      std::cerr << text(
+          "plait: giving up after {}; once the cause is mended, the same command resumes the run\n",
+          counted(restarts, "restart"));
       return 1;
     }
     std::cerr << text("plait: restart {} of at most {}\n", restarts + 1, job.max_restarts);

@@ -72,6 +72,12 @@ RunFolder::RunFolder(Path root) : paths_{std::move(root)} {
   }
 }
 
+// A folder that is new cannot be locked until the job has passed its checks.
+void RunFolder::require_still_free() const {
+  if (lock_ || !is_there(paths_.lock())) return;
+  refuse("another run has begun in {} meanwhile; choose another --out", paths_.root.string());
+}
+
 void RunFolder::lock() {
   lock_.emplace(paths_.lock(), is_there(paths_.lock()) ? File::Mode::update : File::Mode::create);
 
@@ -85,6 +91,10 @@ void RunFolder::lock() {
 void RunFolder::read_record() {
   if (is_there(paths_.record())) {
     const Json record = Json::parse(read_text(paths_.record()), nullptr, false);
+    if (record.is_discarded()) {
+      refuse("{} is damaged; delete it if this is a run's folder, or choose another --out",
+             paths_.record().string());
+    }
     if (!record.contains("plait_run") || record["plait_run"] != record_version) {
       refuse("{} is not a record that this version of Plait wrote; choose another --out",
              paths_.record().string());
@@ -113,8 +123,9 @@ void RunFolder::write_record() const {
 }
 
 void RunFolder::require_same_job(const Identity& identity) const {
-  const bool has_results = holds_anything(paths_.metrics()) || holds_anything(paths_.model()) ||
-                           last_checkpoint(paths_.checkpoints());
+  require_still_free();
+  const bool has_results = holds_anything(paths_.metrics()) || holds_anything(paths_.best()) ||
+                           holds_anything(paths_.model()) || last_checkpoint(paths_.checkpoints());
   if (!has_results || !identity_) return;
 
   const std::string changes = describe_changes(*identity_, identity);
@@ -138,6 +149,7 @@ void RunFolder::claim(const Identity& identity) {
   if (error) {
     refuse("cannot create {}: {}; choose another --out", paths_.root.string(), error.message());
   }
+  require_still_free();
   if (!lock_) lock();
 
   if (identity_ != identity || !is_there(paths_.record())) {

@@ -61,6 +61,7 @@ class RunFolder {
   void record_export(const std::string& source);
 
  private:
+  void require_still_free() const;
   void lock();
   void read_record();
   void write_record() const;

@@ -35,8 +35,8 @@ Retention::Retention(Path checkpoints, std::optional<std::int64_t> keep)
 void Retention::after_save() { on_trial_ = last_checkpoint(checkpoints_); }
 
 void Retention::after_good_step() {
-  if (!on_trial_) return;
-  last_ = std::exchange(on_trial_, std::nullopt);
+  if (std::exchange(has_run_, true) && !on_trial_) return;
+  if (on_trial_) last_ = std::exchange(on_trial_, std::nullopt);
   if (keep_) prune_checkpoints(checkpoints_, *keep_);
 }
 

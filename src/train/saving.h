@@ -36,6 +36,7 @@ class Retention {
   std::optional<std::int64_t> keep_;  // none for all
   std::optional<Path> last_;
   std::optional<Path> on_trial_;
+  bool has_run_ = false;  // a run that was stopped has left its last checkpoint untried
 };
 
 }  // namespace plait

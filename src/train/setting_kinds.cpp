@@ -62,7 +62,7 @@ double Number::parse(const std::string& word) const {
 
 std::string Number::print(double number) {
   const std::string word = text("{}", number);
-  return word.find_first_of(".e") == std::string::npos ? word + ".0" : word;
+  return word.find_first_of(".en") == std::string::npos ? word + ".0" : word;
 }
 
 std::int64_t ByteCount::parse(const std::string& word) {

@@ -77,7 +77,8 @@ struct Choice : Names {
   }
 
   [[nodiscard]] std::string print(Enum choice) const {
-    return names.at(static_cast<std::size_t>(choice));
+    const auto index = static_cast<std::size_t>(choice);
+    return index < names.size() ? names[index] : "another value";  // which `parse` refuses
   }
 };
 

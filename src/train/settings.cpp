@@ -278,7 +278,15 @@ std::optional<std::string> known_elsewhere(const std::string& name) {
       {"save-total-limit", "keep"},
       {"dataset", "data"},
       {"dtype", "precision"},
+      {"bf16", "precision"},
+      {"fp16", "precision"},
       {"gpus", "devices"},
+      {"gradient-checkpointing", "recompute"},
+      {"max-seq-length", "seq"},
+      {"per-device-train-batch-size", "micro-batch"},
+      {"pipeline-parallel", "pp"},
+      {"tensor-parallel", "tp"},
+      {"zero-stage", "zero"},
       {"gradient-accumulation-steps", "micro-batch"},
   };
   const auto found = names.find(name);

@@ -56,7 +56,7 @@ Job with_flags(Job job, const Flags& flags) {
 
   drop_outdated_choices(job, flags);
   if (given("devices", "tp", "cp", "pp")) job.dp.reset();
-  if (given("dp")) job.devices.reset();
+  if (given("dp", "cluster")) job.devices.reset();
   if (given("devices", "dp", "tp", "cp", "pp")) job.replica_rows.clear();
   if (given("pp", "virtual-stages")) job.stage_layers.clear();
   if (is("zero", "0")) job.shard_group.reset();

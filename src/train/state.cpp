@@ -1,6 +1,5 @@
 #include "train/state.h"
 
-#include <iostream>
 #include <ranges>
 
 #include "runtime/initialize.h"
@@ -32,7 +31,10 @@ Start find_sound_start(const PreparedRun& run) {
   for (const auto& [step, checkpoint] : std::views::reverse(by_step)) {
     try {
       verify_checkpoint(checkpoint);
-      return {checkpoint, read_manifest(checkpoint), damaged};
+      const Manifest manifest = read_manifest(checkpoint);
+      if (manifest.step == step) return {checkpoint, manifest, damaged};
+      refuse("{} holds step {}; to go back to that, move this and the later checkpoints away",
+             checkpoint.string(), manifest.step);
     } catch (const DamagedCheckpoint& error) {
       damaged.emplace_back(checkpoint, error.what());
     }
@@ -45,9 +47,8 @@ Start find_sound_start(const PreparedRun& run) {
 
 void set_aside_damaged(const Start& start) {
   for (const auto& [checkpoint, cause] : start.damaged) {
-    std::cerr << text("plait: warning: {}; it is now {}, and the run goes on from {}\n", cause,
-                      set_aside(checkpoint).filename().string(),
-                      start.checkpoint->filename().string());
+    warn("{}; it is now {}, and the run goes on from {}", cause,
+         set_aside(checkpoint).filename().string(), start.checkpoint->filename().string());
   }
 }
 

@@ -18,6 +18,7 @@
 #include "train/review.h"
 #include "train/run_folder.h"
 #include "train/saving.h"
+#include "train/setting_kinds.h"
 #include "train/state.h"
 #include "train/summary.h"
 #include "train/sync/slots.h"
@@ -63,15 +64,14 @@ Bytes space_needed(const PreparedRun& run, const Start& start) {
          (exported * size_of(*run.job.export_dtype));
 }
 
-// Returns false if the model was there already.
-bool export_result(const PreparedRun& run, RunFolder& folder) {
-  const std::string source = text("step {} in {}", *run.job.steps, name_of(*run.job.export_dtype));
-  if (run.job.no_save || folder.has_export(source)) return false;
+std::string source_of_export(const Job& job) {
+  return text("step {} in {}", *job.steps, name_of(*job.export_dtype));
+}
 
+void export_result(const PreparedRun& run, RunFolder& folder) {
   export_model(run.job, *last_checkpoint(folder.paths().checkpoints()), run.inputs.model_folder,
-               folder.paths().model());
-  folder.record_export(source);
-  return true;
+               absolute_path(folder.paths().model()));  // which may be a link
+  folder.record_export(source_of_export(run.job));
 }
 
 std::string where_the_model_is(const PreparedRun& run) {
@@ -95,15 +95,21 @@ int announce_stop(const PreparedRun& run, std::int64_t step) {
   return 128 + (stop_requested() ? stop_signal() : SIGTERM);
 }
 
+// The report and the model that are there are now out of date.
+void reopen(const PreparedRun& run, RunFolder& folder) {
+  replace_text(folder.paths().job(), to_toml(run.job));
+  std::filesystem::remove(folder.paths().report());
+  if (!run.job.no_save) folder.record_export({});
+}
+
 int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder& folder) {
   const auto began = std::chrono::steady_clock::now();
   const RunPaths& paths = folder.paths();
-  replace_text(paths.job(), to_toml(run.job));
-
-  // The report and the model that are there are now out of date.
-  std::filesystem::remove(paths.report());
-  if (!run.job.no_save) folder.record_export({});
+  reopen(run, folder);
   std::cerr << describe_run(run, start);
+  if (run.job.sync_every > *run.job.steps) {
+    warn("the run ends before a whole round of --sync-every {}; lower that", *run.job.sync_every);
+  }
 
   // A checkpoint that a failure left half written may be what fills the disk.
   int status = 0;
@@ -118,7 +124,7 @@ int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder&
   if (const std::int64_t step = last_step_in(paths.metrics()); step < run.job.steps)
     return announce_stop(run, step);
 
-  export_result(run, folder);
+  if (!run.job.no_save) export_result(run, folder);
   write_report(run, start.manifest.step);
   std::cerr << compare_with_forecast(run, start.manifest.step);
   std::cerr << text("finished {}{} in {}; {}\n", counted(*run.job.steps, "step"),
@@ -127,15 +133,34 @@ int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder&
   return 0;
 }
 
+// For a run that has taken all its steps. The ranks try a last checkpoint that is not yet exported.
+int complete(const PreparedRun& run, RunFolder& folder) {
+  const bool exports = !run.job.no_save && !folder.has_export(source_of_export(run.job));
+  if (exports) reopen(run, folder);
+  if (exports || launched_rank()) {  // another launcher's ranks wait to hear what is left
+    if (const int status = launch_ranks(run); status != 0) return status;
+  }
+
+  if (exports) export_result(run, folder);
+  if (!std::filesystem::exists(folder.paths().report())) write_report(run, *run.job.steps);
+  std::cerr << text("already finished {}{}; {}\n", counted(*run.job.steps, "step"),
+                    exports ? ", and has now exported the result" : "", where_the_model_is(run));
+  return 0;
+}
+
 // With the default --keep, a resumed run would delete the checkpoints that its first part kept.
 void inherit_saving(Job& job) {
   const RunPaths paths{job.out};
-  if (job.keep || job.save_every || !last_checkpoint(paths.checkpoints())) return;
-  if (!std::filesystem::exists(paths.job())) return;
+  const std::int64_t kept = std::ssize(list_checkpoints(paths.checkpoints()));
+  if (kept == 0) return;
 
-  const Job earlier = read_job_file(paths.job());
-  job.keep = earlier.keep;
-  job.save_every = earlier.save_every;
+  if (std::filesystem::exists(paths.job())) {
+    const Job earlier = read_job_file(paths.job());
+    if (!job.keep) job.keep = earlier.keep;
+    if (!job.save_every) job.save_every = earlier.save_every;
+  } else if (!job.keep && !job.save_every && kept > checkpoints_to_keep(job)) {
+    job.keep = WholeNumber().most;
+  }
 }
 
 // Under an outside launcher every rank prepares the run, but only the first sees to its folder.
@@ -162,7 +187,8 @@ int train(Job job) {
   const Start start = find_sound_start(run);
   const bool is_finished = start.manifest.step == run.job.steps;
   require_resumable(run, start);
-  if (run.job.keep_best) BestCheckpoint::require_same_data(run);
+  std::optional<BestCheckpoint> best;
+  if (run.job.keep_best) best.emplace(run);
   if (!start.checkpoint && folder.has_any_export()) {
     refuse(
         "{0} holds a finished model and no checkpoint, so training would start over and replace "
@@ -176,14 +202,8 @@ int train(Job job) {
   if (!is_finished) folder.require_space(space_needed(run, start));
   folder.claim(run.identity);
   trim_metrics(folder.paths().metrics(), start.manifest.step);
-  if (!is_finished) return train_remaining_steps(run, start, folder);
-
-  if (launched_rank()) launch_ranks(run);  // which tells the others that nothing is left
-  const bool exported = export_result(run, folder);
-  if (!std::filesystem::exists(folder.paths().report())) write_report(run, start.manifest.step);
-  std::cerr << text("already finished {}{}; {}\n", counted(*run.job.steps, "step"),
-                    exported ? ", and has now exported the result" : "", where_the_model_is(run));
-  return 0;
+  if (best) best->review(*run.job.steps);
+  return is_finished ? complete(run, folder) : train_remaining_steps(run, start, folder);
 }
 
 int join_as_rank(const Path& job_file, const Path& model_folder) {

@@ -51,9 +51,9 @@ StartingWeights::StartingWeights(const Job& job, const Path& model_folder,
           "without LoRA or --freeze",
           *job.model, parameter.name);
     }
-    if (parameter.frozen && !is_constant(parameter) && base_.has_new_words()) {
+    if (parameter.frozen && base_.has_new_words(parameter)) {
       refuse(
-          "the chat template adds tokens, whose embeddings may be frozen; start from a chat "
+          "the chat template adds tokens, whose embeddings are frozen; start from a chat "
           "model, or train without LoRA or --freeze");
     }
   }

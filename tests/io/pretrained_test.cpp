@@ -127,7 +127,8 @@ TEST_F(PretrainedTest, AnExportReplacesTheOlderOneOnlyAtItsCommit) {
                            "additional_chat_templates/tools.jinja", "modeling.py"}) {
     put(Path("source") / name, name);
   }
-  put("run/model/stale.safetensors", "");
+  put("run/model/model-00001-of-00002.safetensors", "");
+  put("run/model/README.md", "the user's own");
 
   ExportWriter writer({.source = folder / "source",
                        .destination = folder / "run/model",
@@ -137,13 +138,15 @@ TEST_F(PretrainedTest, AnExportReplacesTheOlderOneOnlyAtItsCommit) {
   writer.begin();
   for (const Parameter& parameter : parameters) writer.write(parameter, 14, std::vector{257.0F});
   writer.finish();
-  EXPECT_EQ(names_in(folder / "run/model"), Names{"stale.safetensors"});
+  EXPECT_EQ(names_in(folder / "run/model"),
+            (Names{"README.md", "model-00001-of-00002.safetensors"}));
   writer.commit();
 
   EXPECT_EQ(names_in(folder / "run"), Names{"model"});
   EXPECT_EQ(names_in(folder / "run/model"),
-            (Names{"additional_chat_templates", "config.json", "generation_config.json",
-                   "model.safetensors", "tokenizer.json"}));
+            (Names{"README.md", "additional_chat_templates", "config.json",
+                   "generation_config.json", "model.safetensors", "tokenizer.json"}));
+  EXPECT_EQ(read_text(folder / "run/model/README.md"), "the user's own");
   EXPECT_EQ(read_text(folder / "run/model/tokenizer.json"), "tokenizer.json");
   EXPECT_EQ(loaded("run/model"), (std::vector<float>{256, 256, 256}));
   EXPECT_EQ(read_model_config(folder / "run/model"), R"({

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from harness import assert_same_steps, output_of, plait, refusal, task_of, train
+from harness import assert_same_steps, ended_with, output_of, plait, refusal, task_of, train
 from reference import open_model, row_loss, train_reference
-from runs import read_tensors, rewind
+from runs import edit_tensor, read_tensors, rewind
 
 SLOW_DECAY = {"weight_decay": 0.1}
 
@@ -178,3 +178,19 @@ def test_another_model_for_a_run_warns_that_it_leaves_the_adapter_out(job, tmp_p
     own, base = scored(), scored(model=case.model)
     assert own[0] != base[0] and (own[1], base[1]) == (False, True)
     assert scored(model=case.model, adapter=tmp_path / "model") == own
+
+
+def test_an_adapter_warns_of_a_base_that_has_changed(job, tmp_path):
+    case = job("llama")
+    base = shutil.copytree(case.model, tmp_path / "base")
+    train(tmp_path / "first", **case.settings(model=base, lora_rank=2))
+    train(tmp_path / "second", **case.settings(model=tmp_path / "first/model"))
+
+    def warnings(name):
+        merge = plait("export", tmp_path / "second/model", merge=True, out=tmp_path / name)
+        results = [plait("eval", tmp_path / "first"), merge]
+        return [ended_with(0, each).stderr.count("trained on other weights") for each in results]
+
+    assert warnings("before") == [0, 0]
+    edit_tensor(base / "model.safetensors", "model.norm.weight", lambda _, value: 2 * value)
+    assert warnings("after") == [1, 1]

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "io/scratch.h"
+
 namespace plait {
 namespace {
 
@@ -27,6 +29,19 @@ TEST(Saving, SpaceCoversTheMomentBeforeAPrune) {
   EXPECT_EQ(most_new_checkpoints({.steps = 9}, 0, 0), 3);
   EXPECT_EQ(most_new_checkpoints({.steps = 1, .keep = 2}, 0, 0), 1);
   EXPECT_EQ(most_new_checkpoints({.steps = 9, .no_save = true}, 0, 0), 0);
+}
+
+class RetentionTest : public ScratchTest {};
+
+TEST_F(RetentionTest, PrunesOnceTheCheckpointOfAStopHasProvedSound) {
+  for (const char* name : {"step-1", "step-2"}) {
+    make_folder(folder / name);
+    write_text(folder / name / "manifest.json", "");
+  }
+  Retention retention(folder, 1);
+  EXPECT_EQ(names_in(folder).size(), 2);
+  retention.after_good_step();
+  EXPECT_EQ(names_in(folder), Names{"step-2"});
 }
 
 }  // namespace

@@ -107,7 +107,7 @@ def test_a_budget_that_cannot_hold_is_refused_with_flags_that_fit(tmp_path):
     for kind in ["weights", "gradients", "optimizer", "activations"]:
         assert re.search(rf"^  {kind} +[\d.]+ [KM]iB$", message, re.MULTILINE)
 
-    ways = re.findall(r"(--memory \d+MiB|--offload nvme), and (.*?) fits", message)
+    ways = re.findall(r"(--memory \d+MiB|--offload nvme), and then (.*?) fits", message)
     assert [change.split()[0] for change, _ in ways] == ["--memory", "--offload"]
     for number, way in enumerate(map(" ".join, ways)):
         out = tmp_path / f"run{number}"

@@ -99,3 +99,10 @@ def test_ruined_weights_never_replace_the_last_good_checkpoint(job, tmp_path, ch
     assert is_finite(tmp_path / "checkpoints/step-1")
     assert [row["step"] for row in read_metrics(tmp_path)] == [1, 2]
     assert not (tmp_path / "model").exists()
+
+
+def test_a_lone_checkpoint_that_is_ruined_is_never_exported(job, tmp_path):
+    for _ in range(2):
+        result = try_train(tmp_path, **job | {"lr": 1e30, "warmup": 1, "steps": 2})
+        assert result.returncode == 1 and "after the last step" in result.stderr
+        assert checkpoints(tmp_path) == ["step-2"] and not (tmp_path / "model").exists()

@@ -229,3 +229,50 @@ def test_a_glob_or_a_link_leaves_out_the_runs_own_files(tmp_path):
 
     job["data"] = f"{tmp_path}/run/*.jsonl"
     assert "only the run's own files" in refusal(tmp_path / "run", **job, steps=2)
+
+
+def test_a_checkpoint_under_another_steps_name_is_refused(job, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    shutil.copytree(out / "checkpoints/step-4", out / "checkpoints/step-100")
+    assert "holds step 4" in refusal(out, **job)
+
+
+def test_a_run_that_is_cut_back_to_a_checkpoint_describes_that(job, unbroken, tmp_path):
+    out = rewind(unbroken, 4, tmp_path / "run")
+    train(out, **job | {"steps": 4})
+    assert "steps = 4" in (out / "job.toml").read_text()
+    assert (out / "report.html").read_text() != (unbroken / "report.html").read_text()
+
+
+def test_a_new_export_keeps_what_was_added_to_the_model(job, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    (out / "model").symlink_to(elsewhere := (out / "model").rename(tmp_path / "repository"))
+    (elsewhere / ".git").mkdir()
+    (elsewhere / ".git/HEAD").write_text("main")
+    (elsewhere / "README.md").write_text("a card")
+
+    train(out, **job, export_dtype="bf16")
+    assert (out / "model").is_symlink()
+    assert "bfloat16" in (elsewhere / "config.json").read_text()
+    assert [(elsewhere / x).read_text() for x in (".git/HEAD", "README.md")] == ["main", "a card"]
+
+
+def test_a_run_without_its_job_file_keeps_its_checkpoints(job, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    (out / "job.toml").unlink()
+    train(out, **job | {"steps": 9, "save_every": None})
+    assert len(checkpoints(out)) == 9
+
+
+def test_the_best_checkpoint_is_this_jobs_and_whole(job, tmp_path):
+    job = job | {"steps": 2, "hold_out": 2, "keep_best": True}
+    train(tmp_path / "run", **job)
+    out = rewind(tmp_path / "run", 1, tmp_path / "lost")
+    shutil.rmtree(out / "best/step-2")
+    assert "will take its place" in try_train(out, **job).stderr
+    assert (out / "best/step-2/manifest.json").exists()
+
+    for folder in ("checkpoints", "model"):
+        shutil.rmtree(out / folder)
+    (out / "metrics.jsonl").unlink()
+    assert "a different job" in refusal(out, **job, seed=7)
