@@ -51,6 +51,8 @@ plait_install_product(plait/bin . COMPONENT wheel EXCLUDE_FROM_ALL)
 plait_install_product(bin share/plait/python)
 install(DIRECTORY python/plait DESTINATION share/plait/python PATTERN __pycache__ EXCLUDE)
 
+install(FILES LICENSE DESTINATION share/plait)
+
 install(TARGETS plait_shared EXPORT plait DESTINATION lib)
 install(DIRECTORY src/ DESTINATION include/plait FILES_MATCHING PATTERN *.h
         REGEX "/src/(bindings|cli|kernels/[a-z]+)$" EXCLUDE)

@@ -24,6 +24,15 @@ HostArray rows_of(const HostArray& array, Range rows) {
   return some;
 }
 
+void check_spans(const std::string& name, const HostArray& spans, std::int64_t keys) {
+  for (std::size_t i = 0; i + 1 < spans.values.size(); i += 2) {
+    const Range span{.begin = spans.values[i], .end = spans.values[i + 1]};
+    if (span.begin >= 0 && span.begin <= span.end && span.end <= keys) continue;
+    refuse("'{}' holds [{}, {}), which is no range within {} tokens", name, span.begin, span.end,
+           keys);
+  }
+}
+
 }  // namespace
 
 BatchForm::BatchForm(const Graph& model, std::int64_t rows, std::int64_t length_multiple)
@@ -48,11 +57,15 @@ void BatchForm::note_limits(const Graph& model, const Node& node) {
   if (node.op->name == "embedding") limit(0, model.shape(node.inputs[1])[0].size);
   if (node.op == &op::head_loss) limit(2, model.shape(node.inputs[1])[0].size, true);
   if (node.op == &op::cross_entropy) limit(2, model.shape(node.inputs[0]).back().size, true);
+  if (node.op == &op::attention && model.values[node.inputs[3]].is_input()) {
+    inputs_.at(model.values[node.inputs[3]].name).keys = model.shape(node.inputs[1])[1];
+  }
 }
 
 void BatchForm::check_size(const std::string& name, const Dim& dim, std::int64_t size) const {
   if (dim.name == role::batch) {
-    if (size >= 1 && size <= rows_) return;
+    if (size < 1) refuse("'{}' has no rows; give one or more", name);
+    if (size <= rows_) return;
     refuse("'{}' has {} rows, and the engine takes 1 to {}; give it a larger 'batch'", name, size,
            rows_);
   }
@@ -111,6 +124,11 @@ std::int64_t BatchForm::check(const MicroBatch& batch, std::optional<std::int64_
       }
     }
     check_values(name, input, array);
+  }
+  for (const auto& [name, input] : inputs_) {
+    if (!input.keys) continue;
+    check_spans(name, batch.at(name),
+                sizes.try_emplace(input.keys->name, input.keys->size).first->second);
   }
   if (!sizes.contains(role::batch))
     refuse("the model reads no input that has rows; give their number");

@@ -30,6 +30,7 @@ class BatchForm {
     Type type;
     std::optional<std::int64_t> limit;  // that its values stay below, if they are indices
     bool may_be_unlabelled = false;
+    std::optional<Dim> keys;  // within which its values lie, if they are attention's spans
 
     [[nodiscard]] bool has_rows() const {
       return !type.shape.empty() && type.shape[0].name == role::batch;

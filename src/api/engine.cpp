@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
+#include <limits>
 
 #include "api/engine_job.h"
 #include "api/engine_state.h"
 #include "base/error.h"
 #include "compile/compile.h"
+#include "io/checksum.h"
 #include "runtime/initialize.h"
 #include "train/doctor/host.h"
 #include "train/loss_scale.h"
@@ -46,7 +47,8 @@ std::unique_ptr<LocalRanks> start_ranks(const Job& job,
   if (static std::atomic_flag joined; joined.test_and_set()) {
     refuse("a process can join its launcher's job only once; keep the first engine");
   }
-  return std::make_unique<LocalRanks>(1, [=](const RankMain& main) { launch(options, main); });
+  return std::make_unique<LocalRanks>(
+      1, [=](const RankMain& main) { launch(options, main); }, /*calls_roll=*/options.ranks > 1);
 }
 
 // Each element is zero in all processes but one.
@@ -74,7 +76,27 @@ std::int64_t count_labels(const MicroBatch& batch, std::int64_t rows) {
   return std::ssize(labels->second.values) - std::ranges::count(labels->second.values, no_label);
 }
 
+std::string describe_step(std::int64_t step, const MicroBatch& batch, const StepOptions& options) {
+  Checksum checksum;
+  for (const auto& [name, array] : batch) {
+    checksum.add(std::as_bytes(std::span(name)));
+    checksum.add(std::as_bytes(std::span(array.shape)));
+    checksum.add(std::as_bytes(std::span(array.values)));
+    checksum.add(std::as_bytes(std::span(array.reals)));
+  }
+  std::string words = text("step {} with the batch {:016x}", step, checksum.value());
+  if (options.rate) words += text(" and the rate {}", *options.rate);
+  if (options.count) words += text(" and the count {}", *options.count);
+  if (options.rows) words += text(" and {} rows", *options.rows);
+  return words;
+}
+
 }  // namespace
+
+void Engine::State::begin_reading(const std::string& call) const {
+  ranks->require_all_at(call);
+  if (is_half_loaded) refuse("a load has failed halfway through the weights; load or resume again");
+}
 
 Engine::Engine(const ModelDefinition& model, const Job& job, const WeightSource& start,
                const std::optional<Membership>& membership)
@@ -119,15 +141,19 @@ bool Engine::leads() const { return state_->leads; }
 Step Engine::step(MicroBatch batch, const StepOptions& options) {
   Manifest& progress = state_->progress;
   const Strategy& strategy = state_->compiled.strategy;
+  state_->begin_reading(state_->ranks->calls_roll() ? describe_step(steps() + 1, batch, options)
+                                                    : "");
   const std::int64_t rows = state_->form->check(batch, options.rows);
   batch.try_emplace("noise", noise_for(rows, job().seed, progress.step + 1));
   const StepSettings settings{.rate = options.rate.value_or(job().lr),
                               .update = progress.updates + 1,
                               .labels = options.count ? *options.count : count_labels(batch, rows),
                               .loss_scale = progress.loss_scale};
-  if (!std::isfinite(settings.rate) || settings.rate < 0) {
+  if (const bool in_range = settings.rate >= 0 && settings.rate < std::numeric_limits<float>::max();
+      !in_range) {
     refuse("the learning rate is {}; give a number from 0 up", settings.rate);
   }
+  if (settings.labels < 0) refuse("the count is {}; give a number from 0 up", settings.labels);
 
   StepResult result;
   state_->ranks->run([&](LocalRank& rank) {
@@ -146,6 +172,7 @@ Step Engine::step(MicroBatch batch, const StepOptions& options) {
 void Engine::skip() { state_->progress.step += 1; }
 
 Weights Engine::weights() {
+  state_->begin_reading("weights");
   Weights weights;
   for (const Parameter& parameter : trained_among(parameters())) {
     weights[parameter.name].resize(parameter.count());
@@ -162,6 +189,10 @@ Weights Engine::weights() {
 }
 
 void Engine::load_weights(const WeightSource& source) {
+  state_->ranks->require_all_at("load_weights");
+  if (!source) refuse("load_weights has no source; give one, such as weights_in(folder, ...)");
+
+  state_->is_half_loaded = true;
   std::mutex in_turn;
   state_->ranks->attempt([&](LocalRank& rank) {
     const std::scoped_lock lock(in_turn);
@@ -171,6 +202,7 @@ void Engine::load_weights(const WeightSource& source) {
       }
     });
   });
+  state_->is_half_loaded = false;
 }
 
 }  // namespace plait

@@ -91,7 +91,7 @@ class Engine {
   [[nodiscard]] Weights weights();
 
   // Replaces the weights, and leaves the optimizer's state. Only one thread at a time reads
-  // `source`.
+  // `source`. If that fails, the weights cannot be used until a load or a resume succeeds.
   void load_weights(const WeightSource& source);
 
   // Writes model.safetensors, or its shards, and leaves the folder's other files. Each rank writes

@@ -13,13 +13,6 @@ namespace {
 
 constexpr std::string_view weights_stem = "model";
 
-bool holds_weights(const Path& file) {
-  const std::string name = file.filename().string();
-  return name == "model.safetensors" || name == "model.safetensors.index.json" ||
-         (name.starts_with("model-") && name.find("-of-") != std::string::npos &&
-          name.ends_with(".safetensors"));
-}
-
 // Files from an earlier save that had other shards would be read in place of the new ones.
 void move_weights(const Path& staging, const Path& folder) {
   std::vector<Path> stale = list_folder(folder);
@@ -28,7 +21,7 @@ void move_weights(const Path& staging, const Path& folder) {
     std::erase(stale, folder / file.filename());
   }
   for (const Path& file : stale) {
-    if (holds_weights(file)) remove_tree(file);
+    if (is_in_tensor_set(file, weights_stem)) remove_tree(file);
   }
   remove_tree(staging);
 }
@@ -73,6 +66,35 @@ void require_as_saved(const Parameter& parameter, const CheckpointReader& reader
   }
 }
 
+// A later save in its place would lose them.
+void require_place_for_all(const Path& checkpoint, std::span<const Parameter> parameters) {
+  Checksums stored = read_checksums(checkpoint);
+  for (const Parameter& parameter : parameters) stored["weight"].erase(parameter.name);
+  if (stored["weight"].empty()) return;
+  refuse("{} holds '{}', which this model lacks; resume it with the model that saved it",
+         checkpoint.string(), stored["weight"].begin()->first);
+}
+
+bool is_of_a_run(const Path& checkpoint) try {
+  return !read_manifest(checkpoint).job.empty();
+} catch (const DamagedCheckpoint&) {
+  return false;  // which must not stand in the way of a save
+}
+
+void check_neighbours(const Path& checkpoints, std::int64_t step) {
+  const std::map<std::int64_t, Path> others = list_checkpoints(checkpoints);
+  if (others.empty()) return;
+  const auto& [last_step, last] = *others.rbegin();
+  if (is_of_a_run(last)) {
+    refuse("{} belongs to a run of `plait train`, which could not go on; save to another folder",
+           checkpoints.string());
+  }
+  if (last_step > step) {
+    warn("{} is later than step {}, so `resume` will take it unless it is deleted", last.string(),
+         step);
+  }
+}
+
 }  // namespace
 
 WeightSource weights_in(const Path& folder, std::span<const Parameter> parameters,
@@ -87,6 +109,8 @@ WeightSource weights_in(const Path& folder, std::span<const Parameter> parameter
 
 void Engine::save_weights(const Path& folder, DType dtype, std::span<const Parameter> parameters,
                           const WeightSource& others) {
+  state_->begin_reading("save_weights");
+  if (dtype == DType::int64) refuse("weights cannot be saved as int64; use fp32, bf16 or fp16");
   if (parameters.empty()) parameters = this->parameters();
   const std::vector<Parameter> trained = trained_among(this->parameters());
   const Path staging = folder / ".weights.partial";
@@ -117,12 +141,15 @@ void Engine::save_weights(const Path& folder, DType dtype, std::span<const Param
 }
 
 Path Engine::save(const Path& checkpoints) {
+  state_->begin_reading(text("save after step {}", steps()));
   const std::vector<Parameter> trained = trained_among(parameters());
   const std::vector<std::string>& slots = state_->slots;
   CheckpointWriter first(checkpoints, state_->progress, trained, slots);
 
   state_->ranks->attempt([&](LocalRank& rank) {
-    if (rank.leads()) first.begin();
+    if (!rank.leads()) return;
+    check_neighbours(checkpoints, steps());
+    first.begin();
   });
   state_->ranks->attempt([&](LocalRank& rank) {
     CheckpointWriter other(checkpoints, state_->progress, trained, slots);
@@ -148,6 +175,7 @@ Path Engine::save(const Path& checkpoints) {
 }
 
 Path Engine::check_resume(const Path& checkpoint, const WeightSource& frozen) {
+  state_->ranks->require_all_at("resume");
   const std::optional<Path> found = std::filesystem::exists(checkpoint / manifest_name)
                                         ? checkpoint
                                         : last_checkpoint(checkpoint);
@@ -162,6 +190,11 @@ Path Engine::check_resume(const Path& checkpoint, const WeightSource& frozen) {
   state_->ranks->attempt([&](LocalRank& rank) {
     if (rank.leads()) verify_checkpoint(*found);
   });
+  require_place_for_all(*found, parameters());
+  if (state_->slots.size() > 1 && !has_tensor_set(*found, "exp_avg")) {
+    refuse("{} has no moments for AdamW; resume it with SGD, or take its weights alone",
+           found->string());
+  }
   const CheckpointReader reader(*found, trained, state_->slots);
   for (const Parameter& parameter : parameters()) {
     if (parameter.frozen && reader.has("weight", parameter)) {
@@ -181,6 +214,7 @@ void Engine::resume(const Path& checkpoint, const WeightSource& frozen) {
     reader.read("weight", parameter, begin, values);
     return true;
   });
+  state_->is_half_loaded = true;
   state_->ranks->attempt([&](LocalRank& rank) {
     for (const std::string& slot : state_->slots) {
       if (slot == "weight") continue;
@@ -189,6 +223,7 @@ void Engine::resume(const Path& checkpoint, const WeightSource& frozen) {
       });
     }
   });
+  state_->is_half_loaded = false;
 
   // The checkpoint may be from a run in another precision.
   if (job().precision != DType::fp16 || progress.loss_scale == 1) {

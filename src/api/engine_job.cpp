@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "plan/render.h"
@@ -23,6 +24,7 @@ bool is_for_engines(const Setting& setting) {
 }
 
 Job checked(Job job) {
+  if (job.lr_schedule == RateSchedule::constant) job.lr_schedule = Job().lr_schedule;  // as it is
   for (const Setting& setting : settings()) {
     const Words words = setting.print(job);
     if (words == setting.print(Job{})) continue;
@@ -64,6 +66,7 @@ SettingWords layout_of(const Job& job) {
 }
 
 Job resolved_for_engine(Job job, const std::optional<Membership>& membership) {
+  const std::optional<TransportKind> asked = std::exchange(job.transport, {});
   job = checked(std::move(job));
   take_cluster(job);
   if (membership) resolve_device_count(job, membership->ranks);
@@ -74,6 +77,9 @@ Job resolved_for_engine(Job job, const std::optional<Membership>& membership) {
     job.transport = TransportKind::threads;
   } else {
     job.transport = job.device == DeviceKind::cuda ? TransportKind::nccl : TransportKind::mpi;
+  }
+  if (asked && asked != job.transport) {
+    refuse("an engine's 'transport' follows from how the program is started; leave it out");
   }
   resolve_devices(job);
   return job;

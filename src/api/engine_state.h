@@ -16,7 +16,11 @@ struct Engine::State {
   std::vector<std::string> slots;
   Manifest progress;
   bool leads = false;
+  bool is_half_loaded = false;
   std::unique_ptr<LocalRanks> ranks;
+
+  // For each call that reads the weights, in all processes.
+  void begin_reading(const std::string& call) const;
 };
 
 }  // namespace plait

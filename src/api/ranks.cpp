@@ -22,10 +22,18 @@ std::string outcome_of(const LocalRanks::Task& task, LocalRank& rank) {
   }
 }
 
+// Who is at another call than rank 0, in words. Empty if none is.
+std::string dissent(Transport& transport, const std::string& call) {
+  const std::vector<std::string> all = transport.share(call);
+  const auto other = std::ranges::find_if(all, [&](const auto& own) { return own != all.front(); });
+  if (other == all.end()) return {};
+  return text("rank 0 is at {}, and rank {} at {}", all.front(), other - all.begin(), *other);
+}
+
 }  // namespace
 
-LocalRanks::LocalRanks(int count, std::function<void(const RankMain&)> start)
-    : count_(count), host_([this, start = std::move(start)] {
+LocalRanks::LocalRanks(int count, std::function<void(const RankMain&)> start, bool calls_roll)
+    : count_(count), calls_roll_(calls_roll), host_([this, start = std::move(start)] {
         std::exception_ptr error;
         try {
           start([this](Device& device, Transport& transport) { serve(device, transport); });
@@ -49,7 +57,7 @@ void LocalRanks::serve(Device& device, Transport& transport) {
   std::unique_lock lock(mutex_);
   for (std::int64_t done = 0;; ++done) {
     changed_.wait(lock, [&] { return closing_ || posted_ > done; });
-    if (closing_) return;
+    if (closing_) break;
 
     lock.unlock();
     try {
@@ -62,6 +70,12 @@ void LocalRanks::serve(Device& device, Transport& transport) {
     }
     lock.lock();
     if (--busy_ == 0) changed_.notify_all();
+  }
+  lock.unlock();
+
+  // An exception may have ended this process's loop alone. The others' calls are refused until they
+  // leave too, and then each can report its own error.
+  while (calls_roll_ && !dissent(transport, "the engine's end").empty()) {
   }
 }
 
@@ -80,6 +94,14 @@ void LocalRanks::run(const Task& task) {
   closing_ = true;
   if (error_) std::rethrow_exception(error_);
   fail("the engine's ranks have ended");
+}
+
+void LocalRanks::require_all_at(const std::string& call) {
+  if (!calls_roll_) return;
+  std::string words;
+  run([&](LocalRank& rank) { words = dissent(rank.transport, call); });
+  if (!words.empty())
+    refuse("{}; all processes must make the same calls, with the same batches", words);
 }
 
 void LocalRanks::attempt(const Task& task) {

@@ -27,13 +27,15 @@ class LocalRanks {
  public:
   using Task = std::function<void(LocalRank&)>;
 
-  // `start` runs its argument as each of `count` ranks, and returns when they have.
-  LocalRanks(int count, std::function<void(const RankMain&)> start);
+  // `start` runs its argument as each of `count` ranks, and returns when they have. With
+  // `calls_roll`, the other processes' calls are compared with this one's.
+  LocalRanks(int count, std::function<void(const RankMain&)> start, bool calls_roll = false);
   LocalRanks(const LocalRanks&) = delete;
   LocalRanks& operator=(const LocalRanks&) = delete;
   ~LocalRanks();
 
   [[nodiscard]] int count() const { return count_; }
+  [[nodiscard]] bool calls_roll() const { return calls_roll_; }
 
   // For a task in which the ranks talk. An error ends them for good, as some may be in
   // mid-transfer.
@@ -43,10 +45,14 @@ class LocalRanks {
   // then throw the first rank's error if there is one. The ranks live on.
   void attempt(const Task& task);
 
+  // Refuses in all processes unless all are at this call. The ranks live on.
+  void require_all_at(const std::string& call);
+
  private:
   void serve(Device& device, Transport& transport);
 
   int count_;
+  bool calls_roll_;
   std::mutex mutex_;
   std::condition_variable changed_;
   const Task* task_ = nullptr;

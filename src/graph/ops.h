@@ -47,6 +47,7 @@ Value rope(Value x, Value positions, const Rotary& rotary);
 
 // `name` tells this use from the model's others. A rate of zero adds nothing to the graph.
 Value dropout(Value x, Value noise, double rate, std::string_view name);
+void require_dropout_rate(double rate, std::string_view name);
 
 // T5's bias on the scores: a row of `table` [buckets, heads] for each distance from query to key.
 struct RelativeBias {

@@ -29,6 +29,15 @@ Value small_model(const Scope& root) {
   return words.loss(root, x);
 }
 
+ModelDefinition model_with(Value (*layer)(const Scope&, Value)) {
+  return define_model([layer](const Scope& root) {
+    const Words words(root / "words", {role::vocab, 11}, {"embed", 6}, {});
+    const Value x = words.embed(input(root, "tokens"));
+    const Value y = layer(root / "layer", x);
+    return words.loss(root, y.type() == x.type() ? y : x);
+  });
+}
+
 Job small_job(std::int64_t dp = 1, std::int64_t tp = 1, std::int64_t pp = 1) {
   Job job{.batch = 3, .seq = 5, .lr = 0.05, .device = DeviceKind::cpu, .threads = 1};
   job.dp = dp;
@@ -117,12 +126,69 @@ TEST_F(EngineTest, LivesOnAfterBadInputAndAFailedSave) {
   EXPECT_THAT(step_with([](MicroBatch& b) { b["labels"].values.pop_back(); }), refuses("needs 15"));
   EXPECT_THAT(step_with([](MicroBatch& b) { b["labels"].shape = {5, 3}; }), refuses("'batch'"));
   EXPECT_THAT(step_with([](MicroBatch& b) { b["labels"].shape = {1, 15}; }), refuses("'seq'"));
+  EXPECT_THAT([&] { engine.step(batch(), {.rate = 1e39}); }, refuses("rate"));
+  EXPECT_THAT([&] { engine.step(batch(), {.count = -5}); }, refuses("count"));
   EXPECT_THAT([&] { engine.resume(folder); }, refuses("no checkpoint"));
 
   put("file", "");
   EXPECT_ANY_THROW(engine.save(folder / "file"));
   EXPECT_EQ(engine.steps(), 0);
   EXPECT_TRUE(engine.step(batch()).applied);
+}
+
+TEST_F(EngineTest, RefusesWeightsThatAreHalfLoaded) {
+  Engine engine(define_model(small_model), small_job(2));
+  const Weights before = engine.weights();
+  engine.save(folder);
+  const auto partial = [](const Parameter& parameter, std::int64_t, std::span<float>) {
+    return parameter.name != "1.down.weight";
+  };
+  EXPECT_THAT([&] { engine.load_weights(partial); }, refuses("1.down.weight"));
+  EXPECT_THAT([&] { engine.step(batch()); }, refuses("halfway"));
+  EXPECT_THAT([&] { engine.save(folder); }, refuses("halfway"));
+
+  engine.resume(folder);
+  EXPECT_EQ(engine.weights(), before);
+}
+
+TEST_F(EngineTest, RefusesTheCheckpointOfALargerModelOrAnotherOptimizer) {
+  Job plain = small_job();
+  plain.optimizer = OptimizerKind::sgd;
+  Engine(define_model(small_model), plain).save(folder);
+
+  Engine with_moments(define_model(small_model), small_job());
+  EXPECT_THAT([&] { with_moments.resume(folder); }, refuses("no moments"));
+  Engine smaller(model_with([](const Scope&, Value x) { return x; }), plain);
+  EXPECT_THAT([&] { smaller.resume(folder); }, refuses("which this model lacks"));
+}
+
+TEST_F(EngineTest, RefusesModelsThatAreMiswritten) {
+  const auto with = [](Value (*layer)(const Scope&, Value)) {
+    return [layer] { const Engine engine(model_with(layer), small_job()); };
+  };
+  EXPECT_THAT(with([](const Scope& s, Value x) { return x + s.matrix({x.dim(1)}, {x.dim(2)}); }),
+              refuses("varies with the batch"));
+  EXPECT_THAT(
+      with([](const Scope& s, Value x) { return linear(s, x, {{role::mlp, 0}}, Bias::no); }),
+      refuses("0 indices"));
+  EXPECT_THAT(with([](const Scope& s, Value x) { return dropout(s, x, 1.5); }), refuses("is 1.5"));
+  EXPECT_THAT(with([](const Scope& s, Value x) { return attention(s, x, x, x, x, {}); }),
+              refuses("must be [batch"));
+}
+
+TEST_F(EngineTest, RefusesSpansBeyondTheirRow) {
+  const std::string config = R"({"model_type": "gpt2", "n_layer": 1, "n_embd": 4, "n_head": 1,
+                                 "vocab_size": 11})";
+  Engine engine({.config = config}, small_job());
+  MicroBatch wrong = batch();
+  wrong["spans"].values[1] = 6;
+  EXPECT_THAT([&] { engine.step(wrong); }, refuses("[0, 6)"));
+  EXPECT_TRUE(engine.step(batch()).applied);
+}
+
+TEST_F(EngineTest, TakesTheJobOfAnother) {
+  const Engine first(define_model(small_model), small_job(2));
+  EXPECT_EQ(Engine(define_model(small_model), first.job()).job(), first.job());
 }
 
 TEST_F(EngineTest, RefusesSettingsThatItWouldIgnoreOrCannotUse) {
@@ -134,6 +200,8 @@ TEST_F(EngineTest, RefusesSettingsThatItWouldIgnoreOrCannotUse) {
     };
   };
   EXPECT_THAT(with([](Job& job) { job.warmup = 5; }), refuses("'warmup'"));
+  EXPECT_THAT(with([](Job& job) { job.moments = DType::fp16; }), refuses("fp32, bf16"));
+  EXPECT_THAT(with([](Job& job) { job.transport = TransportKind::mpi; }), refuses("'transport'"));
   EXPECT_THAT(with([](Job& job) { job.tp = 0; }), refuses("tp"));
   EXPECT_THAT(with([](Job& job) { job.seq.reset(); }), refuses("'seq'"));
 }

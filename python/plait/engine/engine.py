@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from plait.engine.batches import BatchForm, Inputs, has_rows, joined
 from plait.engine.losses import Loss
-from plait.engine.peers import agreed, find_peers
+from plait.engine.peers import agreed, find_peers, require_same
 from plait.engine.settings import Settings
 from plait.engine.tracing import Limits, Problem, TracedLoss, unwrapped
 from plait.engine.trainer import Trainer
@@ -194,16 +194,16 @@ class Engine(Generic[Figure]):
         due = {name: loss for name, loss in self._losses.items() if self.steps % loss.every == 0}
         inputs: Inputs = {}
 
-        def own_part() -> tuple[Inputs, list[float]]:
+        def own_part() -> tuple[dict[str, Any], list[float]]:
             inputs.update(self._problem.form.inputs(_one_batch(arguments, keywords)))
             rates = [loss.optimizer.rate(self.steps) for loss in due.values()]
-            return inputs if self._per_rank else {}, rates
+            return inputs if self._per_rank else self._peers.checksums(inputs), rates
 
         parts, rates = zip(*self._peers.on_each(own_part), strict=True)
         if self._per_rank:
             inputs = joined(parts, self._problem.by_row)
         else:
-            self._peers.require_same(inputs)
+            require_same(parts)
         by_loss = zip(due, zip(*rates, strict=True), strict=True)
         return inputs, {name: agreed("the learning rate", own) for name, own in by_loss}
 

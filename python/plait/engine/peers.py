@@ -39,8 +39,9 @@ class Peers:
     def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
         pass
 
-    def require_same(self, inputs: Inputs) -> None:
-        pass
+    def checksums(self, inputs: Inputs) -> dict[str, int]:
+        """For `require_same`. A process alone needs none."""
+        return {}
 
     def on_each(self, action: Callable[[], T]) -> list[T]:
         """Runs an action in every process. All get all results, or else the first error."""
@@ -108,19 +109,21 @@ class _Job(Peers):
             if copy.data_ptr() != tensor.data_ptr():
                 tensor.detach().copy_(copy)
 
-    def require_same(self, inputs: Inputs) -> None:
-        sums = [
-            zlib.crc32(_bytes_of(tensor).numpy().data, zlib.crc32(str(tensor.shape).encode()))
-            for tensor in inputs.values()
-        ]
-        bounds = torch.tensor([sums, [-value for value in sums]])
-        dist.all_reduce(bounds, dist.ReduceOp.MAX, group=self._group)
-        for name, spread in zip(inputs, bounds.sum(0).tolist(), strict=True):
-            if spread:
-                raise InputError(
-                    f"the processes have different values of '{name}'; give each the whole batch, "
-                    "from the same seed, or pass per_rank=True if each has rows of its own"
-                )
+    def checksums(self, inputs: Inputs) -> dict[str, int]:
+        return {
+            name: zlib.crc32(_bytes_of(own).numpy().data, zlib.crc32(str(own.shape).encode()))
+            for name, own in inputs.items()
+        }
+
+
+def require_same(checksums: Sequence[dict[str, int]]) -> None:
+    """Of each process's batch."""
+    for name, first in checksums[0].items():
+        if any(other.get(name) != first for other in checksums):
+            raise InputError(
+                f"the processes have different values of '{name}'; give each the whole batch, "
+                "from the same seed, or pass per_rank=True if each has rows of its own"
+            )
 
 
 def agreed(what: str, values: Sequence[T]) -> T:

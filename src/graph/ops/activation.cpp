@@ -70,7 +70,13 @@ Value gate(Value gate, Value x, Activation kind) {
   return x.builder().emit(gate_op, attributes_for(kind), {gate, x}, {x.type()})[0];
 }
 
+void require_dropout_rate(double rate, std::string_view name) {
+  if (rate >= 0 && rate < 1) return;
+  fail("the dropout of '{}' is {}, and must be from 0 to below 1", name, rate);
+}
+
 Value dropout(Value x, Value noise, double rate, std::string_view name) {
+  require_dropout_rate(rate, name);
   if (rate == 0) return x;
   const Attributes attributes{{"rate", rate}, {"salt", salt_for(name)}};
   return x.builder().emit(dropout_op, attributes, {x, noise}, {x.type()})[0];

@@ -70,9 +70,16 @@ const Op op::merge_attention{
 
 Value attention(Value query, Value key, Value value, Value spans, Value noise,
                 const AttentionOptions& options) {
+  if (query.shape().size() != 4 || key.shape().size() != 4) {
+    fail("attention '{}': queries and keys must be [batch, length, heads, features]", options.name);
+  }
+  require_dropout_rate(options.dropout, options.name);
   const Dim kv_heads = key.dim(2);
   if (key.type() != value.type() || kv_heads.size * kv_heads.readers != query.dim(2).size) {
-    fail("attention: keys and values must have one type, with a KV head for every query head");
+    fail(
+        "attention '{}': keys and values must have one type, and their heads' size times `readers` "
+        "must be the number of query heads",
+        options.name);
   }
 
   const Attributes attributes{
