@@ -67,9 +67,11 @@ class OperandSizes {
 Bytes cpu_packing(const Node& node, const OperandSizes& sizes, int threads) {
   const auto count = [&](std::size_t operand) { return std::max<double>(1, sizes.count(operand)); };
   const auto packed = [&](double transposed_rows, double depth, double columns) {
-    constexpr double block = 384;
-    return std::llround(wide * std::min(depth, block) *
-                        (std::min(transposed_rows, 4096.0) + (threads * std::min(columns, block))));
+    constexpr double deepest = 768;
+    constexpr double widest = 384;
+    return std::llround(
+        wide * std::min(depth, deepest) *
+        (std::min(transposed_rows, 4096.0) + (threads * std::min(columns, widest))));
   };
   if (node.op == &op::head_loss) {
     const double embed = count(0) / count(2);

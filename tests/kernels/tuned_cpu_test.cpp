@@ -71,14 +71,14 @@ Cases large_matmul_cases(Maker& make) {
   cases.push_back(matmul_case(make, {131, 135, 139}, true, true, false));
 
   // Several blocks and slices, with whole patches and every width of a last one.
-  cases.push_back(matmul_case(make, {25, 391, 400}, false, false, false));
-  cases.push_back(matmul_case(make, {24, 391, 416}, false, true, true));
-  cases.push_back(matmul_case(make, {395, 389, 53}, true, false, false));
+  cases.push_back(matmul_case(make, {25, 775, 400}, false, false, false));
+  cases.push_back(matmul_case(make, {24, 775, 416}, false, true, true));
+  cases.push_back(matmul_case(make, {395, 773, 53}, true, false, false));
 
   // The same where bf16 is summed in pairs, in one block and in two.
   cases.push_back(matmul_case(make, {25, 70, 400}, false, false, false));
-  cases.push_back(matmul_case(make, {17, 790, 85}, false, true, false));
-  cases.push_back(matmul_case(make, {27, 770, 64}, true, true, true));
+  cases.push_back(matmul_case(make, {17, 1558, 85}, false, true, false));
+  cases.push_back(matmul_case(make, {27, 1538, 64}, true, true, true));
   for (std::size_t i = cases.size() - 6, end = cases.size(); i < end; ++i) {
     Case without_bias = cases[i];
     without_bias.inputs.pop_back();

@@ -173,7 +173,7 @@ void Gemm::multiply_tile(const Product& product) {
 
   // A 16-bit result is rounded once, from the whole sum.
   Scratch scratch(workspace_);
-  const std::int64_t depth_at_once = runs_in_pairs(product) ? 2 * block_steps : slice_depth;
+  const std::int64_t depth_at_once = runs_in_pairs(product) ? 2 * block_steps(true) : slice_depth;
   const bool direct = y.dtype() == DType::fp32 ||
                       (product.a.columns() <= depth_at_once && has_arithmetic(y.dtype()));
   Product sums = product;

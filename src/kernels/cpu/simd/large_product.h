@@ -147,7 +147,8 @@ inline void multiply_block(const Product& product, const Panels& panels, Range r
 inline void multiply_large(const Team& team, Workspace& workspace, const Product& product) {
   const std::int64_t rows = product.y.rows;
   const std::int64_t each = terms_in_step(product.a.stored.dtype());
-  const Blocks slices(product.a.columns(), block_steps * each, line_floats * each);
+  const Blocks slices(product.a.columns(), block_steps(multiplies_pairs) * each,
+                      line_floats * each);
   const Blocks blocks(
       product.y.columns,
       block_columns(product.y.columns, divide_up(slices[0].size(), each), team.size()),
