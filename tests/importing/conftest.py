@@ -101,3 +101,10 @@ def engine():
     pipe = subprocess.PIPE
     with subprocess.Popen(["step_graph"], stdin=pipe, stdout=pipe, text=True) as process:
         yield Engine(process)
+
+
+@pytest.fixture
+def seed():
+    import torch
+
+    torch.manual_seed(0)

@@ -12,10 +12,7 @@ from plait.importing.traceable import traceable
 
 SPLIT = {"dp": 2, "micro_batches": 2}
 
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("seed")
 
 
 def size_of_output(model, inputs):

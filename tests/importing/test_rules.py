@@ -10,10 +10,7 @@ from plait.importing import Length, import_model
 
 ROWS = 6
 
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("seed")
 
 
 class Parts(nn.Module):

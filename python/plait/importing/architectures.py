@@ -72,8 +72,8 @@ def task_and_class(config: Any) -> tuple[str, Any]:
     if not fitting:
         raise InputError(
             f"plait train has no data for {named or config.model_type}: it imports language "
-            "models, and classifiers of text and images; train this one from Python with "
-            "plait.parallelize"
+            "models, and classifiers of text and images; name such a class as the architecture "
+            "in its config.json, or train it from Python with plait.parallelize"
         )
     return fitting[0][0], getattr(transformers, fitting[0][1])
 
