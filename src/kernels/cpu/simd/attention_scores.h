@@ -35,7 +35,7 @@ HWY_INLINE void fetch_row(const Matrix& head, std::int64_t row) {
   if (row >= head.rows) return;
   const std::byte* first = head[row].data;
   const Bytes bytes = head.columns * size_of(head.dtype());
-  for (Bytes offset = 0; offset < bytes; offset += line_bytes) fetch_to_l2(first + offset);
+  for (Bytes offset = 0; offset < bytes; offset += line_bytes) fetch_to_l1(first + offset);
 }
 
 // Between a head and its padded copy, in either direction.

@@ -38,7 +38,7 @@ HWY_NOINLINE inline void transpose_square(const float* from, std::int64_t from_p
 #pragma GCC unroll 16
   for (std::int64_t i = 0; i < lane_count; ++i, from += from_pitch) {
     rows[i] = hn::LoadU(Floats(), from);
-    fetch_to_l2(from + (4 * line_floats));
+    fetch_to_l1(from + (4 * line_floats));
   }
 
 #pragma GCC unroll 4
@@ -113,37 +113,56 @@ HWY_INLINE void copy_paired(const std::uint16_t* first, const std::uint16_t* sec
   }
 }
 
+// Walks the rows that packing will read next, in the order in which they are stored.
+template <typename Term>
+struct RowFetcher {
+  const Term* row;
+  std::int64_t column = 0;
+
+  HWY_INLINE void fetch(const Matrix& matrix, std::int64_t terms) {
+    fetch_to_l1(row + column);
+    column += terms;
+    if (column < matrix.columns) return;
+    column = 0;
+    row += matrix.pitch;
+  }
+};
+
+// Each strip gets several steps at a time, since strips lie so far apart that they compete for the
+// same places in the cache. Meanwhile the rows of the next steps are fetched.
 template <std::int64_t width, typename Term>
 void pack_steps(const Matrix from, Range steps, float* to) {
-  // It goes down bands of columns, a few steps at a time, to read and write in few streams.
-  constexpr std::int64_t band_columns = 384;
-  constexpr std::int64_t each = sizeof(Term) == sizeof(float) ? 1 : 2;
-  constexpr std::int64_t steps_at_once = 8 / each;
+  constexpr std::int64_t each = sizeof(float) / sizeof(Term);
+  constexpr std::int64_t line_terms = line_floats * each;
+  constexpr std::int64_t rows_at_once = width < line_floats ? 16 * each : 16;
   static constexpr std::array<Term, width> zeros{};  // to pair an odd last row with
 
   const auto* terms = reinterpret_cast<const Term*>(from.first.data);
   const std::int64_t depth = divide_up(from.rows, each);
-  for (std::int64_t band = 0; band < from.columns; band += band_columns) {
-    const std::int64_t band_end = std::min(band + band_columns, from.columns);
-    for (std::int64_t first = steps.begin; first < steps.end; first += steps_at_once) {
-      const std::int64_t end = std::min(first + steps_at_once, steps.end);
-      for (std::int64_t column = band; column < band_end; column += width) {
-        const Term* source = terms + (first * each * from.pitch) + column;
-        float* target = to + (column * depth) + (first * width);
-        for (std::int64_t step = first; step < end;
-             ++step, source += each * from.pitch, target += width) {
+  for (std::int64_t first = steps.begin; first < steps.end; first += rows_at_once / each) {
+    const std::int64_t end = std::min(first + (rows_at_once / each), steps.end);
+    RowFetcher<Term> next{terms + (end * each * from.pitch)};
+
+    for (std::int64_t column = 0; column < from.columns; column += width) {
+      const Term* source = terms + (first * each * from.pitch) + column;
+      float* target = to + (column * depth) + (first * width);
+      for (std::int64_t step = first; step < end;
+           ++step, source += each * from.pitch, target += width) {
+        if constexpr (width < line_floats) {
+          next.fetch(from, each * width);
+        } else {
 #pragma GCC unroll 3
-          for (std::int64_t i = 0; i < width; i += line_floats) {
-            fetch_to_l2(source + (steps_at_once * each * from.pitch) + i);
-            if (each == 2) fetch_to_l2(source + (((steps_at_once * each) + 1) * from.pitch) + i);
-            fetch_to_l2(target + (steps_at_once * width) + i);
+          for (std::int64_t i = 0; i < width; i += line_terms) {
+            fetch_to_l1(source + (rows_at_once * from.pitch) + i);
+            if (each == 2) fetch_to_l1(source + ((rows_at_once + 1) * from.pitch) + i);
           }
-          if constexpr (each == 1) {
-            copy_filled<width>(source, band_end - column, target);
-          } else {
-            const Term* second = (2 * step) + 1 < from.rows ? source + from.pitch : zeros.data();
-            copy_paired<width>(source, second, band_end - column, target);
-          }
+        }
+
+        if constexpr (each == 1) {
+          copy_filled<width>(source, from.columns - column, target);
+        } else {
+          const Term* second = (2 * step) + 1 < from.rows ? source + from.pitch : zeros.data();
+          copy_paired<width>(source, second, from.columns - column, target);
         }
       }
     }
