@@ -40,7 +40,10 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--table", nargs="+", choices=TABLES, default=TABLES, help="default: all")
     add(
-        "--strategy", nargs="+", choices=STRATEGIES, help="default: all for GPT-2, and otherwise dp"
+        "--strategy",
+        nargs="+",
+        choices=STRATEGIES,
+        help="default: all for GPT-2, and otherwise dp and zero1",
     )
     add("--model", nargs="+", choices=MODELS, help="default: gpt2, and smollm2 or on a GPU qwen")
     add(

@@ -3,6 +3,7 @@
 It reads the inputs in the working folder, and writes run/metrics.jsonl as Plait does.
 """
 
+import functools
 import json
 import os
 import re
@@ -31,9 +32,14 @@ def peak_bytes(device: str) -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def pytorch_step(strategy: Strategy) -> Step:
+def pytorch_step(strategy: Strategy, splits_optimizer: bool = False) -> Step:
     groups = [{"params": group} for group in strategy.parameter_groups]
-    optimizer = torch.optim.AdamW(groups, lr=LEARNING_RATE, weight_decay=0, fused=True)
+    make: Callable[..., torch.optim.Optimizer] = torch.optim.AdamW
+    if splits_optimizer:
+        from torch.distributed.optim import ZeroRedundancyOptimizer
+
+        make = functools.partial(ZeroRedundancyOptimizer, optimizer_class=make)
+    optimizer = make(groups, lr=LEARNING_RATE, weight_decay=0, fused=True)
 
     def step(tokens: torch.Tensor) -> torch.Tensor:
         loss = strategy.gradients(tokens)
@@ -100,7 +106,8 @@ def main(strategy: str, engine: str, workload: str) -> None:
     elif engine == "graphed":
         train(pytorch_step(data_parallel(work, True, "reduce-overhead")), work, data, record)
     else:
-        train(pytorch_step(BY_NAME[strategy](work, engine == "compiled")), work, data, record)
+        step = pytorch_step(BY_NAME[strategy](work, engine == "compiled"), strategy == "zero1")
+        train(step, work, data, record)
     if distributed.get_rank() == 0:
         Path("run").mkdir()
         Path("run/metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -161,6 +161,7 @@ def pipeline_parallel(work: Workload, compiled: bool) -> Strategy:
 
 BY_NAME = {
     "dp": data_parallel,
+    "zero1": data_parallel,  # with another optimizer
     "tp": tensor_parallel,
     "pp": pipeline_parallel,
     "zero": fully_sharded,

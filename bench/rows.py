@@ -11,7 +11,8 @@ from pathlib import Path
 
 from workload import CLIP, LEARNING_RATE, Metrics, Result, Workload, read_metrics, summarize
 
-STRATEGIES = ["single", "dp", "zero", "tp", "pp"]
+WHOLE_REPLICAS = ["dp", "zero1"]  # for which the shares of the matmul rate are reported
+STRATEGIES = ["single", *WHOLE_REPLICAS, "zero", "tp", "pp"]
 ENGINES = ["plait", "eager", "compiled", "graphed", "trainer", "deepspeed"]
 
 PYTORCH_VARIABLES = {
@@ -28,6 +29,7 @@ def layout_flags(strategy: str, work: Workload) -> str:
     return {
         "single": f"{replicas} --zero 0",
         "dp": f"{replicas} --zero 0",
+        "zero1": f"{replicas} --zero 1",
         "zero": f"{replicas} --zero 3",
         "tp": f"--tp {work.ranks} --micro-batch {work.batch} --sequence-parallel=false",
         "pp": f"--pp {work.ranks} --micro-batch {work.pipeline_micro_batch} --schedule zero-bubble",
@@ -59,7 +61,7 @@ def can_run(strategy: str, engine: str, work: Workload) -> bool:
         return strategy == "dp" and find_spec("accelerate") is not None
     if engine == "deepspeed":
         return strategy == "zero" and find_spec("deepspeed") is not None
-    return strategy in ("dp", "zero") or (strategy in ("tp", "pp") and work.family == "gpt2")
+    return work.family == "gpt2" if strategy in ("tp", "pp") else strategy != "single"
 
 
 def run_row(command: list[str], work: Workload, variables: dict[str, str]) -> list[Metrics] | None:

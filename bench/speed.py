@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from matmul import matmul_rates
-from rows import STRATEGIES, can_run, measure
+from rows import STRATEGIES, WHOLE_REPLICAS, can_run, measure
 from table import Ratio, Results, matmul_share, print_ratios, print_results, ratios
 from workload import MODELS, WARM_UP_STEPS, Workload
 
@@ -92,11 +92,13 @@ def compare(
     return results, rate
 
 
-def long_row_ratios(shares: dict[Workload, float]) -> Iterator[Ratio]:
+def long_row_ratios(strategy: str, shares: dict[Workload, float]) -> Iterator[Ratio]:
     for long, share in shares.items():
         for short, short_share in shares.items():
             if (short.seq, long.seq, short.precision) == (256, LONG_ROW, long.precision):
-                name = f"dp in {long.precision}: share at {long.seq} tokens less that at 256"
+                name = (
+                    f"{strategy} in {long.precision}: share at {long.seq} tokens less that at 256"
+                )
                 yield Ratio(name, share - short_share, -0.10)
 
 
@@ -104,10 +106,10 @@ def model_tables(
     device: str, model: str, arguments: argparse.Namespace, smaller: dict[str, int]
 ) -> bool:
     complete = True
-    shares = {}
+    shares: dict[str, dict[Workload, float]] = {name: {} for name in WHOLE_REPLICAS}
     for work in workloads(device, model, arguments):
         is_main = (model, work.seq) == MAIN_JOB[device]
-        strategies = arguments.strategy or (STRATEGIES if is_main else ["dp"])
+        strategies = arguments.strategy or (STRATEGIES if is_main else WHOLE_REPLICAS)
         title = MODELS[model].title
         if smaller:
             title = f"A toy for {title}"
@@ -115,9 +117,11 @@ def model_tables(
 
         results, rate = compare(title, work, strategies, arguments)
         complete &= None not in results.values()
-        if plait := results.get(("dp", "plait")):
-            shares[work] = matmul_share(work, plait.step_seconds, rate)
-    print_ratios(list(long_row_ratios(shares)), with_targets=True)
+        for strategy, own in shares.items():
+            if plait := results.get((strategy, "plait")):
+                own[work] = matmul_share(work, plait.step_seconds, rate)
+    for strategy, own in shares.items():
+        print_ratios(list(long_row_ratios(strategy, own)), with_targets=True)
     return complete
 
 

@@ -3,11 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rows import WHOLE_REPLICAS
 from workload import Result, Workload
 
 Results = dict[tuple[str, str], Result | None]  # by strategy and engine; None if the row failed
 
-PYTORCH_NAMES = {"dp": "DDP", "tp": "tensor parallel", "pp": "pipelining", "zero": "FSDP2"}
+PYTORCH_NAMES = {
+    "dp": "DDP",
+    "zero1": "DDP with ZeroRedundancyOptimizer",
+    "tp": "tensor parallel",
+    "pp": "pipelining",
+    "zero": "FSDP2",
+}
 OTHER_PEERS = {"trainer": "transformers' Trainer", "deepspeed": "DeepSpeed ZeRO-3"}
 
 
@@ -54,12 +61,12 @@ def ratios(
             continue
         yield from peer_ratios(work, strategy, done)
 
-        if strategy == "dp":
+        if strategy in WHOLE_REPLICAS:
             share = matmul_share(work, plait.step_seconds, rate)
-            yield Ratio("dp: share of the matmul rate", share, on_cpu(matmul_target))
+            yield Ratio(f"{strategy}: share of the matmul rate", share, on_cpu(matmul_target))
             if single := results.get(("single", "plait")):
                 gain = work.ranks * single.step_seconds / plait.step_seconds
-                yield Ratio("dp: tokens/s over one rank's", gain, on_cpu(1.85))
+                yield Ratio(f"{strategy}: tokens/s over one rank's", gain, on_cpu(1.85))
         elif dp := results.get(("dp", "plait")):
             speed = dp.step_seconds / plait.step_seconds
             least = 0.85 if strategy == "zero" else 0.8
@@ -79,7 +86,7 @@ def print_markdown(rows: list[list[str]]) -> None:
 
 def row_name(strategy: str, engine: str, ranks: int) -> str:
     if engine == "plait":
-        special = {"single": "Plait, one rank", "zero": "Plait ZeRO-3"}
+        special = {"single": "Plait, one rank", "zero1": "Plait ZeRO-1", "zero": "Plait ZeRO-3"}
         return special.get(strategy, f"Plait {strategy} {ranks}")
     return OTHER_PEERS.get(engine) or f"{pytorch_name(strategy, ranks)}, {engine}"
 

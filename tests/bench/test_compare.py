@@ -18,7 +18,7 @@ def workload(bench, **sizes):
     return bench("workload").Workload("cpu", "fp32", 2, 3, 8, pipeline_micro_batch=1, **sizes)
 
 
-@pytest.mark.parametrize("strategy", ["single", "dp", "tp", "pp", "zero"])
+@pytest.mark.parametrize("strategy", ["single", "dp", "zero1", "tp", "pp", "zero"])
 def test_plait_rows_run(bench, strategy):
     work = workload(bench, seq=9, layers=2, embed=12, heads=2, vocab=257)
     result = bench("rows").measure(strategy, "plait", work)
