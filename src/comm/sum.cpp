@@ -2,13 +2,26 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 namespace plait {
 namespace {
 
+// The terms of two ranks in fp32 need no detour, so all three arrays stream at once.
+void add_floats(Buffer first, Buffer second, Buffer total) {
+  const auto floats = [](Buffer buffer) { return reinterpret_cast<float*>(buffer.data); };
+  std::transform(floats(first), floats(first) + total.count, floats(second), floats(total),
+                 std::plus());
+}
+
 // Blocks stay in the L1 cache, so each term crosses the memory bus once. This runs beside the
 // rank's kernels, and must not wake their thread pool.
 void sum_on_host(std::span<const Buffer> terms, Buffer total) {
+  const auto is_wide = [](Buffer buffer) { return buffer.dtype == DType::fp32; };
+  if (terms.size() == 2 && is_wide(total) && std::ranges::all_of(terms, is_wide)) {
+    return add_floats(terms[0], terms[1], total);
+  }
+
   constexpr std::int64_t block = 512;
   std::array<float, block> sums{};
   std::array<float, block> widened{};

@@ -54,7 +54,7 @@ Graph lower(const Graph& model, const Optimizer& optimizer, const Strategy& stra
 }
 
 Program schedule_program(Graph lowered, const Strategy& strategy, const Schedule& schedule) {
-  Program program = unroll(std::move(lowered), strategy.mesh, schedule);
+  Program program = unroll(std::move(lowered), strategy, schedule);
   return offload(add_lifetimes(std::move(program)), strategy.offload);
 }
 

@@ -30,13 +30,18 @@ void sort_nodes(Graph& graph, const std::vector<int>& keys) {
   graph.nodes = std::move(nodes);
 }
 
-// The gradient of a layer's input then travels while that of its weight is computed.
-void hoist_reductions(Graph& graph) {
+bool gathers_a_copy(const Graph& graph, const Node& node) {
+  return node.phase == Phase::prepare && node.op == &op::all_gather &&
+         graph.values[node.inputs[0]].lifetime == Lifetime::step;
+}
+
+// Moves some nodes up to the writers of their operands.
+void hoist(Graph& graph, bool (*is_wanted)(const Graph&, const Node&)) {
   const auto writers = writers_of(graph);
   std::vector<NodeId> follows(graph.nodes.size());
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
-    follows[id] = is_reduction(graph, node) ? follows[writers[node.inputs[0]][0]] : id;
+    follows[id] = is_wanted(graph, node) ? follows[writers[node.inputs[0]][0]] : id;
   }
   sort_nodes(graph, follows);
 }
@@ -100,8 +105,9 @@ std::vector<Node> fill_buckets(const Graph& graph, std::vector<Node> reductions,
 }  // namespace
 
 Graph overlap(Graph graph, const Strategy& strategy) {
-  hoist_reductions(graph);
+  hoist(graph, is_reduction);  // an input's gradient travels while the weight's is computed
   prefetch(graph);
+  if (!strategy.overlaps_update()) hoist(graph, gathers_a_copy);
 
   std::vector<Node> reductions;
   std::vector<Node> others;

@@ -64,7 +64,7 @@ Graph reuse_buffers(Graph graph);
 
 // Unrolls the schedule into each rank's computes and starts, with all transfers in one global
 // order.
-Program unroll(Graph graph, const Mesh& mesh, const Schedule& schedule);
+Program unroll(Graph graph, const Strategy& strategy, const Schedule& schedule);
 
 // Waits for each transfer as late, and frees each buffer as early, as is safe.
 Program add_lifetimes(Program program);

@@ -54,8 +54,16 @@ struct Strategy {
   OffloadTarget offload_target = OffloadTarget::host;
 
   Bytes bucket_bytes = Bytes{32} << 20;  // gradients are reduced in groups of about this size
-  int servers =
-      0;  // the ranks along dp and cp that sum those as parameter servers; 0 to all-reduce
+  int servers = 0;  // the ranks along dp and cp that sum those; 0 to all-reduce
+
+  bool ranks_are_their_link = false;  // as CPU ranks on one host are, whose own cores copy
+
+  // Otherwise each transfer of the weights and their gradients is waited for at once. That hides
+  // nothing, but leaves the kernels undisturbed, and finds its data in the cache. A pipeline has
+  // bubbles to fill, and offload would move a gradient out and in again.
+  [[nodiscard]] bool overlaps_update() const {
+    return !ranks_are_their_link || mesh.pp > 1 || offload != Offload::none;
+  }
 
   [[nodiscard]] int zero_ranks() const {
     if (zero == 0) return 1;

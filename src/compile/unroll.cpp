@@ -14,9 +14,11 @@ namespace {
 
 class Unroller {
  public:
-  Unroller(Graph graph, const Mesh& mesh)
-      : program_{.mesh = mesh, .graph = std::move(graph)}, sending_(mesh.pp) {
-    program_.ranks.resize(mesh.pp);
+  Unroller(Graph graph, const Strategy& strategy)
+      : program_{.mesh = strategy.mesh, .graph = std::move(graph)},
+        overlaps_update_(strategy.overlaps_update()),
+        sending_(strategy.mesh.pp) {
+    program_.ranks.resize(strategy.mesh.pp);
     for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
       const Node& node = nodes()[id];
       if (node.op == &op::receive) receives_[node.attributes.integer("message")] = id;
@@ -28,7 +30,9 @@ class Unroller {
     for (const TimedLeg& timed : time_schedule(schedule, legs)) append(legs[timed.leg], timed);
     append_once(Phase::update);
 
-    for (Instructions& instructions : program_.ranks) start_buckets_early(instructions);
+    if (overlaps_update_) {
+      for (Instructions& instructions : program_.ranks) start_buckets_early(instructions);
+    }
     return std::move(program_);
   }
 
@@ -44,8 +48,16 @@ class Unroller {
   void append_once(Phase phase) {
     for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
       if (nodes()[id].phase != phase) continue;
-      for (const int rank : nodes()[id].stages) append(rank, id, whole_step);
+      for (const int rank : nodes()[id].stages) {
+        const Instruction begun = append(rank, id, whole_step);
+        if (begun.opcode == Opcode::start && !overlaps_update_) append_wait(rank, begun);
+      }
     }
+  }
+
+  void append_wait(int rank, Instruction transfer) {
+    transfer.opcode = Opcode::wait;
+    program_.ranks[rank].push_back(transfer);
   }
 
   void append(const Leg& leg, const TimedLeg& timed) {
@@ -55,9 +67,8 @@ class Unroller {
 
     // Nothing reads a send's result, so say here when to wait: one task later.
     auto& [earlier, current] = sending_[rank];
-    for (Instruction send : timed.ends_task ? std::exchange(earlier, {}) : Instructions{}) {
-      send.opcode = Opcode::wait;
-      program_.ranks[rank].push_back(send);
+    if (timed.ends_task) {
+      for (const Instruction& send : std::exchange(earlier, {})) append_wait(rank, send);
     }
     for (const NodeId id : leg.sends) {
       const Attributes& send = nodes()[id].attributes;
@@ -93,6 +104,7 @@ class Unroller {
   }
 
   Program program_;
+  bool overlaps_update_;
   std::map<std::int64_t, NodeId> receives_;  // by message
 
   // For each rank, the sends of its last task and of the one under way.
@@ -101,14 +113,14 @@ class Unroller {
 
 }  // namespace
 
-Program unroll(Graph graph, const Mesh& mesh, const Schedule& schedule) {
+Program unroll(Graph graph, const Strategy& strategy, const Schedule& schedule) {
   const std::vector<Leg> legs = legs_of(graph, stage_count(schedule), has_weight_tasks(schedule));
   if (!has_weight_tasks(schedule)) {
     for (Node& node : graph.nodes) {
       if (node.phase == Phase::weight) node.phase = Phase::backward;
     }
   }
-  return Unroller(std::move(graph), mesh).run(schedule, legs);
+  return Unroller(std::move(graph), strategy).run(schedule, legs);
 }
 
 }  // namespace plait

@@ -231,7 +231,9 @@ Strategy strategy_of(const Job& job, std::int64_t rows) {
       .tiles = count(job.tile, 1),
       .offload = offload_of(job),
       .offload_target = offload_target_of(job),
-      .servers = count(job.servers, 0)};
+      .servers = count(job.servers, 0),
+      .ranks_are_their_link =
+          job.device == DeviceKind::cpu && job.devices && ranks_on_host(job) == job.devices};
 }
 
 ReplicaShare share_of_rank(const Job& job, const Strategy& strategy, int rank) {

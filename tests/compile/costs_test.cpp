@@ -70,6 +70,26 @@ TEST(Costs, BucketsStartDuringTheLastBackwardPass) {
   EXPECT_EQ(count_before_its_end(Opcode::wait), 0);
 }
 
+TEST(Costs, RanksThatAreTheirLinkMoveEachWeightBetweenItsKernels) {
+  const Program program = program_of(
+      "llama", sizes, {.mesh = {.dp = 2}, .zero = 1, .ranks_are_their_link = true}, DType::bf16);
+  Instructions code = program.ranks[0];
+  std::erase_if(code, [](const Instruction& each) { return each.opcode == Opcode::free; });
+  const auto node_at = [&](std::size_t place) { return program.graph.nodes[code[place].subject]; };
+
+  std::size_t gathers = 0;
+  std::size_t scatters = 0;
+  for (std::size_t i = 0; i < code.size(); ++i) {
+    if (code[i].opcode != Opcode::start) continue;
+    EXPECT_EQ(code[i + 1].opcode, Opcode::wait);
+    const Node transfer = node_at(i);
+    gathers += transfer.op == &op::all_gather && node_at(i - 1).outputs == transfer.inputs;
+    scatters += transfer.op == &op::reduce_scatter && node_at(i + 2).inputs == transfer.outputs;
+  }
+  EXPECT_EQ(gathers, program.graph.parameters.size());
+  EXPECT_EQ(scatters, program.graph.parameters.size());
+}
+
 TEST(Costs, ATensorParallelBlockHasTwoAllReducesEachWay) {
   for (const char* family : {"gpt2", "llama"}) {
     const Program program = program_of(family, sizes, {.mesh = {.tp = 2}});

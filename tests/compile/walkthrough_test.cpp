@@ -45,8 +45,7 @@ std::string all_listings() {
   graph = reuse_buffers(insert_sends(overlap(fuse(graph), strategy), strategy.mesh.pp));
 
   const Schedule schedule = make_schedule(strategy);
-  return listings + to_text(schedule) +
-         to_text(add_lifetimes(unroll(graph, strategy.mesh, schedule)));
+  return listings + to_text(schedule) + to_text(add_lifetimes(unroll(graph, strategy, schedule)));
 }
 
 TEST(Walkthrough, ShowsRealListings) {

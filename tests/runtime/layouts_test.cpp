@@ -89,6 +89,7 @@ TEST(Layouts, RandomOnesGiveEveryGradientOfOneDevice) {
     if (draw.coin() && strategy.zero > 0) {
       experiment.strategy.mesh.zero_shares = draw.shares(strategy.zero_ranks());
     }
+    experiment.strategy.ranks_are_their_link = draw.coin();
 
     const auto [pp, dp, cp, tp, tp_shares, zero_shares] = strategy.mesh;
     SCOPED_TRACE(text("seed {}: {} at pp {} dp {} cp {} tp {}", seed, family, pp, dp, cp, tp));
