@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/kernel_sizes.h"
 #include "compile/memory.h"
 #include "compile/parcels.h"
 #include "compile/placement.h"
@@ -67,15 +68,14 @@ class OperandSizes {
 Bytes cpu_packing(const Node& node, const OperandSizes& sizes, int threads) {
   const auto count = [&](std::size_t operand) { return std::max<double>(1, sizes.count(operand)); };
   const auto packed = [&](double transposed_rows, double depth, double columns) {
-    constexpr double deepest = 768;
-    constexpr double widest = 384;
-    return std::llround(
-        wide * std::min(depth, deepest) *
-        (std::min(transposed_rows, 4096.0) + (threads * std::min(columns, widest))));
+    const double slice = std::min<double>(transposed_rows, cpu::tile_side);
+    const double block = std::min<double>(columns, cpu::most_block_columns);
+    const double steps = std::min<double>(depth, cpu::block_steps(/*with_pair_products=*/true));
+    return std::llround(wide * steps * (slice + (threads * block)));
   };
   if (node.op == &op::head_loss) {
     const double embed = count(0) / count(2);
-    return packed(std::min(count(2), 1024.0), count(1) / embed, embed);
+    return packed(std::min<double>(count(2), cpu::most_chunk_tokens), count(1) / embed, embed);
   }
   if (node.op != &op::matmul) return 0;
 
@@ -87,17 +87,15 @@ Bytes cpu_packing(const Node& node, const OperandSizes& sizes, int threads) {
 // What the kernels in kernels/cpu borrow. 16-bit factors may be widened, a tile at a time.
 Bytes cpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype, int threads) {
   if (node.op == &op::matmul && dtype != DType::fp32) {
-    constexpr std::int64_t tile = std::int64_t{4096} * 4096;
-    return wide * (std::min(sizes.count(0), tile) + std::min(sizes.count(1), tile / 4) +
-                   std::min(sizes.count(node.inputs.size()), tile));
+    return wide * (std::min(sizes.count(0), cpu::tile_side * cpu::slice_depth) +
+                   std::min(sizes.count(1), cpu::slice_depth * cpu::panel_columns) +
+                   std::min(sizes.count(node.inputs.size()), cpu::tile_side * cpu::tile_side));
   }
   if (node.op == &op::head_loss) {
-    constexpr std::int64_t block_words = 2048;
     const std::int64_t words = sizes.size(1, 0);
-    const std::int64_t chunk =
-        std::clamp<Bytes>(64 * mebibyte / (words * size_of(dtype)), 64, 1024);
+    const std::int64_t chunk = cpu::chunk_tokens(words, dtype);
     const std::int64_t tokens = std::min(chunk, sizes.count(2)) + 32;  // rows are padded
-    const std::int64_t block = std::min(words, block_words);
+    const std::int64_t block = std::min(words, cpu::block_words);
     const Bytes widened = dtype == DType::fp32 ? 0 : block * (tokens + sizes.size(1, 1));
     return (tokens * words * size_of(dtype)) +
            (wide * ((tokens * (block + (2 * sizes.size(1, 1)))) + widened));
@@ -121,10 +119,11 @@ Bytes gpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype) {
   if (node.op == &op::matmul || node.op == &op::copy || node.op == &op::reshard) return 0;
   if (node.op == &op::adamw || node.op == &op::sgd || node.op == &op::total) return 0;
   if (node.op == &op::head_loss) {
-    return std::min(sizes.count(2) * sizes.size(1, 0) * size_of(dtype), 640 * mebibyte);
+    return std::min(sizes.count(2) * sizes.size(1, 0) * size_of(dtype), fused::most_logit_bytes);
   }
   if (node.op == &op::attention_grad && dtype == DType::fp32) {
-    const std::int64_t scores = sizes.size(3, 0) * sizes.size(3, 2) * 128 * sizes.size(4, 1);
+    const std::int64_t scores =
+        sizes.size(3, 0) * sizes.size(3, 2) * plain::query_block * sizes.size(4, 1);
     return 6 * wide * (scores + sizes.count(3));
   }
   return (is_per_step(node.phase) ? 2 : 3) * wide * sizes.count(0);

@@ -5,15 +5,13 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/kernel_sizes.h"
 #include "kernels/aten/dropout.h"
 #include "kernels/aten/kernels.h"
 #include "kernels/attention_mask.h"
 
 namespace plait::plain {
 namespace {
-
-// Keeps the memory for scores linear in the length of the sequence.
-constexpr std::int64_t query_block = 128;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 

@@ -8,17 +8,11 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "base/error.h"
+#include "base/kernel_sizes.h"
 #include "kernels/cpu/simd.h"
 
 namespace plait::cpu {
 namespace {
-
-// A product is cut into tiles of `y`, a tile into slices of the summed dimension, and a slice into
-// panels of columns. That bounds the scratch memory.
-constexpr std::int64_t tile_rows = 4096;
-constexpr std::int64_t tile_columns = 4096;
-constexpr std::int64_t slice_depth = 4096;
-constexpr std::int64_t panel_columns = 1024;
 
 // Lengths vary between micro-batches, so there is no end to the shapes.
 constexpr std::size_t most_primitives = 512;
@@ -158,8 +152,8 @@ Gemm::~Gemm() = default;
 void Gemm::multiply(const Product& product) {
   omp_set_num_threads(team_.size());  // for the calling thread only; oneDNN reads it
 
-  const Blocks rows(product.y.rows, tile_rows);
-  const Blocks columns(product.y.columns, tile_columns);
+  const Blocks rows(product.y.rows, tile_side);
+  const Blocks columns(product.y.columns, tile_side);
   for (std::int64_t row = 0; row < rows.size(); ++row) {
     for (std::int64_t column = 0; column < columns.size(); ++column) {
       multiply_tile(product.part(rows[row], columns[column]));

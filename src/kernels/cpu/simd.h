@@ -15,13 +15,6 @@ Kernel find_simd_kernel(std::string_view op);
 // Copies between two matrices of one shape and any types.
 void convert(const Team& team, const Matrix& from, const Matrix& to);
 
-// A large product sums this many terms at a time, or pairs of them in bf16. Only that decides the
-// order of a sum, so results depend on neither the threads nor the cache. CPUs with pair products
-// have the cache for longer blocks, and so pass over the result less often.
-constexpr std::int64_t block_steps(bool with_pair_products) {
-  return with_pair_products ? 768 : 384;
-}
-
 // Whether `multiply_packed` has code for bf16, as it does for AMD's CPUs with AVX-512 BF16.
 bool has_pair_products();
 

@@ -5,16 +5,13 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/kernel_sizes.h"
 #include "kernels/aten/kernels.h"
 
 namespace plait::fused {
 namespace {
 
 using plain::Operands;
-
-// Each chunk reads the head twice and adds to its gradient, so chunks are few.
-// compile/footprint.cpp counts these bytes.
-constexpr Bytes most_logit_bytes = Bytes{640} << 20;
 
 // A dense tensor as an operand of another call.
 Tensor operand(const at::Tensor& x, DType dtype = DType::fp32, bool accumulate = false) {

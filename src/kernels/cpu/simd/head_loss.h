@@ -12,17 +12,12 @@
 
 #include "base/batch.h"
 #include "base/error.h"
+#include "base/kernel_sizes.h"
 #include "kernels/cpu/simd/functions.h"
 #include "kernels/cpu/simd/rows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
-
-inline constexpr Bytes chunk_bytes = 64 << 20;
-inline constexpr std::int64_t block_words = 2048;
-
-// A chunk is padded to a multiple of this many tokens, which have no input and no gradient.
-inline constexpr std::int64_t token_step = 16;
 
 class HeadChunk {
  public:
@@ -224,8 +219,7 @@ inline void head_loss(Context& context, const Call& call) {
       if (!gradient.accumulate) clear_row(gradient, gradient.count());
     }
   } else {
-    const std::int64_t steps = chunk_bytes / (head.size(0) * size_of(head.dtype) * token_step);
-    const Blocks chunks(count, std::clamp<std::int64_t>(steps, 4, 64) * token_step, token_step);
+    const Blocks chunks(count, chunk_tokens(head.size(0), head.dtype), token_step);
     for (std::int64_t index = 0; index < chunks.size(); ++index) {
       const Range chunk = chunks[index];
       HeadChunk(context, call, {tokens + chunk.begin, tokens + chunk.end}, losses + chunk.begin)

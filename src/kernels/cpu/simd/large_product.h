@@ -10,6 +10,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/kernel_sizes.h"
 #include "kernels/cpu/simd/patch.h"
 #include "kernels/cpu/simd/rows.h"
 
@@ -21,8 +22,8 @@ inline std::int64_t block_columns(std::int64_t columns, std::int64_t depth, int 
   static const Bytes cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
   const std::int64_t fitting = cache / (2 * depth * 4);
   const std::int64_t share = round_up(divide_up(columns, threads), strip_columns);
-  return std::clamp<std::int64_t>(std::min(fitting, share), 96, 384) / strip_columns *
-         strip_columns;
+  return std::clamp<std::int64_t>(std::min(fitting, share), 96, most_block_columns) /
+         strip_columns * strip_columns;
 }
 
 // One slice of the summed dimension of `a`, in whole panels.
