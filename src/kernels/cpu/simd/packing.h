@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <type_traits>
 
 #include "kernels/cpu/simd/vector.h"
 
@@ -132,7 +133,7 @@ struct RowFetcher {
 // same places in the cache. Meanwhile the rows of the next steps are fetched.
 template <std::int64_t width, typename Term>
 void pack_steps(const Matrix from, Range steps, float* to) {
-  constexpr std::int64_t each = sizeof(float) / sizeof(Term);
+  constexpr std::int64_t each = std::is_same_v<Term, float> ? 1 : 2;
   constexpr std::int64_t line_terms = line_floats * each;
   constexpr std::int64_t rows_at_once = width < line_floats ? 16 * each : 16;
   static constexpr std::array<Term, width> zeros{};  // to pair an odd last row with
