@@ -62,20 +62,36 @@ def workloads(device: str, model: str, arguments: argparse.Namespace) -> Iterato
             )
 
 
+class BestRates:
+    """The best of a whole run, since a rate from a busy moment would flatter the rows."""
+
+    def __init__(self) -> None:
+        self._best: dict[tuple[str, str], float] = {}
+
+    def measure(self, work: Workload) -> None:
+        rates = matmul_rates(work)
+        self._best[work.device, work.precision] = max(self.of(work), *rates.values())
+        figures = ", ".join(f"{rate / 1e9:,.1f} with {library}" for library, rate in rates.items())
+        print(f"Best matmul rate of one rank, in GFLOP/s: {figures}.", flush=True)
+
+    def of(self, work: Workload) -> float:
+        return self._best.get((work.device, work.precision), 0)
+
+
 def compare(
-    title: str, work: Workload, strategies: list[str], arguments: argparse.Namespace
-) -> tuple[Results, float]:
-    """Prints one job's table. Returns its rows and the matmul rate."""
+    title: str,
+    work: Workload,
+    strategies: list[str],
+    arguments: argparse.Namespace,
+    rates: BestRates,
+) -> Results:
+    """Prints one job's table, and returns its rows."""
     hardware = cpu_field("model name") if work.device == "cpu" else torch.cuda.get_device_name()
     print(f"\n## {title} in {work.precision} on {hardware}\n")
     print(f"Ranks: {work.ranks}, of one thread each. A step: {work.batch} x {work.seq} tokens.")
     print(f"Medians of {work.steps - WARM_UP_STEPS} steps. PyTorch {torch.__version__}.")
 
-    rates = matmul_rates(work)
-    rate = max(rates.values())
-    figures = ", ".join(f"{value / 1e9:,.1f} with {library}" for library, value in rates.items())
-    print(f"Best matmul rate of one rank, in GFLOP/s: {figures}.", flush=True)
-
+    rates.measure(work)
     results: Results = {}
     for strategy in strategies:
         if strategy != "dp" and work.ranks == 1:
@@ -87,9 +103,12 @@ def compare(
             if result:  # so that an interrupted table leaves its rows
                 print(f"bench: {result.step_seconds:.4g} s a step", file=sys.stderr)
 
+    rates.measure(work)
+    rate = rates.of(work)
+    print(f"Shares are of the best so far, {rate / 1e9:,.1f} GFLOP/s.")
     print_results(work, results, rate)
     print_ratios(list(ratios(work, results, rate, matmul_target(work))), not arguments.tiny)
-    return results, rate
+    return results
 
 
 def long_row_ratios(strategy: str, shares: dict[Workload, float]) -> Iterator[Ratio]:
@@ -103,10 +122,14 @@ def long_row_ratios(strategy: str, shares: dict[Workload, float]) -> Iterator[Ra
 
 
 def model_tables(
-    device: str, model: str, arguments: argparse.Namespace, smaller: dict[str, int]
+    device: str,
+    model: str,
+    arguments: argparse.Namespace,
+    smaller: dict[str, int],
+    rates: BestRates,
 ) -> bool:
     complete = True
-    shares: dict[str, dict[Workload, float]] = {name: {} for name in WHOLE_REPLICAS}
+    seconds: dict[str, dict[Workload, float]] = {name: {} for name in WHOLE_REPLICAS}
     for work in workloads(device, model, arguments):
         is_main = (model, work.seq) == MAIN_JOB[device]
         strategies = arguments.strategy or (STRATEGIES if is_main else WHOLE_REPLICAS)
@@ -115,21 +138,24 @@ def model_tables(
             title = f"A toy for {title}"
             work = dataclasses.replace(work, **smaller).with_small_blocks()
 
-        results, rate = compare(title, work, strategies, arguments)
+        results = compare(title, work, strategies, arguments, rates)
         complete &= None not in results.values()
-        for strategy, own in shares.items():
+        for strategy, own in seconds.items():
             if plait := results.get((strategy, "plait")):
-                own[work] = matmul_share(work, plait.step_seconds, rate)
-    for strategy, own in shares.items():
-        print_ratios(list(long_row_ratios(strategy, own)), with_targets=True)
+                own[work] = plait.step_seconds
+
+    for strategy, own in seconds.items():
+        shares = {work: matmul_share(work, taken, rates.of(work)) for work, taken in own.items()}
+        print_ratios(list(long_row_ratios(strategy, shares)), with_targets=True)
     return complete
 
 
 def speed_tables(arguments: argparse.Namespace, smaller: dict[str, int]) -> bool:
     """Says whether every row ran. `smaller` overrides the models' sizes."""
     devices = arguments.device or (["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+    rates = BestRates()
     complete = [
-        model_tables(device, model, arguments, smaller)
+        model_tables(device, model, arguments, smaller, rates)
         for device in devices
         for model in arguments.model or ["gpt2", OTHER_MODEL[device]]
     ]

@@ -1,5 +1,6 @@
 """The benchmark's arithmetic, and that `plait train` still takes its flags."""
 
+import dataclasses
 import functools
 import importlib
 import math
@@ -61,6 +62,18 @@ def test_ratios_are_against_the_best_of_pytorch(bench):
     step_flops = 2048 * (6 * 123_532_032 + 12 * 12 * 128 * 768)
     expected = [1.2, 1.5, 2.1, step_flops / 10 / 200e9, 1.8, 10 / 16]
     assert [ratio.value for ratio in ratios] == pytest.approx(expected)
+
+
+def test_a_busy_moment_does_not_lower_the_matmul_rate(bench, monkeypatch):
+    measured = iter([{"one": 190, "other": 206}, {"one": 166}, {"one": 400}])
+    monkeypatch.setattr(bench("speed"), "matmul_rates", lambda work: next(measured))
+    short, long = workload(bench, seq=256), workload(bench, seq=2048)
+    narrow = dataclasses.replace(short, precision="bf16")
+
+    rates = bench("speed").BestRates()
+    for work in (short, long, narrow):
+        rates.measure(work)
+    assert (rates.of(long), rates.of(narrow)) == (206, 400)
 
 
 def test_a_result_leaves_out_the_warm_up(bench):
