@@ -107,7 +107,7 @@ class Enumerator {
     now_ = {.seating = &seating, .strategy = {.mesh = seating.mesh}};
     strategy().offload_target = fixed_.offload_target.value_or(OffloadTarget::host);
     strategy().servers = fixed_.servers;
-    strategy().ranks_are_their_link = is_cpu(request_.cluster) && berths_.back().node == 0;
+    strategy().ranks_are_their_link = is_cpu(request_.cluster) && node_count(request_.cluster) == 1;
     fixed_bytes_ = bytes_without_model(seating.mesh);
     zeros_ = zero_choices(fixed_, seating);
     roomy_seconds_ = INFINITY;

@@ -103,6 +103,12 @@ int device_count(const Cluster& cluster) {
   return count;
 }
 
+int node_count(const Cluster& cluster) {
+  int count = 0;
+  for (const Machine& machine : cluster.machines) count += machine.count;
+  return count;
+}
+
 bool is_cpu(const Cluster& cluster) { return cluster.machines[0].devices[0].is_cpu; }
 
 DType default_precision(const Cluster& cluster) {

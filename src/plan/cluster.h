@@ -86,6 +86,7 @@ struct Cluster {
 Cluster find_cluster(std::string_view name_or_path);
 
 int device_count(const Cluster& cluster);
+int node_count(const Cluster& cluster);
 
 bool is_cpu(const Cluster& cluster);
 

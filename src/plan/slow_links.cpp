@@ -18,7 +18,7 @@ constexpr Sync plain_diloco{.kind = SyncKind::diloco, .every = 100, .outer_momen
 
 double link_share(const PlanRequest& request, const RunPlan& plan) {
   const Cluster& cluster = request.cluster;
-  const bool is_one_node = berths_of(cluster).back().node == 0;
+  const bool is_one_node = node_count(cluster) == 1;
   if (is_one_node && cluster.machines[0].link.kind == LinkKind::shared_memory) return 0;
 
   // On a slow network the best plan may avoid replicas, and pay in another way.
@@ -58,7 +58,7 @@ std::string gain_of(const RunPlan& plan, const RunPlan& best) {
 }
 
 std::string suggest_one_node(PlanRequest request, const RunPlan& best) {
-  if (berths_of(request.cluster).back().node == 0) return "";
+  if (node_count(request.cluster) == 1) return "";
   request.cluster.machines.resize(1);
   request.cluster.machines[0].count = 1;
   const std::optional<RunPlan> alone = quick_plan(std::move(request), best);
@@ -68,7 +68,7 @@ std::string suggest_one_node(PlanRequest request, const RunPlan& best) {
 
 std::string suggest_islands(const PlanRequest& request, const RunPlan& best) {
   // Each node is an island, or as few nodes as hold the model.
-  const int nodes = berths_of(request.cluster).back().node + 1;
+  const int nodes = node_count(request.cluster);
   Sync sync = plain_diloco;
   std::optional<RunPlan> plain;
   for (sync.islands = nodes > 1 ? nodes : best.strategy.mesh.dp; sync.islands > 1; --sync.islands) {

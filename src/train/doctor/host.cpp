@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <chrono>
 #include <fstream>
-#include <iostream>
 
 #include "base/error.h"
 #include "base/process.h"
