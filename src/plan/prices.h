@@ -19,10 +19,15 @@ enum class Cause : std::uint8_t { arithmetic, memory, launch, tp, cp, dp, pp, of
 constexpr std::size_t cause_count = 9;
 
 constexpr std::string_view name_of(Cause cause) {
-  constexpr std::array<std::string_view, cause_count> names = {
-      "arithmetic",           "memory bandwidth", "kernel launches",
-      "tensor-parallel sums", "the context ring", "data-parallel traffic",
-      "pipeline bubbles",     "offload",          "rounds between islands"};
+  constexpr std::array<std::string_view, cause_count> names = {"arithmetic",
+                                                               "memory bandwidth",
+                                                               "kernel launches",
+                                                               "tensor-parallel sums",
+                                                               "the context ring",
+                                                               "data-parallel traffic",
+                                                               "pipeline bubbles and traffic",
+                                                               "offload",
+                                                               "rounds between islands"};
   return names.at(static_cast<std::size_t>(cause));
 }
 

@@ -83,6 +83,8 @@ std::string report_on(const Venue& venue, const Workload& work, const Forecast& 
                       std::span<const PlanAnswer> answers) {
   Job job = venue.job;
   adopt(job, forecast.plan());
+
+  // The job would take its links from this host, and the cluster may have others.
   Strategy strategy = strategy_of(job, work.rows);
   strategy.ranks_are_their_link = forecast.plan().strategy.ranks_are_their_link;
   const Program program = compile(model_of(job, work, strategy, true), optimizer_of(job), strategy);

@@ -90,7 +90,8 @@ TEST_F(PageTest, SaysWhereTheTimeGoes) {
   plan.step.causes.at(static_cast<std::size_t>(Cause::pp)) = 3;
   const std::string causes = section_of(plan_report(subject(), {}), "Where");
 
-  EXPECT_THAT(pieces(causes, "<tr><td>", "<"), ElementsAre("pipeline bubbles", "arithmetic"));
+  EXPECT_THAT(pieces(causes, "<tr><td>", "<"),
+              ElementsAre("pipeline bubbles and traffic", "arithmetic"));
   EXPECT_THAT(pieces(causes, "width: ", "\""), ElementsAre("75%", "25%"));
 }
 
