@@ -129,13 +129,59 @@ struct RowFetcher {
   }
 };
 
+// One step of so many columns as two vectors have lanes.
+HWY_INLINE std::array<Vector, 2> load_step(const float* row, std::int64_t /*pitch*/) {
+  return {hn::LoadU(Floats(), row), hn::LoadU(Floats(), row + lane_count)};
+}
+
+HWY_INLINE std::array<Vector, 2> load_step(const std::uint16_t* row, std::int64_t pitch) {
+  const hn::Repartition<std::uint16_t, Floats> terms;
+  const auto first = hn::LoadU(terms, row);
+  const auto second = hn::LoadU(terms, row + pitch);
+  return {hn::BitCast(Floats(), hn::InterleaveWholeLower(terms, first, second)),
+          hn::BitCast(Floats(), hn::InterleaveWholeUpper(terms, first, second))};
+}
+
+// For strips half as wide as a vector and a cache line. It takes two steps of four strips at a
+// time, and so reads and writes whole lines. Returns how many columns it has packed.
+template <std::int64_t width, typename Term>
+HWY_INLINE std::int64_t pack_whole_lines(const Matrix& from, Range steps, RowFetcher<Term>& next,
+                                         float* to) {
+  constexpr std::int64_t each = sizeof(float) / sizeof(Term);
+  if (steps.size() % 2 == 1 || each * steps.end > from.rows) return 0;
+
+  const std::int64_t apart = width * divide_up(from.rows, each);
+  std::int64_t column = 0;
+  for (; column + (4 * width) <= from.columns; column += 4 * width, to += 4 * apart) {
+    const Term* source = reinterpret_cast<const Term*>(from[each * steps.begin].data) + column;
+    for (std::int64_t step = steps.begin; step < steps.end;
+         step += 2, source += 2 * each * from.pitch) {
+      float* target = to + (step * width);
+#pragma GCC unroll 4
+      for (int strip = 4; strip < 8; ++strip) {
+        next.fetch(from, each * line_floats);
+        fetch_to_l1(target + (strip * apart));
+      }
+
+      const std::array first = load_step(source, from.pitch);
+      const std::array second = load_step(source + (each * from.pitch), from.pitch);
+#pragma GCC unroll 2
+      for (int i = 0; i < 2; ++i, target += 2 * apart) {
+        hn::StoreU(hn::ConcatLowerLower(Floats(), second[i], first[i]), Floats(), target);
+        hn::StoreU(hn::ConcatUpperUpper(Floats(), second[i], first[i]), Floats(), target + apart);
+      }
+    }
+  }
+  return column;
+}
+
 // Each strip gets several steps at a time, since strips lie so far apart that they compete for the
 // same places in the cache. Meanwhile the rows of the next steps are fetched.
 template <std::int64_t width, typename Term>
 void pack_steps(const Matrix from, Range steps, float* to) {
   constexpr std::int64_t each = std::is_same_v<Term, float> ? 1 : 2;
   constexpr std::int64_t line_terms = line_floats * each;
-  constexpr std::int64_t rows_at_once = width < line_floats ? 16 * each : 16;
+  constexpr std::int64_t rows_at_once = width < line_floats && each == 2 ? 64 : 16;
   static constexpr std::array<Term, width> zeros{};  // to pair an odd last row with
 
   const auto* terms = reinterpret_cast<const Term*>(from.first.data);
@@ -144,7 +190,11 @@ void pack_steps(const Matrix from, Range steps, float* to) {
     const std::int64_t end = std::min(first + (rows_at_once / each), steps.end);
     RowFetcher<Term> next{terms + (end * each * from.pitch)};
 
-    for (std::int64_t column = 0; column < from.columns; column += width) {
+    std::int64_t column = 0;
+    if constexpr (2 * width == lane_count) {
+      column = pack_whole_lines<width>(from, {first, end}, next, to);
+    }
+    for (; column < from.columns; column += width) {
       const Term* source = terms + (first * each * from.pitch) + column;
       float* target = to + (column * depth) + (first * width);
       for (std::int64_t step = first; step < end;
