@@ -110,8 +110,16 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
   std::byte* y = patch.y.data;
   const Bytes y_pitch = patch.y_pitch * element;
   constexpr int lines = divide_up(vectors * lane_count, line_floats);  // in a row of the patch
-  step_beside(lines * panel_rows, [&](std::size_t i) {
-    fetch_to_l2(y + (i % panel_rows * y_pitch) + (i / panel_rows * line_floats * element));
+  const auto line_of_y = [&](std::int64_t row, std::int64_t line) {
+    return y + (row * y_pitch) + (line * line_floats * element);
+  };
+
+  // A sum in pairs has half the steps, so a short one has too few for a line at a time.
+  constexpr int at_once = is_paired ? lines : 1;
+  step_beside(lines / at_once * panel_rows, [&](std::size_t i) {
+#pragma GCC unroll 3
+    for (int line = 0; line < at_once; ++line)
+      fetch_to_l2(line_of_y(i % panel_rows, (i / panel_rows) + line));
   });
 #pragma GCC unroll 1
   for (const Ahead& ahead : patch.ahead) {
@@ -126,8 +134,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Patch& patch) {
   step_beside(groups - panel_rows, [](std::int64_t /*index*/) {});
   step_beside(groups, [&](std::int64_t row) {
 #pragma GCC unroll 3
-    for (int line = 0; line < lines; ++line)
-      fetch_to_l1(y + (row * y_pitch) + (line * line_floats * element));
+    for (int line = 0; line < lines; ++line) fetch_to_l1(line_of_y(row, line));
   });
 #pragma GCC unroll 1
   for (std::int64_t i = 0; i < patch.depth % group; ++i) step();
