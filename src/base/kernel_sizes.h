@@ -35,6 +35,13 @@ constexpr std::int64_t chunk_tokens(std::int64_t words, DType dtype) {
   return std::clamp(fitting, 4 * token_step, most_chunk_tokens);
 }
 
+// In attention's gradient, one thread takes all the query heads that read a KV head and sums their
+// terms as it goes, unless that would load the threads unevenly.
+constexpr bool takes_readers_together(std::int64_t rows, std::int64_t heads, std::int64_t kv_heads,
+                                      int threads) {
+  return heads == kv_heads || (heads % kv_heads == 0 && rows * kv_heads % threads == 0);
+}
+
 }  // namespace plait::cpu
 
 namespace plait::plain {

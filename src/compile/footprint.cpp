@@ -103,11 +103,11 @@ Bytes cpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype, int 
   if (node.op == &op::attention_grad) {
     const std::int64_t for_each_key = (10 * sizes.size(4, 3)) + 256;
 
-    // Query heads that share keys each make gradients of their own for them.
+    // Query heads that share keys may each make gradients of their own for them.
     const std::int64_t heads = sizes.size(3, 2);
-    const std::int64_t by_reader =
-        heads == sizes.size(4, 2) ? 0
-                                  : sizes.size(4, 0) * sizes.size(4, 1) * heads * sizes.size(4, 3);
+    const std::int64_t kv_heads = sizes.size(4, 2);
+    const bool is_direct = cpu::takes_readers_together(sizes.size(4, 0), heads, kv_heads, threads);
+    const std::int64_t by_reader = is_direct ? 0 : sizes.count(4) / kv_heads * heads;
     return wide * ((2 * by_reader) + (threads * sizes.size(4, 1) * for_each_key));
   }
   return 0;

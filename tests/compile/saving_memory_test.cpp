@@ -157,21 +157,23 @@ Bytes resident_weights(const Strategy& strategy) {
   return most;
 }
 
-// One tile is in use, and the next is on its way. Both may come with a few small weights.
-TEST(Scratch, HasKeysAndValuesGradientsForEachQueryHeadThatSharesThem) {
+TEST(Scratch, HasKeysAndValuesGradientsForEachQueryHeadUnlessThreadsSplitTheKvHeadsEvenly) {
   constexpr std::int64_t rows = 32;
   constexpr std::int64_t seq = 64;
-  const auto scratch = [](int kv_heads) {
+  const auto scratch = [](int kv_heads, int threads) {
     const Sizes sizes{
         .layers = 1, .heads = 14, .kv_heads = kv_heads, .head_dim = 64, .mlp = 8, .vocab = 11};
     const Graph model = build_model(config_of("llama", sizes), {.batch = rows, .seq = seq});
-    return footprint_of(compile(model, {}, {}), {}, {}).scratch;
+    return footprint_of(compile(model, {}, {}), {}, {.threads = threads}).scratch;
   };
   constexpr Bytes gradients = 2 * rows * seq * 14 * 64 * sizeof(float);
-  EXPECT_GT(scratch(2), gradients);
-  EXPECT_LT(scratch(14), gradients);
+  EXPECT_GT(scratch(2, 3), gradients);
+  EXPECT_LT(scratch(2, 1), gradients);
+  EXPECT_LT(scratch(2, 2), gradients);
+  EXPECT_LT(scratch(14, 3), gradients);
 }
 
+// One tile is in use, and the next is on its way. Both may come with a few small weights.
 TEST(Tiles, AreResidentTwoAtATime) {
   for (Strategy strategy :
        {Strategy{.mesh = {.dp = 4}, .zero = 3}, Strategy{.offload = Offload::weights}}) {

@@ -149,6 +149,12 @@ Cases large_attention_cases(Maker& make) {
       {.documents = {{200}}, .heads = 4, .kv_heads = 2, .window = 37},
       {.documents = {{97, 3}}, .heads = 2, .kv_heads = 1, .causal = false, .buckets = 8},
 
+      // Each of three threads takes all the readers of two KV heads.
+      {.documents = {{41, 9}, {50}}, .heads = 6, .kv_heads = 3, .rate = 0.2, .buckets = 8},
+
+      // As many heads as KV heads, which all read the first.
+      {.documents = {{50}}, .heads = Dim(6, {{1, 3}}), .kv_heads = 2},
+
       // Rows of the batch that follow each other on one KV head, and a depth of several slices.
       {.documents = {{35}, {2, 33}}, .heads = 2, .kv_heads = 1, .head_dim = 267},
 
@@ -286,7 +292,9 @@ TEST_P(TunedCpu, ARepeatedCallTakesNoPageFaults) {
     return usage.ru_minflt;
   };
 
-  for (const Case& test : {head_case(make, 45, 4133, false), large_attention_cases(make)[3],
+  // The second gradient of attention borrows memory for each reader of a KV head.
+  const Cases attention = large_attention_cases(make);
+  for (const Case& test : {head_case(make, 45, 4133, false), attention[3], attention[9],
                            matmul_case(make, {131, 135, 139}, true, false, true)}) {
     run(*one_thread, test, [&](std::string_view /*op*/, const Call& call) {
       // The first round lets the workspace grow, and touches its pages.

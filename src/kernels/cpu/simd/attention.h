@@ -80,9 +80,9 @@ inline void attention(Context& context, const Call& call) {
   Scratch scratch(context.workspace);
   const AttentionPlan plan(call.attributes, call.inputs, patch_step, scratch);
   if (plan.q.size(1) == 1 && plan.dropout.threshold == 0) {
-    for_heads<OneQueryAttender>(context.team, plan, scratch, call);
+    for_heads<OneQueryAttender>(context.team, plan, /*together=*/1, scratch, call);
   } else {
-    for_heads<Attender>(context.team, plan, scratch, call);
+    for_heads<Attender>(context.team, plan, /*together=*/1, scratch, call);
   }
 }
 

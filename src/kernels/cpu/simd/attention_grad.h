@@ -5,16 +5,18 @@
 #include <span>
 #include <vector>
 
+#include "base/kernel_sizes.h"
 #include "kernels/cpu/simd/attention_scores.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
-// Where each query head leaves its gradients for what it shares with others.
+// Where query heads leave their gradients for what they share with others.
 struct SharedGradients {
-  Tensor dk;     // [batch, keys, heads, depth]
-  Tensor dv;     // [batch, keys, heads, depth]
-  Matrix dbias;  // [batch, buckets × heads]
+  std::int64_t together;  // so many adjacent heads leave one sum in `dk` and `dv`
+  Tensor dk;              // [batch, keys, heads / together, depth]
+  Tensor dv;              // [batch, keys, heads / together, depth]
+  Matrix dbias;           // [batch, buckets × heads]
 };
 
 // With P the probabilities and M dropout's factors: dV = (P M)ᵀ dO, dS = P (M dO Vᵀ - dO·O),
@@ -55,9 +57,11 @@ class AttentionDifferentiator {
     copy_padded(matrix_of(call_.inputs[1], head), o_);
     find_expected();
     clear_matrix(dq_);
-    clear_matrix(dk_);
-    clear_matrix(dv_);
     clear_row(dbias_, plan_.buckets());
+    if (head.index % shared_.together == 0) {
+      clear_matrix(dk_);
+      clear_matrix(dv_);
+    }
 
     // The five matrices of a stretch of keys stay in the cache while all queries pass. A bias is
     // applied to whole rows, so with one there is a single stretch.
@@ -70,8 +74,11 @@ class AttentionDifferentiator {
     }
 
     copy_unpadded(dq_, matrix_of(call_.outputs[0], head), plan_.scale);
-    copy_unpadded(dk_, matrix_of(shared_.dk, head), plan_.scale);
-    copy_unpadded(dv_, matrix_of(shared_.dv, head));
+    if ((head.index + 1) % shared_.together == 0) {
+      const Head sum{head.row, head.index / shared_.together};
+      copy_unpadded(dk_, matrix_of(shared_.dk, sum), plan_.scale);
+      copy_unpadded(dv_, matrix_of(shared_.dv, sum));
+    }
     for (std::int64_t bucket = 0; bucket < plan_.buckets(); ++bucket) {
       shared_.dbias[head.row].floats()[(bucket * plan_.heads()) + head.index] = dbias_[bucket];
     }
@@ -208,22 +215,25 @@ inline void attention_grad(Context& context, const Call& call) {
   Scratch scratch(context.workspace);
   const AttentionPlan plan(call.attributes, std::span(call.inputs).subspan(3), patch_step, scratch);
 
-  const bool grouped = plan.q.dims[2].whole != plan.k.dims[2].whole ||
-                       plan.q.dims[2].ranges != plan.k.dims[2].ranges;
+  const std::int64_t kv_heads = plan.k.size(2);
+  const bool is_direct =
+      plan.has_equal_readers() &&
+      takes_readers_together(plan.k.size(0), plan.heads(), kv_heads, context.team.size());
   const auto by_reader = [&](Tensor gradient) {
-    if (!grouped) return gradient;
+    if (is_direct) return gradient;
     gradient.dtype = DType::fp32;
     gradient.dims[2] = plan.q.dims[2];
     gradient.data = scratch.bytes(gradient.bytes());
     return gradient;
   };
   const SharedGradients shared{
+      .together = is_direct ? plan.heads() / kv_heads : 1,
       .dk = by_reader(call.outputs[1]),
       .dv = by_reader(call.outputs[2]),
       .dbias = scratch.matrix(plan.q.size(0), plan.buckets() * plan.heads())};
 
-  for_heads<AttentionDifferentiator>(context.team, plan, scratch, call, shared);
-  if (grouped) {
+  for_heads<AttentionDifferentiator>(context.team, plan, shared.together, scratch, call, shared);
+  if (!is_direct) {
     sum_readers(context.team, plan, shared.dk, call.outputs[1]);
     sum_readers(context.team, plan, shared.dv, call.outputs[2]);
   }

@@ -157,17 +157,19 @@ class KeptKeys {
   const std::uint32_t* positions_;
 };
 
-// Runs every head through a `Worker`, of which each thread has one.
+// Runs every head through a `Worker`, of which each thread has one. That gets its heads in order,
+// and in whole runs of `together`.
 template <typename Worker, typename... Arguments>
-void for_heads(const Team& team, const AttentionPlan& plan, Scratch& scratch,
+void for_heads(const Team& team, const AttentionPlan& plan, std::int64_t together, Scratch& scratch,
                const Arguments&... arguments) {
   std::vector<Worker> workers;
-  const std::int64_t threads = std::min<std::int64_t>(team.size(), plan.tasks());
+  const std::int64_t runs = plan.tasks() / together;
+  const std::int64_t threads = std::min<std::int64_t>(team.size(), runs);
   workers.reserve(threads);
   while (std::ssize(workers) < threads) workers.emplace_back(plan, scratch, arguments...);
 
-  team.split(plan.tasks(), plan.task_cost(), [&](Range tasks, int thread) {
-    for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
+  team.split(runs, together * plan.task_cost(), [&](Range part, int thread) {
+    for (std::int64_t task = part.begin * together; task < part.end * together; ++task) {
       workers[thread].run(plan.head_of(task));
     }
   });
