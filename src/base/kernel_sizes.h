@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/dtype.h"
+#include "base/range.h"
 
 namespace plait::cpu {
 
@@ -35,11 +36,28 @@ constexpr std::int64_t chunk_tokens(std::int64_t words, DType dtype) {
   return std::clamp(fitting, 4 * token_step, most_chunk_tokens);
 }
 
+// The heads that a rank holds, of a model in which each KV head has so many `readers`.
+struct HeldHeads {
+  Range queries;
+  Range keys;
+  std::int64_t readers;
+
+  // Whether the rank has equally many readers for each of its KV heads.
+  [[nodiscard]] constexpr bool is_even() const {
+    if (queries.size() % keys.size() != 0) return false;
+    const std::int64_t each = queries.size() / keys.size();
+    for (std::int64_t head = 0; head < queries.size(); ++head) {
+      if ((queries.begin + head) / readers != keys.begin + (head / each)) return false;
+    }
+    return true;
+  }
+};
+
 // In attention's gradient, one thread takes all the query heads that read a KV head and sums their
 // terms as it goes, unless that would load the threads unevenly.
-constexpr bool takes_readers_together(std::int64_t rows, std::int64_t heads, std::int64_t kv_heads,
-                                      int threads) {
-  return heads == kv_heads || (heads % kv_heads == 0 && rows * kv_heads % threads == 0);
+constexpr bool takes_readers_together(std::int64_t rows, const HeldHeads& held, int threads) {
+  const std::int64_t kv_heads = held.keys.size();
+  return held.is_even() && (held.queries.size() == kv_heads || rows * kv_heads % threads == 0);
 }
 
 }  // namespace plait::cpu

@@ -48,6 +48,7 @@ class OperandSizes {
     for (const auto* side : {&node.inputs, &node.outputs}) {
       for (const ValueId id : *side) {
         const ValueInfo& value = program.graph.values[id];
+        shapes_.push_back(&value.type.shape);
         shares_.push_back(share_of(value.type.shape, value.layout, program.mesh, place));
         counts_.push_back(held_elements(shares_.back(), value.layout, program.mesh, place).size());
       }
@@ -58,8 +59,17 @@ class OperandSizes {
   [[nodiscard]] std::int64_t size(std::size_t operand, std::size_t dim) const {
     return index_count(shares_[operand][dim]);
   }
+  [[nodiscard]] std::int64_t whole(std::size_t operand, std::size_t dim) const {
+    return (*shapes_[operand])[dim].size;
+  }
+
+  // For any dimension but a length, which may be held in several ranges.
+  [[nodiscard]] Range range(std::size_t operand, std::size_t dim) const {
+    return shares_[operand][dim].front();
+  }
 
  private:
+  std::vector<const Shape*> shapes_;
   std::vector<Share> shares_;
   std::vector<std::int64_t> counts_;
 };
@@ -104,10 +114,12 @@ Bytes cpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype, int 
     const std::int64_t for_each_key = (10 * sizes.size(4, 3)) + 256;
 
     // Query heads that share keys may each make gradients of their own for them.
-    const std::int64_t heads = sizes.size(3, 2);
-    const std::int64_t kv_heads = sizes.size(4, 2);
-    const bool is_direct = cpu::takes_readers_together(sizes.size(4, 0), heads, kv_heads, threads);
-    const std::int64_t by_reader = is_direct ? 0 : sizes.count(4) / kv_heads * heads;
+    const cpu::HeldHeads held{.queries = sizes.range(3, 2),
+                              .keys = sizes.range(4, 2),
+                              .readers = sizes.whole(3, 2) / sizes.whole(4, 2)};
+    const bool is_direct = cpu::takes_readers_together(sizes.size(4, 0), held, threads);
+    const std::int64_t by_reader =
+        is_direct ? 0 : sizes.count(4) / held.keys.size() * held.queries.size();
     return wide * ((2 * by_reader) + (threads * sizes.size(4, 1) * for_each_key));
   }
   return 0;

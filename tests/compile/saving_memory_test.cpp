@@ -173,6 +173,20 @@ TEST(Scratch, HasKeysAndValuesGradientsForEachQueryHeadUnlessThreadsSplitTheKvHe
   EXPECT_LT(scratch(14, 3), gradients);
 }
 
+// Of 28 heads at tp 7, rank 1 has three readers of one KV head and one of the next. Rank 3 has two
+// of each.
+TEST(Scratch, HasKeysAndValuesGradientsForEachQueryHeadWhereARanksKvHeadsHaveUnequalReaders) {
+  constexpr std::int64_t rows = 64;
+  constexpr std::int64_t seq = 64;
+  const Sizes sizes{.layers = 1, .heads = 28, .kv_heads = 4, .head_dim = 64, .mlp = 8, .vocab = 11};
+  const Graph model = build_model(config_of("llama", sizes), {.batch = rows, .seq = seq});
+  const Program program = compile(model, {}, {.mesh = {.tp = 7}});
+
+  constexpr Bytes gradients = 2 * rows * seq * 4 * 64 * sizeof(float);
+  EXPECT_GT(footprint_of(program, {.tp = 1}, {}).scratch, gradients);
+  EXPECT_LT(footprint_of(program, {.tp = 3}, {}).scratch, gradients);
+}
+
 // One tile is in use, and the next is on its way. Both may come with a few small weights.
 TEST(Tiles, AreResidentTwoAtATime) {
   for (Strategy strategy :

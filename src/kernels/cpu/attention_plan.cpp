@@ -90,15 +90,6 @@ Head AttentionPlan::kv_head(Head head) const {
   return {head.row, kv_head_of(all.first() + head.index, all.whole, shared.whole) - shared.first()};
 }
 
-bool AttentionPlan::has_equal_readers() const {
-  if (heads() % k.size(2) != 0) return false;
-  const std::int64_t readers = heads() / k.size(2);
-  for (std::int64_t head = 0; head < heads(); ++head) {
-    if (kv_head({.index = head}).index != head / readers) return false;
-  }
-  return true;
-}
-
 Range AttentionPlan::visible(Head head, Range queries) const {
   Range hull{k.size(1), 0};
   for (std::int64_t query = queries.begin; query < queries.end; ++query) {

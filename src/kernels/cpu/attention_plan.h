@@ -41,9 +41,6 @@ class AttentionPlan {
   [[nodiscard]] Head head_of(std::int64_t task) const { return {task / heads(), task % heads()}; }
   [[nodiscard]] Head kv_head(Head head) const;
 
-  // Whether every KV head is read by equally many query heads.
-  [[nodiscard]] bool has_equal_readers() const;
-
   // Where a query's log-sum-exp is in [batch, length, heads].
   [[nodiscard]] std::int64_t lse_index(Head head, std::int64_t query) const {
     return (((head.row * q.size(1)) + query) * heads()) + head.index;

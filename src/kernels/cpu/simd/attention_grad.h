@@ -215,10 +215,10 @@ inline void attention_grad(Context& context, const Call& call) {
   Scratch scratch(context.workspace);
   const AttentionPlan plan(call.attributes, std::span(call.inputs).subspan(3), patch_step, scratch);
 
-  const std::int64_t kv_heads = plan.k.size(2);
-  const bool is_direct =
-      plan.has_equal_readers() &&
-      takes_readers_together(plan.k.size(0), plan.heads(), kv_heads, context.team.size());
+  const HeldHeads held{.queries = plan.q.dims[2].ranges.front(),
+                       .keys = plan.k.dims[2].ranges.front(),
+                       .readers = plan.q.dims[2].whole / plan.k.dims[2].whole};
+  const bool is_direct = takes_readers_together(plan.k.size(0), held, context.team.size());
   const auto by_reader = [&](Tensor gradient) {
     if (is_direct) return gradient;
     gradient.dtype = DType::fp32;
@@ -227,7 +227,7 @@ inline void attention_grad(Context& context, const Call& call) {
     return gradient;
   };
   const SharedGradients shared{
-      .together = is_direct ? plan.heads() / kv_heads : 1,
+      .together = is_direct ? plan.heads() / plan.k.size(2) : 1,
       .dk = by_reader(call.outputs[1]),
       .dv = by_reader(call.outputs[2]),
       .dbias = scratch.matrix(plan.q.size(0), plan.buckets() * plan.heads())};
