@@ -63,6 +63,14 @@ def run_give_template(arguments: argparse.Namespace) -> Iterator[str]:
     yield json.dumps(give_template(arguments.model, arguments.template, arguments.out))
 
 
+def run_give_eos(arguments: argparse.Namespace) -> Iterator[str]:
+    """Write a model's tokenizer with another EOS."""
+    from plait.stop_tokens import give_eos
+
+    give_eos(arguments.model, arguments.eos, arguments.out)
+    yield "done"
+
+
 def run_labels(arguments: argparse.Namespace) -> Iterator[str]:
     """Print each file's labels as a line of JSON."""
     from plait.labels import find_labels
@@ -160,6 +168,7 @@ def make_parser() -> argparse.ArgumentParser:
     start.add_argument("--stored", action="store_true")
     start.add_argument("--seed", type=int)
     command("give-template", run_give_template, "--model", "--out").add_argument("--template")
+    command("give-eos", run_give_eos, "--model", "--out").add_argument("--eos", required=True)
     command("spell", run_spell, "--model").add_argument("ids", nargs="*", type=json.loads)
     command("curves", run_curves, "--out").add_argument("--first-step", type=int, required=True)
 

@@ -1,7 +1,6 @@
 """Gives a model a chat template, with the special tokens that the template needs."""
 
 import contextlib
-import json
 import re
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from plait.errors import InputError, RowError
 from plait.formats.data_file import DataFile
 from plait.formats.row import ROW_LIMIT
 from plait.pictured import PartsTemplate, read_processors_templates, taking_parts
+from plait.stop_tokens import write_stops
 from plait.tokenizer import auto_tokenizer, load_tokenizer, read_settings
 
 CHATML = (
@@ -43,12 +43,7 @@ def give_template(model: Path, source: str, out: Path) -> tuple[int, int]:
     except RowError as error:
         raise InputError(f"--chat-template {source}: {error}") from error
 
-    generation = read_settings(model / "generation_config.json")
-    generation.pop("_from_model_config", None)  # or transformers would make it again from config
-    ends = generation.get("eos_token_id", read_settings(model / "config.json").get("eos_token_id"))
-    stops = [stop, *(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]
-    generation["eos_token_id"] = [token for token in dict.fromkeys(stops) if token is not None]
-    (out / "generation_config.json").write_text(json.dumps(generation, indent=2) + "\n")
+    write_stops(model, out, stop, tokenizer.eos_token_id)
     return int(max(tokenizer.get_vocab().values())) + 1, len(missing)
 
 

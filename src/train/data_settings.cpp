@@ -67,7 +67,8 @@ Path adapt_model(Job& job, const Path& folder, bool with_weights) {
   // A template needs the model's facts, and may then change its vocabulary.
   const Path templated =
       with_template_of(job, job.chat_template ? with_import(job, readable) : readable);
-  return with_import(job, with_image_size(with_classes_of(job, templated), job.imports));
+  const Path ended = job.adapter ? with_adapters_eos(templated, *job.adapter) : templated;
+  return with_import(job, with_image_size(with_classes_of(job, ended), job.imports));
 }
 
 }  // namespace plait

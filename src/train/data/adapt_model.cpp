@@ -78,6 +78,16 @@ std::string find_template(const std::string& source) {
   return resolve_model({.model = source, .weights = false});
 }
 
+// Empty if the tokenizer's settings name none. Earlier versions of transformers wrote an object.
+std::string named_eos(const Path& folder) {
+  const Path file = folder / "tokenizer_config.json";
+  if (!std::filesystem::exists(file)) return {};
+  return read_json(file, [](const Json& settings) {
+    const Json eos = settings.value("eos_token", Json());
+    return eos.is_null() ? "" : (eos.is_object() ? eos.at("content") : eos).get<std::string>();
+  });
+}
+
 }  // namespace
 
 Path derive_model(const Path& folder, std::string_view change,
@@ -135,6 +145,14 @@ Path with_chat_template(const Path& folder, const std::string& source) {
     if (words > facts.vocab) write_config(folder, derived, {{"vocab_size", words}});
     if (words <= facts.vocab && added == 0) return;
     write_stored_changes(derived, {.stored_vocab = facts.vocab});
+  });
+}
+
+Path with_adapters_eos(const Path& folder, const Path& adapter) {
+  const std::string eos = named_eos(adapter);
+  if (eos.empty() || eos == named_eos(folder) || tokenizer_files(folder).empty()) return folder;
+  return derive_model(folder, "eos " + eos, [&](const Path& derived) {
+    call_on_model("give-eos", folder, derived, {"--eos=" + eos});
   });
 }
 

@@ -23,6 +23,9 @@ Path with_safetensors(const Path& folder);
 // tokens that the template needs join the tokenizer and the vocabulary.
 Path with_chat_template(const Path& folder, const std::string& source);
 
+// Gives the model the EOS of the tokenizer in an adapter's folder, if that is another.
+Path with_adapters_eos(const Path& folder, const Path& adapter);
+
 // Has the config and the image processor agree on the size of an image, which a ResNet's config
 // leaves open. A model of images without a processor gets a plain one.
 Path with_image_size(const Path& folder, bool imports);

@@ -206,6 +206,41 @@ def test_a_peft_adapters_template_counts_only_if_its_model_lacks_it(tmp_path, ha
     assert "Why⟦So" in output_of("prepare", "--show", model=adapter, data=data)
 
 
+def peft_adapter_ending_with(eos, base, folder):
+    import peft
+
+    peft.get_peft_model(open_model(base), peft.LoraConfig(r=1)).save_pretrained(folder)
+    settings = GENERIC_TOKENIZER | {"eos_token": eos}
+    (with_tokenizer(folder) / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+@pytest.mark.parametrize("eos", ["~", {"__type": "AddedToken", "content": "~"}])
+def test_a_peft_adapters_eos_lasts_through_training_and_merging(tmp_path, eos):
+    base = with_tokenizer(write_model(tmp_path / "base", tiny_config("llama")))
+    adapter = peft_adapter_ending_with(eos, base, tmp_path / "adapter")
+    data = write_rows(tmp_path / "a.jsonl", [{"prompt": "Why", "completion": "So"}])
+    assert "Why⟦So~⟧" in output_of("prepare", "--show", model=adapter, data=data)
+    train(tmp_path / "run", model=adapter, data=data, steps=1)
+
+    tilde = AutoTokenizer.from_pretrained(base).convert_tokens_to_ids("~")
+    stops = [tilde, GenerationConfig.from_pretrained(base).eos_token_id]
+    for number, source in enumerate([adapter, tmp_path / "run", tmp_path / "run/model"]):
+        merged = tmp_path / str(number)
+        output_of("export", source, merge=True, out=merged)
+        assert AutoTokenizer.from_pretrained(merged).eos_token_id == tilde
+        assert GenerationConfig.from_pretrained(merged).eos_token_id == stops
+
+
+def test_an_adapters_eos_that_its_model_lacks_is_refused(tmp_path):
+    base = with_tokenizer(write_model(tmp_path / "base", tiny_config("llama")))
+    adapter = peft_adapter_ending_with("<|end|>", base, tmp_path / "adapter")
+    data = write_rows(tmp_path / "a.jsonl", random_rows(3))
+    assert "<|end|>, which its base model lacks" in refusal(
+        tmp_path / "run", model=adapter, data=data
+    )
+
+
 def test_old_weights_train_as_safetensors_do_and_convert_once(tmp_path, monkeypatch):
     new = write_model(tmp_path / "new", tiny_config())
     old = shutil.copytree(new, tmp_path / "old", ignore=shutil.ignore_patterns("*.safetensors"))
