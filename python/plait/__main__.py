@@ -57,18 +57,24 @@ def run_weights(arguments: argparse.Namespace) -> Iterator[str]:
 
 
 def run_give_template(arguments: argparse.Namespace) -> Iterator[str]:
-    """Write a model's tokenizer with a new chat template, and print its words and the new ones."""
+    """Write a model's tokenizer with a new chat template, and print what it needs of the model."""
     from plait.new_template import give_template
 
     yield json.dumps(give_template(arguments.model, arguments.template, arguments.out))
 
 
 def run_give_eos(arguments: argparse.Namespace) -> Iterator[str]:
-    """Write a model's tokenizer with another EOS."""
+    """Write a model's tokenizer with another EOS, and print its new stop tokens."""
     from plait.stop_tokens import give_eos
 
-    give_eos(arguments.model, arguments.eos, arguments.out)
-    yield "done"
+    yield json.dumps(give_eos(arguments.model, arguments.eos, arguments.out))
+
+
+def run_generation_config(arguments: argparse.Namespace) -> Iterator[str]:
+    """Print the generation config that a model's config implies."""
+    from plait.stop_tokens import implied_generation_config
+
+    yield json.dumps(implied_generation_config(arguments.model))
 
 
 def run_labels(arguments: argparse.Namespace) -> Iterator[str]:
@@ -169,6 +175,7 @@ def make_parser() -> argparse.ArgumentParser:
     start.add_argument("--seed", type=int)
     command("give-template", run_give_template, "--model", "--out").add_argument("--template")
     command("give-eos", run_give_eos, "--model", "--out").add_argument("--eos", required=True)
+    command("generation-config", run_generation_config, "--model")
     command("spell", run_spell, "--model").add_argument("ids", nargs="*", type=json.loads)
     command("curves", run_curves, "--out").add_argument("--first-step", type=int, required=True)
 

@@ -51,6 +51,12 @@ class Encoder:
     def template(self) -> ChatTemplate | None:
         return ChatTemplate(self.templates, self.tokenizer) if "default" in self.templates else None
 
+    @property
+    def stop_token(self) -> int | None:
+        """Which ends a chat's answers."""
+        stop = self.template.closing[1] if self.template else None
+        return self.tokenizer.eos if stop is None else stop
+
     def record(self, example: Example) -> Record:
         match example:
             case Tokens(fields):

@@ -11,7 +11,6 @@ from plait.errors import InputError, RowError
 from plait.formats.data_file import DataFile
 from plait.formats.row import ROW_LIMIT
 from plait.pictured import PartsTemplate, read_processors_templates, taking_parts
-from plait.stop_tokens import write_stops
 from plait.tokenizer import auto_tokenizer, load_tokenizer, read_settings
 
 CHATML = (
@@ -23,8 +22,8 @@ CHATML = (
 LOOKS_SPECIAL = re.compile(r"<\|\w+\|>")
 
 
-def give_template(model: Path, source: str, out: Path) -> tuple[int, int]:
-    """Writes the tokenizer and the generation config. Returns the words needed, and those added.
+def give_template(model: Path, source: str, out: Path) -> tuple[int, int, list[int]]:
+    """Writes the tokenizer. Returns the words needed, those added, and the tokens to stop at.
 
     `source` is "chatml", a Jinja file, or the folder of a model that has a template.
     """
@@ -43,8 +42,8 @@ def give_template(model: Path, source: str, out: Path) -> tuple[int, int]:
     except RowError as error:
         raise InputError(f"--chat-template {source}: {error}") from error
 
-    write_stops(model, out, stop, tokenizer.eos_token_id)
-    return int(max(tokenizer.get_vocab().values())) + 1, len(missing)
+    stops = [token for token in (stop, tokenizer.eos_token_id) if token is not None]
+    return int(max(tokenizer.get_vocab().values())) + 1, len(missing), stops
 
 
 def _read_template(source: str) -> str:

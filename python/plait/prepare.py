@@ -1,5 +1,6 @@
 """Streams one data file to the engine as records, and accounts for every row that it leaves out."""
 
+import contextlib
 import functools
 import json
 from collections import Counter
@@ -35,13 +36,14 @@ Batch = list[Placed]
 
 @dataclass
 class Notes:
-    """What the run's summary says of a file."""
+    """What the engine learns of a file, beside its tokens."""
 
     forms: list[str] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
+    stop_token: int | None = None  # which ends the answers of its chats
 
     def to_json(self) -> str:
-        return json.dumps({"forms": self.forms, "skipped": +self.skipped})
+        return json.dumps(vars(self) | {"skipped": +self.skipped})
 
 
 def prepare_file(
@@ -102,6 +104,9 @@ def _examples(
         if recognizer.task is Task.CLASSIFICATION:
             example = classes.named(example, label_column(fields, layout))
 
+        if isinstance(example, Chat) and notes.stop_token is None:
+            with contextlib.suppress(RowError):  # for which the row's encoding has better words
+                notes.stop_token = encoder.stop_token
         if layout is not noted and len(notes.forms) < MOST_FORMS_NOTED:
             noted, form = layout, _describe(layout, example)
             notes.forms += [form] if form and form not in notes.forms else []

@@ -1,32 +1,35 @@
-"""Changes the tokens at which a model ends its answers."""
+"""What only transformers can do to change where a model ends its answers."""
 
-import json
 from pathlib import Path
 
 from plait.errors import InputError
-from plait.tokenizer import auto_tokenizer, read_settings
+from plait.tokenizer import Json, auto_tokenizer
 
 
-def give_eos(model: Path, eos: str, out: Path) -> None:
-    """Writes the tokenizer and the generation config, unless the model has that EOS already."""
+def give_eos(model: Path, eos: str, out: Path) -> list[int]:
+    """Writes the tokenizer, unless it has that EOS already. Returns the tokens to stop at too."""
     tokenizer = auto_tokenizer(model)
     if tokenizer.eos_token == eos:
-        return
+        return []
     if eos not in tokenizer.get_vocab():
         raise InputError(
             f"the adapter's tokenizer ends a text with {eos}, which its base model lacks; "
-            "give the --model that it was trained on, with --adapter"
+            "give the --model that it was trained on, or take the tokenizer out of its folder"
         )
     tokenizer.eos_token = eos
     tokenizer.save_pretrained(out)
-    write_stops(model, out, tokenizer.eos_token_id)
+    return [tokenizer.eos_token_id]
 
 
-def write_stops(model: Path, out: Path, first: int | None, last: int | None = None) -> None:
-    """Writes the model's generation config, with these tokens around its own stop tokens."""
-    generation = read_settings(model / "generation_config.json")
-    generation.pop("_from_model_config", None)  # or transformers would make it again from config
-    ends = generation.get("eos_token_id", read_settings(model / "config.json").get("eos_token_id"))
-    stops = [first, *(ends if isinstance(ends, list) else [ends]), last]
-    generation["eos_token_id"] = [token for token in dict.fromkeys(stops) if token is not None]
-    (out / "generation_config.json").write_text(json.dumps(generation, indent=2) + "\n")
+def implied_generation_config(model: Path) -> Json:
+    """That of a model without the file, with the defaults of its config's class."""
+    from transformers import AutoConfig, GenerationConfig
+
+    try:
+        config = AutoConfig.from_pretrained(model, trust_remote_code=False, local_files_only=True)
+        return GenerationConfig.from_model_config(config).to_diff_dict()
+    except Exception as error:  # each class of config checks itself in its own way
+        raise InputError(
+            f"transformers cannot read the model's config.json ({error}); mend it, or add a "
+            "generation_config.json"
+        ) from error

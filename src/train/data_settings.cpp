@@ -26,6 +26,11 @@ Path with_template_of(Job& job, const Path& folder) {
   return with_chat_template(folder, *job.chat_template);
 }
 
+Path with_adapters_ends(const Job& job, const Path& folder) {
+  if (!job.adapter || classifier_for(read_model_config(folder))) return folder;
+  return with_stop_tokens(with_adapters_eos(folder, *job.adapter), stop_tokens_of(*job.adapter));
+}
+
 Path with_classes_of(Job& job, const Path& folder) {
   if (job.label_column == "none" && classifier_for(read_model_config(folder)) &&
       (!job.labels.empty() || !lacks_classes(folder))) {
@@ -67,7 +72,7 @@ Path adapt_model(Job& job, const Path& folder, bool with_weights) {
   // A template needs the model's facts, and may then change its vocabulary.
   const Path templated =
       with_template_of(job, job.chat_template ? with_import(job, readable) : readable);
-  const Path ended = job.adapter ? with_adapters_eos(templated, *job.adapter) : templated;
+  const Path ended = with_adapters_ends(job, templated);
   return with_import(job, with_image_size(with_classes_of(job, ended), job.imports));
 }
 

@@ -13,6 +13,7 @@
 #include "runtime/initialize.h"
 #include "train/adapter.h"
 #include "train/batch_statistics.h"
+#include "train/data/adapt_model.h"
 #include "train/job_file.h"
 #include "train/merge.h"
 #include "train/preflight.h"
@@ -150,12 +151,17 @@ void export_merged(const Job& job, const std::optional<Path>& checkpoint, const 
   };
   const std::span plain(model.parameters.data(),
                         build_model(config, {}).parameters.size());  // the adapter's come last
-  write_folder(
-      {model_folder, destination, facts.architecture, job.export_dtype.value_or(start.dtype())},
-      plain, merging(model, lora->scale(), read));
+  const Identity run = checkpoint ? read_manifest(*checkpoint).job : Identity();
+  write_folder({export_source(model_folder, run), destination, facts.architecture,
+                job.export_dtype.value_or(start.dtype())},
+               plain, merging(model, lora->scale(), read));
 }
 
 }  // namespace
+
+Path export_source(const Path& model_folder, const Identity& run) {
+  return with_stop_tokens(model_folder, recorded_stop_tokens(run));
+}
 
 void export_model(const Job& job, const Path& checkpoint, const Path& model_folder,
                   const Path& destination) {
@@ -163,10 +169,11 @@ void export_model(const Job& job, const Path& checkpoint, const Path& model_fold
   const ModelFacts facts = model_facts(config);
   const Graph model = build_model(config, {.lora = lora_of(job), .training = training_of(job)});
   const CheckpointReader trained = open_checkpoint(checkpoint, model_folder, model);
-  ExportOptions options{model_folder, destination, facts.architecture,
+  const Manifest manifest = read_manifest(checkpoint);
+  ExportOptions options{export_source(model_folder, manifest.job), destination, facts.architecture,
                         job.export_dtype.value_or(DType::fp32)};
   if (lora_of(job)) {
-    options.adapter_files = adapter_files(job, model, facts.task, read_manifest(checkpoint).job);
+    options.adapter_files = adapter_files(job, model, facts.task, manifest.job);
     return export_adapter(model, trained, options);
   }
 
@@ -175,7 +182,7 @@ void export_model(const Job& job, const Path& checkpoint, const Path& model_fold
     start.emplace(job, model_folder, with_unread(model.parameters, config), facts.base_prefix);
     require_same_start(job, checkpoint, *start, model);
   }
-  const float updates = std::min<float>(read_manifest(checkpoint).updates, most_counted_updates);
+  const float updates = std::min<float>(manifest.updates, most_counted_updates);
 
   write_folder(options,
                with_counters(start ? as_saved(model.parameters, config, *start) : model.parameters),

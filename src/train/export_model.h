@@ -2,9 +2,14 @@
 #pragma once
 
 #include "io/file.h"
+#include "train/identity.h"
 #include "train/settings.h"
 
 namespace plait {
+
+// The folder from which a run's exports take their config and tokenizer. A base model may have a
+// chat template and not stop where that ends an answer; once it has learnt chats, it must.
+Path export_source(const Path& model_folder, const Identity& run);
 
 // Writes the model, or the adapter if the job has LoRA. It streams the weights, so it needs neither
 // the ranks nor memory for the model. Replaces a folder that is at `destination`.

@@ -17,6 +17,7 @@ namespace {
 constexpr std::string_view config_prefix = "the model's ";
 constexpr const char* data_key = "the data";
 constexpr const char* weights_key = "the starting weights";
+constexpr const char* stop_key = "the chats' stop token";
 
 constexpr std::int64_t sampled_elements = 1024;
 constexpr std::size_t most_changes_shown = 5;
@@ -95,9 +96,19 @@ std::string starting_fingerprint(const Identity& identity) {
   return value_in(identity, weights_key);
 }
 
+void record_stop_token(Identity& identity, std::int64_t token) {
+  identity[stop_key] = std::to_string(token);
+}
+
+StopTokens recorded_stop_tokens(const Identity& identity) {
+  if (!identity.contains(stop_key)) return {};
+  return {std::stoll(identity.at(stop_key))};
+}
+
 std::string describe_changes(const Identity& before, const Identity& now) {
   Identity all_keys = before;
   all_keys.insert(now.begin(), now.end());
+  all_keys.erase(stop_key);
 
   std::vector<std::string> changes;
   for (const auto& [key, unused] : all_keys) {

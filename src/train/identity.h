@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "train/data/stop_tokens.h"
 #include "train/job.h"
 #include "train/weights.h"
 
@@ -23,6 +24,11 @@ Identity identity_of(const Job& job, std::string_view config_json, const std::st
 // Samples every parameter, which tells two models apart without reading either in full.
 std::string fingerprint(const StartingWeights& weights, std::span<const Parameter> parameters);
 std::string starting_fingerprint(const Identity& identity);
+
+// The token that ends the answers of the data's chats, at which an export must stop. It follows
+// from the data, so it is recorded and never compared.
+void record_stop_token(Identity& identity, std::int64_t token);
+StopTokens recorded_stop_tokens(const Identity& identity);
 
 // In words, such as "--lr was 0.1 and is now 0.2". Empty if the two are the same.
 std::string describe_changes(const Identity& before, const Identity& now);

@@ -183,6 +183,7 @@ int train(Job job) {
   PreparedRun run = prepare_run(std::move(job), model_folder);
   note_planned(run.job, asked);
   folder.require_same_job(run.identity);
+  if (!run.job.no_save) export_source(model_folder, run.identity);  // to refuse before training
 
   const Start start = find_sound_start(run);
   const bool is_finished = start.manifest.step == run.job.steps;

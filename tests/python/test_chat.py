@@ -240,15 +240,12 @@ def test_a_bad_chat_is_named(model, prepare, messages, template, cause):
 def test_a_base_model_takes_a_template_and_its_tokens(model, chatml, prepare, tmp_path, kind):
     base, out, file = model("gpt2"), tmp_path / "out", tmp_path / "a.jinja"
     file.write_text(TEMPLATES["chatml"], encoding="utf-16")
-    words, added = give_template(
+    words, added, stops = give_template(
         base, str({"name": "chatml", "file": file, "model": chatml}[kind]), out
     )
 
     assert (words, added) == (len(AutoTokenizer.from_pretrained(base)) + 2, 2)
-    assert json.loads((out / "generation_config.json").read_text())["eos_token_id"] == [
-        words - 1,
-        1,
-    ]
+    assert stops == [words - 1, 1]
     rows = [{"messages": THREE_TURNS}]
     assert prepare(out, rows).records == prepare(chatml, rows).records
 

@@ -2,6 +2,7 @@
 
 #include <iostream>
 #include <set>
+#include <tuple>
 
 #include "base/strings.h"
 #include "io/export.h"
@@ -132,9 +133,10 @@ Path with_chat_template(const Path& folder, const std::string& source) {
                                : std::filesystem::is_directory(found) ? files_key(found)
                                                                       : read_text(found);
   return derive_model(folder, "template " + contents, [&](const Path& derived) {
-    const std::pair<std::int64_t, std::int64_t> counts =
+    const std::tuple<std::int64_t, std::int64_t, StopTokens> needs =
         Json::parse(call_on_model("give-template", folder, derived, {"--template=" + found}));
-    const auto [words, added] = counts;
+    const auto& [words, added, stops] = needs;
+    add_stop_tokens(folder, stops, derived);
 
     if (words > facts.vocab && facts.image) {
       refuse("--chat-template {} needs new tokens, for which {} has no room; give another", source,
@@ -152,8 +154,15 @@ Path with_adapters_eos(const Path& folder, const Path& adapter) {
   const std::string eos = named_eos(adapter);
   if (eos.empty() || eos == named_eos(folder) || tokenizer_files(folder).empty()) return folder;
   return derive_model(folder, "eos " + eos, [&](const Path& derived) {
-    call_on_model("give-eos", folder, derived, {"--eos=" + eos});
+    const Json stops = Json::parse(call_on_model("give-eos", folder, derived, {"--eos=" + eos}));
+    add_stop_tokens(folder, stops, derived);
   });
+}
+
+Path with_stop_tokens(const Path& folder, const StopTokens& tokens) {
+  if (stops_at_each(folder, tokens)) return folder;
+  return derive_model(folder, "stop tokens " + Json(tokens).dump(),
+                      [&](const Path& derived) { add_stop_tokens(folder, tokens, derived); });
 }
 
 Path with_image_size(const Path& folder, bool imports) {

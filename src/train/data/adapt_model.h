@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "io/file.h"
+#include "train/data/stop_tokens.h"
 
 namespace plait {
 
@@ -25,6 +26,9 @@ Path with_chat_template(const Path& folder, const std::string& source);
 
 // Gives the model the EOS of the tokenizer in an adapter's folder, if that is another.
 Path with_adapters_eos(const Path& folder, const Path& adapter);
+
+// Has the model stop at these tokens too.
+Path with_stop_tokens(const Path& folder, const StopTokens& tokens);
 
 // Has the config and the image processor agree on the size of an image, which a ResNet's config
 // leaves open. A model of images without a processor gets a plain one.

@@ -22,6 +22,7 @@ void ReadingNotes::add(const ReadingNotes& other) {
   for (const auto& [reason, count] : other.skipped) skipped[reason] += count;
   cut_documents += other.cut_documents;
   cut_tokens += other.cut_tokens;
+  if (!stop_token) stop_token = other.stop_token;
 }
 
 std::string ReadingNotes::to_json() const {
@@ -29,16 +30,19 @@ std::string ReadingNotes::to_json() const {
                          {"skipped", skipped},
                          {"cut_documents", cut_documents},
                          {"cut_tokens", cut_tokens},
+                         {"stop_token", stop_token ? Json(*stop_token) : Json()},
                          {"images", images}});
 }
 
 ReadingNotes ReadingNotes::from_json(const std::string& json) {
   try {
     const Json notes = Json::parse(json);
+    const Json stop = notes.value("stop_token", Json());
     return {.forms = notes.at("forms"),
             .skipped = notes.at("skipped"),
             .cut_documents = notes.value("cut_documents", std::int64_t{0}),
             .cut_tokens = notes.value("cut_tokens", std::int64_t{0}),
+            .stop_token = stop.is_null() ? std::nullopt : std::optional(stop.get<std::int64_t>()),
             .images = notes.value("images", std::vector<std::string>())};
   } catch (const Json::exception& error) {
     refuse("the tokenizer's notes are damaged: {}", cause_of(error));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct ReadingNotes {
   std::map<std::string, std::int64_t> skipped;  // rows by their reason, such as "with no text"
   std::int64_t cut_documents = 0;
   std::int64_t cut_tokens = 0;
+  std::optional<std::int64_t> stop_token;  // which ends the answers of chats
 
   // For a model of images, each document's, as its row spells it, or "". `add` leaves these out.
   std::vector<std::string> images;

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import tokenizers
 import torch
-from transformers import AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from harness import (
     GENERIC_TOKENIZER,
@@ -74,6 +74,100 @@ def test_a_base_model_learns_to_chat_with_a_larger_vocabulary(tmp_path):
     stop = tokenizer.convert_tokens_to_ids("<|im_end|>")
     assert stop in GenerationConfig.from_pretrained(exported).eos_token_id
     assert snapshot(base) == before
+
+
+def stops_of(folder):
+    stops = GenerationConfig.from_pretrained(folder).eos_token_id
+    return stops if isinstance(stops, list) else [stops]
+
+
+def write_chat(folder):
+    return write_rows(folder / "chat.jsonl", [{"question": "Why?", "answer": "So."}])
+
+
+def base_with_template(folder, closing="~"):
+    """Like Qwen's base models, it does not stop where its template ends a turn."""
+    tokenizer = AutoTokenizer.from_pretrained(
+        with_tokenizer(write_model(folder, tiny_config("llama")))
+    )
+    tokenizer.add_tokens([tokenizers.AddedToken("~", special=True)])
+    turn = "[{{ m.role }}]{{ m.content }}" + closing
+    tokenizer.chat_template = "{% for m in messages %}" + turn + "{% endfor %}"
+    tokenizer.save_pretrained(folder)
+    return folder, tokenizer.convert_tokens_to_ids("~")
+
+
+@pytest.mark.parametrize("settings", [{}, {"lora_rank": 1}, {"import": True, "devices": 2}])
+def test_a_base_model_that_learns_chats_stops_where_they_end(tmp_path, settings):
+    base, tilde = base_with_template(tmp_path / "base")
+    before, run = snapshot(base), tmp_path / "run"
+    data = write_chat(tmp_path)
+    output_of("prepare", model=base, data=data)  # so the run finds its notes in the cache
+    train(run, model=base, data=data, steps=1, **settings)
+    data.unlink()
+
+    output_of("export", run, out=tmp_path / "again")
+    exports = [run / "model", tmp_path / "again"]
+    for source in [run, run / "model"] if "lora_rank" in settings else []:
+        exports.append(tmp_path / f"merged-{source.name}")
+        output_of("export", source, merge=True, out=exports[-1])
+    for export in exports:
+        assert stops_of(export) == [tilde, *stops_of(base)]
+    assert snapshot(base) == before
+
+
+def test_a_base_model_that_learns_text_keeps_its_generation_config(tmp_path):
+    base, _ = base_with_template(tmp_path / "base")
+    texts = write_rows(tmp_path / "a.jsonl", [{"text": "Why? So."}])
+    train(tmp_path / "run", model=base, data=texts, steps=1)
+    name = "generation_config.json"
+    assert (tmp_path / "run/model" / name).read_bytes() == (base / name).read_bytes()
+
+
+def stops_after_chats(base, folder):
+    train(folder / "run", model=base, data=write_chat(folder), steps=1)
+    return stops_of(folder / "run/model")
+
+
+def test_a_new_generation_config_keeps_the_defaults_of_the_models_class(tmp_path):
+    base, tilde = base_with_template(tmp_path / "base")
+    (base / "generation_config.json").unlink()
+    assert "eos_token_id" not in (base / "config.json").read_text()
+    defaults = AutoConfig.from_pretrained(base)
+
+    assert stops_after_chats(base, tmp_path) == [tilde, defaults.eos_token_id]
+    exported = GenerationConfig.from_pretrained(tmp_path / "run/model")
+    assert exported.bos_token_id == defaults.bos_token_id
+
+
+def test_a_generation_config_without_stop_tokens_gets_those_of_the_config_too(tmp_path):
+    base, tilde = base_with_template(tmp_path / "base")
+    (base / "generation_config.json").write_text('{"bos_token_id": 1}')
+    (base / "config.json").write_text(json.dumps(tiny_config("llama") | {"eos_token_id": [2, 9]}))
+    assert stops_after_chats(base, tmp_path) == [tilde, 2, 9]
+
+
+def test_under_a_template_without_a_stop_token_the_export_stops_at_eos(tmp_path):
+    base, _ = base_with_template(tmp_path / "base", closing="")
+    assert stops_after_chats(base, tmp_path) == [256, *stops_of(base)]
+
+
+def test_a_damaged_generation_config_is_refused_before_training_if_an_export_needs_it(tmp_path):
+    base, _ = base_with_template(tmp_path / "base")
+    (base / "generation_config.json").write_text("{")
+    job = {"model": base, "data": write_chat(tmp_path), "steps": 1}
+    assert "generation_config.json is damaged" in refusal(tmp_path / "run", **job)
+    assert len(train(tmp_path / "run", **job, no_save=True)) == 1
+
+
+def test_a_run_that_recorded_no_stop_token_resumes(tmp_path):
+    base, _ = base_with_template(tmp_path / "base")
+    chat = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "So."}]
+    tokenizer = AutoTokenizer.from_pretrained(base)
+    asked, ids = (tokenizer.apply_chat_template(part).input_ids for part in (chat[:1], chat))
+    row = {"input_ids": ids, "labels": [NO_LABEL] * len(asked) + ids[len(asked) :]}
+    train(tmp_path / "run", model=base, data=write_rows(tmp_path / "ids.jsonl", [row]), steps=1)
+    assert len(train(tmp_path / "run", model=base, data=write_chat(tmp_path), steps=2)) == 2
 
 
 @pytest.mark.parametrize(
