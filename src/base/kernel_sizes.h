@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "base/dtype.h"
-#include "base/range.h"
+#include "base/heads.h"
 
 namespace plait::cpu {
 
@@ -35,23 +35,6 @@ constexpr std::int64_t chunk_tokens(std::int64_t words, DType dtype) {
   const std::int64_t fitting = logit_bytes / (words * size_of(dtype)) / token_step * token_step;
   return std::clamp(fitting, 4 * token_step, most_chunk_tokens);
 }
-
-// The heads that a rank holds, of a model in which each KV head has so many `readers`.
-struct HeldHeads {
-  Range queries;
-  Range keys;
-  std::int64_t readers;
-
-  // Whether the rank has equally many readers for each of its KV heads.
-  [[nodiscard]] constexpr bool is_even() const {
-    if (queries.size() % keys.size() != 0) return false;
-    const std::int64_t each = queries.size() / keys.size();
-    for (std::int64_t head = 0; head < queries.size(); ++head) {
-      if ((queries.begin + head) / readers != keys.begin + (head / each)) return false;
-    }
-    return true;
-  }
-};
 
 // In attention's gradient, one thread takes all the query heads that read a KV head and sums their
 // terms as it goes, unless that would load the threads unevenly.

@@ -114,9 +114,9 @@ Bytes cpu_scratch(const Node& node, const OperandSizes& sizes, DType dtype, int 
     const std::int64_t for_each_key = (10 * sizes.size(4, 3)) + 256;
 
     // Query heads that share keys may each make gradients of their own for them.
-    const cpu::HeldHeads held{.queries = sizes.range(3, 2),
-                              .keys = sizes.range(4, 2),
-                              .readers = sizes.whole(3, 2) / sizes.whole(4, 2)};
+    const HeldHeads held{.queries = sizes.range(3, 2),
+                         .keys = sizes.range(4, 2),
+                         .readers = sizes.whole(3, 2) / sizes.whole(4, 2)};
     const bool is_direct = cpu::takes_readers_together(sizes.size(4, 0), held, threads);
     const std::int64_t by_reader =
         is_direct ? 0 : sizes.count(4) / held.keys.size() * held.queries.size();

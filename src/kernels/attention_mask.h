@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "base/heads.h"
 #include "base/range.h"
 #include "kernels/tensor.h"
 
@@ -18,17 +19,17 @@ constexpr Range visible_keys(std::int64_t query, Range span, bool causal, std::i
                           .end = causal ? query + 1 : span.end});
 }
 
-// `heads` and `kv_heads` are those of the unsplit model.
-constexpr std::int64_t kv_head_of(std::int64_t head, std::int64_t heads, std::int64_t kv_heads) {
-  return head / (heads / kv_heads);
+inline HeldHeads held_heads(const Extent& heads, const Extent& kv_heads) {
+  return {.queries = heads.ranges.front(),
+          .keys = kv_heads.ranges.front(),
+          .readers = heads.whole / kv_heads.whole};
 }
 
 // For each query head of a share, the index of its KV head within the share of those.
 inline std::vector<std::int64_t> local_kv_heads(const Extent& heads, const Extent& kv_heads) {
+  const HeldHeads held = held_heads(heads, kv_heads);
   std::vector<std::int64_t> local(heads.size);
-  for (std::int64_t head = 0; head < heads.size; ++head) {
-    local[head] = kv_head_of(heads.first() + head, heads.whole, kv_heads.whole) - kv_heads.first();
-  }
+  for (std::int64_t head = 0; head < heads.size; ++head) local[head] = held.kv_head(head);
   return local;
 }
 

@@ -85,9 +85,7 @@ void AttentionPlan::find_buckets(const Attributes& attributes, const Tensor& bia
 }
 
 Head AttentionPlan::kv_head(Head head) const {
-  const Extent& all = q.dims[2];
-  const Extent& shared = k.dims[2];
-  return {head.row, kv_head_of(all.first() + head.index, all.whole, shared.whole) - shared.first()};
+  return {head.row, held_heads(q.dims[2], k.dims[2]).kv_head(head.index)};
 }
 
 Range AttentionPlan::visible(Head head, Range queries) const {

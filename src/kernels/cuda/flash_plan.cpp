@@ -73,12 +73,8 @@ bool cut_segments(FlashPlan& plan, const Attributes& attributes, const Tensor& s
 }
 
 std::vector<std::int64_t> kv_heads_to_copy(const Extent& heads, const Extent& kv_heads) {
-  std::vector<std::int64_t> local = local_kv_heads(heads, kv_heads);
-  if (heads.size % kv_heads.size != 0) return local;
-  for (std::int64_t head = 0; head < heads.size; ++head) {
-    if (local[head] != kv_head_of(head, heads.size, kv_heads.size)) return local;
-  }
-  return {};
+  if (held_heads(heads, kv_heads).is_even()) return {};
+  return local_kv_heads(heads, kv_heads);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/kernel_sizes.h"
+#include "kernels/attention_mask.h"
 #include "kernels/cpu/simd/attention_scores.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -215,9 +216,7 @@ inline void attention_grad(Context& context, const Call& call) {
   Scratch scratch(context.workspace);
   const AttentionPlan plan(call.attributes, std::span(call.inputs).subspan(3), patch_step, scratch);
 
-  const HeldHeads held{.queries = plan.q.dims[2].ranges.front(),
-                       .keys = plan.k.dims[2].ranges.front(),
-                       .readers = plan.q.dims[2].whole / plan.k.dims[2].whole};
+  const HeldHeads held = held_heads(plan.q.dims[2], plan.k.dims[2]);
   const bool is_direct = takes_readers_together(plan.k.size(0), held, context.team.size());
   const auto by_reader = [&](Tensor gradient) {
     if (is_direct) return gradient;
