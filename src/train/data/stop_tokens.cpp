@@ -37,9 +37,10 @@ StopTokens stop_tokens_of(const Path& folder) {
 }
 
 bool stops_at_each(const Path& folder, const StopTokens& tokens) {
-  return std::ranges::all_of(tokens, [&](std::int64_t token) {
-    return std::ranges::count(stop_tokens_of(folder), token) > 0;
-  });
+  if (tokens.empty()) return true;  // even if the model's file is damaged
+  const StopTokens own = stop_tokens_of(folder);
+  return std::ranges::all_of(
+      tokens, [&](std::int64_t token) { return std::ranges::count(own, token) > 0; });
 }
 
 void add_stop_tokens(const Path& folder, const StopTokens& added, const Path& out) {
