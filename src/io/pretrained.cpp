@@ -118,6 +118,17 @@ std::string read_model_config(const Path& folder) {
   return read_text(config);
 }
 
+// Earlier versions of transformers wrote an object.
+std::string named_token(const Path& folder, const std::string& name) {
+  const Path file = folder / "tokenizer_config.json";
+  if (!std::filesystem::exists(file)) return {};
+  return read_json(file, [&](const Json& settings) {
+    const Json token = settings.value(name, Json());
+    if (token.is_null()) return std::string();
+    return (token.is_object() ? token.at("content") : token).get<std::string>();
+  });
+}
+
 void write_stored_changes(const Path& folder, const StoredChanges& changes) {
   write_text(folder / stored_changes_name,
              json_file_text({{"stored_vocab", changes.stored_vocab},

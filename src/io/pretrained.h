@@ -16,6 +16,9 @@ namespace plait {
 // The text of the folder's config.json.
 std::string read_model_config(const Path& folder);
 
+// The text of a token that tokenizer_config.json names, such as "eos_token". Empty if it has none.
+std::string named_token(const Path& folder, const std::string& name);
+
 // How a folder's config.json has been changed on purpose, so that its weights no longer fit.
 struct StoredChanges {
   std::int64_t stored_vocab = 0;  // if there are new words; those beyond it start as the mean

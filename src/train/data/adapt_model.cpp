@@ -79,16 +79,6 @@ std::string find_template(const std::string& source) {
   return resolve_model({.model = source, .weights = false});
 }
 
-// Empty if the tokenizer's settings name none. Earlier versions of transformers wrote an object.
-std::string named_eos(const Path& folder) {
-  const Path file = folder / "tokenizer_config.json";
-  if (!std::filesystem::exists(file)) return {};
-  return read_json(file, [](const Json& settings) {
-    const Json eos = settings.value("eos_token", Json());
-    return eos.is_null() ? "" : (eos.is_object() ? eos.at("content") : eos).get<std::string>();
-  });
-}
-
 }  // namespace
 
 Path derive_model(const Path& folder, std::string_view change,
@@ -151,8 +141,9 @@ Path with_chat_template(const Path& folder, const std::string& source) {
 }
 
 Path with_adapters_eos(const Path& folder, const Path& adapter) {
-  const std::string eos = named_eos(adapter);
-  if (eos.empty() || eos == named_eos(folder) || tokenizer_files(folder).empty()) return folder;
+  const std::string eos = named_token(adapter, "eos_token");
+  if (eos.empty() || eos == named_token(folder, "eos_token") || tokenizer_files(folder).empty())
+    return folder;
   return derive_model(folder, "eos " + eos, [&](const Path& derived) {
     const Json stops = Json::parse(call_on_model("give-eos", folder, derived, {"--eos=" + eos}));
     add_stop_tokens(folder, stops, derived);

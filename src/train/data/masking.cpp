@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "io/json.h"
+#include "io/pretrained.h"
 #include "train/data/lines.h"
 
 namespace plait {
@@ -58,10 +59,7 @@ Masking read_masking(const Path& model_folder, const ModelFacts& facts) {
   };
   take_mask("<mask>");
   take_mask("[MASK]");
-  visit_json(model_folder / "tokenizer_config.json", [&](const Json& config) {
-    const Json token = config.value("mask_token", Json());
-    if (!token.is_null()) take_mask(token.is_object() ? token.at("content") : token);
-  });
+  take_mask(named_token(model_folder, "mask_token"));
   visit_json(model_folder / "config.json", [&](const Json& config) {
     const Json id = config.value("mask_token_id", Json());
     if (!id.is_null()) masking.mask_token = id;
