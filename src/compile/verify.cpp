@@ -263,8 +263,11 @@ class TransferCheck {
 
     // Along the other axes all ranks run this very list, so they match by construction.
     std::vector<int> peers;
-    if (node.op == &op::send) peers = {static_cast<int>(node.attributes.integer("peer"))};
-    if (node.over.has(Axis::pp)) peers = node.stages;
+    if (node.over.has(Axis::pp)) {
+      peers = node.stages;
+    } else if (node.op == &op::send) {
+      peers.push_back(static_cast<int>(node.attributes.integer("peer")));
+    }
     std::erase(peers, rank);
 
     for (const int peer : peers) {

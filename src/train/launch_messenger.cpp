@@ -2,8 +2,8 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -20,6 +20,11 @@
 
 namespace plait {
 namespace {
+
+// The headers of older systems, such as RHEL 8, lack these numbers. All architectures share them.
+constexpr long pidfd_send_signal_call = 424;
+constexpr long pidfd_open_call = 434;
+constexpr long close_range_call = 436;
 
 std::atomic<const Messenger*> this_process = nullptr;
 
@@ -61,17 +66,18 @@ void hurry_mpirun() {
   std::string name;
   std::ifstream(text("/proc/{}/comm", getppid())) >> name;
   if (name != "prterun") return;  // as mpirun calls itself
-  pollfd mpirun = {.fd = static_cast<int>(syscall(SYS_pidfd_open, getppid(), 0)), .events = POLLIN};
+  pollfd mpirun = {.fd = static_cast<int>(syscall(pidfd_open_call, getppid(), 0)),
+                   .events = POLLIN};
   if (mpirun.fd < 0 || fork() != 0) return;
 
   // Other threads may have held locks at the fork, so only system calls follow.
   setsid();
   mpirun.fd = dup2(mpirun.fd, 0);
-  syscall(SYS_close_range, 1, ~0U, 0);
+  syscall(close_range_call, 1, ~0U, 0);
   poll(&mpirun, 1, /*milliseconds=*/3000);
   // It stops waiting at the third signal.
   for (int sent = 0; sent < 10 && poll(&mpirun, 1, /*milliseconds=*/300) == 0; ++sent) {
-    syscall(SYS_pidfd_send_signal, mpirun.fd, SIGTERM, nullptr, 0);
+    syscall(pidfd_send_signal_call, mpirun.fd, SIGTERM, nullptr, 0);
   }
   _exit(0);
 }
