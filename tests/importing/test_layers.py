@@ -51,6 +51,18 @@ def test_dropout_between_recurrent_layers_is_alike_in_every_layout(engine, kind,
     torch.testing.assert_close(by_layers, model.eval()(inputs["x"]))
 
 
+@pytest.mark.parametrize("options", [{}, {"num_layers": 2, "bidirectional": True}], ids=str)
+def test_an_lstms_final_state_has_a_row_for_each_of_the_batch(engine, options):
+    def loss(model, inputs):
+        _, (hidden, cell) = model(inputs["x"])
+        return (hidden[-1][:, 2] - cell[0].sum(1)).square().mean()
+
+    model, inputs = nn.LSTM(4, 6, batch_first=True, **options), {"x": torch.randn(5, 7, 4)}
+    imported = import_model(model, loss, inputs)
+    expected = engine.after_one_call(model, loss, inputs)
+    engine.assert_matches(model, imported, inputs, expected, **SPLIT)
+
+
 @pytest.mark.parametrize("rate", [0.98, 1.0])
 def test_dropout_may_drop_nearly_everything(engine, rate):
     def loss(model, inputs):

@@ -32,6 +32,18 @@ class _NoLayerDrop(TorchFunctionMode):
         return result
 
 
+class _LstmEndsAsItStarts(TorchFunctionMode):
+    """PyTorch 2.11 traces an LSTM's final states with one dimension too many."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is not torch.lstm or result[1].ndim == 3:
+            return result
+        return result[0], *(end.squeeze(1) for end in result[1:])
+
+
 class _RecurrentDropout(TorchFunctionMode):
     """Runs an LSTM or its like a layer at a time, so that the dropout between them is Plait's."""
 
@@ -90,6 +102,7 @@ def traceable() -> Iterator[None]:
     """None of these changes a result, and the check of an import runs the model without them."""
     with (
         _NoLayerDrop(),
+        _LstmEndsAsItStarts(),
         _RecurrentDropout(),
         _DataIsDetached(),
         patch.object(Distribution, "_validate_args", False),  # a branch, only to raise an error

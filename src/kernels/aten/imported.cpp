@@ -149,7 +149,8 @@ void aten_grad(Operands& op) {
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (!outputs[given[i]].requires_grad()) continue;
     roots.push_back(outputs[given[i]]);
-    root_seeds.push_back(seeds[i].to(roots.back().scalar_type()));
+    // A traced shape may have more dimensions of size 1 than the real one.
+    root_seeds.push_back(seeds[i].reshape_as(roots.back()).to(roots.back().scalar_type()));
   }
 
   const std::vector<at::Tensor> gradients =
