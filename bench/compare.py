@@ -11,6 +11,7 @@ from fashion import DEBIAN_FOLDER, fashion_table
 from finetune import finetune_table
 from forecast import forecast_table
 from importing import import_table
+from large_batch import large_batch_table
 from offload import offload_table
 from rows import ENGINES, STRATEGIES
 from slow_link import slow_link_table
@@ -21,6 +22,7 @@ from workload import MODELS
 
 TABLES = [
     "speed",
+    "large-batch",
     "startup",
     "offload",
     "checkpoints",
@@ -73,6 +75,11 @@ def main() -> int:
     complete = []
     if "speed" in arguments.table:
         complete.append(speed_tables(arguments, smaller))
+    if "large-batch" in arguments.table:
+        if torch.cuda.is_available() and "cuda" in (arguments.device or ["cuda"]):
+            complete.append(large_batch_table(smaller, arguments.steps or 2))
+        else:
+            print("\nThe large-batch table needs a GPU.")
     if "startup" in arguments.table:
         complete.append(startup_table(smaller))
     if "offload" in arguments.table:
