@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from harness import (
-    DEVICE,
     assert_same_steps,
     flags,
+    on_a_cpu,
     read_metrics,
     refusal,
     train,
@@ -111,7 +111,8 @@ def test_a_ruined_island_stops_them_all(job, tmp_path):
     """Only the second island reads position 20."""
     train(tmp_path / "start", **job | {"steps": 1})
     weights = tmp_path / "start/model/model.safetensors"
-    edit_tensor(weights, "transformer.wpe.weight", lambda i, x: 3e38 if i // 30 == 20 else x)
+    ruin = dict.fromkeys(range(20 * 30, 21 * 30), 3e38) | {20 * 30: -3e38}  # overflows any norm
+    edit_tensor(weights, "transformer.wpe.weight", ruin.get)
     rows = [{"input_ids": [5] * length} for length in (4, 30)]
     job = job | {"model": weights.parent, "from_scratch": False, "batch": 2, "no_shuffle": True}
     job |= {"data": write_rows(tmp_path / "rows.jsonl", rows), "sync": "local-sgd", "dp": 2}
@@ -120,7 +121,7 @@ def test_a_ruined_island_stops_them_all(job, tmp_path):
     assert result.returncode == 1 and "at step 1" in result.stderr
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="compares with resident memory")
+@on_a_cpu
 def test_a_large_model_travels_in_parts_and_its_outer_state_is_forecast(tmp_path):
     job = tiny_job(tmp_path, vocab_size=40_001, n_embd=192, n_head=3, n_layer=1)
     job |= {"sync": "diloco", "islands": 2, "sync_every": 2, "sync_compress": "bf16", "steps": 3}
