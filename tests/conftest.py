@@ -13,6 +13,14 @@ def token_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_gpus():
+    """Lets one GPU serve any number of NCCL ranks."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLAIT_SHARE_GPUS", "1")
+        yield
+
+
 @pytest.fixture(scope="session")
 def hub_model():
     """Returns the folder of a model on the Hub, or skips the test if it is out of reach."""

@@ -12,7 +12,7 @@ import pytest
 DEVICE = os.environ.get("PLAIT_TEST_DEVICE", "cpu")
 VOCAB = 257
 NO_LABEL = -100
-MPI = {"transport": "mpi", "device": "cpu"}
+PROCESSES = {"transport": "mpi" if DEVICE == "cpu" else "nccl"}
 GENERIC_TOKENIZER = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>"}
 
 on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="describes CPU ranks")
@@ -154,8 +154,12 @@ def flags(**settings):
 
 
 @functools.cache
+def is_built_with(part):
+    return part in subprocess.check_output(["plait", "--version"], text=True)
+
+
 def has_mpi():
-    return "mpi" in subprocess.check_output(["plait", "--version"], text=True)
+    return is_built_with("mpi")
 
 
 def mpirun(ranks):

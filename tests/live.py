@@ -59,8 +59,8 @@ class LiveRun:
         return sorted(found)
 
     def ranks(self):
-        """Those that mpirun has started."""
-        return self.processes(having="OMPI_COMM_WORLD_RANK=")
+        """Those that are ranks of MPI or NCCL. Their launchers' variables end alike."""
+        return self.processes(having="LOCAL_RANK=")
 
     def send(self, pid, number):
         with contextlib.suppress(ProcessLookupError):

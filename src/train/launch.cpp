@@ -12,6 +12,7 @@
 #include "comm/nccl.h"
 #include "comm/whereabouts.h"
 #include "train/launch_environment.h"
+#include "train/launch_gpus.h"
 #include "train/launch_messenger.h"
 #include "train/launch_signals.h"
 #include "train/launch_supervisor.h"
@@ -51,17 +52,6 @@ void check_options(const LaunchOptions& options) {
     }
     if (!has_nccl)
       refuse("this build has no NCCL; use --device cpu, or build with -DPLAIT_CUDA=ON");
-  }
-}
-
-void check_gpus(int ranks_on_host) {
-  const int gpus = cuda_device_count();
-  if (gpus == 0) refuse("CUDA finds no GPU on this host; check nvidia-smi, or use --device cpu");
-  if (ranks_on_host > gpus) {
-    refuse(
-        "NCCL needs a GPU for each of this host's {} ranks, but it has {}; use --devices {}, or "
-        "--transport threads to let ranks share a GPU",
-        ranks_on_host, gpus, gpus);
   }
 }
 
@@ -110,12 +100,8 @@ void run_on(Device& device, std::unique_ptr<Transport> opened, int ranks, const 
 
 void run_nccl_rank(const LaunchOptions& options, const LaunchedRank& place,
                    const StoreAddress& store, const RankMain& main) {
-  // Slurm may show each task only its own GPU.
-  const bool own_gpu = place.launcher == Launcher::srun && cuda_device_count() == 1;
-  if (!own_gpu) check_gpus(place.ranks_on_host);
-  const auto device = open_device({.kind = DeviceKind::cuda,
-                                   .index = own_gpu ? 0 : place.rank_on_host,
-                                   .threads = options.threads});
+  const auto device =
+      open_device({.kind = DeviceKind::cuda, .index = take_gpu(place), .threads = options.threads});
   if constexpr (has_nccl) {
     run_on(*device,
            open_nccl_transport(*device, place.rank, place.ranks, store, timeout_of(options),

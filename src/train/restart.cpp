@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "train/job_file.h"
+#include "train/launch_gpus.h"
 #include "train/launch_signals.h"
 #include "train/placement.h"
 #include "train/run_folder.h"
@@ -75,8 +76,9 @@ Job for_devices_left(Job job, int cores_at_first) {
   job.device = job.device.value_or(earlier.device.value_or(default_device()));
   const bool is_on_gpus = job.device == DeviceKind::cuda;
   const int left = is_on_gpus ? cuda_device_count() : usable_cores();
-  const bool needs_one_each =
-      is_on_gpus ? earlier.transport != TransportKind::threads : left < cores_at_first;
+  const bool needs_one_each = is_on_gpus
+                                  ? earlier.transport != TransportKind::threads && !may_share_gpus()
+                                  : left < cores_at_first;
   const std::int64_t mesh =
       job.dp.value_or(1) * job.tp.value_or(1) * job.cp.value_or(1) * job.pp.value_or(1);
   const std::int64_t wanted =

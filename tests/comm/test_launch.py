@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEVICE
+from harness import DEVICE, PROCESSES, on_a_cpu
 from live import PATIENCE, wait_until
 
 PROBE = shutil.which("launch_probe")
@@ -23,10 +23,14 @@ needs_mpi = pytest.mark.skipif(
     not (PROBE and Path(PROBE).with_name("libplait_loopback.so").exists()),
     reason="this build has no MPI",
 )
-TRANSPORTS = ["threads", pytest.param("mpi", marks=needs_mpi)]
+needs_nccl = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU and PLAIT_TEST_DEVICE=cuda")
+needs_processes = needs_mpi if DEVICE == "cpu" else needs_nccl
+OF_PROCESSES = PROCESSES["transport"]
+TRANSPORTS = ["threads", pytest.param(OF_PROCESSES, marks=needs_processes)]
 
 
-def command(scenario, *words, device="cpu", transport="mpi", ranks=2, timeout=600):
+def command(scenario, *words, device=None, transport=OF_PROCESSES, ranks=2, timeout=600):
+    device = device or ("cpu" if transport == "mpi" else DEVICE)
     return [PROBE, device, transport, str(ranks), str(timeout), scenario, *words]
 
 
@@ -104,9 +108,9 @@ def start():
             os.kill(pid, signal.SIGKILL)
 
 
-@needs_mpi
+@needs_processes
 @pytest.mark.parametrize("ranks", [1, 2, 5])
-def test_mpi_passes_the_transport_cases(ranks):
+def test_processes_pass_the_transport_cases(ranks):
     words = ["two words", "-n", "--np", "--help"]
     expected = f"{ranks} done" + "".join(f" [{word}]" for word in words) + "\n"
     assert run(command("cases", *words, ranks=ranks)) == (0, expected, "")
@@ -114,19 +118,16 @@ def test_mpi_passes_the_transport_cases(ranks):
 
 @needs_mpi
 def test_mpi_passes_the_transport_cases_over_tcp_under_mpirun():
-    assert under_mpirun(command("cases", ranks=3), btl="self,tcp")[:2] == (
+    assert under_mpirun(command("cases", transport="mpi", ranks=3), btl="self,tcp")[:2] == (
         0,
         "3 done\n",
     )
 
 
-@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU and PLAIT_TEST_DEVICE=cuda")
-@pytest.mark.parametrize("ranks", [1, 2, 3])
-def test_nccl_passes_the_transport_cases(ranks):
-    status, output, errors = run(command("cases", device="cuda", transport="nccl", ranks=ranks))
-    if ranks > 1 and "NCCL needs a GPU for each" in errors:
-        pytest.skip(f"needs {ranks} GPUs")
-    assert (status, output) == (0, f"{ranks} done\n"), errors
+@needs_nccl
+def test_nccl_ranks_share_gpus_only_if_asked():
+    status, _, errors = run(command("sum", ranks=99), PLAIT_SHARE_GPUS="0")
+    assert (status, "NCCL needs a GPU for each" in errors) == (2, True)
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -145,16 +146,16 @@ def test_the_first_cause_is_printed_once(transport, scenario, status, cause):
 
 @needs_mpi
 def test_bad_input_is_printed_once_under_mpirun():
-    status, _, errors = under_mpirun(command("refuse-all", ranks=3))
+    status, _, errors = under_mpirun(command("refuse-all", transport="mpi", ranks=3))
     assert (status, errors.count("plait: error: the data is empty")) == (2, 1)
 
 
-@needs_mpi
+@needs_processes
 @pytest.mark.parametrize(
     ("scenario", "cause"),
     [
         ("exit", "rank 1 "),
-        ("mismatch", "transfers do not match"),
+        pytest.param("mismatch", "transfers do not match", marks=on_a_cpu),
         ("early", "before the launch"),
     ],
 )
@@ -178,7 +179,7 @@ def test_a_lone_rank_is_watched_too():
     assert (status, errors.startswith("plait: error: rank 0 has stalled")) == (1, True)
 
 
-@needs_mpi
+@needs_processes
 def test_ranks_that_are_stopped_before_they_connect_end_the_job():
     status, _, errors = run(command("early-stop", timeout=2))
     assert (status, errors.count("\n")) == (1, 1)
@@ -190,7 +191,7 @@ def test_a_busy_rank_is_not_blamed(transport):
     assert run(command("busy", transport=transport, timeout=1)) == (0, "2 done\n", "")
 
 
-@needs_mpi
+@needs_processes
 @pytest.mark.parametrize(
     ("rank", "sent", "cause"),
     [
@@ -208,7 +209,7 @@ def test_a_killed_or_stopped_rank_is_named(start, rank, sent, cause):
     assert errors.endswith(POSTMARK + "\n")
 
 
-@needs_mpi
+@needs_processes
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_no_rank_outlives_the_launcher(start, sent):
     job = start()
@@ -222,10 +223,10 @@ def test_no_rank_outlives_the_launcher(start, sent):
     [
         ("threads", "launcher", signal.SIGTERM),
         ("threads", "group", signal.SIGINT),
-        pytest.param("mpi", "launcher", signal.SIGUSR1, marks=needs_mpi),
-        pytest.param("mpi", "group", signal.SIGINT, marks=needs_mpi),
-        pytest.param("mpi", "everything", signal.SIGTERM, marks=needs_mpi),
-        pytest.param("mpi", "rank", signal.SIGTERM, marks=needs_mpi),
+        pytest.param(OF_PROCESSES, "launcher", signal.SIGUSR1, marks=needs_processes),
+        pytest.param(OF_PROCESSES, "group", signal.SIGINT, marks=needs_processes),
+        pytest.param(OF_PROCESSES, "everything", signal.SIGTERM, marks=needs_processes),
+        pytest.param(OF_PROCESSES, "rank", signal.SIGTERM, marks=needs_processes),
     ],
 )
 def test_a_signal_asks_the_ranks_to_stop(start, transport, target, sent):
@@ -243,7 +244,7 @@ def test_a_signal_asks_the_ranks_to_stop(start, transport, target, sent):
 
 @needs_mpi
 def test_another_mpirun_passes_on_sigusr1(start):
-    job = start("loop-until-asked", launcher=mpirun())
+    job = start("loop-until-asked", launcher=mpirun(), transport="mpi")
     job.launcher.send_signal(signal.SIGUSR1)
     assert job.end()[0] == 0
 
@@ -258,11 +259,13 @@ def test_only_a_second_interrupt_ends_a_job_that_does_not_stop(start, transport)
     assert job.end() == (-signal.SIGINT, "")
 
 
-@needs_mpi
-@pytest.mark.parametrize("is_outside", [False, True])
+@pytest.mark.parametrize(
+    "is_outside", [pytest.param(False, marks=needs_processes), pytest.param(True, marks=needs_mpi)]
+)
 def test_a_job_on_one_host_listens_on_loopback_only(start, is_outside):
     # The ranks of an outside mpirun get neither the loopback library nor a choice of networks.
-    job = start(launcher=[*mpirun(btl=None), "-x", "LD_PRELOAD="] if is_outside else ())
+    outside = {"launcher": [*mpirun(btl=None), "-x", "LD_PRELOAD="], "transport": "mpi"}
+    job = start(**outside) if is_outside else start()
     sockets = set()
     for pid in job.processes:
         for link in Path(f"/proc/{pid}/fd").iterdir():
@@ -277,7 +280,7 @@ def test_a_job_on_one_host_listens_on_loopback_only(start, is_outside):
     assert {"0100007F"} <= hosts <= {"0100007F", "00000000000000000000000001000000"}
 
 
-@needs_mpi
+@needs_processes
 def test_ranks_get_the_terminal():
     user, terminal = pty.openpty()
     with open(user), open(terminal, "w") as errors:
@@ -334,6 +337,7 @@ def test_a_rank_takes_its_place_from_the_launcher(variables, place):
     ],
 )
 def test_an_impossible_job_is_refused(options, variables, cause):
-    status, _, errors = run(command("sum", **{"transport": "threads"} | options), **variables)
+    options = {"device": "cpu", "transport": "threads"} | options
+    status, _, errors = run(command("sum", **options), **variables)
     assert (status, errors.count("\n")) == (2, 1)
     assert cause in errors

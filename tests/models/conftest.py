@@ -6,7 +6,6 @@ import json
 import pytest
 
 from harness import (
-    DEVICE,
     assert_same_steps,
     random_rows,
     task_of,
@@ -59,8 +58,6 @@ class Job:
 
     def run(self, **changes):
         """Returns Plait's metrics and the folder of its model."""
-        if changes.get("transport") == "mpi" and DEVICE != "cpu":
-            pytest.skip("MPI processes train on the CPU")
         out = self.folders.mktemp("run")
         return train(out, **self.settings(**changes)), out / "model"
 

@@ -8,6 +8,7 @@ import pytest
 
 from harness import (
     DEVICE,
+    PROCESSES,
     assert_same_steps,
     evaluate,
     random_rows,
@@ -45,16 +46,7 @@ def reference_scores(folder, family, rows):
     ("family", "layout"),
     [
         ("gpt2", {"dp": 4, "no_pack": True}),
-        (
-            "gpt2",
-            {
-                "dp": 2,
-                "tp": 2,
-                "zero": 3,
-                "tile": 3,
-                "transport": "mpi" if DEVICE == "cpu" else "threads",
-            },
-        ),
+        ("gpt2", PROCESSES | {"dp": 2, "tp": 2, "zero": 3, "tile": 3}),
         ("mistral", {"cp": 2, "pp": 2, "offload": "nvme"}),
         ("t5", {"tp": 2, "pp": 2, "sequence_parallel": True}),
         ("bert", {}),

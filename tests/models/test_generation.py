@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEVICE, VOCAB, on_test_device, plait, train, write_rows
+from harness import PROCESSES, VOCAB, on_test_device, plait, train, write_rows
 from reference import open_model
 from runs import tiny_job
 
@@ -82,8 +82,7 @@ def test_real_models_give_transformers_text(hub_model, name):
         answers = generate(*asked, model=folder, max_tokens=14, **layout)
         assert [row["ids"] for row in answers] == expected
 
-    processes = {"transport": "mpi"} if DEVICE == "cpu" else {}
-    streamed = run_generate(*asked, model=folder, max_tokens=14, pp=2, **processes).stdout
+    streamed = run_generate(*asked, model=folder, max_tokens=14, pp=2, **PROCESSES).stdout
     texts = [words.decode(ids, skip_special_tokens=True) for ids in expected]
     assert streamed == "\n---\n".join(texts) + "\n"
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from harness import DEVICE, FAMILIES, assert_same_steps
+from harness import DEVICE, FAMILIES, PROCESSES, assert_same_steps
 
 SCHEDULES = ["naive", "gpipe", "1f1b", "interleaved", "zero-bubble"]
 
@@ -57,7 +57,7 @@ def test_encoder_and_decoder_on_two_stages(job, schedule):
     [
         {"dp": 3, "zero": 1, "recompute": "selective"},
         {"dp": 4, "zero": 2, "shard_group": 2, "recompute_layers": 2},
-        {"dp": 2, "zero": 3, "recompute": "full", "transport": "mpi"},
+        PROCESSES | {"dp": 2, "zero": 3, "recompute": "full"},
         {"dp": 2, "tp": 2, "pp": 2, "zero": 3},
     ],
     ids=str,
@@ -91,8 +91,8 @@ def test_packed_documents_across_context_ranks(job, family):
     ],
     ids=str,
 )
-def test_mpi_processes(job, family, settings):
-    job(family).check(transport="mpi", **layout(**settings))
+def test_ranks_as_processes(job, family, settings):
+    job(family).check(**PROCESSES, **layout(**settings))
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="fused attention on a GPU draws its own masks")

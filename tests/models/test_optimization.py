@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from harness import NO_LABEL, VOCAB, assert_same_steps
+from harness import NO_LABEL, PROCESSES, VOCAB, assert_same_steps
 
 ADAMW = {"optimizer": "adamw", "lr": 3e-3, "steps": 6}
 
@@ -24,8 +24,8 @@ def test_accumulation_that_does_not_divide(job, family, ranks):
 
 
 @pytest.mark.parametrize(("family", "ranks"), [("gpt2", 2), ("qwen3", 3)])
-def test_mpi_processes(job, family, ranks):
-    job(family).check(transport="mpi", devices=ranks, dp=ranks)
+def test_ranks_as_processes(job, family, ranks):
+    job(family).check(**PROCESSES, devices=ranks, dp=ranks)
 
 
 def test_accumulated_rows_weigh_by_their_labels(job):

@@ -1,4 +1,4 @@
-"""`plait.parallelize` in two processes that talk through Gloo. They run this file as a script."""
+"""`plait.parallelize` in two processes that talk through Gloo or NCCL. They run this file."""
 
 import os
 import socket
@@ -12,6 +12,7 @@ import torch
 
 import plait
 from own_loops import (
+    HERE,
     Regressor,
     assert_same_weights,
     gan_example,
@@ -34,7 +35,7 @@ def check_layout(per_rank=False, **layout):
     def own(batch):
         return tuple(part.tensor_split(2)[RANK] for part in batch) if per_rank else batch
 
-    options = {"loss": squared_error, "optimizer": plait.SGD(0.1), "device": "cpu"}
+    options = {"loss": squared_error, "optimizer": plait.SGD(0.1), **HERE}
     engine = plait.parallelize(model, own(batches[0]), per_rank=per_rank, **options, **layout)
     actual = [(engine.step(own(batch)), engine.grad_norm) for batch in batches[:2]]
     engine.save("checkpoints")
@@ -56,7 +57,7 @@ def check_gan():
     example = gan_example()
     gan = example.Gan()
     batches = [example.draw_batch(7) for _ in range(17)]
-    engine = plait.parallelize(gan, batches[0], losses=example.losses_of(gan), dp=2, device="cpu")
+    engine = plait.parallelize(gan, batches[0], losses=example.losses_of(gan), dp=2, **HERE)
     actual = [engine.step(batch) for batch in batches]
     torch.testing.assert_close(actual, plain_gan_steps(gan, batches), rtol=1e-3, atol=0)
 
@@ -65,7 +66,7 @@ def check_refusals():
     """What one process gets wrong stops all, and they can go on together."""
     x, y = regression_batch(4)
     optimizer = plait.SGD(0.1)
-    options = {"loss": squared_error, "optimizer": optimizer, "device": "cpu", "per_rank": True}
+    options = {"loss": squared_error, "optimizer": optimizer, **HERE, "per_rank": True}
     with pytest.raises(plait.InputError, match="the seed is 0 in one process and 1 in another"):
         plait.parallelize(Regressor(), (x, y), seed=RANK, **options)
 
@@ -83,6 +84,8 @@ def check_refusals():
 
 
 def run_rank():
+    if torch.cuda.device_count() == 1:
+        os.environ["NCCL_HOSTID"] = str(RANK)  # only ranks of different hosts may share a GPU
     check_refusals()
     check_layout(per_rank=True, dp=2, zero=3)
     check_layout(tp=2)
@@ -100,7 +103,11 @@ def test_two_processes_match_a_plain_loop(tmp_path):
 
     launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-port {port}".split()
     path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
-    variables = os.environ | {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": "lo"}
+    variables = os.environ | {
+        "PYTHONPATH": path,
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "=lo",
+    }
     command = [sys.executable, *launcher, "--master-addr", "127.0.0.1", __file__]
     subprocess.run(command, cwd=tmp_path, env=variables, check=True, timeout=900)
     assert {path.name for path in tmp_path.glob("done-*")} == {"done-0", "done-1"}

@@ -185,7 +185,6 @@ TEST(Layouts, ClippingSeesOneNormWithReplicasAndTiedWeights) {
 // Storing takes each element from one of its replicas, and loading gives it to all. Unless they
 // were identical, the next step then differs from that of an unbroken run.
 TEST(Layouts, ReplicasStayBitIdentical) {
-  if (test_device().kind != DeviceKind::cpu) GTEST_SKIP() << "a GPU's sums vary between runs";
   for (const bool sequence_parallel : {false, true}) {
     const Strategy strategy{.mesh = {.pp = 2, .dp = 2, .tp = 3},
                             .sequence_parallel = sequence_parallel};
@@ -233,7 +232,7 @@ TEST(Layouts, OffloadChangesNoBit) {
       const Outcome outcome = run(experiment);
       if (dtype == DType::fp32) expect_same(outcome, expected);
       EXPECT_NEAR(outcome.steps[1].loss, expected.steps[1].loss, 1e-3 * expected.steps[1].loss);
-      EXPECT_TRUE(outcome.state == expected.state || test_device().kind != DeviceKind::cpu);
+      EXPECT_TRUE(outcome.state == expected.state);
     }
   }
 }
@@ -246,7 +245,7 @@ TEST(Layouts, RecomputingRepeatsDropoutExactly) {
     experiment.strategy.recompute = kind;
     const Outcome repeated = run(experiment);
     expect_same(repeated, kept);
-    EXPECT_TRUE(repeated.state == kept.state || test_device().kind != DeviceKind::cpu);
+    EXPECT_TRUE(repeated.state == kept.state);
   }
 }
 

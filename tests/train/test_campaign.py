@@ -12,7 +12,7 @@ import random
 import signal
 import time
 
-from harness import MPI, read_metrics, train
+from harness import PROCESSES, read_metrics, train
 from live import LiveRun, steps_done
 from runs import WEIGHTS, checkpoints, flip_byte, inject, results, tiny_job
 
@@ -21,10 +21,10 @@ SEED = int(os.environ.get("PLAIT_FAULT_SEED", "0"))
 
 STEPS = 60
 LAYOUTS = [
-    MPI | {"dp": 2, "zero": 3},
+    PROCESSES | {"dp": 2, "zero": 3},
     {"tp": 2, "pp": 2},
-    MPI | {"pp": 2, "offload": "nvme", "offload_depth": "weights"},
-    MPI | {"dp": 2, "zero": 0, "sync": "diloco", "sync_every": 4, "sync_fragments": 2},
+    PROCESSES | {"pp": 2, "offload": "nvme", "offload_depth": "weights"},
+    PROCESSES | {"dp": 2, "zero": 0, "sync": "diloco", "sync_every": 4, "sync_fragments": 2},
 ]
 
 
@@ -69,7 +69,7 @@ class Victim:
         return self.signal_a_process(signal.SIGKILL, LiveRun.processes, (1, -signal.SIGKILL), True)
 
     def freeze(self):
-        if self.job.get("transport") != "mpi":
+        if "transport" not in self.job:
             return False
         return self.signal_a_process(signal.SIGSTOP, LiveRun.ranks, (1,), timeout=3)
 
@@ -81,7 +81,7 @@ class Victim:
     def fill_the_disk(self):
         with self.patch.context() as patch:
             calls = self.draw.choice(["write", "fsync", "close rename", "write fsync rename"])
-            rank = self.draw.choice(["", 0, 1]) if self.job.get("transport") == "mpi" else ""
+            rank = self.draw.choice(["", 0, 1]) if "transport" in self.job else ""
             inject(patch, "full", calls, self.out, self.draw.randint(1, 30), rank)
             with LiveRun(self.out, **self.job) as run:
                 status = run.finish()

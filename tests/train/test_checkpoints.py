@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import output_of, read_metrics, refusal, train, try_train
+from harness import PROCESSES, output_of, read_metrics, refusal, train, try_train
 from runs import WEIGHTS, checkpoints, inject, read_tensors, results, tiny_job
 
 
@@ -70,7 +70,7 @@ def test_a_full_disk_costs_no_checkpoint(job, one_step, tmp_path, monkeypatch, c
 
 def test_one_rank_alone_fails(job, one_step, tmp_path, monkeypatch):
     out = shutil.copytree(one_step, tmp_path / "run")
-    job = job | {"steps": 2, "devices": 3, "transport": "mpi", "device": "cpu"}
+    job = job | PROCESSES | {"steps": 2, "devices": 3}
     with monkeypatch.context() as patch:
         inject(patch, "full", "close", ".step-2.partial/weight", rank=1)
         result = try_train(out, **job)

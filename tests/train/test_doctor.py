@@ -10,6 +10,7 @@ import tomllib
 
 from harness import (
     DEVICE,
+    PROCESSES,
     flags,
     has_mpi,
     mpirun,
@@ -73,7 +74,7 @@ def test_ranks_under_mpirun_plan_with_the_rates_of_a_doctor_under_it(tmp_path, m
 
 def test_the_doctor_checks_and_saves_a_cluster_that_plans(tmp_path, monkeypatch):
     monkeypatch.setenv("PLAIT_CACHE", str(tmp_path))
-    transport = "mpi" if DEVICE == "cpu" and has_mpi() else "threads"
+    transport = PROCESSES["transport"] if DEVICE == "cuda" or has_mpi() else "threads"
     report = output_of("doctor", device=DEVICE, devices=2, transport=transport, cwd=tmp_path)
     assert report.count("agree with the reference") == 2
     assert "a pattern passed" in report

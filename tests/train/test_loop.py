@@ -10,7 +10,9 @@ import pytest
 
 from harness import (
     NO_LABEL,
+    PROCESSES,
     assert_same_steps,
+    is_built_with,
     mpirun,
     random_rows,
     read_metrics,
@@ -69,9 +71,9 @@ def test_a_log_gets_a_summary_plain_lines_and_a_closing_line(job, tmp_path):
     assert last["step_seconds"] > 0
 
 
-def test_a_terminal_gets_a_bar_from_mpi_ranks_too(job, tmp_path):
+def test_a_terminal_gets_a_bar_from_other_processes_too(job, tmp_path):
     ours, theirs = os.openpty()
-    command = train_command(tmp_path, **job, devices=2, transport="mpi", device="cpu")
+    command = train_command(tmp_path, **job | PROCESSES, devices=2)
     subprocess.run(command, stderr=theirs, check=True, timeout=600)
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours)
@@ -116,6 +118,8 @@ def test_the_trace_has_tracks_for_every_rank(job, tmp_path, steps, traced):
 
 def test_steady_steps_take_no_page_faults(tmp_path):
     """A step's activations fill thousands of pages. Reading its rows touches one or two."""
+    if not is_built_with("Highway"):
+        pytest.skip("without the tuned kernels, ATen allocates for each call")
     job = tiny_job(tmp_path, n_embd=200) | {"no_save": True, "device": "cpu", "devices": 2}
     job["data"] = write_rows(tmp_path / "full.jsonl", [{"input_ids": list(range(131))}] * 4)
 

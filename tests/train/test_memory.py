@@ -8,7 +8,9 @@ import pytest
 
 from harness import (
     DEVICE,
+    PROCESSES,
     assert_same_steps,
+    on_a_cpu,
     read_metrics,
     refusal,
     tiny_config,
@@ -20,7 +22,6 @@ from harness import (
 )
 from runs import forecast_bytes, rewind, tiny_job
 
-on_a_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="compares with resident memory")
 MIB = 2**20
 
 
@@ -36,8 +37,7 @@ def wordy_job(folder, vocab=40_001):
         "batch": 4,
         "seq": 64,
         "steps": 2,
-        "transport": "mpi",
-    }
+    } | PROCESSES
 
 
 def peak(metrics):
@@ -70,7 +70,7 @@ def test_the_forecast_is_within_a_tenth_of_resident_memory(tmp_path, layout):
     "layout", [{}, {"precision": "bf16", "moments": "bf16"}, {"offload": "cpu"}], ids=str
 )
 def test_a_gpu_holds_no_more_than_the_forecast_without_its_context(tmp_path, layout):
-    settings = wordy_job(tmp_path, vocab=100_003) | layout | {"transport": "nccl", "devices": 1}
+    settings = wordy_job(tmp_path, vocab=100_003) | layout | {"devices": 1}
     result = try_train(tmp_path / "run", **settings, no_save=True)
     forecast = forecast_bytes(result.stderr)
     assert peak(read_metrics(tmp_path / "run")) <= forecast - 500 * MIB

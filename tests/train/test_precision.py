@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import assert_same_steps, read_metrics, train, try_train
+from harness import PROCESSES, assert_same_steps, read_metrics, train, try_train
 from runs import checkpoints, edit_tensor, is_finite, read_tensors, results, rewind, tiny_job
 
 
@@ -82,7 +82,7 @@ def test_an_overflow_for_good_stops_with_advice(job, fresh_model, tmp_path):
     ("changes", "cause"),
     [
         ({"steps": 5}, "at step 3"),
-        ({"steps": 5, "transport": "mpi", "device": "cpu"}, "at step 3"),
+        (PROCESSES | {"steps": 5}, "at step 3"),
         ({"steps": 2}, "after the last step"),
         ({"steps": 5, "lr": 1e38, "weight_decay": 1e38}, "not finite after step 2"),
     ],

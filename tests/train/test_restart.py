@@ -7,7 +7,16 @@ import time
 
 import pytest
 
-from harness import MPI, assert_same_steps, read_metrics, refusal, train, train_command, try_train
+from harness import (
+    PROCESSES,
+    assert_same_steps,
+    on_a_cpu,
+    read_metrics,
+    refusal,
+    train,
+    train_command,
+    try_train,
+)
 from live import LiveRun, steps_done, wait_until
 from runs import WEIGHTS, checkpoints, inject, results, tiny_job
 
@@ -30,8 +39,8 @@ def assert_as_unbroken(out, job, tmp_path):
     ("number", "settings", "whom"),
     [
         (signal.SIGTERM, {}, "launcher"),
-        (signal.SIGINT, MPI, "group"),
-        (signal.SIGUSR1, MPI, "rank"),
+        (signal.SIGINT, PROCESSES, "group"),
+        (signal.SIGUSR1, PROCESSES, "rank"),
         (signal.SIGUSR1, {"max_restarts": 2}, "launcher"),
     ],
 )
@@ -51,7 +60,7 @@ def test_a_signal_saves_at_the_next_step(job, tmp_path, number, settings, whom):
 
 
 def test_a_run_under_nohup_outlasts_a_hang_up(job, tmp_path):
-    with LiveRun(tmp_path, prefix=["nohup"], **job | MPI, steps=10**6) as run:
+    with LiveRun(tmp_path, prefix=["nohup"], **job | PROCESSES, steps=10**6) as run:
         assert run.reach(2), run.messages
         os.killpg(run.process.pid, signal.SIGHUP)
         time.sleep(3)  # mpirun takes a second or two to end its ranks
@@ -82,7 +91,7 @@ def disturb_until_restart(run, disturb):
 
 
 @pytest.mark.parametrize(
-    ("settings", "number"), [(MPI, signal.SIGKILL), ({"timeout": 5}, signal.SIGSTOP)]
+    ("settings", "number"), [(PROCESSES, signal.SIGKILL), ({"timeout": 5}, signal.SIGSTOP)]
 )
 def test_a_run_restarts_from_its_last_checkpoint(job, tmp_path, settings, number):
     job = job | settings | {"save_every": 3}
@@ -96,10 +105,11 @@ def test_a_run_restarts_from_its_last_checkpoint(job, tmp_path, settings, number
     assert_as_unbroken(tmp_path / "run", job, tmp_path)
 
 
+@on_a_cpu
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs a core to take away")
 def test_a_restart_plans_for_the_devices_that_are_left(job, tmp_path):
     out = tmp_path / "run"
-    with LiveRun(out, **job | MPI, save_every=3, steps=10**4, max_restarts=1) as run:
+    with LiveRun(out, **job | PROCESSES, save_every=3, steps=10**4, max_restarts=1) as run:
 
         def lose_a_core():
             os.sched_setaffinity(run.process.pid, sorted(os.sched_getaffinity(0))[:1])

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from harness import (
+    PROCESSES,
     assert_same_steps,
+    has_mpi,
     output_of,
     plait,
     random_rows,
@@ -49,7 +51,7 @@ def test_resuming_around_an_epochs_end_replays_every_bit(job, unbroken, tmp_path
 
 @pytest.mark.parametrize(
     "layout",
-    [{"devices": 3, "transport": "mpi", "device": "cpu"}, {"micro_batch": 3}, {"tp": 2, "pp": 2}],
+    [PROCESSES | {"devices": 3}, {"micro_batch": 3}, {"tp": 2, "pp": 2}],
     ids=str,
 )
 def test_a_run_saved_on_four_ranks_resumes_in_another_layout(job, unbroken, tmp_path, layout):
@@ -175,7 +177,7 @@ def test_a_run_that_an_earlier_version_began_resumes(tmp_path):
     """Its metrics go on beyond the checkpoint, as that version computed them."""
     stored = Path(__file__).with_name("fixtures") / "run-v1"
     out = shutil.copytree(stored, tmp_path / "run")
-    subprocess.run(["plait", "train", out / "job.toml"], check=True)
+    output_of("train", out / "job.toml", transport=None if has_mpi() else "threads")
 
     assert read_metrics(out)[:2] == read_metrics(stored)[:2], "earlier steps ran again"
     assert_same_steps(read_metrics(out), read_metrics(stored))

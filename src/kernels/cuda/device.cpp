@@ -10,11 +10,11 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <mutex>
 #include <string>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "kernels/aten/kernels.h"
 #include "kernels/cuda/graphs.h"
 #include "kernels/cuda/runner.h"
@@ -49,12 +49,7 @@ void require_gpu(int index) {
   }
 }
 
-bool wants_graphs() {
-  const char* const setting = std::getenv("PLAIT_CUDA_GRAPHS");
-  const std::string_view word = setting == nullptr ? "1" : setting;
-  if (word != "0" && word != "1") refuse("PLAIT_CUDA_GRAPHS is '{}'; use 0 or 1", word);
-  return word == "1";
-}
+bool wants_graphs() { return environment_switch("PLAIT_CUDA_GRAPHS").value_or(true); }
 
 class CudaDevice final : public Device {
  public:

@@ -5,7 +5,7 @@
 //   FAULT_CALLS   the operations that count, such as "write rename"
 //   FAULT_PATH    what their paths must contain
 //   FAULT_AT      which of them, from 1; a run of like operations on one file counts as two at most
-//   FAULT_RANK    optionally, the only MPI rank that is affected
+//   FAULT_RANK    optionally, the only MPI or NCCL rank that is affected
 #include <dlfcn.h>
 #include <sys/types.h>
 
@@ -28,7 +28,7 @@ bool strikes(const std::string& call, const std::string& path) {
   const std::string rank = variable("FAULT_RANK");
   if (variable("FAULT_CALLS").find(call) == std::string::npos ||
       path.find(variable("FAULT_PATH")) == std::string::npos ||
-      (!rank.empty() && rank != variable("OMPI_COMM_WORLD_RANK"))) {
+      (!rank.empty() && rank != variable("OMPI_COMM_WORLD_RANK") && rank != variable("RANK"))) {
     return false;
   }
 

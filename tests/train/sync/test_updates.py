@@ -6,7 +6,15 @@ from types import SimpleNamespace
 import pytest
 
 import pictures
-from harness import NO_LABEL, assert_same_steps, random_rows, tiny_config, train, write_rows
+from harness import (
+    NO_LABEL,
+    PROCESSES,
+    assert_same_steps,
+    random_rows,
+    tiny_config,
+    train,
+    write_rows,
+)
 from reference import assert_same_training, open_model, row_loss, write_model
 from runs import read_tensors
 
@@ -72,11 +80,11 @@ def mean_loss(model, rows):
     [
         ("local SGD", {}),
         ("local SGD", {"dp": 6, "zero": 2, "offload": "cpu"}),
-        ("DiLoCo", {"transport": "mpi", "device": "cpu"}),
+        ("DiLoCo", PROCESSES),
         ("DiLoCo", {"dp": 4, "tp": 2, "pp": 2, "zero": 1, "lazy": True}),
         ("one island", {"dp": 2}),
         ("fragments", {"cp": 2, "micro_batch": 1}),
-        ("streaming", {"dp": 4, "zero": 3, "transport": "mpi", "device": "cpu"}),
+        ("streaming", PROCESSES | {"dp": 4, "zero": 3}),
         ("streaming", {"tp": 3, "sequence_parallel": True}),
         ("streaming", {"pp": 2, "tile": 3, "offload": "nvme", "offload_depth": "weights"}),
         ("streaming", {"dp": 8, "zero": 1, "shard_group": 2, "replica_rows": (2, 0, 1, 1)}),
@@ -106,7 +114,7 @@ def typical_error(actual, expected):
     [
         ("bf16", {"pp": 2}),
         ("int8", {"dp": 6, "tp": 3, "zero": 3}),
-        ("int8", {"transport": "mpi", "device": "cpu"}),
+        ("int8", PROCESSES),
         ("int8 among five", {}),
     ],
     ids=str,
