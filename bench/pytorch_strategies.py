@@ -10,7 +10,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import DTensor, Replicate, parallel
 
-from pytorch_gpt2 import GPT2, next_token_loss
+from pytorch_decoder import Decoder, next_token_loss
 from workload import CLIP, Workload
 
 
@@ -91,15 +91,16 @@ def fully_sharded(work: Workload, compiled: bool) -> Strategy:
 
 
 def tensor_parallel(work: Workload, compiled: bool) -> Strategy:
-    model = GPT2(work).to(work.device)
+    model = Decoder(work).to(work.device)
     plan = {
         "words": parallel.RowwiseParallel(input_layouts=Replicate()),
-        "blocks.*.qkv": parallel.ColwiseParallel(),
-        "blocks.*.merge": parallel.RowwiseParallel(),
         "blocks.*.up": parallel.ColwiseParallel(),
         "blocks.*.down": parallel.RowwiseParallel(),
         "head": parallel.ColwiseParallel(use_local_output=False),
     }
+    if (work.kv_heads or work.heads) % work.ranks == 0:  # the API makes only equal parts
+        plan["blocks.*.qkv"] = parallel.ColwiseParallel()
+        plan["blocks.*.merge"] = parallel.RowwiseParallel()
     parallel.parallelize_module(model, init_device_mesh(work.device, (work.ranks,)), plan)
     model.head.weight = model.words.weight  # splitting has untied them
     if compiled:
@@ -127,7 +128,7 @@ def tensor_parallel(work: Workload, compiled: bool) -> Strategy:
 def pipeline_parallel(work: Workload, compiled: bool) -> Strategy:
     """Two stages of about equal FLOPs, the head's included, under 1F1B."""
     rank = distributed.get_rank()
-    model = GPT2(work)
+    model = Decoder(work)
     tied = model.words.weight
     cut = min(round((work.layers + work.head_flops() / work.block_flops()) / 2), work.layers - 1)
     if rank == 0:

@@ -61,7 +61,7 @@ def can_run(strategy: str, engine: str, work: Workload) -> bool:
         return strategy == "dp" and find_spec("accelerate") is not None
     if engine == "deepspeed":
         return strategy == "zero" and find_spec("deepspeed") is not None
-    return work.family == "gpt2" if strategy in ("tp", "pp") else strategy != "single"
+    return strategy != "single"
 
 
 def run_row(command: list[str], work: Workload, variables: dict[str, str]) -> list[Metrics] | None:

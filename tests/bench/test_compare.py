@@ -2,17 +2,9 @@
 
 import dataclasses
 import functools
-import importlib
 import math
-from pathlib import Path
 
 import pytest
-
-
-@pytest.fixture
-def bench(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
-    return importlib.import_module
 
 
 def workload(bench, **sizes):
