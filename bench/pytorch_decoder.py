@@ -102,9 +102,9 @@ class Decoder(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self.words is not None:
+            # A compiled block fails on a sum over ranks that no op has yet waited for.
             x = self.words(x)
-        if self.positions is not None:
-            x = x + self.positions.weight
+            x = x.clone() if self.positions is None else x + self.positions.weight
         x = self.blocks(x)
         return x if self.head is None else self.head(self.norm(x).flatten(0, 1))
 

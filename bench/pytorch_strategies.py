@@ -98,7 +98,8 @@ def tensor_parallel(work: Workload, compiled: bool) -> Strategy:
         "blocks.*.down": parallel.RowwiseParallel(),
         "head": parallel.ColwiseParallel(use_local_output=False),
     }
-    if (work.kv_heads or work.heads) % work.ranks == 0:  # the API makes only equal parts
+    kv_heads = work.heads if work.family == "gpt2" else work.kv_heads
+    if kv_heads % work.ranks == 0:  # the API makes only equal parts
         plan["blocks.*.qkv"] = parallel.ColwiseParallel()
         plan["blocks.*.merge"] = parallel.RowwiseParallel()
     parallel.parallelize_module(model, init_device_mesh(work.device, (work.ranks,)), plan)
