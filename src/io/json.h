@@ -18,11 +18,12 @@ inline std::string cause_of(const Json::exception& error) {
 
 // Returns what `read` makes of the file, and refuses a file that lacks what `read` asks for.
 template <typename Read>
-auto read_json(const Path& path, Read read) {
+auto read_json(const Path& path, Read read,
+               std::string_view remedy = "mend it, or replace it with a sound copy") {
   try {
     return read(Json::parse(read_text(path)));
   } catch (const Json::exception& error) {
-    refuse("{} is damaged: {}", path.string(), cause_of(error));
+    refuse("{} is damaged ({}); {}", path.string(), cause_of(error), remedy);
   }
 }
 

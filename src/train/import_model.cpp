@@ -20,6 +20,7 @@ namespace {
 
 constexpr const char* result_name = "import.json";
 constexpr const char* constants_name = "constants.safetensors";
+constexpr const char* import_again = "delete its folder, and it is made again";
 
 void refuse_what_it_lacks(const Job& job) {
   const auto lacks = [&](std::string_view feature, std::string_view way_out) {
@@ -66,7 +67,8 @@ Path find_import(const Path& folder, Json config, std::optional<std::int64_t> se
 
   // The job that the ranks read, and a resumed one, names the length that Python chose.
   const std::int64_t chosen = read_json(
-      entry / result_name, [](const Json& result) -> std::int64_t { return result.at("seq"); });
+      entry / result_name, [](const Json& result) -> std::int64_t { return result.at("seq"); },
+      import_again);
   return shelf.find_or_make(name_for(chosen),
                             [&](const Path& out) { std::filesystem::copy(entry, out); });
 }
@@ -84,7 +86,8 @@ Path with_import(Job& job, const Path& folder) {
   config.erase(import_key);
   const Path entry = find_import(folder, config, job.seq);
   return derive_model(folder, entry.string(), [&](const Path& derived) {
-    config[import_key] = read_json(entry / result_name, [](Json result) { return result; });
+    config[import_key] =
+        read_json(entry / result_name, [](Json result) { return result; }, import_again);
     write_text(derived / "config.json", json_file_text(config));
     if (std::filesystem::exists(entry / constants_name)) {
       std::filesystem::copy(entry / constants_name, derived);

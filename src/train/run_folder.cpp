@@ -90,19 +90,16 @@ void RunFolder::lock() {
 
 void RunFolder::read_record() {
   if (is_there(paths_.record())) {
-    const Json record = Json::parse(read_text(paths_.record()), nullptr, false);
-    if (record.is_discarded()) {
-      refuse("{} is damaged; delete it if this is a run's folder, or choose another --out",
-             paths_.record().string());
-    }
-    if (!record.contains("plait_run") || record["plait_run"] != record_version) {
-      refuse("{} is not a record that this version of Plait wrote; choose another --out",
-             paths_.record().string());
-    }
-    read_json(paths_.record(), [&](const Json& stored) {
-      identity_ = stored.at("job").get<Identity>();
-      exported_ = stored.at("model").get<std::string>();
-    });
+    const auto read = [&](const Json& record) {
+      if (!record.contains("plait_run") || record["plait_run"] != record_version) {
+        refuse("{} is not a record that this version of Plait wrote; choose another --out",
+               paths_.record().string());
+      }
+      identity_ = record.at("job").get<Identity>();
+      exported_ = record.at("model").get<std::string>();
+    };
+    read_json(paths_.record(), read,
+              "delete it if this is a run's folder, or choose another --out");
   }
 
   // A checkpoint speaks for itself, so one that is copied into a new folder resumes there.

@@ -12,6 +12,9 @@ namespace plait {
 
 Path cache_root();
 
+// The way out for an entry that is damaged.
+constexpr std::string_view remake_entry = "delete it, and it is made again";
+
 // The part of the cache for one kind of work, such as "tokens", done in one way.
 class CacheShelf {
  public:

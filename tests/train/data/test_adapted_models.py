@@ -156,7 +156,8 @@ def test_a_damaged_generation_config_is_refused_before_training_if_an_export_nee
     base, _ = base_with_template(tmp_path / "base")
     (base / "generation_config.json").write_text("{")
     job = {"model": base, "data": write_chat(tmp_path), "steps": 1}
-    assert "generation_config.json is damaged" in refusal(tmp_path / "run", **job)
+    message = refusal(tmp_path / "run", **job)
+    assert "generation_config.json is damaged" in message and "mend it" in message
     assert len(train(tmp_path / "run", **job, no_save=True)) == 1
 
 
