@@ -138,10 +138,10 @@ def run_converse(arguments: argparse.Namespace) -> Iterator[str]:
 
 
 def run_curves(arguments: argparse.Namespace) -> Iterator[str]:
-    """Write the rows of metrics on stdin for TensorBoard."""
+    """Write a run's metrics for TensorBoard, and then the rows on stdin."""
     from plait.curves import write_curves
 
-    return write_curves(arguments.out, arguments.first_step, sys.stdin)
+    return write_curves(arguments.out, arguments.metrics, sys.stdin)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -177,7 +177,7 @@ def make_parser() -> argparse.ArgumentParser:
     command("give-eos", run_give_eos, "--model", "--out").add_argument("--eos", required=True)
     command("generation-config", run_generation_config, "--model")
     command("spell", run_spell, "--model").add_argument("ids", nargs="*", type=json.loads)
-    command("curves", run_curves, "--out").add_argument("--first-step", type=int, required=True)
+    command("curves", run_curves, "--out", "--metrics")
 
     for reader in (
         command("image-format", run_image_format, "--model"),

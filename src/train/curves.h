@@ -1,23 +1,19 @@
 // A run's metrics as TensorBoard's curves. Its own library writes them, in a child process.
 #pragma once
 
-#include <cstdint>
-
 #include "train/data/python.h"
 #include "train/metrics.h"
+#include "train/run_folder.h"
 
 namespace plait {
 
 class Curves {
  public:
-  // Refuses if the library is missing. Writes nothing before the first step is added.
-  Curves(const Path& folder, std::int64_t first_step)
-      : python_(
-            {"curves", "--out=" + folder.string(), "--first-step=" + std::to_string(first_step)}) {
-    python_.next_line();
-  }
+  // Writes the steps in the run's metrics that its curves lack. Refuses if the library is missing.
+  explicit Curves(const RunPaths& run) : Curves(run.curves(), run.metrics()) {}
 
-  static void require_library() { const Curves unused({}, 0); }
+  static void catch_up(const RunPaths& run) { const Curves unused(run); }
+  static void require_library() { const Curves unused({}, {}); }
 
   void add(const StepMetrics& metrics) {
     python_.send(to_json(metrics));
@@ -25,6 +21,11 @@ class Curves {
   }
 
  private:
+  Curves(const Path& folder, const Path& metrics)
+      : python_({"curves", "--out=" + folder.string(), "--metrics=" + metrics.string()}) {
+    python_.next_line();
+  }
+
   PythonCall python_;
 };
 

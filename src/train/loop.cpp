@@ -39,10 +39,10 @@ constexpr int traced_replicas = 8;
 
 // What rank 0 alone keeps.
 struct Leader {
-  Leader(const Job& job, std::int64_t first_step)
+  explicit Leader(const Job& job)
       : progress(std::cerr, terminal_width(), *job.steps),
         retention(RunPaths{job.out}.checkpoints(), checkpoints_to_keep(job)) {
-    if (job.tensorboard) curves.emplace(RunPaths{job.out}.curves(), first_step);
+    if (job.tensorboard) curves.emplace(RunPaths{job.out});
   }
 
   Progress progress;
@@ -79,7 +79,7 @@ class Loop {
         feeder_(run.inputs.data, share_, /*reads_ahead=*/device.kind() == DeviceKind::cuda),
         state_(start.manifest),
         checkpointer_(run, trainer_->state(), transport) {
-    if (transport.rank() == 0) leader_.emplace(job_, state_.step + 1);
+    if (transport.rank() == 0) leader_.emplace(job_);
     if (leader_ && job_.keep_best) leader_->best.emplace(run);
   }
 

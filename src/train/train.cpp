@@ -142,6 +142,7 @@ int complete(const PreparedRun& run, RunFolder& folder) {
   }
 
   if (exports) export_result(run, folder);
+  if (run.job.tensorboard) Curves::catch_up(folder.paths());
   if (!std::filesystem::exists(folder.paths().report())) write_report(run, *run.job.steps);
   std::cerr << text("already finished {}{}; {}\n", counted(*run.job.steps, "step"),
                     exports ? ", and has now exported the result" : "", where_the_model_is(run));

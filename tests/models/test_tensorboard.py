@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import train
+from harness import ended_with, train, try_train
+from runs import snapshot
 
 events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
 
@@ -27,3 +28,35 @@ def test_tensorboard_reads_the_curves_of_a_resumed_run(job, tmp_path):
     for tag, key in {"train/loss": "loss", "eval/loss": "eval_loss"}.items():
         expected = [(row["step"], pytest.approx(row[key])) for row in metrics if key in row]
         assert [(event.step, event.value) for event in curves.Scalars(tag)] == expected
+
+
+@pytest.mark.parametrize("more_steps", [0, 2])
+def test_tensorboard_gets_the_steps_that_were_taken_without_it(job, tmp_path, more_steps):
+    out = tmp_path / "run"
+    settings = job("gpt2").settings()
+    train(out, **settings | {"steps": 1, "tensorboard": True})
+    train(out, **settings | {"steps": 3})
+    metrics = train(out, **settings | {"steps": 3 + more_steps, "tensorboard": True})
+
+    curves = events.EventAccumulator(str(out / "tensorboard")).Reload()
+    expected = [(row["step"], pytest.approx(row["loss"])) for row in metrics]
+    assert [(event.step, event.value) for event in curves.Scalars("train/loss")] == expected
+
+
+def test_curves_that_are_complete_are_not_written_again(job, tmp_path):
+    out, settings = tmp_path / "run", job("gpt2").settings(tensorboard=True)
+    train(out, **settings)
+    before = snapshot(out / "tensorboard")
+    train(out, **settings)
+    assert snapshot(out / "tensorboard") == before
+
+
+def test_a_stray_line_in_the_metrics_does_not_stop_the_curves(job, tmp_path):
+    out, settings = tmp_path / "run", job("gpt2").settings()
+    train(out, **settings | {"steps": 1})
+    with (out / "metrics.jsonl").open("a") as metrics:
+        metrics.write("\n")
+    ended_with(0, try_train(out, **settings | {"steps": 2, "tensorboard": True}))
+
+    curves = events.EventAccumulator(str(out / "tensorboard")).Reload()
+    assert [event.step for event in curves.Scalars("train/loss")] == [1, 2]
