@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import tokenizers
 
 DEVICE = os.environ.get("PLAIT_TEST_DEVICE", "cpu")
 VOCAB = 257
@@ -106,6 +107,20 @@ def write_tokenizer(folder, backend, settings=GENERIC_TOKENIZER):
     backend.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
+
+
+def with_tokenizer(folder, frames=False):
+    """It has a word for each byte, and EOS, which fill a tiny model's vocabulary."""
+    eos = GENERIC_TOKENIZER["eos_token"]
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocab = {word: number for number, word in enumerate([*letters, eos])}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, []))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    backend.add_special_tokens([eos])
+    if frames:
+        backend.post_processor = tokenizers.processors.BertProcessing((eos, 256), (eos, 256))
+    return write_tokenizer(folder, backend)
 
 
 def random_rows(count, task="causal_lm", seed=0):

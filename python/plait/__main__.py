@@ -5,6 +5,7 @@ A refusal is a last line that starts with "refused: ", and exit status 2.
 
 import argparse
 import contextlib
+import datetime
 import json
 import os
 import signal
@@ -94,7 +95,7 @@ def run_tokenize(arguments: argparse.Namespace) -> Iterator[str]:
     from plait.prepare import Notes, prepare_file
 
     kind = PicturedEncoder if arguments.images else Encoder
-    encoder = kind(arguments.model, Task(arguments.task), arguments.seq)
+    encoder = kind(arguments.model, Task(arguments.task), arguments.seq, arguments.date)
     recognizer = Recognizer(encoder.task, dict(arguments.column))
     for path in arguments.files:
         notes = Notes()
@@ -193,6 +194,7 @@ def make_parser() -> argparse.ArgumentParser:
     tokenize.add_argument("--task", required=True)
     tokenize.add_argument("--chats", default="questions")
     tokenize.add_argument("--seq", type=int)
+    tokenize.add_argument("--date", type=datetime.date.fromisoformat)
     tokenize.add_argument("--images", action="store_true")
     labels = command("labels", run_labels)
     for reader in (tokenize, labels):

@@ -5,6 +5,7 @@ when its ids lengthen the record before it; "paired", when it is made of two tex
 number of tokens that it has lost.
 """
 
+import datetime
 import functools
 import io
 import itertools
@@ -23,15 +24,20 @@ from plait.tokenizer import Tokenizer, load_tokenizer, read_settings
 
 Record = dict[str, Any]
 
+CLOCK = "strftime_now"  # the function from which a chat template gets the date
+
 
 class Encoder:
     """Opens the tokenizer only when it meets text, so a model without one can read token ids."""
 
-    def __init__(self, folder: Path, task: Task, seq: int | None = None) -> None:
-        """A classifier's pairs of texts are cut to `seq` tokens."""
+    def __init__(
+        self, folder: Path, task: Task, seq: int | None = None, date: datetime.date | None = None
+    ) -> None:
+        """A classifier's pairs of texts are cut to `seq` tokens. Chats are of `date`, or today."""
         self.folder = folder
         self.task = task
         self.seq = seq
+        self.date = date or datetime.date.today()
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -50,6 +56,14 @@ class Encoder:
     @functools.cached_property
     def template(self) -> ChatTemplate | None:
         return ChatTemplate(self.templates, self.tokenizer) if "default" in self.templates else None
+
+    @property
+    def writes_date(self) -> bool:
+        return any(CLOCK in template for template in self.templates.values())
+
+    def variables_for(self, chat: Chat) -> dict[str, Any]:
+        """For the template, whose clock stands still so that the tokens can be made again."""
+        return {CLOCK: self.date.strftime} | chat.variables
 
     @property
     def stop_token(self) -> int | None:
@@ -101,7 +115,7 @@ class Encoder:
             raise RowError(
                 "the row is a chat, but the model has no chat template; add --chat-template chatml"
             )
-        text, answers = self.template.render_with_answers(chat.messages, **chat.variables)
+        text, answers = self.template.render_with_answers(chat.messages, **self.variables_for(chat))
 
         # The template writes BOS itself if the model wants one.
         encoding = self.tokenizer.backend.encode(checked_text(text), add_special_tokens=False)

@@ -41,6 +41,7 @@ class Notes:
     forms: list[str] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     stop_token: int | None = None  # which ends the answers of its chats
+    date: str | None = None  # that the template writes into them
 
     def to_json(self) -> str:
         return json.dumps(vars(self) | {"skipped": +self.skipped})
@@ -105,6 +106,7 @@ def _examples(
             example = classes.named(example, label_column(fields, layout))
 
         if isinstance(example, Chat) and notes.stop_token is None:
+            notes.date = encoder.date.isoformat() if encoder.writes_date else None
             with contextlib.suppress(RowError):  # for which the row's encoding has better words
                 notes.stop_token = encoder.stop_token
         if layout is not noted and len(notes.forms) < MOST_FORMS_NOTED:

@@ -174,8 +174,8 @@ std::vector<Subcommand> commands() {
        .path_help = "a finished run's folder, for its model and its evaluation data; or a job file",
        .flags = flags_for_inference(with_usual_help(
            {"data", "eval-data", "hold-out", "text-column", "text-pair-column", "label-column",
-            "prompt-column", "completion-column", "messages-column", "batch", "micro-batch", "seq",
-            "seed", "no-pack", "cp", "sequence-parallel"})),
+            "prompt-column", "completion-column", "messages-column", "chat-date", "batch",
+            "micro-batch", "seq", "seed", "no-pack", "cp", "sequence-parallel"})),
        .own_flags = {{"json", "print the scores as JSON"}},
        .examples = eval_examples,
        .run = run_eval},

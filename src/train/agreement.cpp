@@ -24,8 +24,9 @@ using Facts = std::map<std::string, std::string>;
 Facts facts_of(const PreparedRun& run) {
   // Paths count by what they hold, and the rest are each host's own, or only rank 0's concern.
   const std::set<std::string> may_differ = {
-      "model",   "revision", "data",    "eval-data",  "out",  "adapter",     "chat-template",
-      "cluster", "threads",  "planned", "save-every", "keep", "offload-dir", "tensorboard"};
+      "model",      "revision",      "data",        "eval-data",   "out",
+      "adapter",    "chat-template", "cluster",     "threads",     "planned",
+      "save-every", "keep",          "offload-dir", "tensorboard", "chat-date"};
 
   Facts facts = run.identity;
   for (const Setting& setting : settings()) {

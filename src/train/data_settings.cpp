@@ -54,7 +54,7 @@ Path with_classes_of(Job& job, const Path& folder) {
 }  // namespace
 
 RowReading reading_of(const Job& job) {
-  RowReading reading{.chats = chat_use_of(job), .seq = job.seq.value_or(0)};
+  RowReading reading{.chats = chat_use_of(job), .seq = job.seq.value_or(0), .date = job.chat_date};
   const auto name = [&](const char* role, const std::optional<std::string>& column) {
     if (column) reading.columns[role] = *column;
   };

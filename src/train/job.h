@@ -49,6 +49,7 @@ struct Job {
   std::optional<std::string> messages_column;
   std::vector<std::string> labels;
   std::optional<std::string> chat_template;
+  std::optional<std::string> chat_date;
 
   std::optional<std::int64_t> steps;
   std::optional<std::int64_t> epochs;

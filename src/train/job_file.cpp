@@ -25,6 +25,9 @@ std::string word_of(const toml::node& node, std::string_view key) {
   if (const auto* whole = node.as_integer()) return text("{}", whole->get());
   if (const auto* real = node.as_floating_point()) return text("{}", real->get());
   if (const auto* on = node.as_boolean()) return text("{}", on->get());
+  if (const auto* date = node.as_date()) {
+    return text("{:04}-{:02}-{:02}", date->get().year, date->get().month, date->get().day);
+  }
   refuse("{} must be a string, a number, true, false or a list of these", key);
 }
 

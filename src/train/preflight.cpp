@@ -166,6 +166,7 @@ Inputs open_inputs(Job& job, const Path& model_folder) {
                          .shuffle = !job.no_shuffle,
                          .pack = !job.no_pack && facts.packs && facts.task != Task::classification};
   Corpus corpus = open(job.data);
+  if (!job.chat_date) job.chat_date = corpus.notes.date;
   const std::optional<Range> held = held_documents(job, corpus);
   if (held) options.documents = Range{.end = held->begin};
   Inputs inputs{model_folder, std::move(config), Dataset(std::move(corpus), options)};
@@ -176,6 +177,8 @@ Inputs open_inputs(Job& job, const Path& model_folder) {
   options.documents = held;
   if (held || !job.eval_data.empty())
     inputs.eval_data.emplace(open(held ? job.data : job.eval_data), options);
+  if (!job.chat_date && inputs.eval_data && inputs.data.corpus().notes.is_date_known)
+    job.chat_date = inputs.eval_data->corpus().notes.date;
   return inputs;
 }
 

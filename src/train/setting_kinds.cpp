@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <chrono>
 #include <cmath>
 #include <optional>
 
@@ -30,6 +31,17 @@ bool Switch::parse(const std::string& word) {
 
 std::string Text::parse(const std::string& word) {
   if (word.empty()) refuse("must not be empty");
+  return word;
+}
+
+std::string Date::parse(const std::string& word) {
+  const auto part = [&](std::size_t begin, std::size_t digits) {
+    return parse_all_of<int>(word.substr(begin, digits)).value_or(0);
+  };
+  const bool has_form = word.size() == placeholder().size() && word[4] == '-' && word[7] == '-';
+  if (!has_form || part(0, 4) < 1 ||
+      !(std::chrono::year(part(0, 4)) / part(5, 2) / part(8, 2)).ok())
+    refuse("must be a date such as 2026-07-04, not '{}'", word);
   return word;
 }
 

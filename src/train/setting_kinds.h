@@ -27,6 +27,15 @@ struct Text {
   [[nodiscard]] static std::string print(std::string word) { return word; }
 };
 
+// Such as 2026-07-04.
+struct Date {
+  static constexpr bool quoted = true;
+
+  [[nodiscard]] static std::string placeholder() { return "YYYY-MM-DD"; }
+  [[nodiscard]] static std::string parse(const std::string& word);
+  [[nodiscard]] static std::string print(std::string word) { return word; }
+};
+
 struct WholeNumber {
   static constexpr bool quoted = false;
 

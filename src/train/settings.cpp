@@ -109,6 +109,8 @@ std::vector<Setting> make_table() {
         "a classifier's classes, in order (default: the model's, or else the data's)"),
     row("chat-template", &Job::chat_template, Text{"T"},
         "chatml, a Jinja file or a chat model to take it from; or own or none"),
+    row("chat-date", &Job::chat_date, Date{},
+        "for a template that writes the date (default: the day of tokenizing)"),
   });
 
   group("Steps", {

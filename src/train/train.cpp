@@ -164,8 +164,17 @@ void inherit_saving(Job& job) {
   }
 }
 
+// Today's date would give other tokens, and so another job.
+void inherit_chat_date(Job& job) {
+  const RunPaths paths{job.out};
+  if (job.chat_date || !std::filesystem::exists(paths.job())) return;
+  if (std::filesystem::exists(paths.metrics()) || last_checkpoint(paths.checkpoints()))
+    job.chat_date = read_job_file(paths.job()).chat_date;
+}
+
 // Under an outside launcher every rank prepares the run, but only the first sees to its folder.
 int follow(Job job) {
+  inherit_chat_date(job);
   const Path model_folder = find_model(job, !job.from_scratch);
   return launch_ranks(prepare_run(std::move(job), model_folder));
 }
@@ -179,6 +188,7 @@ int train(Job job) {
 
   RunFolder folder(job.out);
   inherit_saving(job);
+  inherit_chat_date(job);
   const Path model_folder = find_model(job, !job.from_scratch);
   if (job.tensorboard) Curves::require_library();
   PreparedRun run = prepare_run(std::move(job), model_folder);
@@ -217,6 +227,7 @@ int join_as_rank(const Path& job_file, const Path& model_folder) {
 std::string prepare(Job job, std::int64_t shown) {
   require_inputs(job);
   leave_out_own_files(job);
+  inherit_chat_date(job);
   const Path model_folder = find_model(job, /*with_weights=*/false);
   const Inputs inputs = open_inputs(job, model_folder);
   return (shown > 0 ? show_documents(inputs.data, shown) : "") +

@@ -67,6 +67,14 @@ TEST(Settings, SizesTakeTheUsualUnits) {
   }
 }
 
+TEST(Settings, ADateMustBeInTheCalendar) {
+  EXPECT_EQ(with_flags({}, {{"chat-date", {"2024-02-29"}}}).chat_date, "2024-02-29");
+  for (const char* date : {"2025-02-29", "2025-13-01", "2025-1-1", "0000-01-01", "2025--1-01",
+                           "2025/01/01", "26 Jul 2024", ""}) {
+    EXPECT_TRUE(mentions(refusal_of({{"chat-date", {date}}}), "must be a date such as")) << date;
+  }
+}
+
 TEST(Settings, AnotherSyncMethodDropsTheSettingsOfTheOld) {
   const Job diloco = {.sync = SyncKind::diloco, .sync_every = 5, .outer_lr = 0.5};
   const Job local_sgd = {.sync = SyncKind::local_sgd, .sync_every = 5};

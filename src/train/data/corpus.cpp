@@ -41,6 +41,15 @@ struct Work {
       return false;
     }
   }
+
+  bool find_on(const CacheShelf& shelf) {
+    entry = shelf.entry_for(file, "tokens");
+    return find_in_cache();
+  }
+
+  [[nodiscard]] bool serves_on(const std::string& date) const {
+    return tokens && notes.is_date_known && notes.date.value_or(date) == date;
+  }
 };
 
 class Preparer {
@@ -59,8 +68,28 @@ class Preparer {
     }
   }
 
+  // Tokens that were made without a date serve again for the day on which they were made.
   void tokenize(std::vector<Work*> works, const RowReading& reading) const {
     if (works.empty()) return;
+    std::vector<std::string> arguments = arguments_for(reading);
+    std::optional<std::string> date = reading.date;
+    if (date) {
+      const CacheShelf undated = shelf_for_tokenizing(arguments);
+      for (Work* work : works) work->find_on(undated);
+    } else {
+      tokenize_missing(works, arguments);
+      for (const Work* work : works) date = date ? date : work->notes.date;
+    }
+    if (!date) return;
+
+    std::erase_if(works, [&](const Work* work) { return work->serves_on(*date); });
+    arguments.push_back("--date=" + *date);
+    tokenize_missing(works, arguments);
+  }
+
+ private:
+  // For `python -m plait tokenize`.
+  [[nodiscard]] std::vector<std::string> arguments_for(const RowReading& reading) const {
     std::vector<std::string> arguments = reading.column_arguments();
     arguments.push_back(text("--task={}", name_of(corpus_.facts.task)));
     arguments.push_back(text("--chats={}", name_of(reading.chats)));
@@ -68,7 +97,12 @@ class Preparer {
       arguments.push_back(text("--seq={}", reading.seq));
     }
     if (corpus_.facts.image) arguments.emplace_back("--images");
-    const CacheShelf shelf = shelf_for(join(arguments, "\n") + tokenizer_key(corpus_.model_folder));
+    return arguments;
+  }
+
+  void tokenize_missing(std::vector<Work*> works, std::vector<std::string> arguments) const {
+    if (works.empty()) return;
+    const CacheShelf shelf = shelf_for_tokenizing(arguments);
     const std::optional<File> lock = keep_missing(shelf, works);
 
     std::vector<Path> files;
@@ -81,7 +115,10 @@ class Preparer {
     });
   }
 
- private:
+  [[nodiscard]] CacheShelf shelf_for_tokenizing(const std::vector<std::string>& arguments) const {
+    return shelf_for(join(arguments, "\n") + tokenizer_key(corpus_.model_folder));
+  }
+
   [[nodiscard]] CacheShelf shelf_for(std::string_view settings) const {
     const ModelFacts& facts = corpus_.facts;
     const std::string image =
@@ -92,13 +129,12 @@ class Preparer {
 
   // Leaves the works that the cache lacks. If there are any, it returns the lock for making them.
   static std::optional<File> keep_missing(const CacheShelf& shelf, std::vector<Work*>& works) {
-    const auto cached = [](Work* work) { return work->find_in_cache(); };
-    for (Work* work : works) work->entry = shelf.entry_for(work->file, "tokens");
-    std::erase_if(works, cached);
+    std::erase_if(works, [&](Work* work) { return work->find_on(shelf); });
     if (works.empty()) return std::nullopt;
 
+    // Whoever holds the lock may be doing them.
     File lock = shelf.lock();
-    std::erase_if(works, cached);  // whoever held the lock may have done them
+    std::erase_if(works, [](Work* work) { return work->find_in_cache(); });
     return lock;
   }
 

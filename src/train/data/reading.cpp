@@ -5,6 +5,20 @@
 #include "io/json.h"
 
 namespace plait {
+namespace {
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename T>
+std::optional<T> if_noted(const Json& notes, const char* key) {
+  const Json value = notes.value(key, Json());
+  return value.is_null() ? std::nullopt : std::optional(value.get<T>());
+}
+
+}  // namespace
 
 std::vector<std::string> RowReading::column_arguments() const {
   std::vector<std::string> arguments;
@@ -23,6 +37,8 @@ void ReadingNotes::add(const ReadingNotes& other) {
   cut_documents += other.cut_documents;
   cut_tokens += other.cut_tokens;
   if (!stop_token) stop_token = other.stop_token;
+  if (!date) date = other.date;
+  is_date_known &= other.is_date_known;
 }
 
 std::string ReadingNotes::to_json() const {
@@ -30,19 +46,21 @@ std::string ReadingNotes::to_json() const {
                          {"skipped", skipped},
                          {"cut_documents", cut_documents},
                          {"cut_tokens", cut_tokens},
-                         {"stop_token", stop_token ? Json(*stop_token) : Json()},
+                         {"stop_token", or_null(stop_token)},
+                         {"date", or_null(date)},
                          {"images", images}});
 }
 
 ReadingNotes ReadingNotes::from_json(const std::string& json) {
   try {
     const Json notes = Json::parse(json);
-    const Json stop = notes.value("stop_token", Json());
     return {.forms = notes.at("forms"),
             .skipped = notes.at("skipped"),
             .cut_documents = notes.value("cut_documents", std::int64_t{0}),
             .cut_tokens = notes.value("cut_tokens", std::int64_t{0}),
-            .stop_token = stop.is_null() ? std::nullopt : std::optional(stop.get<std::int64_t>()),
+            .stop_token = if_noted<std::int64_t>(notes, "stop_token"),
+            .date = if_noted<std::string>(notes, "date"),
+            .is_date_known = notes.contains("date"),
             .images = notes.value("images", std::vector<std::string>())};
   } catch (const Json::exception& error) {
     refuse("the tokenizer's notes are damaged: {}", cause_of(error));

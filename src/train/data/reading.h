@@ -21,6 +21,10 @@ struct RowReading {
   ChatUse chats = ChatUse::questions;
   std::int64_t seq = 0;  // to which a classifier's pairs of texts are cut; 0 for no limit
 
+  // For a chat template that writes one. Without it, all files get the day on which the first was
+  // tokenized.
+  std::optional<std::string> date;
+
   // For `python -m plait`.
   [[nodiscard]] std::vector<std::string> column_arguments() const;
 };
@@ -31,6 +35,8 @@ struct ReadingNotes {
   std::int64_t cut_documents = 0;
   std::int64_t cut_tokens = 0;
   std::optional<std::int64_t> stop_token;  // which ends the answers of chats
+  std::optional<std::string> date;         // that a template has written into chats
+  bool is_date_known = true;  // an earlier Plait's notes do not say whether there is one
 
   // For a model of images, each document's, as its row spells it, or "". `add` leaves these out.
   std::vector<std::string> images;

@@ -17,8 +17,8 @@ from harness import (
     refusal,
     tiny_config,
     train,
+    with_tokenizer,
     write_rows,
-    write_tokenizer,
 )
 from reference import assert_same_training, open_model, train_reference, write_model
 from runs import snapshot
@@ -26,19 +26,6 @@ from runs import snapshot
 EXACT = {"no_shuffle": True, "no_pack": True, "dropout": 0}
 TRAINING = {"steps": 2, "batch": 3, "optimizer": "sgd", "lr": 0.02}
 EOS = GENERIC_TOKENIZER["eos_token"]
-
-
-def with_tokenizer(folder, frames=False):
-    """It has a word for each byte, and EOS, which fill a tiny model's vocabulary."""
-    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    vocab = {word: number for number, word in enumerate([*letters, EOS])}
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, []))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = tokenizers.decoders.ByteLevel()
-    backend.add_special_tokens([EOS])
-    if frames:
-        backend.post_processor = tokenizers.processors.BertProcessing((EOS, 256), (EOS, 256))
-    return write_tokenizer(folder, backend)
 
 
 def test_a_base_model_learns_to_chat_with_a_larger_vocabulary(tmp_path):
