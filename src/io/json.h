@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "base/error.h"
 #include "io/file.h"
@@ -25,6 +26,11 @@ auto read_json(const Path& path, Read read,
   } catch (const Json::exception& error) {
     refuse("{} is damaged ({}); {}", path.string(), cause_of(error), remedy);
   }
+}
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
 }
 
 inline std::string json_file_text(const Json& value) {

@@ -188,7 +188,7 @@ std::map<std::string, std::string> adapter_files(const Job& job, const Graph& mo
   Json config = {{"peft_type", "LORA"},
                  {"task_type", task_type(task)},
                  {"base_model_name_or_path", *job.model},
-                 {"revision", job.revision ? Json(*job.revision) : Json()},
+                 {"revision", or_null(job.revision)},
                  {"r", lora.rank},
                  {"lora_alpha", lora.alpha},
                  {"lora_dropout", job.dropout.value_or(lora.dropout)},

@@ -16,19 +16,17 @@ BestCheckpoint::BestCheckpoint(const PreparedRun& run)
     : folder_(RunPaths{run.job.out}.best()),
       data_(run.inputs.eval_data.value().corpus().fingerprint()) {
   if (!std::filesystem::exists(folder_ / record_name)) return;
-  read_json(
-      folder_ / record_name,
-      [&](const Json& record) {
-        if (record.at("version") != record_version)
-          refuse("{} is of a later version; update Plait", (folder_ / record_name).string());
-        if (record.at("data") != data_) {
-          refuse("{} was chosen on other evaluation data; move it away, or evaluate on the same",
-                 folder_.string());
-        }
-        record.at("step").get_to(step_);
-        record.at("eval_loss").get_to(loss_);
-      },
-      "move its folder away");
+  const auto read = [&](const Json& record) {
+    if (record.at("version") != record_version)
+      refuse("{} is of a later version; update Plait", (folder_ / record_name).string());
+    if (record.at("data") != data_) {
+      refuse("{} was chosen on other evaluation data; move it away, or evaluate on the same",
+             folder_.string());
+    }
+    record.at("step").get_to(step_);
+    record.at("eval_loss").get_to(loss_);
+  };
+  read_json(folder_ / record_name, read, "move its folder away");
 }
 
 void BestCheckpoint::review(std::int64_t steps) const {

@@ -8,13 +8,18 @@ from runs import snapshot
 events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
 
 
+def curve(out, tag):
+    return events.EventAccumulator(str(out / "tensorboard")).Reload().Scalars(tag)
+
+
 def test_tensorboard_gets_the_slowest_islands_time(job, tmp_path):
     settings = job("gpt2").settings(tensorboard=True, dp=2, sync="diloco", sync_every=2)
     metrics = train(tmp_path / "run", **settings)
 
-    curves = events.EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
     expected = [max(row["island_seconds"]) for row in metrics]
-    assert [x.value for x in curves.Scalars("train/island_seconds")] == pytest.approx(expected)
+    assert [x.value for x in curve(tmp_path / "run", "train/island_seconds")] == pytest.approx(
+        expected
+    )
 
 
 def test_tensorboard_reads_the_curves_of_a_resumed_run(job, tmp_path):
@@ -24,10 +29,9 @@ def test_tensorboard_reads_the_curves_of_a_resumed_run(job, tmp_path):
     (out / "checkpoints/step-4").rename(tmp_path / "lost")
     metrics = train(out, **settings | {"steps": 5})
 
-    curves = events.EventAccumulator(str(out / "tensorboard")).Reload()
     for tag, key in {"train/loss": "loss", "eval/loss": "eval_loss"}.items():
         expected = [(row["step"], pytest.approx(row[key])) for row in metrics if key in row]
-        assert [(event.step, event.value) for event in curves.Scalars(tag)] == expected
+        assert [(event.step, event.value) for event in curve(out, tag)] == expected
 
 
 @pytest.mark.parametrize("more_steps", [0, 2])
@@ -38,9 +42,8 @@ def test_tensorboard_gets_the_steps_that_were_taken_without_it(job, tmp_path, mo
     train(out, **settings | {"steps": 3})
     metrics = train(out, **settings | {"steps": 3 + more_steps, "tensorboard": True})
 
-    curves = events.EventAccumulator(str(out / "tensorboard")).Reload()
     expected = [(row["step"], pytest.approx(row["loss"])) for row in metrics]
-    assert [(event.step, event.value) for event in curves.Scalars("train/loss")] == expected
+    assert [(event.step, event.value) for event in curve(out, "train/loss")] == expected
 
 
 def test_curves_that_are_complete_are_not_written_again(job, tmp_path):
@@ -58,5 +61,4 @@ def test_a_stray_line_in_the_metrics_does_not_stop_the_curves(job, tmp_path):
         metrics.write("\n")
     ended_with(0, try_train(out, **settings | {"steps": 2, "tensorboard": True}))
 
-    curves = events.EventAccumulator(str(out / "tensorboard")).Reload()
-    assert [event.step for event in curves.Scalars("train/loss")] == [1, 2]
+    assert [event.step for event in curve(out, "train/loss")] == [1, 2]

@@ -63,19 +63,17 @@ ImageFormat image_format(const Path& model_folder, std::int64_t colors) {
       shelf_for(model_folder, colors).find_or_make("format.json", [&](const Path& to) {
         write_text(to, PythonCall(call("image-format", model_folder, colors)).next_line());
       });
-  return read_json(
-      entry,
-      [&](const Json& found) {
-        ImageFormat format{.height = found.at("height"),
-                           .width = found.at("width"),
-                           .colors = static_cast<std::int32_t>(colors)};
-        for (std::int64_t color = 0; color < colors; ++color) {
-          format.scale.at(color) = found.at("scale").at(color);
-          format.shift.at(color) = found.at("shift").at(color);
-        }
-        return format;
-      },
-      remake_entry);
+  const auto read = [&](const Json& found) {
+    ImageFormat format{.height = found.at("height"),
+                       .width = found.at("width"),
+                       .colors = static_cast<std::int32_t>(colors)};
+    for (std::int64_t color = 0; color < colors; ++color) {
+      format.scale.at(color) = found.at("scale").at(color);
+      format.shift.at(color) = found.at("shift").at(color);
+    }
+    return format;
+  };
+  return read_json(entry, read, remake_entry);
 }
 
 std::string default_image_processor(const ImageFacts& image) {

@@ -106,15 +106,13 @@ std::vector<std::string> find_labels(std::span<const std::string> paths,
   std::set<std::string> seen;
   std::set<std::string> declared;
   for (const Path& entry : survey(find_sources(paths), reading)) {
-    read_json(
-        entry,
-        [&](const Json& found) {
-          for (const std::string label : found.at("labels")) {
-            if (seen.insert(label).second) labels.push_back(label);
-            if (found.value("declared", false)) declared.insert(label);
-          }
-        },
-        remake_entry);
+    const auto read = [&](const Json& found) {
+      for (const std::string label : found.at("labels")) {
+        if (seen.insert(label).second) labels.push_back(label);
+        if (found.value("declared", false)) declared.insert(label);
+      }
+    };
+    read_json(entry, read, remake_entry);
   }
 
   require_distinct(labels, declared);

@@ -8,11 +8,6 @@ namespace plait {
 namespace {
 
 template <typename T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-template <typename T>
 std::optional<T> if_noted(const Json& notes, const char* key) {
   const Json value = notes.value(key, Json());
   return value.is_null() ? std::nullopt : std::optional(value.get<T>());
