@@ -114,8 +114,10 @@ std::string describe_changes(const Identity& before, const Identity& now) {
   for (const auto& [key, unused] : all_keys) {
     const std::string old_value = value_in(before, key);
     const std::string new_value = value_in(now, key);
-    if (!are_alike(key, old_value, new_value))
-      changes.push_back(describe_change(key, old_value, new_value));
+    if (are_alike(key, old_value, new_value)) continue;
+    changes.push_back(describe_change(key, old_value, new_value));
+    if (key == data_key && now.contains(stop_key))
+      changes.back() += " (which for chats depend on the template and on --chat-date too)";
   }
 
   if (changes.size() > most_changes_shown) {

@@ -34,7 +34,8 @@ bool RunPaths::owns(const Path& path) const {
 
 bool RunPaths::has_outdated_model() const {
   if (!is_there(record())) return false;
-  return read_json(record(), [](const Json& stored) { return stored.value("model", "").empty(); });
+  const auto lacks_model = [](const Json& stored) { return stored.value("model", "").empty(); };
+  return read_json(record(), lacks_model, "delete it; the run's checkpoints and model do without");
 }
 
 bool is_job_of_run(const Path& file) {

@@ -116,6 +116,11 @@ def test_a_run_that_has_gone_on_since_its_export_says_so(tmp_path):
     (run / "run.json").write_text(json.dumps(record | {"model": ""}))
     assert "is older than the run's" in run_generate(run, **settings).stderr
 
+    (run / "run.json").write_text("{")
+    assert "delete it" in run_generate(run, **settings).stderr
+    (run / "run.json").unlink()
+    assert run_generate(run, **settings).returncode == 0
+
 
 def test_samples_follow_transformers_distribution(job, tmp_path):
     import torch

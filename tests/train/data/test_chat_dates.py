@@ -90,7 +90,8 @@ def test_a_run_resumes_on_another_day_without_its_cache(job, tmp_path, monkeypat
     expected = train(tmp_path / "whole", **job, steps=2)
 
     move_on(monkeypatch, tmp_path)
-    assert "--data holds other tokens" in refusal(run, **job, steps=2, chat_date="2024-07-26")
+    said = refusal(run, **job, steps=2, chat_date="2024-07-26")
+    assert "--data holds other tokens" in said and "--chat-date" in said
     if is_launched:
         command = train_command(run, **job, steps=2, tp=2, device="cpu", transport="mpi")
         subprocess.run([*mpirun(2), *command], check=True, timeout=600)
