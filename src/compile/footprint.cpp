@@ -1,11 +1,11 @@
 #include "compile/footprint.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "base/kernel_sizes.h"
 #include "compile/memory.h"
+#include "compile/nccl_memory.h"
 #include "compile/parcels.h"
 #include "compile/placement.h"
 #include "graph/op.h"
@@ -28,18 +28,6 @@ constexpr Bytes bytes_per_traced_event = 512;
 
 // The typical size of CUDA's context with cuBLAS's workspace.
 constexpr Bytes gpu_process = 600 * mebibyte;
-
-// From figures that NCCL's users report; docs/memory.md names them. Sums in 16 bits among more than
-// two ranks go from each to each.
-Bytes nccl_buffers(const Mesh& mesh, int islands) {
-  constexpr Bytes for_a_group = 600 * mebibyte;
-  constexpr Bytes for_a_peer = 450 * mebibyte;
-  constexpr int most_on_a_host = 8;
-  const std::int64_t groups = std::ranges::count_if(
-      std::array{islands, mesh.pp, mesh.dp, mesh.cp, mesh.tp}, [](int n) { return n > 1; });
-  const int peers = mesh.tp > 2 ? std::min(mesh.tp, most_on_a_host) - 1 : 0;
-  return (groups * for_a_group) + (peers * for_a_peer);
-}
 
 // One rank's sizes of a node's operands: the inputs, and then the outputs.
 class OperandSizes {
@@ -217,7 +205,7 @@ Footprint footprint_of(const Program& program, const Place& place,
   if (options.sync.kind != SyncKind::step) add_rounds(footprint, program, place, options);
 
   if (options.on_gpu) {
-    footprint.process = gpu_process + nccl_buffers(program.mesh, options.sync.islands);
+    footprint.process = gpu_process + nccl_buffers(program, place, options.sync.islands);
     return footprint;
   }
 

@@ -2,32 +2,11 @@
 
 #include <algorithm>
 
+#include "compile/groups.h"
 #include "compile/placement.h"
 #include "graph/op.h"
 
 namespace plait {
-namespace {
-
-bool is_between_stages(const Node& node) { return node.op == &op::send || node.op == &op::receive; }
-
-int peer_of(const Node& node) { return static_cast<int>(node.attributes.integer("peer")); }
-
-// The size of ZeRO's groups, if the node takes or gives a flat value.
-int flat_of(const Graph& graph, const Node& node) {
-  if (is_between_stages(node)) return 1;
-  return std::max(graph.values[node.inputs[0]].layout.flat,
-                  graph.values[node.outputs[0]].layout.flat);
-}
-
-// A flat value is gathered and scattered within a group, and summed between like parts of all
-// groups.
-bool takes_part(const Graph& graph, const Node& node, int own_dp, int dp) {
-  const int flat = flat_of(graph, node);
-  if (flat == 1) return true;
-  return node.op == &op::all_reduce ? dp % flat == own_dp % flat : dp / flat == own_dp / flat;
-}
-
-}  // namespace
 
 // Every rank walks the same graph, so those that share groups form them in the same order.
 Transfers::Transfers(const Program& program, Arena& arena, Transport& transport, Groups& groups,
@@ -37,27 +16,10 @@ Transfers::Transfers(const Program& program, Arena& arena, Transport& transport,
     const Node& node = program.graph.nodes[id];
     if (!node.op->transfer || !runs_on(node, arena.place().pp, program.mesh.pp)) continue;
 
-    const auto [group, is_new] = groups.try_emplace(ranks_of(node));
+    const auto [group, is_new] = groups.try_emplace(ranks_of(program, arena.place(), node));
     if (is_new) group->second = transport.group(group->first);
     group_of_[id] = group->second.get();
   }
-}
-
-std::vector<int> Transfers::ranks_of(const Node& node) const {
-  std::vector<int> pipeline_ranks = {arena_.place().pp};
-  if (node.over.has(Axis::pp)) pipeline_ranks = node.stages;
-  if (is_between_stages(node)) pipeline_ranks.push_back(peer_of(node));
-
-  std::vector<int> ranks;
-  for (Place place : places_along(program_.mesh, arena_.place(), node.over - Axes{Axis::pp})) {
-    if (!takes_part(program_.graph, node, arena_.place().dp, place.dp)) continue;
-    for (const int pp : pipeline_ranks) {
-      place.pp = pp;
-      ranks.push_back(rank_at(program_.mesh, place));
-    }
-  }
-  std::ranges::sort(ranks);
-  return ranks;
 }
 
 Buffer Transfers::buffer(const View& view) const {

@@ -26,7 +26,6 @@ class Transfers {
  private:
   using Key = std::pair<NodeId, int>;
 
-  [[nodiscard]] std::vector<int> ranks_of(const Node& node) const;
   [[nodiscard]] Buffer buffer(const View& view) const;
   [[nodiscard]] std::vector<std::int64_t> counts(const View& whole, int flat) const;
   Wait begin(NodeId id, int micro_batch);
