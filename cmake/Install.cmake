@@ -65,7 +65,7 @@ if(NOT fmt_FOUND)
 endif()
 
 configure_file(cmake/plaitConfig.cmake.in plaitConfig.cmake @ONLY)
-write_basic_package_version_file(plaitConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(plaitConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT plait NAMESPACE plait:: FILE plaitTargets.cmake DESTINATION lib/cmake/plait)
 install(FILES ${PROJECT_BINARY_DIR}/plaitConfig.cmake ${PROJECT_BINARY_DIR}/plaitConfigVersion.cmake
         DESTINATION lib/cmake/plait)
