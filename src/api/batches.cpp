@@ -1,5 +1,6 @@
 #include "api/batches.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/error.h"
@@ -135,9 +136,9 @@ std::int64_t BatchForm::check(const MicroBatch& batch, std::optional<std::int64_
   return sizes.at(role::batch);
 }
 
-std::vector<MicroBatch> BatchForm::split(const MicroBatch& batch, std::int64_t rows,
+std::vector<MicroBatch> BatchForm::split(const MicroBatch& batch, Range rows,
                                          const ReplicaShare& share) const {
-  const Range own = part_of({.end = rows}, share);
+  const Range own = part_of(rows, share);
   std::vector<MicroBatch> micro_batches(share.micro_batches);
   for (std::int64_t index = 0; index < share.micro_batches; ++index) {
     const Range part = even_part(own, index, share.micro_batches);
@@ -147,6 +148,16 @@ std::vector<MicroBatch> BatchForm::split(const MicroBatch& batch, std::int64_t r
     }
   }
   return micro_batches;
+}
+
+std::int64_t count_of(const MicroBatch& batch, std::int64_t rows,
+                      std::optional<std::int64_t> given) {
+  if (given && *given < 0) refuse("the count is {}; give a number from 0 up", *given);
+  if (given) return *given;
+
+  const auto labels = batch.find("labels");
+  if (labels == batch.end() || labels->second.values.empty()) return rows;
+  return std::ssize(labels->second.values) - std::ranges::count(labels->second.values, no_label);
 }
 
 HostArray noise_for(std::int64_t rows, std::uint64_t seed, std::int64_t step) {

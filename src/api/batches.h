@@ -22,7 +22,7 @@ class BatchForm {
   // read, or with an index beyond its table. "noise" may be absent.
   [[nodiscard]] std::int64_t check(const MicroBatch& batch, std::optional<std::int64_t> rows) const;
 
-  [[nodiscard]] std::vector<MicroBatch> split(const MicroBatch& batch, std::int64_t rows,
+  [[nodiscard]] std::vector<MicroBatch> split(const MicroBatch& batch, Range rows,
                                               const ReplicaShare& share) const;
 
  private:
@@ -45,6 +45,10 @@ class BatchForm {
   std::int64_t rows_;
   std::int64_t length_multiple_;
 };
+
+// What the summed loss is divided by: the caller's count, or the labels, or else the rows.
+std::int64_t count_of(const MicroBatch& batch, std::int64_t rows,
+                      std::optional<std::int64_t> given);
 
 // Each row's random key, as `plait train` makes it.
 HostArray noise_for(std::int64_t rows, std::uint64_t seed, std::int64_t step);

@@ -70,13 +70,8 @@ void sum_over_ranks(LocalRank& rank, std::span<float> values) {
   }
 }
 
-std::int64_t count_labels(const MicroBatch& batch, std::int64_t rows) {
-  const auto labels = batch.find("labels");
-  if (labels == batch.end() || labels->second.values.empty()) return rows;
-  return std::ssize(labels->second.values) - std::ranges::count(labels->second.values, no_label);
-}
-
-std::string describe_step(std::int64_t step, const MicroBatch& batch, const StepOptions& options) {
+std::string describe_call(const std::string& call, const MicroBatch& batch,
+                          const StepOptions& options) {
   Checksum checksum;
   for (const auto& [name, array] : batch) {
     checksum.add(std::as_bytes(std::span(name)));
@@ -84,7 +79,7 @@ std::string describe_step(std::int64_t step, const MicroBatch& batch, const Step
     checksum.add(std::as_bytes(std::span(array.values)));
     checksum.add(std::as_bytes(std::span(array.reals)));
   }
-  std::string words = text("step {} with the batch {:016x}", step, checksum.value());
+  std::string words = text("{} with the batch {:016x}", call, checksum.value());
   if (options.rate) words += text(" and the rate {}", *options.rate);
   if (options.count) words += text(" and the count {}", *options.count);
   if (options.rows) words += text(" and {} rows", *options.rows);
@@ -98,9 +93,15 @@ void Engine::State::begin_reading(const std::string& call) const {
   if (is_half_loaded) refuse("a load has failed halfway through the weights; load or resume again");
 }
 
+void Engine::State::begin_on(const std::string& call, const MicroBatch& batch,
+                             const StepOptions& options) const {
+  begin_reading(ranks->calls_roll() ? describe_call(call, batch, options) : "");
+}
+
 Engine::Engine(const ModelDefinition& model, const Job& job, const WeightSource& start,
                const std::optional<Membership>& membership)
     : state_(std::make_unique<State>()) {
+  state_->model = model;
   Job& own = state_->job = resolved_for_engine(job, membership);
   const Workload work{.config = model.config, .writer = model.writer, .rows = own.batch};
   state_->compiled = plan_and_compile(own, work, nominal_cluster(own));
@@ -141,35 +142,38 @@ bool Engine::leads() const { return state_->leads; }
 Step Engine::step(MicroBatch batch, const StepOptions& options) {
   Manifest& progress = state_->progress;
   const Strategy& strategy = state_->compiled.strategy;
-  state_->begin_reading(state_->ranks->calls_roll() ? describe_step(steps() + 1, batch, options)
-                                                    : "");
+  state_->begin_on(text("step {}", steps() + 1), batch, options);
   const std::int64_t rows = state_->form->check(batch, options.rows);
   batch.try_emplace("noise", noise_for(rows, job().seed, progress.step + 1));
   const StepSettings settings{.rate = options.rate.value_or(job().lr),
                               .update = progress.updates + 1,
-                              .labels = options.count ? *options.count : count_labels(batch, rows),
+                              .labels = count_of(batch, rows, options.count),
                               .loss_scale = progress.loss_scale};
   if (const bool in_range = settings.rate >= 0 && settings.rate < std::numeric_limits<float>::max();
       !in_range) {
     refuse("the learning rate is {}; give a number from 0 up", settings.rate);
   }
-  if (settings.labels < 0) refuse("the count is {}; give a number from 0 up", settings.labels);
 
   StepResult result;
   state_->ranks->run([&](LocalRank& rank) {
     const ReplicaShare share = share_of_rank(job(), strategy, rank.transport.rank());
-    const StepResult own = rank.executor->step(state_->form->split(batch, rows, share), settings);
+    const StepResult own =
+        rank.executor->step(state_->form->split(batch, {.end = rows}, share), settings);
     if (rank.leads() || state_->ranks->count() == 1) result = own;
   });
 
   progress.step += 1;
+  state_->evaluations_since_step = 0;
   progress.updates += result.applied ? 1 : 0;
   if (job().precision == DType::fp16 && !rescale(progress, result.applied))
     fail("the gradients overflow fp16 even with no loss scaling; use bf16, fp32 or a lower rate");
   return {.loss = result.loss, .grad_norm = result.grad_norm, .applied = result.applied};
 }
 
-void Engine::skip() { state_->progress.step += 1; }
+void Engine::skip() {
+  state_->progress.step += 1;
+  state_->evaluations_since_step = 0;
+}
 
 Weights Engine::weights() {
   state_->begin_reading("weights");

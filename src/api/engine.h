@@ -61,6 +61,17 @@ struct Step {
   bool applied = true;   // false if either is not finite: the weights are then as they were
 };
 
+// As for a step.
+struct EvaluationOptions {
+  std::optional<std::int64_t> count;
+  std::optional<std::int64_t> rows;
+};
+
+struct Evaluation {
+  double loss = 0;
+  std::int64_t count = 0;  // what the sum was divided by, and so its weight in a mean over batches
+};
+
 // Under mpirun, srun or torchrun, or with a `Membership`, each process is a rank and makes the same
 // calls with the same arguments. Otherwise the ranks are threads of this process.
 class Engine {
@@ -84,6 +95,14 @@ class Engine {
   // `batch` has the rows of all replicas, along the first dimension of each input.
   Step step(MicroBatch batch, const StepOptions& options = {});
 
+  // The loss without dropout, and with batch norm's running statistics. It changes nothing that
+  // training reads. The batch may have any number of rows. The first call compiles.
+  Evaluation evaluate(MicroBatch batch, const EvaluationOptions& options = {});
+
+  // For a model that differs in more than that when it is evaluated. `model` is taken as it is,
+  // with any dropout that it has, and reads the trained one's weights by their names.
+  void evaluate_as(const ModelDefinition& model);
+
   // Counts a step in which this engine has nothing to do.
   void skip();
 
@@ -96,6 +115,7 @@ class Engine {
 
   // Writes model.safetensors, or its shards, and leaves the folder's other files. Each rank writes
   // its own part. `parameters` may add some that are not trained here, which `others` supplies.
+  // One of Plait's own architectures also gets its config.json, if the folder has none.
   void save_weights(const std::filesystem::path& folder, DType dtype = DType::fp32,
                     std::span<const Parameter> parameters = {}, const WeightSource& others = {});
 

@@ -5,7 +5,10 @@
 
 #include "api/engine_state.h"
 #include "base/error.h"
+#include "io/export.h"
 #include "io/pretrained.h"
+#include "models/imported.h"
+#include "train/disk.h"
 #include "train/weights.h"
 
 namespace plait {
@@ -24,6 +27,13 @@ void move_weights(const Path& staging, const Path& folder) {
     if (is_in_tensor_set(file, weights_stem)) remove_tree(file);
   }
   remove_tree(staging);
+}
+
+// Only Plait's own architectures have one that transformers reads.
+void write_config(const ModelDefinition& model, DType dtype, const Path& folder) {
+  if (model.writer || is_imported(model.config)) return;
+  write_text(folder / "config.json",
+             exported_config(model.config, model_facts(model.config).architecture, dtype));
 }
 
 WeightReader untrained_from(const WeightSource& source) {
@@ -121,6 +131,7 @@ void Engine::save_weights(const Path& folder, DType dtype, std::span<const Param
     remove_tree(staging);
     make_folder(staging);
     new_writer().create();
+    if (!is_there(folder / "config.json")) write_config(state_->model, dtype, staging);
   });
   state_->ranks->attempt([&](LocalRank& rank) {
     TensorSetWriter writer = new_writer();
@@ -231,6 +242,7 @@ void Engine::resume(const Path& checkpoint, const WeightSource& frozen) {
   }
   progress.job.clear();
   state_->progress = std::move(progress);
+  state_->evaluations_since_step = 0;
 }
 
 }  // namespace plait

@@ -123,6 +123,17 @@ void define_engine(py::module_& module) {
              return std::tuple(step.loss, step.grad_norm, step.applied);
            })
       .def(
+          "evaluate_as",
+          [](Engine& engine, const std::string& config) { engine.evaluate_as({.config = config}); },
+          WithoutGil())
+      .def("evaluate",
+           [](Engine& engine, const std::map<std::string, py::buffer>& arrays, std::int64_t count,
+              std::int64_t rows) {
+             MicroBatch batch = batch_of(arrays);
+             const py::gil_scoped_release released;
+             return engine.evaluate(std::move(batch), {.count = count, .rows = rows}).loss;
+           })
+      .def(
           "weights",
           [](Engine& engine) {
             std::map<std::string, Floats> weights;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/kernel_sizes.h"
-#include "compile/memory.h"
+#include "compile/memory_beside.h"
 #include "compile/nccl_memory.h"
 #include "compile/parcels.h"
 #include "compile/placement.h"
@@ -202,6 +202,8 @@ Footprint footprint_of(const Program& program, const Place& place,
                       .scratch = scratch_of(program, place, options),
                       .offloaded = plan.offloaded};
   footprint.gaps = plan.total - footprint.block();
+  if (options.scoring != nullptr)
+    footprint.buffers += plan_memory_beside(*options.scoring, place, program, plan).annex;
   if (options.sync.kind != SyncKind::step) add_rounds(footprint, program, place, options);
 
   if (options.on_gpu) {

@@ -21,7 +21,7 @@ struct Footprint {
 
   // Estimates.
   Bytes scratch = 0;      // the kernels' temporaries
-  Bytes buffers = 0;      // for staging and islands' rounds, and a CPU's offload to the host
+  Bytes buffers = 0;      // for staging, evaluation and rounds, and a CPU's offload to the host
   Bytes process = 0;      // code, libraries and the transport, or a GPU's context
   Bytes other_ranks = 0;  // that are threads on the same device; `footprint_of` knows of none
 
@@ -38,6 +38,7 @@ struct FootprintOptions {
   Bytes data_bytes = 0;  // the index of the data's rows, which each process holds on the host
   Sync sync;             // its islands are copies of the program's mesh
   bool is_evaluated = false;
+  const Program* scoring = nullptr;  // that evaluates, once it is compiled
 };
 
 Footprint footprint_of(const Program& program, const Place& place, const FootprintOptions& options);

@@ -152,41 +152,4 @@ MemoryPlan plan_memory(const Program& program, const Place& place) {
   return MemoryPlanner(program, place).run();
 }
 
-MemoryPlan plan_memory_beside(const Program& program, const Place& place, const Program& host,
-                              const MemoryPlan& host_plan) {
-  const auto key_of = [](const ValueInfo& weight) {
-    return std::pair(weight.parameter, tile_of(weight.type.shape));
-  };
-  std::map<std::pair<int, std::optional<int>>, BufferId> weights;
-  for (ValueId id = 0; id < std::ssize(host.graph.values); ++id) {
-    if (host.graph.values[id].name == "weight")
-      weights[key_of(host.graph.values[id])] = {.value = id};
-  }
-  const auto in_host = [&](BufferId buffer) {
-    return weights.at(key_of(program.graph.values[buffer.value]));
-  };
-
-  // Its own state gives way to the host's, and all else moves up behind that.
-  MemoryPlan plan = plan_memory(program, place);
-  const Bytes shift = host_plan.state - plan.state;
-  for (auto& [buffer, slots] : plan.slots) {
-    if (slots[0].offset < plan.state) {
-      slots = host_plan.slots.at(in_host(buffer));
-      continue;
-    }
-    for (MemoryPlan::Slot& slot : slots) slot.offset += shift;
-  }
-  const Bytes home_shift = host_plan.offloaded_state - plan.offloaded_state;
-  for (auto& [buffer, home] : plan.homes) {
-    home.offset = home.offset < plan.offloaded_state ? host_plan.homes.at(in_host(buffer)).offset
-                                                     : home.offset + home_shift;
-  }
-
-  plan.state += shift;
-  plan.total += shift;
-  plan.offloaded_state += home_shift;
-  plan.offloaded += home_shift;
-  return plan;
-}
-
 }  // namespace plait

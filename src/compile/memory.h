@@ -26,6 +26,7 @@ struct MemoryPlan {
   std::map<BufferId, std::vector<Slot>> slots;  // one for each of its stays on the device
   Bytes state = 0;  // weights and optimizer state come first, and take this much
   Bytes total = 0;
+  Bytes annex = 0;  // a block for the offsets from `total` on; only a plan beside another has one
   std::array<Bytes, 4> fullest{};  // by Content, when the most is in use
 
   std::map<BufferId, Slot> homes;  // of offloaded buffers, in a second block
@@ -34,9 +35,5 @@ struct MemoryPlan {
 };
 
 MemoryPlan plan_memory(const Program& program, const Place& place);
-
-// For a program that takes turns with `host` in its memory, and reads its weights.
-MemoryPlan plan_memory_beside(const Program& program, const Place& place, const Program& host,
-                              const MemoryPlan& host_plan);
 
 }  // namespace plait

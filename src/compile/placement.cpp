@@ -36,6 +36,34 @@ std::vector<int> layers_of_stages(const Graph& graph) {
   return layers;
 }
 
+std::vector<int> layers_cut_like(const Graph& model, const Graph& staged) {
+  std::vector<int> layers = layers_of_stages(staged);
+  if (block_count(model) == block_count(staged)) return layers;
+
+  std::map<std::string, std::set<int>> readers;
+  for (const Node& node : staged.nodes) {
+    const int parameter = parameter_of(staged, node);
+    if (parameter < 0 || node.phase != Phase::forward || node.op->transfer) continue;
+    readers[staged.parameters[parameter].name].insert(node.stages[0]);
+  }
+
+  // A layer goes to the next stage that has its weights, and one without any stays.
+  std::map<int, int> stage_of_layer;
+  const int last_layer = layer_count(model);
+  int stage = 0;
+  for (const Node& node : model.nodes) {
+    if (node.block == 0 || node.block > last_layer) continue;
+    if (const int parameter = parameter_of(model, node); parameter >= 0) {
+      const std::set<int>& stages = readers[model.parameters[parameter].name];
+      if (const auto next = stages.lower_bound(stage); next != stages.end()) stage = *next;
+    }
+    stage_of_layer[node.block] = stage;
+  }
+  std::ranges::fill(layers, 0);
+  for (const auto& [layer, own] : stage_of_layer) ++layers[own];
+  return layers;
+}
+
 int parameter_of(const Graph& graph, const Node& node) {
   for (const auto* operands : {&node.inputs, &node.outputs}) {
     for (const ValueId value : *operands) {

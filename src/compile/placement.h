@@ -46,6 +46,9 @@ inline bool is_trained_state(const Graph& graph, const ValueInfo& value) {
 // How many of the model's layers each stage has.
 std::vector<int> layers_of_stages(const Graph& graph);
 
+// The same for a model that reads the weights of `staged`, and may have other layers.
+std::vector<int> layers_cut_like(const Graph& model, const Graph& staged);
+
 // The parameter that a node reads or writes, or -1.
 int parameter_of(const Graph& graph, const Node& node);
 

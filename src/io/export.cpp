@@ -16,17 +16,6 @@ std::string torch_name(DType dtype) {
   }
 }
 
-std::string exported_config(const ExportOptions& options) {
-  return read_json(options.source / "config.json", [&](Json config) {
-    config["architectures"] = Json::array({options.architecture});
-    config.erase(import_key);
-    config["dtype"] = torch_name(options.dtype);
-    // Older versions of transformers know only this name.
-    if (config.contains("torch_dtype")) config["torch_dtype"] = config["dtype"];
-    return json_file_text(config);
-  });
-}
-
 // Older models leave their tokenizer's class to config.json, which an adapter's folder lacks.
 void name_tokenizer_class(const Path& source, const Path& adapter) {
   const Json classes = {{"bert", "BertTokenizer"},    {"gpt2", "GPT2Tokenizer"},
@@ -64,6 +53,17 @@ void carry_over(const Path& older, const Path& staging) {
 
 }  // namespace
 
+std::string exported_config(std::string_view config_json, const std::string& architecture,
+                            DType dtype) {
+  Json config = Json::parse(config_json);
+  config["architectures"] = Json::array({architecture});
+  config.erase(import_key);
+  config["dtype"] = torch_name(dtype);
+  // Older versions of transformers know only this name.
+  if (config.contains("torch_dtype")) config["torch_dtype"] = config["dtype"];
+  return json_file_text(config);
+}
+
 ExportWriter::ExportWriter(ExportOptions options, std::span<const Parameter> parameters)
     : options_(std::move(options)),
       staging_(hidden_beside(options_.destination, "partial")),
@@ -73,8 +73,11 @@ ExportWriter::ExportWriter(ExportOptions options, std::span<const Parameter> par
 void ExportWriter::begin() const {
   remove_tree(staging_);
   make_folder(staging_);
-  if (options_.adapter_files.empty())
-    write_text(staging_ / "config.json", exported_config(options_));
+  if (options_.adapter_files.empty()) {
+    const std::string config = read_text(options_.source / "config.json");
+    write_text(staging_ / "config.json",
+               exported_config(config, options_.architecture, options_.dtype));
+  }
   for (const auto& [name, contents] : options_.adapter_files) write_text(staging_ / name, contents);
 
   std::vector<Path> copied = tokenizer_files(options_.source);

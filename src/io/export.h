@@ -6,6 +6,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/parameter.h"
@@ -50,6 +51,10 @@ class ExportWriter {
   Path staging_;
   TensorSetWriter weights_;
 };
+
+// The config.json for weights that are stored in `dtype`, from a valid one.
+std::string exported_config(std::string_view config_json, const std::string& architecture,
+                            DType dtype);
 
 // The files that make up a tokenizer, as globs within a model's folder.
 constexpr std::array tokenizer_patterns = {

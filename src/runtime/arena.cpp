@@ -13,14 +13,14 @@ const HostArray& input_of(const MicroBatch& micro_batch, const std::string& name
 
 }  // namespace
 
-Arena::Arena(const Program& program, const Place& place, MemoryPlan plan, std::byte* block,
+Arena::Arena(const Program& program, const Place& place, MemoryPlan plan, Blocks blocks,
              Device& device, bool poison)
     : program_(program),
       place_(place),
       device_(device),
       poison_(poison),
       plan_(std::move(plan)),
-      block_(block) {}
+      blocks_(blocks) {}
 
 bool Arena::holds(ValueId state) const {
   return plan_.slots.contains({.value = state}) || plan_.homes.contains({.value = state});
@@ -35,6 +35,10 @@ Range Arena::held(ValueId value) const {
 MemoryPlan::Slot Arena::slot_of(BufferId buffer) const {
   const auto past = past_stays_.find(buffer);
   return plan_.slots.at(buffer).at(past == past_stays_.end() ? 0 : past->second);
+}
+
+std::byte* Arena::address_at(Bytes offset) const {
+  return offset < plan_.total ? blocks_.main + offset : blocks_.annex + (offset - plan_.total);
 }
 
 Arena::Sizes Arena::sizes_of(const MicroBatch& micro_batch) const {
@@ -75,7 +79,7 @@ void Arena::begin_step(Feed feed) {
 View Arena::peek(ValueId value, int micro_batch) const {
   const ValueInfo& info = program_.graph.values[value];
   const BufferId buffer = buffer_of(program_.graph, value, micro_batch);
-  View view{.data = block_ + slot_of(buffer).offset, .type = info.type, .layout = info.layout};
+  View view{.data = address_at(slot_of(buffer).offset), .type = info.type, .layout = info.layout};
 
   if (buffer.micro_batch == whole_step) return view;
   for (Dim& dim : view.type.shape) {
@@ -115,7 +119,7 @@ View Arena::write(ValueId value, int micro_batch) {
 void Arena::release(BufferId buffer) {
   uploaded_.erase(buffer);
   const auto [offset, size] = slot_of(buffer);
-  if (poison_) device_.fill(block_ + offset, size, not_a_number);
+  if (poison_) device_.fill(address_at(offset), size, not_a_number);
   if (program_.graph.values[buffer.value].offloaded) ++past_stays_[buffer];
 }
 

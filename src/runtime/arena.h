@@ -33,13 +33,20 @@ struct View {
   const std::byte* host = nullptr;  // it is an input, and this is its copy on the host
 };
 
+// As large as a plan's `total` and its `annex`.
+struct Blocks {
+  std::byte* main = nullptr;
+  std::byte* annex = nullptr;
+};
+
 class Arena {
  public:
-  // `block` is as large as the plan needs. With `poison`, a released buffer is filled with NaN.
-  Arena(const Program& program, const Place& place, MemoryPlan plan, std::byte* block,
-        Device& device, bool poison);
+  // With `poison`, a released buffer is filled with NaN.
+  Arena(const Program& program, const Place& place, MemoryPlan plan, Blocks blocks, Device& device,
+        bool poison);
 
   [[nodiscard]] const Place& place() const { return place_; }
+  [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
   [[nodiscard]] bool holds(ValueId state) const;
 
   // The elements of a value's share that this rank has, if it lasts a step or longer.
@@ -69,6 +76,7 @@ class Arena {
   using Sizes = std::map<std::string, std::int64_t>;
 
   [[nodiscard]] MemoryPlan::Slot slot_of(BufferId buffer) const;
+  [[nodiscard]] std::byte* address_at(Bytes offset) const;
   [[nodiscard]] Sizes sizes_of(const MicroBatch& micro_batch) const;
   [[nodiscard]] std::vector<std::byte> host_share(const std::string& input, const View& view,
                                                   int micro_batch) const;
@@ -78,7 +86,7 @@ class Arena {
   Device& device_;
   bool poison_;
   MemoryPlan plan_;
-  std::byte* block_;
+  Blocks blocks_;
 
   Feed feed_;
   std::vector<Sizes> sizes_;                    // for each micro-batch

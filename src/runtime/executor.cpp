@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "compile/memory_beside.h"
 #include "runtime/interpreter.h"
 #include "runtime/own_weights.h"
 
@@ -42,33 +43,37 @@ std::unique_ptr<OffloadLane> open_lane(Bytes size, Device& device, const Executo
 struct Executor::Rank {
   Rank(Program own, Device& device, Transport& transport, const ExecutorOptions& options)
       : program(agreed(std::move(own), transport)),
-        scoring(options.scoring),
         device(device),
-        transport(transport) {
-    const Place place = place_of(program.mesh, transport.rank());
-    MemoryPlan plan = plan_memory(program, place);
-    MemoryPlan beside = scoring ? plan_memory_beside(*scoring, place, program, plan) : MemoryPlan{};
-
-    const Bytes size = std::max(plan.total, beside.total);
-    block = device.allocate(size);
-    if (options.lazy) device.fill(block.get(), size, not_a_number);
+        transport(transport),
+        lazy(options.lazy) {
+    MemoryPlan plan = plan_memory(program, place_of(program.mesh, transport.rank()));
+    block = allocate(plan.total);
     device.fill(block.get(), plan.state, std::byte{0});
-    lane = open_lane(std::max(plan.offloaded, beside.offloaded), device, options);
+    lane = open_lane(plan.offloaded, device, options);
+    main = std::make_unique<Interpreter>(program, std::move(plan), resources());
+  }
 
-    const RankResources shared{device, transport, groups, block.get(), lane.get(), options.lazy};
-    main = std::make_unique<Interpreter>(program, std::move(plan), shared);
-    if (scoring) scorer = std::make_unique<Interpreter>(*scoring, std::move(beside), shared);
+  [[nodiscard]] Memory allocate(Bytes size) const {
+    Memory memory = device.allocate(size);
+    if (lazy) device.fill(memory.get(), size, not_a_number);
+    return memory;
+  }
+
+  RankResources resources() {
+    return {device, transport, groups, {block.get(), annex.get()}, lane.get(), lazy};
   }
 
   OffloadTimes take_offload_times() const { return lane ? lane->take_times() : OffloadTimes{}; }
 
   const Program program;
-  const std::optional<Program> scoring;
+  std::optional<Program> scoring;
   Device& device;
   Transport& transport;
+  bool lazy;
 
   // In this order, so that no transfer outlives its buffers.
   Memory block;
+  Memory annex;
   std::unique_ptr<OffloadLane> lane;
   std::unique_ptr<OwnWeights> own_weights;
   Groups groups;
@@ -134,9 +139,21 @@ StepResult Executor::step(std::span<const MicroBatch> micro_batches, const StepS
           .offload_wait_seconds = offload.waited.count()};
 }
 
+void Executor::set_scoring(Program scoring) {
+  Rank& rank = *rank_;
+  rank.scorer.reset();
+  rank.annex.reset();
+  rank.scoring = agreed(std::move(scoring), rank.transport);
+
+  const Arena& host = rank.main->arena();
+  MemoryPlan plan = plan_memory_beside(*rank.scoring, host.place(), rank.program, host.plan());
+  if (plan.annex > 0) rank.annex = rank.allocate(plan.annex);
+  rank.scorer = std::make_unique<Interpreter>(*rank.scoring, std::move(plan), rank.resources());
+}
+
 Score Executor::score(std::span<const MicroBatch> micro_batches) {
   Interpreter& scorer = rank_->scorer ? *rank_->scorer : *rank_->main;
-  scorer.run({.micro_batches = micro_batches, .scalars = {{"loss_weight", 1}}});
+  scorer.run({.micro_batches = micro_batches, .scalars = {{"loss_weight", 1}, {"update", 1}}});
   return {.loss = scorer.result("loss")[0],
           .hits = scorer.has_result("hits") ? std::optional<double>(scorer.result("hits")[0])
                                             : std::nullopt};

@@ -14,7 +14,7 @@ Interpreter::Interpreter(const Program& program, MemoryPlan plan, const RankReso
     : program_(program),
       graph_(program.graph),
       device_(rank.device),
-      arena_(program, place_of(program.mesh, rank.transport.rank()), std::move(plan), rank.block,
+      arena_(program, place_of(program.mesh, rank.transport.rank()), std::move(plan), rank.blocks,
              rank.device, rank.lazy),
       state_(program, arena_, rank.device, rank.lane),
       offloads_(graph_, arena_, rank.lane),

@@ -18,7 +18,7 @@ struct RankResources {
   Device& device;
   Transport& transport;
   Groups& groups;
-  std::byte* block = nullptr;
+  Blocks blocks;
   OffloadLane* lane = nullptr;  // null if nothing is offloaded
   bool lazy = false;
 };
@@ -38,6 +38,7 @@ class Interpreter {
   // Of the last run.
   std::vector<float> result(const std::string& name);
 
+  [[nodiscard]] const Arena& arena() const { return arena_; }
   RankState& state() { return state_; }
 
  private:

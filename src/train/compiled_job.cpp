@@ -42,7 +42,10 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
                                  .offload_target = compiled.strategy.offload_target,
                                  .data_bytes = data_bytes,
                                  .sync = sync,
-                                 .is_evaluated = compiled.scoring.has_value()};
+                                 .is_evaluated = compiled.scoring.has_value(),
+                                 .scoring = compiled.scoring ? &*compiled.scoring : nullptr};
+  compiled.footprints.clear();
+  compiled.peaks.clear();
 
   // Along dp and cp the first of like ranks has the largest shares, and stands for the others.
   std::map<std::tuple<int, int, int>, Footprint> known;
@@ -64,15 +67,19 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
   for (int rank = 0; rank < ranks; ++rank) compiled.peaks.push_back(held[rank % devices]);
 }
 
+void add_scoring(CompiledJob& compiled, const Graph& model) {
+  Strategy strategy = compiled.strategy;
+  strategy.stage_layers.clear();
+  if (strategy.stages() > 1) strategy.stage_layers = layers_cut_like(model, compiled.program.graph);
+  compiled.scoring = compile_scoring(model, strategy);
+}
+
 CompiledJob compile_job(const Job& job, const Workload& work) {
-  Strategy strategy = strategy_of(job, work.rows);
+  const Strategy strategy = strategy_of(job, work.rows);
   CompiledJob compiled{
       .strategy = strategy,
       .program = compile(model_of(job, work, strategy, true), optimizer_of(job), strategy)};
-  if (work.is_evaluated) {
-    strategy.stage_layers = layers_of_stages(compiled.program.graph);
-    compiled.scoring = compile_scoring(model_of(job, work, strategy, false), strategy);
-  }
+  if (work.is_evaluated) add_scoring(compiled, model_of(job, work, strategy, false));
   weigh(compiled, job, work.data_bytes);
   return compiled;
 }

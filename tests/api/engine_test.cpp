@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <ranges>
 
 #include "api/plait.h"
 #include "io/scratch.h"
@@ -14,6 +15,9 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 class EngineTest : public ScratchTest {};
+
+constexpr const char* tiny_gpt2 =
+    R"({"model_type": "gpt2", "n_layer": 1, "n_embd": 4, "n_head": 1, "vocab_size": 11})";
 
 Value small_model(const Scope& root) {
   const Dim embed{"embed", 6};
@@ -85,6 +89,64 @@ TEST_F(EngineTest, ResumesInAnotherLayoutWithTheSameDropout) {
   expect_near(second.weights(), unbroken.weights());
 }
 
+TEST_F(EngineTest, EvaluatesAnyNumberOfRowsWithoutDropout) {
+  Job steady = small_job();
+  steady.dropout = 0;
+  const double expected = Engine(define_model(small_model), steady).step(batch()).loss;
+
+  Job narrow = small_job(2, 2, 2);
+  narrow.batch = 2;
+  Engine engine(define_model(small_model), narrow);
+  const Evaluation result = engine.evaluate(batch());
+  EXPECT_NEAR(result.loss, expected, 1e-5);
+  EXPECT_EQ(result.count, 7);
+  EXPECT_NEAR(engine.evaluate(batch(), {.count = 1}).loss, 7 * expected, 1e-4);
+}
+
+// Holds many sums at once, where the model that trains has none.
+Value with_many_terms(const Scope& /*unused*/, Value x) {
+  std::vector<Value> terms = {x};
+  for (int i = 0; i < 200; ++i) terms.push_back(activate(terms.back() + x, Activation::tanh));
+  for (const Value& term : terms | std::views::reverse) x = x + term;
+  return x;
+}
+
+TEST_F(EngineTest, EvaluatesAModelThatNeedsMoreMemoryThanTraining) {
+  const ModelDefinition plain = model_with([](const Scope&, Value x) { return x; });
+  const ModelDefinition large = model_with(with_many_terms);
+  Job job = small_job();
+  job.lazy = true;
+  Engine engine(plain, job);
+  engine.evaluate_as(large);
+  EXPECT_NEAR(engine.evaluate(batch()).loss, Engine(large, job).step(batch()).loss, 1e-5);
+  EXPECT_EQ(engine.step(batch()).grad_norm, Engine(plain, job).step(batch()).grad_norm);
+
+  job.batch = 2000;
+  job.seq = 50;
+  job.micro_batch = job.batch;
+  job.memory = Bytes{400} << 20;
+  EXPECT_THAT([&] { Engine(plain, job).evaluate_as(large); }, refuses("more than 'memory'"));
+}
+
+TEST_F(EngineTest, RefusesToEvaluateAModelThatSplitsAWeightOtherwise) {
+  const auto there_and_back = [](const char* middle) {
+    return define_model([middle](const Scope& root) {
+      const Words words(root / "words", {role::vocab, 11}, {"embed", 6}, {});
+      const Value x = words.embed(input(root, "tokens"));
+      const Value wide = linear(root / "up", x, {{middle, 4}}, Bias::no);
+      return words.loss(root, linear(root / "down", wide, {x.dim(2)}, Bias::no));
+    });
+  };
+  Engine split(there_and_back(role::mlp), small_job(1, 2));
+  const double loss = split.evaluate(batch()).loss;
+  EXPECT_THAT([&] { split.evaluate_as(there_and_back("plain")); }, refuses("another type, split"));
+  EXPECT_EQ(split.evaluate(batch()).loss, loss);
+
+  Engine whole(there_and_back(role::mlp), small_job());
+  whole.evaluate_as(there_and_back("plain"));
+  EXPECT_NEAR(whole.evaluate(batch()).loss, loss, 1e-6);
+}
+
 TEST_F(EngineTest, RefusesADamagedCheckpointAndKeepsItsWeights) {
   Engine engine(define_model(small_model), small_job(2));
   const Path moments = engine.save(folder) / "exp_avg.safetensors";
@@ -109,6 +171,18 @@ TEST_F(EngineTest, ReadsTheWeightsThatItWroteAndLeavesOtherFiles) {
   loaded.load_weights(weights_in(folder, loaded.parameters()));
   EXPECT_EQ(loaded.weights(), trained.weights());
   EXPECT_EQ(names_in(folder), (Names{"model.safetensors", "notes.txt"}));
+}
+
+TEST_F(EngineTest, SavesTheConfigOfABuiltInModelUnlessTheFolderHasOne) {
+  Engine engine({.config = tiny_gpt2}, small_job());
+  engine.save_weights(folder, DType::bf16);
+  EXPECT_THAT(read_text(folder / "config.json"),
+              testing::AllOf(HasSubstr("GPT2LMHeadModel"), HasSubstr(R"("dtype": "bfloat16")"),
+                             HasSubstr(R"("n_embd": 4)")));
+
+  put("config.json", "mine");
+  engine.save_weights(folder);
+  EXPECT_EQ(read_text(folder / "config.json"), "mine");
 }
 
 TEST_F(EngineTest, LivesOnAfterBadInputAndAFailedSave) {
@@ -177,9 +251,7 @@ TEST_F(EngineTest, RefusesModelsThatAreMiswritten) {
 }
 
 TEST_F(EngineTest, RefusesSpansBeyondTheirRow) {
-  const std::string config = R"({"model_type": "gpt2", "n_layer": 1, "n_embd": 4, "n_head": 1,
-                                 "vocab_size": 11})";
-  Engine engine({.config = config}, small_job());
+  Engine engine({.config = tiny_gpt2}, small_job());
   MicroBatch wrong = batch();
   wrong["spans"].values[1] = 6;
   EXPECT_THAT([&] { engine.step(wrong); }, refuses("[0, 6)"));

@@ -46,6 +46,9 @@ def check_layout(per_rank=False, **layout):
     optimizer = torch.optim.SGD(expected.parameters(), 0.1)
     figures = plain_steps(expected, batches, optimizer, squared_error)
     torch.testing.assert_close(actual, figures, rtol=1e-4, atol=0)
+    held_out = tuple(map(torch.cat, zip(*batches, strict=True)))
+    loss = squared_error(expected, held_out).item()
+    assert engine.evaluate(own(held_out)) == pytest.approx(loss, rel=1e-4)
     assert_same_weights(engine.state_dict(), expected.state_dict())
     engine.save_pretrained("out")
     assert_same_weights(safetensors.torch.load_file("out/model.safetensors"), expected.state_dict())
@@ -75,6 +78,8 @@ def check_refusals():
         engine.step(x, None if RANK else y)
     with pytest.raises(plait.InputError, match="process 0 have 3 and 4 rows"):
         engine.step(x[: 3 + RANK], y[: 4 - RANK])
+    with pytest.raises(plait.InputError, match="the call is 'evaluate' in one process and 'step'"):
+        (engine.step if RANK else engine.evaluate)(x, y)
     optimizer.lr = RANK
     with pytest.raises(plait.InputError, match=r"the learning rate is 0\.0 in one process"):
         engine.step(x, y)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import os
 import shutil
@@ -17,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from plait.engine.batches import BatchForm, Inputs, has_rows, joined
+from plait.engine.folders import last_common_step, save_config
 from plait.engine.losses import Loss
 from plait.engine.peers import agreed, find_peers, require_same
 from plait.engine.settings import Settings
@@ -92,7 +92,8 @@ class Engine(Generic[Figure]):
         The batch has the example's form. A tuple may be given as arguments, and a dict as keywords.
         With several losses, those that are due run in order, each after the update before it.
         """
-        inputs, rates = self._step_of_all(batch, keywords)
+        due = {name: loss for name, loss in self._losses.items() if self.steps % loss.every == 0}
+        inputs, rates = self._batch_of_all("step", batch, keywords, due)
         self._make_room(inputs)
 
         # What one loss refuses must reach none of the others.
@@ -103,13 +104,27 @@ class Engine(Generic[Figure]):
             if name not in feeds:
                 trainer.native.skip()
                 continue
-            losses[name], self._grad_norms[name], applied = trainer.step(feeds[name])
+            losses[name], self._grad_norms[name], applied = trainer.step(feeds[name], rates[name])
             if applied:
                 self._pass_on_weights(trainer)
             elif self._settings.get("precision") != "fp16" or not math.isfinite(losses[name]):
                 what = f"the loss {name}".strip()
                 warnings.warn(f"{what} or its gradient is not finite; no update", stacklevel=2)
         return self._figure(losses)
+
+    def evaluate(self, /, *batch: Any, **keywords: Any) -> Figure:
+        """Returns the loss as after `model.eval()`, and changes no weight or statistic.
+
+        It takes a batch as `step` does, with any number of rows. The first call compiles.
+        """
+        inputs, _ = self._batch_of_all("evaluate", batch, keywords, due={})
+        self._make_room(self._taken_at_once(inputs))
+
+        for trainer in self._trainers.values():
+            if trainer.evaluated is None:
+                with self._weights.real_buffers():
+                    trainer.evaluate_as(trainer.traced.in_evaluation())
+        return self._figure({name: own.evaluate(inputs) for name, own in self._trainers.items()})
 
     def state_dict(self) -> dict[str, Tensor]:
         """The whole model on the CPU, in every process, for `load_state_dict`."""
@@ -139,7 +154,7 @@ class Engine(Generic[Figure]):
         first.native.save_weights(
             os.fspath(folder), _DTYPES[dtype], self._weights.facts(), first.read
         )
-        self._peers.on_first(lambda: _save_config(model, Path(folder), dtype))
+        self._peers.on_first(lambda: save_config(model, Path(folder), dtype))
 
     def save(self, folder: Folder) -> None:
         """Adds a checkpoint of the weights and the optimizers, which any layout can resume."""
@@ -152,7 +167,7 @@ class Engine(Generic[Figure]):
         """Goes back to the last checkpoint that `save` left in a folder, and returns its steps."""
         places = {name: Path(folder, name) for name in self._trainers}
         if ONLY not in places:
-            step = self._peers.on_first(lambda: _last_common_step(list(places.values())))
+            step = self._peers.on_first(lambda: last_common_step(list(places.values())))
             places = {name: place / f"step-{step}" for name, place in places.items()}
             for name, trainer in self._trainers.items():  # so that none is loaded alone
                 trainer.native.check_resume(os.fspath(places[name]), trainer.read)
@@ -187,25 +202,33 @@ class Engine(Generic[Figure]):
             for trainer in self._trainers.values():
                 trainer.is_stale = trainer.is_stale or trainer is not changed
 
-    def _step_of_all(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    def _batch_of_all(
+        self, call: str, arguments: tuple[Any, ...], keywords: dict[str, Any], due: dict[str, Loss]
     ) -> tuple[Inputs, dict[str, float]]:
         """The inputs, and the rates of the losses that are due. If one process refuses, all do."""
-        due = {name: loss for name, loss in self._losses.items() if self.steps % loss.every == 0}
         inputs: Inputs = {}
 
-        def own_part() -> tuple[dict[str, Any], list[float]]:
+        def own_part() -> tuple[str, dict[str, Any], list[float]]:
             inputs.update(self._problem.form.inputs(_one_batch(arguments, keywords)))
             rates = [loss.optimizer.rate(self.steps) for loss in due.values()]
-            return inputs if self._per_rank else self._peers.checksums(inputs), rates
+            return call, inputs if self._per_rank else self._peers.checksums(inputs), rates
 
-        parts, rates = zip(*self._peers.on_each(own_part), strict=True)
+        calls, parts, rates = zip(*self._peers.on_each(own_part), strict=True)
+        agreed("the call", calls)
         if self._per_rank:
             inputs = joined(parts, self._problem.by_row)
         else:
             require_same(parts)
         by_loss = zip(due, zip(*rates, strict=True), strict=True)
         return inputs, {name: agreed("the learning rate", own) for name, own in by_loss}
+
+    def _taken_at_once(self, inputs: Inputs) -> Inputs:
+        """Evaluation takes further rows in turns, unless a loss needs them together."""
+        if any(trainer.traced.imported.mixes_rows for trainer in self._trainers.values()):
+            return inputs
+        self._problem.regrouped(inputs).check_shapes(inputs)
+        rows, by_row = self._first.traced.limits.rows, self._problem.by_row
+        return inputs | {name: inputs[name][:rows] for name in by_row}
 
     def _trace_larger(self, problem: Problem, inputs: Inputs) -> dict[str, TracedLoss]:
         limits = self._first.traced.limits
@@ -261,31 +284,5 @@ def _of_fixed_length(traced: dict[str, TracedLoss]) -> set[str]:
 
 def _one_batch(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if arguments and keywords:
-        raise InputError("a step takes its batch as arguments or as keywords; do not mix the two")
+        raise InputError("a batch is given as arguments or as keywords; do not mix the two")
     return keywords or (arguments[0] if len(arguments) == 1 else arguments)
-
-
-def _last_common_step(folders: list[Path]) -> int:
-    """A save that was cut short leaves a step that only some losses have."""
-
-    def steps_in(folder: Path) -> set[int]:
-        names = [path.parent.name.removeprefix("step-") for path in folder.glob("*/manifest.json")]
-        return {int(name) for name in names if name.isdigit()}
-
-    if not (common := set.intersection(*map(steps_in, folders))):
-        raise InputError(
-            f"there is no checkpoint of all these losses in {folders[0].parent}; name a folder "
-            "that `save` wrote to"
-        )
-    return max(common)
-
-
-def _save_config(model: Any, folder: Path, dtype: torch.dtype) -> None:
-    if not hasattr(getattr(model, "config", None), "save_pretrained"):
-        return
-    config = copy.deepcopy(model.config)
-    config.architectures = [type(model).__name__]
-    config.dtype = dtype
-    config.save_pretrained(folder)
-    if generation := getattr(model, "generation_config", None):
-        generation.save_pretrained(folder)

@@ -18,6 +18,7 @@ from plait.engine.settings import Settings, Words, words_of
 from plait.errors import InputError
 from plait.importing import Imported, Length, import_model
 from plait.importing.importer import IMPORT_KEY, VERSION
+from plait.importing.statistics import stop_training
 
 _LEAST_FREE_LENGTH = 3  # a trace takes a lower limit for the only length
 
@@ -104,8 +105,8 @@ class Problem:
         }
         return Limits(settings.get("batch") or own.rows, lengths)
 
-    def check(self, inputs: Inputs, settings: Settings) -> None:
-        """Refuses sizes that contradict each other, the example's or the settings."""
+    def check_shapes(self, inputs: Inputs) -> None:
+        """Refuses sizes that contradict each other or the example's."""
         sizes = self.sizes_of(inputs)
         length_of = {n: sizes.lengths[side] for side, names in self.groups.items() for n in names}
         for name, example in self.example.items():
@@ -121,6 +122,10 @@ class Problem:
                     "second dimension of tokens may change, not to 0, and to at most two lengths"
                 )
 
+    def check(self, inputs: Inputs, settings: Settings) -> None:
+        """Refuses those too that contradict the settings."""
+        self.check_shapes(inputs)
+        sizes = self.sizes_of(inputs)
         if sizes.rows > (settings.get("batch") or sizes.rows):
             raise InputError(f"the batch has {sizes.rows} rows, more than 'batch'; raise that")
         longest = max(sizes.lengths.values(), default=0)
@@ -194,15 +199,32 @@ class TracedLoss:
             _warning_of_other_draws(),
         ):
             self.imported = _import(problem, loss.function, limits)
-        self.config = json.dumps({IMPORT_KEY: {"version": VERSION, "graph": self.imported.graph}})
 
-    def takes(self, inputs: Inputs) -> bool:
+    @property
+    def config(self) -> str:
+        return json.dumps({IMPORT_KEY: {"version": VERSION, "graph": self.imported.graph}})
+
+    def in_evaluation(self) -> "TracedLoss":
+        """As the model computes it in eval mode, from the same weights and constants."""
+        if not self.problem.training:
+            return self
+        with self.problem.first_modes():
+            stop_training(self.problem.model)
+            other = TracedLoss(self.problem, self.loss, self.limits)
+        other.imported.name_constants_as(self.imported)
+        return other
+
+    def check_lengths(self, inputs: Inputs) -> None:
         sizes, most = self.problem.sizes_of(inputs), self.limits
         if self.imported.fixed_length and sizes.lengths != most.lengths:
             raise InputError(
                 f"the model's code fixes its lengths at {most.lengths}, and the batch has "
                 f"{sizes.lengths}; pad every batch to those"
             )
+
+    def takes(self, inputs: Inputs) -> bool:
+        self.check_lengths(inputs)
+        sizes, most = self.problem.sizes_of(inputs), self.limits
         is_short = all(length <= most.lengths[side] for side, length in sizes.lengths.items())
         return is_short and sizes.rows <= most.rows
 

@@ -23,7 +23,6 @@ def _array_of(tensor: Tensor) -> Any:
 
 class Feed(NamedTuple):
     arrays: dict[str, Any]
-    rate: float
     labels: int
     rows: int
 
@@ -33,6 +32,7 @@ class Trainer:
         self, traced: TracedLoss, weights: ModelWeights, peers: Peers, settings: Settings
     ) -> None:
         self.traced = traced
+        self.evaluated: TracedLoss | None = None
         self._weights = weights
         self.native = _plait.Engine(
             traced.config, traced.words(settings), self.read, peers.membership()
@@ -57,7 +57,37 @@ class Trainer:
 
     def prepare(self, inputs: Inputs, rate: float) -> Feed:
         """Refuses bad input, and changes nothing."""
-        imported, replicas = self.traced.imported, self.layout["dp"]
+        if not 0 <= rate < math.inf:
+            raise InputError(f"the learning rate is {rate}; give a number from 0 up")
+        return self._feed(self.traced, inputs)
+
+    def step(self, feed: Feed, rate: float) -> tuple[float, float, bool]:
+        """Returns the loss, the gradient's norm, and whether the weights have changed."""
+        self.refresh()
+        return self.native.step(feed.arrays, rate, feed.labels, feed.rows)
+
+    def evaluate_as(self, traced: TracedLoss) -> None:
+        if traced.imported.mixes_rows and not self.traced.imported.mixes_rows:
+            raise InputError(
+                "the loss mixes rows only in eval mode, and the layout splits them; evaluate a "
+                "copy that has its weights"
+            )
+        self.native.evaluate_as(traced.config)
+        self.evaluated = traced
+
+    def evaluate(self, inputs: Inputs) -> float:
+        assert self.evaluated is not None
+        self.evaluated.check_lengths(inputs)
+        feed = self._feed(self.evaluated, inputs)
+        self.refresh()
+        return self.native.evaluate(*feed)
+
+    def trained_weights(self) -> dict[str, Tensor]:
+        like = self._weights.tensors
+        return {name: as_tensor(own, like[name]) for name, own in self.native.weights().items()}
+
+    def _feed(self, traced: TracedLoss, inputs: Inputs) -> Feed:
+        imported, replicas = traced.imported, self.layout["dp"]
         if imported.mixes_rows and rows_of(inputs) % replicas != 0:
             raise InputError(
                 f"the loss mixes rows, so all {replicas} replicas need equally many, and the batch "
@@ -68,18 +98,7 @@ class Trainer:
                 "the model's code treats one row apart, and is imported for several; drop a last "
                 "batch of one row"
             )
-        if not 0 <= rate < math.inf:
-            raise InputError(f"the learning rate is {rate}; give a number from 0 up")
 
         tally = imported.tally(inputs)
         arrays = {name: _array_of(x) for name, x in imported.feed(inputs, tally).items()}
-        return Feed(arrays, rate, imported.labels(tally), rows_of(inputs))
-
-    def step(self, feed: Feed) -> tuple[float, float, bool]:
-        """Returns the loss, the gradient's norm, and whether the weights have changed."""
-        self.refresh()
-        return self.native.step(*feed)
-
-    def trained_weights(self) -> dict[str, Tensor]:
-        like = self._weights.tensors
-        return {name: as_tensor(own, like[name]) for name, own in self.native.weights().items()}
+        return Feed(arrays, imported.labels(tally), rows_of(inputs))

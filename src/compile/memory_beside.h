@@ -1,0 +1,13 @@
+// The memory of a program that takes turns with another, its host, and reads the host's weights.
+#pragma once
+
+#include "compile/memory.h"
+
+namespace plait {
+
+// Its other buffers take the place of the host's, and those that would pass the end of that block
+// lie in an annex. Refuses a program that reads a weight which the host lacks, or holds otherwise.
+MemoryPlan plan_memory_beside(const Program& program, const Place& place, const Program& host,
+                              const MemoryPlan& host_plan);
+
+}  // namespace plait
