@@ -44,6 +44,26 @@ SIZES = {
     300: "vocab_size",
 }
 
+# For defaults that are missing, or tied to those sizes.
+MAMBA = {"mamba_n_heads": 8, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_chunk_size": 16}
+OWN_SETTINGS: dict[str, dict[str, Any]] = {
+    "bamba": MAMBA | {"attn_layer_indices": [1]},
+    "deepseek_v3": {"n_group": 1, "topk_group": 1},
+    "dots1": {"n_shared_experts": 1, "n_routed_experts": 4, "first_k_dense_replace": 1},
+    "esm": {"vocab_size": 33, "pad_token_id": 1, "position_embedding_type": "rotary"},
+    "falcon_h1": MAMBA | {"mamba_d_ssm": 128},
+    "gemma3n_text": {"num_kv_shared_layers": 0, "vocab_size_per_layer_input": 300},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
+    "granitemoehybrid": MAMBA | {"layer_types": ["mamba", "attention"]},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "mamba2": {"num_heads": 8, "n_groups": 1, "state_size": 8, "chunk_size": 16},
+    "nemotron_h": {"mamba_num_heads": 8, "ssm_state_size": 8, "chunk_size": 16},
+    "reformer": {"axial_pos_embds": False, "attn_layers": ["local", "lsh"]},
+    "xmod": {"default_language": "en_XX"},
+    "zamba": {"num_hidden_layers": 8, "attention_head_dim": 32, "use_mamba_kernels": False},
+    "zamba2": {"layers_block_type": ["mamba", "hybrid"], "mamba_d_state": 8, "chunk_size": 16},
+}
+
 TOO_LARGE = "not tried: it is too large when shrunk"
 
 # What a refusal says, and what the table says of it.
@@ -102,7 +122,7 @@ def is_unset_or_above(key: str, value: Any, size: int) -> bool:
 
 def shrunk(kind: str) -> Any:
     defaults = transformers.AutoConfig.for_model(kind).to_dict()
-    changes = smaller(defaults)
+    changes = smaller(defaults) | OWN_SETTINGS.get(kind, {})
     if defaults.get("is_encoder_decoder") and defaults.get("decoder_start_token_id") is None:
         changes["decoder_start_token_id"] = 0
     return transformers.AutoConfig.for_model(kind, **changes)
