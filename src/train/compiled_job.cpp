@@ -1,5 +1,6 @@
 #include "train/compiled_job.h"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -67,10 +68,17 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
   for (int rank = 0; rank < ranks; ++rank) compiled.peaks.push_back(held[rank % devices]);
 }
 
-void add_scoring(CompiledJob& compiled, const Graph& model) {
+void add_scoring(CompiledJob& compiled, Graph model) {
+  // How a weight is held depends on whether it trains, which evaluation alone may not show.
+  const Graph& trained = compiled.program.graph;
+  for (Parameter& own : model.parameters) {
+    const auto twin = std::ranges::find(trained.parameters, own.name, &Parameter::name);
+    if (twin != trained.parameters.end()) own = *twin;
+  }
+
   Strategy strategy = compiled.strategy;
   strategy.stage_layers.clear();
-  if (strategy.stages() > 1) strategy.stage_layers = layers_cut_like(model, compiled.program.graph);
+  if (strategy.stages() > 1) strategy.stage_layers = layers_cut_like(model, trained);
   compiled.scoring = compile_scoring(model, strategy);
 }
 

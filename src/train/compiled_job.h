@@ -52,7 +52,7 @@ CompiledJob compile_job(const Job& job, const Workload& work);
 Graph model_of(const Job& job, const Workload& work, const Strategy& strategy, bool trains);
 
 // Compiles `model` into the scoring program, with the stages of the one that trains.
-void add_scoring(CompiledJob& compiled, const Graph& model);
+void add_scoring(CompiledJob& compiled, Graph model);
 
 // Fills in the footprints and the peaks of `compiled`.
 void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes);

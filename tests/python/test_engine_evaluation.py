@@ -67,19 +67,28 @@ def test_a_longer_batch_makes_room_as_in_a_step():
     engine = plait.parallelize(model, torch.randint(9, (4, 5)), loss=loss, **HERE)
     for ids in (torch.randint(9, (4, 5)), torch.randint(9, (6, 11))):
         engine.step(ids[:4, :5])
-        assert engine.evaluate(ids) == plain_loss(model, engine, ids, loss)
+        with torch.inference_mode():
+            actual = engine.evaluate(ids.clone())
+        assert actual == plain_loss(model, engine, ids, loss)
 
 
-def test_batch_norm_reads_its_running_statistics_and_keeps_them():
+class NormWithDropout(nn.BatchNorm2d):
+    def forward(self, x):
+        return functional.dropout(super().forward(x), 0.5, self.training)
+
+
+@pytest.mark.parametrize("norm", [nn.BatchNorm2d, NormWithDropout])
+@pytest.mark.parametrize("layout", [{"dp": 2, "zero": 3}, {"offload": "cpu"}], ids=str)
+def test_batch_norm_reads_its_running_statistics_and_keeps_them(norm, layout):
     def loss(model, batch):
         return functional.cross_entropy(model(batch[0]), batch[1])
 
     def images(rows):
         return 3 * torch.randn(rows, 2, 4, 4) + 1, torch.randint(3, [rows])
 
-    layers = [nn.Conv2d(2, 5, 3), nn.BatchNorm2d(5), nn.ReLU(), nn.Dropout2d(), nn.Flatten()]
+    layers = [nn.Conv2d(2, 5, 3), norm(5), nn.ReLU(), nn.Dropout2d(), nn.Flatten()]
     model = nn.Sequential(*layers, nn.Linear(20, 3))
-    engine = plait.parallelize(model, images(6), loss=loss, dp=2, **HERE)
+    engine = plait.parallelize(model, images(6), loss=loss, **layout, **HERE)
     engine.step(images(6))
 
     before = engine.state_dict()
@@ -152,8 +161,23 @@ def test_a_loss_that_mixes_rows_sees_them_all_together():
         return functional.cross_entropy(model(x) @ y.T, torch.arange(len(x)))
 
     model, batch = Regressor(), regression_batch(10)
-    engine = plait.parallelize(model, regression_batch(4), loss=contrast, dp=2, **HERE)
+    engine = plait.parallelize(model, batch, loss=contrast, dp=2, **HERE)
     assert engine.evaluate(batch) == plain_loss(model, engine, batch, contrast)
+
+    layout = engine.layout
+    with pytest.raises(plait.InputError, match="start it with batch=12"):
+        engine.evaluate(regression_batch(12))
+    assert engine.layout == layout
+
+
+def test_rows_that_mix_only_in_training_are_taken_in_turns():
+    def mixup(model, batch):
+        x, y = batch
+        return squared_error(model, ((x + x.roll(1, 0)) / 2 if model.training else x, y))
+
+    model, batch = Regressor(), regression_batch(11)
+    engine = plait.parallelize(model, regression_batch(4), loss=mixup, batch=4, dp=2, **HERE)
+    assert engine.evaluate(batch) == plain_loss(model, engine, batch, mixup)
 
 
 def test_several_losses_all_read_the_latest_weights():
@@ -185,6 +209,7 @@ class Changing(Regressor):
         (lambda model, x: x * model.scale, "reads 'scale', which training does not"),
         (lambda _, x: x * torch.tensor([1.0, 2, 3, 4]), r"of the shape \[4\]', which training"),
         (lambda _, x: x - x.mean(0), "mixes rows only in eval mode"),
+        (lambda _, x: x[x[:, 0] > 0], "in eval mode, cannot import"),
     ],
 )
 def test_what_it_cannot_evaluate_is_refused_and_training_goes_on(in_eval_mode, said):

@@ -115,7 +115,7 @@ class Engine(Generic[Figure]):
     def evaluate(self, /, *batch: Any, **keywords: Any) -> Figure:
         """Returns the loss as after `model.eval()`, and changes no weight or statistic.
 
-        It takes a batch as `step` does, with any number of rows. The first call compiles.
+        It takes a batch as `step` does, or one with more rows. The first call compiles.
         """
         inputs, _ = self._batch_of_all("evaluate", batch, keywords, due={})
         self._make_room(self._taken_at_once(inputs))
@@ -223,9 +223,7 @@ class Engine(Generic[Figure]):
         return inputs, {name: agreed("the learning rate", own) for name, own in by_loss}
 
     def _taken_at_once(self, inputs: Inputs) -> Inputs:
-        """Evaluation takes further rows in turns, unless a loss needs them together."""
-        if any(trainer.traced.imported.mixes_rows for trainer in self._trainers.values()):
-            return inputs
+        """Evaluation takes further rows in turns, so they are no reason to plan again."""
         self._problem.regrouped(inputs).check_shapes(inputs)
         rows, by_row = self._first.traced.limits.rows, self._problem.by_row
         return inputs | {name: inputs[name][:rows] for name in by_row}

@@ -18,9 +18,11 @@ from plait.engine.settings import Settings, Words, words_of
 from plait.errors import InputError
 from plait.importing import Imported, Length, import_model
 from plait.importing.importer import IMPORT_KEY, VERSION
-from plait.importing.statistics import stop_training
 
 _LEAST_FREE_LENGTH = 3  # a trace takes a lower limit for the only length
+
+# Traced in training they become Plait's own op, which in evaluation reads the running statistics.
+_BATCH_NORMS = (nn.BatchNorm1d.forward, nn.SyncBatchNorm.forward)
 
 
 @dataclass(frozen=True)
@@ -209,8 +211,12 @@ class TracedLoss:
         if not self.problem.training:
             return self
         with self.problem.first_modes():
-            stop_training(self.problem.model)
-            other = TracedLoss(self.problem, self.loss, self.limits)
+            for module in self.problem.training:
+                module.training = type(module).forward in _BATCH_NORMS
+            try:
+                other = TracedLoss(self.problem, self.loss, self.limits)
+            except InputError as error:
+                raise InputError(f"in eval mode, {error}") from error
         other.imported.name_constants_as(self.imported)
         return other
 

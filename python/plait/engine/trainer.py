@@ -78,6 +78,11 @@ class Trainer:
     def evaluate(self, inputs: Inputs) -> float:
         assert self.evaluated is not None
         self.evaluated.check_lengths(inputs)
+        if self.evaluated.imported.mixes_rows and rows_of(inputs) > self.traced.limits.rows:
+            raise InputError(
+                f"the loss mixes rows, and the engine has room for {self.traced.limits.rows} of "
+                f"them; evaluate fewer at a time, or start it with batch={rows_of(inputs)}"
+            )
         feed = self._feed(self.evaluated, inputs)
         self.refresh()
         return self.native.evaluate(*feed)

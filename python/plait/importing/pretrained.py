@@ -16,7 +16,6 @@ from plait.importing.importer import VERSION, Imported, import_checked, referenc
 from plait.importing.program import Kind, Source
 from plait.importing.sizes import BATCH, SEQ
 from plait.importing.stand_ins import stand_ins
-from plait.importing.statistics import stop_training
 from plait.importing.weights import new_head, save_tensors, saved_tensors
 
 _DEFAULT_SEQ = 1024  # as in src/train/preflight.cpp
@@ -87,7 +86,8 @@ def _steady_graph(model: Any, imported: Imported, seq: int, image: Sequence[int]
     """Without random numbers other than dropout's, such as stochastic depth's, if it has any."""
     if not any(node.op == "uniform" for node in imported.nodes.nodes):
         return ""
-    stop_training(model)
+    for module in model.modules():
+        module.training = hasattr(module, "running_mean")  # the engine decides for batch norm
     steady = import_pretrained(model, seq, image)[0].nodes
 
     if [x.name for x in steady.state()] != [x.name for x in imported.nodes.state()]:

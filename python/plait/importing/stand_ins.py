@@ -92,7 +92,12 @@ def stand_ins(module: nn.Module) -> Iterator[dict[str, Source]]:
         if own is not None
     ]
 
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), contextlib.ExitStack() as undo:
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        contextlib.ExitStack() as undo,
+    ):
         torch.default_generator.manual_seed(0)
         undo.enter_context(without_own_economies())
         for owner in module.modules():  # which may keep something of a call, such as a cache

@@ -77,12 +77,6 @@ def tracks_statistics(module: nn.Module) -> bool:
     return module.training and getattr(module, "track_running_stats", False)
 
 
-def stop_training(model: nn.Module) -> None:
-    """For a trace that evaluates. Batch norm stays: there the engine reads its statistics."""
-    for module in model.modules():
-        module.training = module.training and hasattr(module, "running_mean")
-
-
 def require_fixed_momenta(model: nn.Module) -> None:
     for path, module in model.named_modules():
         if tracks_statistics(module) and getattr(module, "momentum", 0) is None:
