@@ -19,6 +19,7 @@ void Engine::State::prepare_evaluation(const ModelDefinition& definition,
   const Graph graph = model_of(own, work, compiled.strategy, /*trains=*/true);
 
   CompiledJob both = compiled;
+  both.adds_scoring_late = true;
   try {
     add_scoring(both, graph);
     weigh(both, job, 0);

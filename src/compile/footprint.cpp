@@ -202,8 +202,11 @@ Footprint footprint_of(const Program& program, const Place& place,
                       .scratch = scratch_of(program, place, options),
                       .offloaded = plan.offloaded};
   footprint.gaps = plan.total - footprint.block();
-  if (options.scoring != nullptr)
-    footprint.buffers += plan_memory_beside(*options.scoring, place, program, plan).annex;
+  if (options.scoring != nullptr) {
+    const MemoryPlan beside = plan_memory_beside(*options.scoring, place, program, plan);
+    footprint.buffers += options.adds_scoring_late ? within(beside, plan.total).annex
+                                                   : std::max<Bytes>(beside.total - plan.total, 0);
+  }
   if (options.sync.kind != SyncKind::step) add_rounds(footprint, program, place, options);
 
   if (options.on_gpu) {

@@ -39,6 +39,7 @@ struct FootprintOptions {
   Sync sync;             // its islands are copies of the program's mesh
   bool is_evaluated = false;
   const Program* scoring = nullptr;  // that evaluates, once it is compiled
+  bool adds_scoring_late = false;    // when the block is there already
 };
 
 Footprint footprint_of(const Program& program, const Place& place, const FootprintOptions& options);

@@ -61,24 +61,6 @@ class HostWeights {
   std::map<Key, BufferId> here_;
 };
 
-// All that pass the end move by the same distance, and so stay apart from each other.
-void move_to_annex(MemoryPlan& plan, Bytes end) {
-  std::vector<MemoryPlan::Slot*> beyond;
-  for (auto& [buffer, slots] : plan.slots) {
-    for (MemoryPlan::Slot& slot : slots) {
-      if (slot.offset + slot.size > end) beyond.push_back(&slot);
-    }
-  }
-  plan.total = end;
-  if (beyond.empty()) return;
-
-  const Bytes distance = end - std::ranges::min(beyond, {}, &MemoryPlan::Slot::offset)->offset;
-  for (MemoryPlan::Slot* slot : beyond) {
-    slot->offset += distance;
-    plan.annex = std::max(plan.annex, slot->offset + slot->size - end);
-  }
-}
-
 }  // namespace
 
 MemoryPlan plan_memory_beside(const Program& program, const Place& place, const Program& host,
@@ -101,11 +83,30 @@ MemoryPlan plan_memory_beside(const Program& program, const Place& place, const 
                                                      : home.offset + home_shift;
   }
 
+  plan.total += host_plan.state - plan.state;
   plan.state = host_plan.state;
   plan.offloaded_state = host_plan.offloaded_state;
   plan.offloaded += home_shift;
   if (plan.offloaded > host_plan.offloaded) refuse("it offloads more than training does");
-  move_to_annex(plan, host_plan.total);
+  return plan;
+}
+
+// All that pass the end move by the same distance, and so stay apart from each other.
+MemoryPlan within(MemoryPlan plan, Bytes end) {
+  std::vector<MemoryPlan::Slot*> beyond;
+  for (auto& [buffer, slots] : plan.slots) {
+    for (MemoryPlan::Slot& slot : slots) {
+      if (slot.offset + slot.size > end) beyond.push_back(&slot);
+    }
+  }
+  plan.total = end;
+  if (beyond.empty()) return plan;
+
+  const Bytes distance = end - std::ranges::min(beyond, {}, &MemoryPlan::Slot::offset)->offset;
+  for (MemoryPlan::Slot* slot : beyond) {
+    slot->offset += distance;
+    plan.annex = std::max(plan.annex, slot->offset + slot->size - end);
+  }
   return plan;
 }
 

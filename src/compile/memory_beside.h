@@ -5,9 +5,12 @@
 
 namespace plait {
 
-// Its other buffers take the place of the host's, and those that would pass the end of that block
-// lie in an annex. Refuses a program that reads a weight which the host lacks, or holds otherwise.
+// Its other buffers take the place of the host's, and may reach further. Refuses a program that
+// reads a weight which the host lacks, or holds otherwise.
 MemoryPlan plan_memory_beside(const Program& program, const Place& place, const Program& host,
                               const MemoryPlan& host_plan);
+
+// For a block that is there already, and cannot grow: buffers that pass its end go to an annex.
+MemoryPlan within(MemoryPlan plan, Bytes end);
 
 }  // namespace plait

@@ -46,7 +46,13 @@ struct Executor::Rank {
         device(device),
         transport(transport),
         lazy(options.lazy) {
-    MemoryPlan plan = plan_memory(program, place_of(program.mesh, transport.rank()));
+    const Place place = place_of(program.mesh, transport.rank());
+    MemoryPlan plan = plan_memory(program, place);
+    if (options.scoring) {
+      const MemoryPlan beside = plan_memory_beside(*options.scoring, place, program, plan);
+      plan.total = std::max(plan.total, beside.total);
+    }
+
     block = allocate(plan.total);
     device.fill(block.get(), plan.state, std::byte{0});
     lane = open_lane(plan.offloaded, device, options);
@@ -83,7 +89,9 @@ struct Executor::Rank {
 
 Executor::Executor(Program program, Device& device, Transport& transport,
                    const ExecutorOptions& options)
-    : rank_(std::make_unique<Rank>(std::move(program), device, transport, options)) {}
+    : rank_(std::make_unique<Rank>(std::move(program), device, transport, options)) {
+  if (options.scoring) set_scoring(*options.scoring);
+}
 
 Executor::~Executor() = default;
 
@@ -147,6 +155,7 @@ void Executor::set_scoring(Program scoring) {
 
   const Arena& host = rank.main->arena();
   MemoryPlan plan = plan_memory_beside(*rank.scoring, host.place(), rank.program, host.plan());
+  plan = within(std::move(plan), host.plan().total);
   if (plan.annex > 0) rank.annex = rank.allocate(plan.annex);
   rank.scorer = std::make_unique<Interpreter>(*rank.scoring, std::move(plan), rank.resources());
 }

@@ -58,6 +58,8 @@ struct ExecutorOptions {
 
   std::optional<Path> offload_folder;  // without one, what is offloaded goes to host memory
   int threads = 1;                     // that update offloaded state
+
+  std::optional<Program> scoring;  // for `score` between steps, on the same weights and memory
 };
 
 class Executor {
@@ -93,10 +95,10 @@ class Executor {
   StepResult step(std::span<const MicroBatch> micro_batches, const StepSettings& settings,
                   std::vector<Activity>* timeline = nullptr);
 
-  // For `score` between steps, on the same weights and memory. All ranks call this together.
+  // As the options' does, but it may take more memory. All ranks call this together.
   void set_scoring(Program scoring);
 
-  // With that program, or else with a main one from `compile_scoring`.
+  // With the scoring program, or else with a main one from `compile_scoring`.
   Score score(std::span<const MicroBatch> micro_batches);
 
   // For a program from `compile_generation`: [batch, vocab] over all replicas, from this one's

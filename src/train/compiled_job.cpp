@@ -44,7 +44,8 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
                                  .data_bytes = data_bytes,
                                  .sync = sync,
                                  .is_evaluated = compiled.scoring.has_value(),
-                                 .scoring = compiled.scoring ? &*compiled.scoring : nullptr};
+                                 .scoring = compiled.scoring ? &*compiled.scoring : nullptr,
+                                 .adds_scoring_late = compiled.adds_scoring_late};
   compiled.footprints.clear();
   compiled.peaks.clear();
 

@@ -33,6 +33,7 @@ struct CompiledJob {
   Strategy strategy;
   Program program;
   std::optional<Program> scoring;     // if there is data to evaluate on
+  bool adds_scoring_late = false;     // to ranks that are running
   std::vector<Footprint> footprints;  // by rank
 
   // What `peak_bytes` will report for each rank. Ranks that are threads on one device report their

@@ -72,13 +72,13 @@ class Loop {
         executor_(run.program, device, island_,
                   {.lazy = job_.lazy,
                    .offload_folder = offload_folder(job_),
-                   .threads = static_cast<int>(*job_.threads)}),
+                   .threads = static_cast<int>(*job_.threads),
+                   .scoring = run.scoring}),
         trainer_(open_trainer(run, start, executor_, device, transport)),
         share_(share_of_rank(job_, run.strategy, transport.rank())),
         feeder_(run.inputs.data, share_, /*reads_ahead=*/device.kind() == DeviceKind::cuda),
         state_(start.manifest),
         checkpointer_(run, trainer_->state(), transport) {
-    if (run.scoring) executor_.set_scoring(*run.scoring);
     if (transport.rank() == 0) leader_.emplace(job_);
     if (leader_ && job_.keep_best) leader_->best.emplace(run);
   }
