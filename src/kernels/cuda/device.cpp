@@ -31,6 +31,11 @@ constexpr Bytes staging_bytes = Bytes{16} << 20;
 // These settings are the process's.
 void keep_sums_in_fp32() {
   at::Context& context = at::globalContext();
+
+  // cuDNN inherits these, and torch.export fails where they contradict the two switches below.
+  for (const auto backend : {at::Float32Backend::GENERIC, at::Float32Backend::CUDA}) {
+    context.setFloat32Precision(backend, at::Float32Op::ALL, at::Float32Precision::NONE);
+  }
   context.setAllowTF32CuBLAS(false);
   context.setAllowTF32CuDNN(false);
   context.setDeterministicCuDNN(true);  // or ranks that repeat a convolution would drift apart
