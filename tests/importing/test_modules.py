@@ -251,6 +251,16 @@ def test_a_refusal_names_the_module_and_the_line(layer, cause):
         )
 
 
+def test_a_tensor_on_another_device_is_refused_with_advice():
+    weights = torch.ones(3, device="cuda" if torch.cuda.is_available() else "meta")
+
+    def loss(model, inputs):
+        return (model(inputs["x"]) * weights).mean()
+
+    with pytest.raises(InputError, match="keep that tensor on the CPU"):
+        import_model(nn.Linear(4, 3), loss, {"x": torch.randn(5, 4)})
+
+
 def test_a_gradient_that_the_trace_misses_is_refused():
     class Reversed(torch.autograd.Function):
         @staticmethod

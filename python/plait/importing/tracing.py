@@ -101,6 +101,11 @@ def explained(model: nn.Module, failure: str) -> Iterator[None]:
                 "its control flow or its sizes depend on data or on chance; compute both "
                 "branches and choose with torch.where, or turn off the option that leads here"
             )
+        elif re.search("(different|same|expected) device", str(error)):
+            cause = (
+                "it reads a tensor on another device than the CPU, where it is traced; keep that "
+                "tensor on the CPU, or make it one of the model's buffers"
+            )
         else:
             cause = f"{failure}: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         raise _origin_of_error(error, model).refusal(cause) from error
