@@ -63,6 +63,15 @@ def test_an_lstms_final_state_has_a_row_for_each_of_the_batch(engine, options):
     engine.assert_matches(model, imported, inputs, expected, **SPLIT)
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers_in_eval_mode_learn_and_drop_nothing(engine, kind):
+    def loss(model, inputs):
+        return model(inputs["x"])[0].square().mean()
+
+    model = kind(4, 6, num_layers=2, dropout=0.5, batch_first=True).eval()
+    engine.assert_imports(model, loss, {"x": torch.randn(5, 7, 4)}, {})
+
+
 @pytest.mark.parametrize("rate", [0.98, 1.0])
 def test_dropout_may_drop_nearly_everything(engine, rate):
     def loss(model, inputs):

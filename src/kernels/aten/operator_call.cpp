@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -106,6 +107,23 @@ void append_tensors(const c10::IValue& result, std::vector<at::Tensor>& tensors)
   for (const c10::IValue& item : result.toListRef()) append_tensors(item, tensors);
 }
 
+// cuDNN takes a recurrent layer's first state only if it is contiguous, and has a gradient only for
+// a call in training, which without dropout computes the same.
+void suit_cudnn(const c10::FunctionSchema& schema, torch::jit::Stack& stack) {
+  const std::optional<int> train = schema.argumentIndexWithName("train");
+  const std::optional<int> state = schema.argumentIndexWithName("hx");
+  const std::optional<int> dropout = schema.argumentIndexWithName("dropout");
+  if (!train || !state || !dropout) return;
+
+  if (!stack[*train].toBool()) stack[*dropout] = 0.0;
+  stack[*train] = true;
+
+  std::vector<at::Tensor> parts;
+  append_tensors(stack[*state], parts);
+  for (at::Tensor& part : parts) part = part.contiguous();
+  stack[*state] = stack[*state].isList() ? c10::IValue(parts) : c10::IValue(parts.front());
+}
+
 }  // namespace
 
 std::string_view Words::next() {
@@ -151,6 +169,7 @@ std::vector<at::Tensor> call_operator(std::string_view text, const CallContext& 
   for (const c10::Argument& argument : handle->schema().arguments()) {
     stack.push_back(read_value(words, argument.type(), context));
   }
+  suit_cudnn(handle->schema(), stack);
   handle->callBoxed(stack);
 
   std::vector<at::Tensor> tensors;

@@ -9,6 +9,7 @@
 #include "io/json.h"
 #include "models/imported.h"
 #include "runtime/executor.h"
+#include "support/device.h"
 
 namespace plait {
 namespace {
@@ -51,25 +52,26 @@ Json step(const Json& request) {
   std::map<std::string, std::int64_t> most_held;
   double loss = 0;
   std::mutex mutex;
-  run_on_threads(rank_count(strategy.mesh), {}, [&](Device& device, Transport& transport) {
-    Executor executor(program, device, transport, {.lazy = true});
-    std::map<std::string, std::int64_t> held;
-    executor.load("weight", [&](const Slice& slice) {
-      std::copy_n(&before.at(slice.parameter.name)[slice.begin], slice.values.size(),
-                  slice.values.begin());
-      held[slice.parameter.name] += std::ssize(slice.values);
-    });
-    const Json& replica = request["replicas"][place_of(strategy.mesh, transport.rank()).dp];
-    const StepResult result =
-        executor.step(micro_batches_in(replica), {.rate = 1, .labels = request["labels"]});
+  run_on_threads(
+      rank_count(strategy.mesh), test_device(), [&](Device& device, Transport& transport) {
+        Executor executor(program, device, transport, {.lazy = true});
+        std::map<std::string, std::int64_t> held;
+        executor.load("weight", [&](const Slice& slice) {
+          std::copy_n(&before.at(slice.parameter.name)[slice.begin], slice.values.size(),
+                      slice.values.begin());
+          held[slice.parameter.name] += std::ssize(slice.values);
+        });
+        const Json& replica = request["replicas"][place_of(strategy.mesh, transport.rank()).dp];
+        const StepResult result =
+            executor.step(micro_batches_in(replica), {.rate = 1, .labels = request["labels"]});
 
-    const std::scoped_lock lock(mutex);
-    loss = result.loss;
-    for (const auto& [name, count] : held) most_held[name] = std::max(most_held[name], count);
-    executor.store("weight", [&](const Slice& slice) {
-      std::ranges::copy(slice.values, &after.at(slice.parameter.name)[slice.begin]);
-    });
-  });
+        const std::scoped_lock lock(mutex);
+        loss = result.loss;
+        for (const auto& [name, count] : held) most_held[name] = std::max(most_held[name], count);
+        executor.store("weight", [&](const Slice& slice) {
+          std::ranges::copy(slice.values, &after.at(slice.parameter.name)[slice.begin]);
+        });
+      });
   return {{"loss", loss}, {"weights", after}, {"held", most_held}};
 }
 
