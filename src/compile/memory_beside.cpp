@@ -25,15 +25,15 @@ class HostWeights {
 
   [[nodiscard]] BufferId twin_of(const Graph& graph, ValueId weight) const {
     const Key key = key_of(graph, weight);
+    const auto twin = here_.find(key);
+    if (twin != here_.end() &&
+        are_stored_alike(graph.values[weight], host_.graph.values[twin->second.value])) {
+      return twin->second;
+    }
+
     if (std::ranges::count(host_.graph.parameters, key.first, &Parameter::name) == 0)
       refuse("it reads '{}', which training does not", key.first);
-
-    const auto twin = here_.find(key);
-    if (twin == here_.end() ||
-        !are_stored_alike(graph.values[weight], host_.graph.values[twin->second.value])) {
-      refuse("it needs '{}' in another type, split or stage than training does", key.first);
-    }
-    return twin->second;
+    refuse("it needs '{}' in another type, split or stage than training does", key.first);
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "compile/groups.h"
 #include "compile/passes.h"
 #include "compile/placement.h"
 #include "graph/op.h"
@@ -71,10 +72,9 @@ class Unroller {
       for (const Instruction& send : std::exchange(earlier, {})) append_wait(rank, send);
     }
     for (const NodeId id : leg.sends) {
-      const Attributes& send = nodes()[id].attributes;
+      const Node& send = nodes()[id];
       current.push_back(append(rank, id, timed.micro_batch));
-      append(static_cast<int>(send.integer("peer")), receives_.at(send.integer("message")),
-             timed.micro_batch);
+      append(peer_of(send), receives_.at(send.attributes.integer("message")), timed.micro_batch);
     }
     if (timed.ends_task) std::swap(earlier, current);
   }

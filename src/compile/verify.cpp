@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "compile/groups.h"
 #include "compile/passes.h"
 #include "compile/placement.h"
 #include "graph/op.h"
@@ -266,7 +267,7 @@ class TransferCheck {
     if (node.over.has(Axis::pp)) {
       peers = node.stages;
     } else if (node.op == &op::send) {
-      peers.push_back(static_cast<int>(node.attributes.integer("peer")));
+      peers.push_back(peer_of(node));
     }
     std::erase(peers, rank);
 

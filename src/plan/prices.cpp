@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "compile/groups.h"
 #include "compile/placement.h"
 #include "graph/op.h"
 #include "plan/kernel_time.h"
@@ -129,12 +130,11 @@ class Pricer {
   [[nodiscard]] Party party_of(const Node& node) const {
     Party party{.over = node.over, .stages = {rank_of(node.stages[0])}};
     if (node.over.empty()) {
-      party.stages.push_back(static_cast<int>(node.attributes.integer("peer")));
+      party.stages.push_back(peer_of(node));
       return party;
     }
     if (node.over.has(Axis::pp)) party.stages = node.stages;
-    party.shard_group = std::max(graph_.values[node.inputs[0]].layout.flat,
-                                 graph_.values[node.outputs[0]].layout.flat);
+    party.shard_group = flat_of(graph_, node);
     party.across_groups = node.op == &op::all_reduce;
     return party;
   }

@@ -73,23 +73,32 @@ class Imported:
         self._indices = indices_in(self._root.loss, *counts)
 
         self.nodes = lowering.graph
-        self._write()
+        self._constants = {
+            x: x.tensor
+            for x in self.nodes.state()
+            if x.kind is Kind.CONSTANT and x.tensor is not None
+        }
         self.fallback_ops = dict(lowering.fallback_ops.most_common())
         self.mixes_rows = not by_rows
         self.has_statistics = any(x.is_statistic for x in self.nodes.state())
         self.fixed_length = bool(examples.limits) and not limits
         self.takes_one_row = True  # in a whole step
 
+    @property
+    def graph(self) -> str:
+        return text_of(self.nodes)
+
+    @property
+    def constants(self) -> dict[str, torch.Tensor]:
+        return {source.name: tensor for source, tensor in self._constants.items()}
+
     def name_constants_as(self, other: "Imported") -> None:
         """Their names are numbers, which two traces of a model give out differently."""
-        unmatched = dict(other.constants)
-        for source in self.nodes.state():
-            if source.kind is not Kind.CONSTANT or (own := source.tensor) is None:
-                continue
+        unmatched = other.constants
+        for source, own in self._constants.items():
             twin = next((name for name, x in unmatched.items() if torch.equal(x, own)), "")
             source.name = twin or f"{source.name} of the shape {list(own.shape)}"
             unmatched.pop(twin, None)
-        self._write()
 
     def tally(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
         """What the loss's means divide by, for these rows. Refuses an index beyond its table."""
@@ -150,14 +159,6 @@ class Imported:
                 expected = Outcome(float(call(model, inputs).detach()), {})
             actual = Outcome(float(self._loss(inputs).detach()), {})
             self.takes_one_row = math.isnan(expected.loss) or not actual.difference_from(expected)
-
-    def _write(self) -> None:
-        self.graph = text_of(self.nodes)
-        self.constants = {
-            x.name: x.tensor
-            for x in self.nodes.state()
-            if x.kind is Kind.CONSTANT and x.tensor is not None
-        }
 
     def _loss(self, inputs: Inputs) -> torch.Tensor:
         """As the engine would compute it from the stand-in weights, with the first row apart."""
