@@ -28,7 +28,7 @@ Facts facts_of(const PreparedRun& run) {
       "adapter",    "chat-template", "cluster",     "threads",     "planned",
       "save-every", "keep",          "offload-dir", "tensorboard", "chat-date"};
 
-  Facts facts = run.identity;
+  Facts facts = compared_part(run.identity);
   for (const Setting& setting : settings()) {
     if (!may_differ.contains(setting.name))
       facts["--" + setting.name] = join(setting.print(run.job), " ");

@@ -70,6 +70,12 @@ CheckpointReader open_checkpoint(const Path& checkpoint, const Path& model_folde
     refuse("{} was not trained from {}: {}; pass the --model that it was trained from",
            checkpoint.string(), model_folder.string(), changes);
   }
+  if (had_other_preprocessing(run, model_folder)) {
+    warn(
+        "the export gets the tokenizer or image processor in {}, and {} was trained with another; "
+        "if that is not meant, export it with the --model that it was trained from",
+        model_folder.string(), checkpoint.string());
+  }
   verify_checkpoint(checkpoint, "weight");
   return {checkpoint, trained_among(model.parameters), std::array<std::string, 1>{"weight"}};
 }

@@ -8,6 +8,7 @@
 #include "io/checksum.h"
 #include "io/json.h"
 #include "models/imported.h"
+#include "train/data/cache.h"
 #include "train/settings.h"
 #include "train/wording.h"
 
@@ -18,6 +19,7 @@ constexpr std::string_view config_prefix = "the model's ";
 constexpr const char* data_key = "the data";
 constexpr const char* weights_key = "the starting weights";
 constexpr const char* stop_key = "the chats' stop token";
+constexpr const char* preprocessing = "the tokenizer and the image processor";
 
 constexpr std::int64_t sampled_elements = 1024;
 constexpr std::size_t most_changes_shown = 5;
@@ -105,13 +107,27 @@ StopTokens recorded_stop_tokens(const Identity& identity) {
   return {std::stoll(identity.at(stop_key))};
 }
 
+void record_preprocessing(Identity& identity, const Path& model_folder) {
+  identity[preprocessing] = preprocessing_key(model_folder);
+}
+
+bool had_other_preprocessing(const Identity& identity, const Path& model_folder) {
+  return identity.contains(preprocessing) &&
+         identity.at(preprocessing) != preprocessing_key(model_folder);
+}
+
+Identity compared_part(Identity identity) {
+  identity.erase(stop_key);
+  identity.erase(preprocessing);
+  return identity;
+}
+
 std::string describe_changes(const Identity& before, const Identity& now) {
   Identity all_keys = before;
   all_keys.insert(now.begin(), now.end());
-  all_keys.erase(stop_key);
 
   std::vector<std::string> changes;
-  for (const auto& [key, unused] : all_keys) {
+  for (const auto& [key, unused] : compared_part(all_keys)) {
     const std::string old_value = value_in(before, key);
     const std::string new_value = value_in(now, key);
     if (are_alike(key, old_value, new_value)) continue;

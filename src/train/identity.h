@@ -30,6 +30,14 @@ std::string starting_fingerprint(const Identity& identity);
 void record_stop_token(Identity& identity, std::int64_t token);
 StopTokens recorded_stop_tokens(const Identity& identity);
 
+// The files of the tokenizer and the image processor, which an export copies. A run may go on with
+// others that give the same data, so only an export compares them. An older record has no answer.
+void record_preprocessing(Identity& identity, const Path& model_folder);
+bool had_other_preprocessing(const Identity& identity, const Path& model_folder);
+
+// Without those two records.
+Identity compared_part(Identity identity);
+
 // In words, such as "--lr was 0.1 and is now 0.2". Empty if the two are the same.
 std::string describe_changes(const Identity& before, const Identity& now);
 

@@ -229,6 +229,7 @@ PreparedRun prepare_run(Job job, const Path& model_folder) {
   Identity identity = identity_of(job, inputs.config, inputs.data.corpus().fingerprint(),
                                   weights ? fingerprint(*weights, parameters) : "random");
   if (const auto stop = inputs.data.corpus().notes.stop_token) record_stop_token(identity, *stop);
+  record_preprocessing(identity, model_folder);
   return {std::move(compiled), std::move(job), std::move(inputs), std::move(weights),
           std::move(identity)};
 }

@@ -150,7 +150,8 @@ void RunFolder::claim(const Identity& identity) {
   require_still_free();
   if (!lock_) lock();
 
-  if (identity_ != identity || !is_there(paths_.record())) {
+  const bool is_same_job = identity_ && compared_part(*identity_) == compared_part(identity);
+  if (!is_same_job || !is_there(paths_.record())) {
     identity_ = identity;
     exported_.clear();
     write_record();

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from harness import plait, tiny_config, train, write_config
+from harness import plait, tiny_config, train, try_train, write_config
 from runs import WEIGHTS, flip_byte, tiny_job
 
 export = functools.partial(plait, "export")
@@ -55,6 +55,23 @@ def test_a_checkpoint_on_its_own_needs_its_model(job, two_steps, tmp_path):
     assert "n_head was 5 and is now 3" in export(*arguments, "--model", other).stderr
     assert export(*arguments, "--model", job["model"]).returncode == 0
     assert b'"BF16"' in (tmp_path / WEIGHTS).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "preprocessor_config.json"])
+def test_an_export_says_if_its_preprocessing_is_not_the_runs(job, tmp_path, name):
+    model, run = shutil.copytree(job["model"], tmp_path / "model"), tmp_path / "run"
+    (model / name).write_text("{}")
+    train(run, **job | {"model": model}, steps=1)
+    moved = shutil.copytree(model, tmp_path / "moved")
+    assert "warning" not in export(run, "--out", tmp_path / "same", "--model", moved).stderr
+
+    (model / name).write_text('{"edited": true}')
+    assert "was trained with another" in export(run, "--out", tmp_path / "edited").stderr
+    assert "edited" in (tmp_path / "edited" / name).read_text()
+
+    # The tokens are the same, so it is the same job, and its result stays.
+    assert "already finished" in try_train(run, **job | {"model": model}, steps=1).stderr
+    assert (run / "model" / name).read_text() == "{}"
 
 
 def test_every_file_that_a_tokenizer_of_transformers_reads_goes_with_the_model(job, tmp_path):

@@ -25,6 +25,12 @@ std::string contents_key(const Path& path) {
   return text("{:016x}", checksum_of(file, file.size()));
 }
 
+std::string named_keys(const Path& folder, const std::vector<Path>& names) {
+  std::string keys;
+  for (const Path& name : names) keys += text(" {} {}", name.string(), contents_key(folder / name));
+  return keys;
+}
+
 // What killed writers left. A younger file may belong to a host that does not see this one's locks.
 void clear_abandoned(const Path& folder) {
   const auto day_ago = std::filesystem::file_time_type::clock::now() - std::chrono::hours(24);
@@ -83,11 +89,16 @@ Path CacheShelf::find_or_make(const Path& name,
 
 std::string tokenizer_key(const Path& model_folder) {
   // The config takes part in choosing the tokenizer's class and its EOS.
-  std::string key = contents_key(model_folder / "config.json");
-  for (const Path& name : tokenizer_files(model_folder)) {
-    key += text(" {} {}", name.string(), contents_key(model_folder / name));
+  return contents_key(model_folder / "config.json") +
+         named_keys(model_folder, tokenizer_files(model_folder));
+}
+
+std::string preprocessing_key(const Path& model_folder) {
+  std::vector<Path> names = tokenizer_files(model_folder);
+  for (const Path name : image_processor_files) {
+    if (std::filesystem::exists(model_folder / name)) names.push_back(name);
   }
-  return key;
+  return text("{:016x}", hash_text(named_keys(model_folder, names)));
 }
 
 void write_entry(const Path& entry, const std::function<void(const Path&)>& make) {

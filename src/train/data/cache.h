@@ -38,6 +38,9 @@ class CacheShelf {
 // Changes with the model's config and its tokenizer.
 std::string tokenizer_key(const Path& model_folder);
 
+// Changes with its tokenizer and its image processor, and not with its config.
+std::string preprocessing_key(const Path& model_folder);
+
 // `make` writes a file or folder at the given path, which then becomes the entry.
 void write_entry(const Path& entry, const std::function<void(const Path&)>& make);
 
