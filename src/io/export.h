@@ -57,7 +57,7 @@ std::string exported_config(std::string_view config_json, const std::string& arc
                             DType dtype);
 
 // The files that make up a tokenizer, as globs within a model's folder.
-constexpr std::array tokenizer_patterns = {
+inline constexpr std::array tokenizer_patterns = {
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
     "chat_template.*", "additional_chat_templates/*.jinja",
     // The vocabularies and tables that transformers' classes name.
@@ -72,7 +72,7 @@ std::vector<Path> tokenizer_files(const Path& folder);
 constexpr std::array image_processor_files = {"preprocessor_config.json", "processor_config.json"};
 
 // What else goes wherever the model goes.
-constexpr std::array companion_files = {"generation_config.json", image_processor_files[0],
-                                        image_processor_files[1]};
+inline constexpr std::array companion_files = {"generation_config.json", image_processor_files[0],
+                                               image_processor_files[1]};
 
 }  // namespace plait
