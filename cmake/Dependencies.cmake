@@ -11,6 +11,9 @@ include(${CMAKE_CURRENT_LIST_DIR}/SmallLibraries.cmake)
 find_package(OpenMP)
 find_package(dnnl CONFIG QUIET)
 find_package(hwy CONFIG QUIET)
+if(dnnl_FOUND AND hwy_FOUND AND OpenMP_CXX_FOUND)
+  set(PLAIT_TUNED_CPU ON)
+endif()
 find_package(MPI COMPONENTS CXX)
 
 # liburing ships no CMake package.

@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/heads.h"
+#include "base/range.h"
 
 namespace plait::cpu {
 
@@ -49,6 +50,14 @@ namespace plait::plain {
 
 // Keeps the memory for attention's scores linear in the length of the sequence.
 constexpr std::int64_t query_block = 128;
+
+// Enough that the products of a chunk of the head's loss are not limited by reading the head.
+constexpr std::int64_t chunk_tokens = 512;
+
+// AdamW has seven temporaries, so it takes a large weight in slices.
+constexpr std::int64_t adamw_slice(std::int64_t count) {
+  return std::min(count, std::max<std::int64_t>(divide_up(count, 8), 1 << 20));
+}
 
 }  // namespace plait::plain
 

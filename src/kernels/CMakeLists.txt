@@ -10,7 +10,7 @@ if(PLAIT_CUDA)
   plait_add_gpu_code(plait_kernels cuda/launch.cu)
 endif()
 
-if(dnnl_FOUND AND hwy_FOUND AND OpenMP_CXX_FOUND)
+if(PLAIT_TUNED_CPU)
   add_subdirectory(cpu)
   target_link_libraries(plait_kernels PRIVATE plait_kernels_cpu)
   target_compile_definitions(plait_kernels PRIVATE PLAIT_WITH_TUNED_CPU)

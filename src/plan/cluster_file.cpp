@@ -43,7 +43,7 @@ Processor read_processor(const Section& section) {
   const std::string model = section.word("model");
   Processor processor{.host_rate = usual_link(LinkKind::pcie).rate, .tuning = gpu_tuning};
   if (kind == "cpu") {
-    processor = {.is_cpu = true, .tuning = cpu_tuning};
+    processor = {.is_cpu = true, .tuning = cpu_tuning()};
   } else if (known_gpu(model) || !section.has("memory_gib")) {
     processor = section.blaming("model", [&] { return find_gpu(model); }).processor;
   }

@@ -27,7 +27,7 @@ struct Tuning {
   bool operator==(const Tuning&) const = default;
 };
 
-extern const Tuning cpu_tuning;
+Tuning cpu_tuning();  // of this build's kernels
 extern const Tuning gpu_tuning;
 
 }  // namespace plait

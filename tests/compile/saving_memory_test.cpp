@@ -5,10 +5,10 @@
 #include <map>
 
 #include "base/error.h"
-#include "compile/footprint.h"
 #include "compile/memory.h"
 #include "compile/placement.h"
 #include "compile/programs.h"
+#include "compile/scratch.h"
 #include "graph/op.h"
 #include "graph/share.h"
 
@@ -164,7 +164,7 @@ TEST(Scratch, HasKeysAndValuesGradientsForEachQueryHeadUnlessThreadsSplitTheKvHe
     const Sizes sizes{
         .layers = 1, .heads = 14, .kv_heads = kv_heads, .head_dim = 64, .mlp = 8, .vocab = 11};
     const Graph model = build_model(config_of("llama", sizes), {.batch = rows, .seq = seq});
-    return footprint_of(compile(model, {}, {}), {}, {.threads = threads}).scratch;
+    return cpu_scratch(compile(model, {}, {}), {}, threads, {.has_tuned_kernels = true});
   };
   constexpr Bytes gradients = 2 * rows * seq * 14 * 64 * sizeof(float);
   EXPECT_GT(scratch(2, 3), gradients);
@@ -183,8 +183,8 @@ TEST(Scratch, HasKeysAndValuesGradientsForEachQueryHeadWhereARanksKvHeadsHaveUne
   const Program program = compile(model, {}, {.mesh = {.tp = 7}});
 
   constexpr Bytes gradients = 2 * rows * seq * 4 * 64 * sizeof(float);
-  EXPECT_GT(footprint_of(program, {.tp = 1}, {}).scratch, gradients);
-  EXPECT_LT(footprint_of(program, {.tp = 3}, {}).scratch, gradients);
+  EXPECT_GT(cpu_scratch(program, {.tp = 1}, 1, {.has_tuned_kernels = true}), gradients);
+  EXPECT_LT(cpu_scratch(program, {.tp = 3}, 1, {.has_tuned_kernels = true}), gradients);
 }
 
 // One tile is in use, and the next is on its way. Both may come with a few small weights.

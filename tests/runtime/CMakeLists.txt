@@ -1,4 +1,4 @@
-plait_test(runtime plait_runtime plait_models)
+plait_test(runtime plait_runtime plait_models torch)
 
 add_executable(step_graph tools/step_graph.cpp)
 target_compile_options(step_graph PRIVATE ${PLAIT_WARNINGS})

@@ -10,6 +10,8 @@ namespace plait {
 
 class WrappedCpu : public Device {
  public:
+  explicit WrappedCpu(const DeviceOptions& options = {}) : cpu_(open_device(options)) {}
+
   [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cpu; }
   [[nodiscard]] int index() const override { return 0; }
   [[nodiscard]] Bytes peak_bytes() const override { return cpu_->peak_bytes(); }
@@ -26,7 +28,7 @@ class WrappedCpu : public Device {
   void synchronize() override {}
 
  private:
-  std::unique_ptr<Device> cpu_ = open_device({});
+  std::unique_ptr<Device> cpu_;
 };
 
 }  // namespace plait

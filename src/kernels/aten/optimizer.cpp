@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/kernel_sizes.h"
 #include "kernels/aten/dropout.h"
 #include "kernels/aten/kernels.h"
 
@@ -75,10 +76,9 @@ void clip(Operands& op) {
   op.store(1, (shrink / loss_scale).masked_fill_(~finite, std::numeric_limits<float>::quiet_NaN()));
 }
 
-// In slices, because it has seven temporaries.
 void adamw(Operands& op) {
   const std::int64_t count = op.in[0].numel();
-  const std::int64_t step = std::max<std::int64_t>(divide_up(count, 8), 1 << 20);
+  const std::int64_t step = adamw_slice(count);
   for (std::int64_t begin = 0; begin < count; begin += step)
     adamw_on(op, begin, std::min(step, count - begin));
 }

@@ -3,13 +3,11 @@
 
 #include <algorithm>
 
+#include "base/kernel_sizes.h"
 #include "kernels/aten/kernels.h"
 
 namespace plait::plain {
 namespace {
-
-// Enough rows that a chunk's products are not limited by reading the head.
-constexpr std::int64_t head_chunk_rows = 512;
 
 // The matrix whose rows are the first `row_dims` dimensions of an input.
 at::Tensor as_matrix(const Operands& op, std::size_t input, std::size_t row_dims) {
@@ -75,9 +73,9 @@ void head_loss(Operands& op) {
   const at::Tensor dbias = op.out.size() > 3 ? op.running_sum(3) : at::Tensor();
 
   const at::Tensor scratch =
-      x.new_empty({std::min(head_chunk_rows, x.size(0)), head.size(0)}, at::kFloat);
-  for (std::int64_t begin = 0; begin < x.size(0); begin += head_chunk_rows) {
-    const std::int64_t rows = std::min(head_chunk_rows, x.size(0) - begin);
+      x.new_empty({std::min(chunk_tokens, x.size(0)), head.size(0)}, at::kFloat);
+  for (std::int64_t begin = 0; begin < x.size(0); begin += chunk_tokens) {
+    const std::int64_t rows = std::min(chunk_tokens, x.size(0) - begin);
     const auto chunk = [&](const at::Tensor& all) { return all.narrow(0, begin, rows); };
 
     const at::Tensor logits = scratch.narrow(0, 0, rows);

@@ -53,7 +53,7 @@ Machine cpu_machine(const Job& job, int ranks) {
       .fp32_rate = threads * 80 * giga,
       .bf16_rate = threads * 70 * giga,
       .fp16_rate = threads * 70 * giga,
-      .tuning = cpu_tuning};
+      .tuning = cpu_tuning()};
   return {.devices = std::vector(ranks, cores), .link = usual_link(LinkKind::shared_memory)};
 }
 
