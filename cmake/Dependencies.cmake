@@ -7,13 +7,8 @@ include(${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake)
 # Only now, since LibTorch's CUDA package looks for Python too, and forgets the other components.
 find_package(Python COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
 include(${CMAKE_CURRENT_LIST_DIR}/SmallLibraries.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/TunedCpu.cmake)
 
-find_package(OpenMP)
-find_package(dnnl CONFIG QUIET)
-find_package(hwy CONFIG QUIET)
-if(dnnl_FOUND AND hwy_FOUND AND OpenMP_CXX_FOUND)
-  set(PLAIT_TUNED_CPU ON)
-endif()
 find_package(MPI COMPONENTS CXX)
 
 # liburing ships no CMake package.

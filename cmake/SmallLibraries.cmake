@@ -4,15 +4,13 @@
 option(PLAIT_FETCH "Fetch the headers of small libraries that are not installed" ON)
 set(PLAIT_FETCHED ${PROJECT_BINARY_DIR}/fetched)
 
-function(plait_fetch_headers missing)
+# Fills FOLDER/include with the headers of these packages of conda-forge, if it may and can.
+function(plait_fetch_headers folder)
   if(PLAIT_FETCH AND Python_Interpreter_FOUND)
-    message(STATUS "${missing} is not installed; fetching the small libraries' headers")
+    list(JOIN ARGN ", " packages)
+    message(STATUS "Fetching the headers of ${packages}")
     execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/fetch_headers.py
-                            ${PLAIT_FETCHED} RESULT_VARIABLE status)
-  endif()
-  if(NOT status EQUAL 0)
-    message(FATAL_ERROR "Plait needs ${missing}, which is not installed and was not fetched; "
-                        "install it, and add its prefix to CMAKE_PREFIX_PATH")
+                            ${folder} ${ARGN})
   endif()
 endfunction()
 
@@ -30,7 +28,11 @@ function(plait_small_library package version header)
     set(folder ${PLAIT_FETCHED}/torch)
     file(COPY ${TORCH_INSTALL_PREFIX}/include/fmt DESTINATION ${folder})
   elseif(NOT EXISTS ${folder}/${header})
-    plait_fetch_headers(${package})
+    plait_fetch_headers(${PLAIT_FETCHED} fmt nlohmann_json cli11 tomlplusplus)
+  endif()
+  if(NOT EXISTS ${folder}/${header})
+    message(FATAL_ERROR "Plait needs ${package}, which is not installed and was not fetched; "
+                        "install it, and add its prefix to CMAKE_PREFIX_PATH")
   endif()
   add_library(${package}::${package} INTERFACE IMPORTED)
   target_include_directories(${package}::${package} INTERFACE ${folder})

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -105,6 +106,30 @@ def test_the_program_refuses_another_libtorch(tmp_path):
     result = run("plait", "--version", check=False, LD_PRELOAD=str(tmp_path / "other.so"))
     assert result.returncode == 2
     assert "has loaded 2.3.1" in result.stderr
+
+
+def test_the_tuned_kernels_need_no_library_of_highway_or_onednn(tmp_path):
+    """As for PyPI's PyTorch. The slowest file's object is this build's, and nothing is fetched."""
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    package = re.search(r"^hwy_DIR:PATH=(/.*)", cache, re.MULTILINE)
+    if not package:
+        pytest.skip("Highway is not installed")
+    headers = tmp_path / "fetched/highway/include/hwy"
+    shutil.copytree(Path(package[1]).parents[2] / "include/hwy", headers)
+    hidden = [f"-DCMAKE_IGNORE_PATH={package[1]}", "-DCMAKE_DISABLE_FIND_PACKAGE_dnnl=ON"]
+    run("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DPLAIT_FETCH=OFF", *hidden)
+    assert "cpu/onednn.cpp" not in (tmp_path / "compile_commands.json").read_text()
+
+    folder = Path("src/kernels/cpu/CMakeFiles/plait_kernels_cpu.dir")
+    names = [folder / f"{name}.cpp.o" for name in ("gemm", "instruction_sets", "kernels")]
+    run("ninja", "-C", tmp_path, *names)
+    objects = [BUILD / folder / "simd.cpp.o", *(tmp_path / name for name in names)]
+
+    def symbols(kind):
+        lines = run("nm", "--demangle", kind, *objects).stdout
+        return set(re.findall(r" [TU] (hwy::.*|.*(?:dnnl|onednn).*)", lines))
+
+    assert set() < symbols("--undefined-only") <= symbols("--defined-only")
 
 
 def test_importing_the_package_loads_neither_pytorch_nor_the_extension(site):

@@ -12,6 +12,7 @@
 #include "base/batch.h"
 #include "base/error.h"
 #include "kernels/cases.h"
+#include "kernels/cpu/instruction_sets.h"
 
 namespace plait::harness {
 namespace {
@@ -188,9 +189,21 @@ void expect_identical(const Arrays& first, const Arrays& second) {
   }
 }
 
+// A newer set has a lower bit.
+void use_sets_up_to(std::int64_t newest) {
+  hwy::GetChosenTarget().Update(hwy::SupportedTargets() & ~(newest - 1));
+}
+
+#ifndef HWY_HEADER_ONLY
+TEST(InstructionSets, AreThoseThatHighwaysLibraryFinds) {
+  constexpr std::int64_t compiled = HWY_AVX3_ZEN4 | HWY_AVX3 | HWY_AVX2 | HWY_SSE2;
+  EXPECT_EQ(cpu::instruction_sets() & compiled, hwy::SupportedTargets() & compiled);
+}
+#endif
+
 class TunedCpu : public testing::TestWithParam<DType> {
  protected:
-  ~TunedCpu() override { hwy::DisableTargets(0); }
+  ~TunedCpu() override { hwy::GetChosenTarget().DeInit(); }
 
   void check(Cases (*make_cases)(Maker&)) {
     for (const Case& test : make_cases(make)) {
@@ -215,7 +228,7 @@ TEST_P(TunedCpu, HeadLossCrossesBlocksAndChunks) { check(large_head_cases); }
 
 TEST_P(TunedCpu, OlderInstructionSetsAgree) {
   for (const std::int64_t newest : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
-    hwy::DisableTargets(newest - 1);  // a newer set has a lower bit
+    use_sets_up_to(newest);
     SCOPED_TRACE(describe_kernels());
     for (const auto make_cases :
          {elementwise_cases, layer_cases, loss_cases, large_matmul_cases, large_attention_cases}) {
@@ -277,7 +290,7 @@ TEST_P(TunedCpu, WhatIsNotFiniteStaysSo) {
       test.inputs[0] = with_element(test.inputs[0], 1, poison);
       const bool expected = std::ranges::all_of(run_plain(test), is_finite);
       for (const std::int64_t newest : {HWY_AVX3_ZEN4, HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
-        hwy::DisableTargets(newest - 1);
+        use_sets_up_to(newest);
         EXPECT_EQ(std::ranges::all_of(run(*one_thread, test), is_finite), expected)
             << poison << " in " << describe(test) << " with " << describe_kernels();
       }

@@ -1,9 +1,9 @@
 // Matrix products of any size and floating-point type. simd/large_product.h does the arithmetic in
-// fp32, and mostly in bf16 on AMD's CPUs with AVX-512 BF16. oneDNN does the rest.
+// fp32, and mostly in bf16 on AMD's CPUs with AVX-512 BF16. oneDNN, if it is built in, does it in
+// the other 16-bit types that the CPU has. All other factors are widened to fp32.
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "kernels/cpu/matrix.h"
 #include "kernels/cpu/team.h"
@@ -26,6 +26,8 @@ struct Product {
   [[nodiscard]] Product slice(Range depth) const;
 };
 
+class Onednn;
+
 class Gemm {
  public:
   Gemm(const Team& team, Workspace& workspace);
@@ -36,18 +38,15 @@ class Gemm {
   // Whether Plait's own products take this type as it is, two terms at a time.
   static bool pairs_up(DType dtype);
 
-  static std::string describe();
-
  private:
-  class Primitives;
-
   void multiply_tile(const Product& product);
   void multiply_slice(const Product& product);
+  [[nodiscard]] bool takes_as_it_is(DType dtype) const;
   Factor in_arithmetic_type(const Factor& factor, Scratch& scratch) const;
 
   const Team& team_;
   Workspace& workspace_;
-  std::unique_ptr<Primitives> primitives_;
+  std::unique_ptr<Onednn> onednn_;  // null in a build without it
 };
 
 }  // namespace plait::cpu

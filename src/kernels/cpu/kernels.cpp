@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "kernels/cpu/context.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/onednn.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/stack.h"
 
@@ -31,7 +32,11 @@ bool TunedKernels::run(std::string_view op, const Call& call) {
 }
 
 std::string TunedKernels::describe() {
-  return text("{}, {}", cpu::Gemm::describe(), cpu::describe_simd());
+#ifdef PLAIT_WITH_ONEDNN
+  return text("{}, {}", cpu::describe_onednn(), cpu::describe_simd());
+#else
+  return cpu::describe_simd();
+#endif
 }
 
 }  // namespace plait

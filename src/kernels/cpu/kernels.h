@@ -1,4 +1,4 @@
-// The tuned CPU kernels: oneDNN for products in a 16-bit type, and Highway for the rest.
+// The tuned CPU kernels: Highway's, and oneDNN's for some products in a 16-bit type.
 #pragma once
 
 #include <memory>
