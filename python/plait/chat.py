@@ -1,6 +1,7 @@
 """Renders a chat with the model's template, and finds its answers in the text."""
 
 import contextlib
+import datetime
 import functools
 import json
 import os
@@ -8,6 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from plait.clock import CLOCK, stopped_at
 from plait.errors import InputError, RowError
 from plait.messages import Message, is_answer
 from plait.tokenizer import Tokenizer
@@ -166,6 +168,8 @@ class ChatTemplate:
         template = for_tools or self._templates["default"]
         with_markers = with_markers and GENERATION_MARKER.search(template) is not None
         arguments: dict[str, Any] = self._tokenizer.named_tokens | variables
+        if isinstance(arguments.get(CLOCK), datetime.date):
+            template = stopped_at(arguments.pop(CLOCK), template)
         try:
             rendered: Any = render_jinja_template(
                 [messages],

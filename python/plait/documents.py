@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from plait.chat import ChatTemplate, read_templates
+from plait.clock import CLOCK
 from plait.errors import InputError, RowError
 from plait.examples import NO_LABEL, Chat, Completion, Example, Labelled, Text, Tokens
 from plait.formats.data_file import SURROGATE
@@ -23,8 +24,6 @@ from plait.stream import WINDOW, Readable, encode_stream
 from plait.tokenizer import Tokenizer, load_tokenizer, read_settings
 
 Record = dict[str, Any]
-
-CLOCK = "strftime_now"  # the function from which a chat template gets the date
 
 
 class Encoder:
@@ -63,7 +62,7 @@ class Encoder:
 
     def variables_for(self, chat: Chat) -> dict[str, Any]:
         """For the template, whose clock stands still so that the tokens can be made again."""
-        return {CLOCK: self.date.strftime} | chat.variables
+        return {CLOCK: self.date} | chat.variables
 
     @property
     def stop_token(self) -> int | None:
