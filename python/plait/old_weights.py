@@ -34,6 +34,12 @@ def _load(path: Path) -> dict[str, torch.Tensor]:
         # Files from before PyTorch 1.6 are not zip archives, and cannot be mapped.
         stored = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
+        if "not in the zipfile format" in str(error):
+            raise InputError(
+                f"{path} is damaged, or has the format from before PyTorch 1.6, which PyTorch "
+                f"{torch.__version__} opens only by running its code; if you trust it, "
+                "write it as safetensors with save_pretrained"
+            ) from error
         raise InputError(
             f"{path} is damaged, or holds more than tensors, and opening it could run code; "
             "download it again, or if you trust it, write it as safetensors with save_pretrained"

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 
 import pytest
 import torch
@@ -31,7 +32,14 @@ def test_tied_and_transposed_tensors_keep_their_values(tmp_path, zipped):
     words = torch.arange(15, dtype=torch.bfloat16).view(5, 3)
     tensors = {"words": words, "head": words, "row": words[1], "turned": torch.rand(2, 3).T}
     torch.save(tensors, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=zipped)
-    torch.testing.assert_close(converted(tmp_path), tensors, rtol=0, atol=0)
+    try:
+        torch.load(tmp_path / "pytorch_model.bin", weights_only=True)
+    except pickle.UnpicklingError:  # newer versions give up the older format
+        assert not zipped
+        with pytest.raises(InputError, match=r"format from before PyTorch 1\.6"):
+            converted(tmp_path)
+    else:
+        torch.testing.assert_close(converted(tmp_path), tensors, rtol=0, atol=0)
 
 
 def test_shards(tmp_path):
