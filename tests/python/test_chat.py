@@ -193,7 +193,7 @@ RESULT = {"role": "tool", "content": "3"}
 CALLS = {
     # As DeepSeek's.
     "for_null": "{% for m in messages %}<|im_start|>{{ m.role }}\n"
-    "{{ m.tool_calls | tojson if m.content is none else m.content }}<|im_end|>{% endfor %}"
+    "{{ m.tool_calls | tojson if m.content is not string else m.content }}<|im_end|>{% endfor %}"
     "{{ '<|im_start|>assistant\n' if add_generation_prompt }}",
     # As Mistral's, in which a call is no turn.
     "alternating": "{% for m in messages if m.role != 'tool' and not m.tool_calls %}"

@@ -57,7 +57,7 @@ def test_every_form_of_a_chat_has_the_processors_ids(model, template):
     (folder / "chat_template.json").write_text(json.dumps({"chat_template": template}))
     tokenizer = AutoTokenizer.from_pretrained(folder)
     processor = LlavaProcessor(CLIPImageProcessorPil(), tokenizer, chat_template=OF_PARTS)
-    expected = processor(text=processor.apply_chat_template(CHAT))["input_ids"][0]
+    expected = processor.tokenizer(processor.apply_chat_template(CHAT))["input_ids"]
 
     records = records_of(folder, SAME_CHAT)
     assert len(records) == len(SAME_CHAT)
