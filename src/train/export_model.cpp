@@ -72,9 +72,9 @@ CheckpointReader open_checkpoint(const Path& checkpoint, const Path& model_folde
   }
   if (had_other_preprocessing(run, model_folder)) {
     warn(
-        "the export gets the tokenizer or image processor in {}, and {} was trained with another; "
-        "if that is not meant, export it with the --model that it was trained from",
-        model_folder.string(), checkpoint.string());
+        "{} was trained with another tokenizer, chat template or image processor than the export "
+        "gets; if that is not meant, pass the --model and any --chat-template as they were then",
+        checkpoint.string());
   }
   verify_checkpoint(checkpoint, "weight");
   return {checkpoint, trained_among(model.parameters), std::array<std::string, 1>{"weight"}};
