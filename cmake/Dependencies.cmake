@@ -1,5 +1,5 @@
-# Everything that Plait links. oneDNN, Highway, MPI and liburing are optional: without them, ATen's
-# kernels and threads do the work.
+# Everything that Plait links. oneDNN, Highway, MPI and liburing are optional, and docs/install.md
+# says what each adds.
 
 find_package(Threads REQUIRED)
 find_package(Python COMPONENTS Interpreter)

@@ -13,7 +13,8 @@ if(OpenMP_CXX_FOUND AND NOT hwy_FOUND AND NOT CMAKE_DISABLE_FIND_PACKAGE_hwy
   endif()
   if(EXISTS ${highway}/include/hwy)
     add_library(hwy::hwy INTERFACE IMPORTED)
-    target_include_directories(hwy::hwy INTERFACE ${highway}/include)
+    # An older Highway may lie beside another library's headers.
+    include_directories(SYSTEM BEFORE ${highway}/include)
     target_compile_definitions(hwy::hwy INTERFACE HWY_HEADER_ONLY)
   endif()
 endif()
@@ -27,6 +28,7 @@ endif()
 if(OpenMP_CXX_FOUND AND TARGET hwy::hwy)
   set(PLAIT_TUNED_CPU ON)
 elseif(NOT CMAKE_DISABLE_FIND_PACKAGE_hwy)
-  message(WARNING "Plait's tuned CPU kernels need OpenMP, and Highway 1.3 or later; without them "
-                  "ATen's kernels run, which are slower")
+  message(WARNING "Plait's tuned CPU kernels need OpenMP, and Highway 1.3 or later, installed or "
+                  "fetched. Without them ATen's kernels run, which are slower. To choose those, "
+                  "configure with -DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON")
 endif()

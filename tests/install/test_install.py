@@ -2,6 +2,7 @@
 
 import math
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -111,11 +112,11 @@ def test_the_program_refuses_another_libtorch(tmp_path):
 def test_the_tuned_kernels_need_no_library_of_highway_or_onednn(tmp_path):
     """As for PyPI's PyTorch. The slowest file's object is this build's, and nothing is fetched."""
     cache = (BUILD / "CMakeCache.txt").read_text()
-    package = re.search(r"^hwy_DIR:PATH=(/.*)", cache, re.MULTILINE)
-    if not package:
-        pytest.skip("Highway is not installed")
+    package = re.search(r"^hwy_DIR:PATH=((/.*)/lib\w*/.*)", cache, re.MULTILINE)
+    if not package or platform.machine() != "x86_64":
+        pytest.skip("needs an installed Highway, on x86-64")
     headers = tmp_path / "fetched/highway/include/hwy"
-    shutil.copytree(Path(package[1]).parents[2] / "include/hwy", headers)
+    shutil.copytree(Path(package[2], "include/hwy"), headers)
     hidden = [f"-DCMAKE_IGNORE_PATH={package[1]}", "-DCMAKE_DISABLE_FIND_PACKAGE_dnnl=ON"]
     run("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DPLAIT_FETCH=OFF", *hidden)
     assert "cpu/onednn.cpp" not in (tmp_path / "compile_commands.json").read_text()
