@@ -27,8 +27,10 @@ if(TARGET plait_loopback)
 endif()
 
 # Each looks for LibTorch in the `torch` package beside a wheel's files, and then where the build
-# found it.
-set_target_properties(plait PROPERTIES INSTALL_RPATH "$ORIGIN/../../torch/lib")
+# found it. CMake would leave out a folder within the checkout, as a virtual environment may be.
+set(torch_libraries ${TORCH_INSTALL_PREFIX}/lib)
+set_target_properties(plait PROPERTIES INSTALL_RPATH "$ORIGIN/../../torch/lib;${torch_libraries}")
+set_target_properties(plait_shared PROPERTIES INSTALL_RPATH ${torch_libraries})
 set_target_properties(plait plait_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 set(torch_version ${PROJECT_BINARY_DIR}/torch_version.txt)
@@ -42,7 +44,7 @@ function(plait_install_product bin python)
   install(FILES ${torch_version} DESTINATION ${package} ${ARGN})
   if(TARGET plait_python)
     set_target_properties(plait_python PROPERTIES
-      INSTALL_RPATH "$ORIGIN/torch/lib"
+      INSTALL_RPATH "$ORIGIN/torch/lib;${torch_libraries}"
       INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS plait_python DESTINATION ${python} ${ARGN})
     install(FILES python/_plait.pyi DESTINATION ${python} ${ARGN})
