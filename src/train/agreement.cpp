@@ -29,6 +29,7 @@ Facts facts_of(const PreparedRun& run) {
       "save-every", "keep",          "offload-dir", "tensorboard", "chat-date"};
 
   Facts facts = compared_part(run.identity);
+  for (const auto token : recorded_stop_tokens(run.identity)) record_stop_token(facts, token);
   for (const Setting& setting : settings()) {
     if (!may_differ.contains(setting.name))
       facts["--" + setting.name] = join(setting.print(run.job), " ");

@@ -104,7 +104,7 @@ INSTANTIATE_TEST_SUITE_P(
         Case{.name = "adamw_in_bf16",
              .sizes = wide_and_wordy,
              .optimizer = {.moments = DType::bf16}},
-        Case{.name = "sliced_adamw", .sizes = large_table, .optimizer = {.clip = 0}},
+        Case{.name = "squares_of_the_norm", .sizes = large_table, .optimizer = {.clip = 0}},
         Case{.name = "sgd", .sizes = wide_and_wordy, .optimizer = {.kind = OptimizerKind::sgd}},
         Case{.name = "attention", .sizes = many_heads, .length = 384},
         Case{.name = "short_attention", .sizes = many_heads, .rows = 32},

@@ -45,9 +45,8 @@ def test_each_row_counts_once_when_ranks_outnumber_them(tmp_path, layout):
 
     assert_same_steps(metrics, train(tmp_path / "one", **job))
     tokens = sum(len(row["input_ids"]) for row in random_rows(9))
-    assert [sum(row["tokens"] for row in epoch) for epoch in (metrics[:2], metrics[2:])] == [
-        tokens
-    ] * 2
+    epochs = zip(metrics[::2], metrics[1::2], strict=True)
+    assert [a["tokens"] + b["tokens"] for a, b in epochs] == [tokens] * 2
 
 
 def test_a_step_without_labels_is_harmless(job, tmp_path):
