@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/build.h"
 #include "compile/memory_beside.h"
 #include "compile/nccl_memory.h"
 #include "compile/parcels.h"
@@ -73,7 +74,7 @@ Footprint footprint_of(const Program& program, const Place& place,
                       .activations = held(Content::activations),
                       .scratch = options.on_gpu
                                      ? gpu_scratch(program, place)
-                                     : cpu_scratch(program, place, options.threads, options.build),
+                                     : cpu_scratch(program, place, options.threads, this_build),
                       .offloaded = plan.offloaded};
   footprint.gaps = plan.total - footprint.block();
   if (options.scoring != nullptr) {
@@ -90,13 +91,12 @@ Footprint footprint_of(const Program& program, const Place& place,
 
   // Only the tuned kernels reuse one workspace. Others' freed temporaries stay resident for a
   // while.
-  if (!options.build.has_tuned_kernels)
-    footprint.scratch += std::min(footprint.scratch, freed_heap);
+  if (!this_build.has_tuned_kernels) footprint.scratch += std::min(footprint.scratch, freed_heap);
   footprint.buffers += std::min(offload_staging_bytes, 4 * plan.offloaded);
   if (options.offload_target == OffloadTarget::host) footprint.buffers += plan.offloaded;
   const bool has_peers = options.sync.islands * rank_count(program.mesh) > 1;
   const std::int64_t instructions = std::ssize(program.ranks[place.pp]);
-  footprint.process = cpu_process + (options.build.has_cuda ? cuda_libraries : 0) +
+  footprint.process = cpu_process + (this_build.has_cuda ? cuda_libraries : 0) +
                       (has_peers ? cpu_transport : 0) + convolution_kernels(program, place) +
                       (bytes_per_node * std::ssize(program.graph.nodes)) +
                       (bytes_per_instruction * instructions) +

@@ -2,7 +2,6 @@
 // it, and the process itself. Loading, saving and export need less than a step.
 #pragma once
 
-#include "base/build.h"
 #include "base/sync.h"
 #include "compile/program.h"
 #include "compile/settings.h"
@@ -41,7 +40,6 @@ struct FootprintOptions {
   bool is_evaluated = false;
   const Program* scoring = nullptr;  // that evaluates, once it is compiled
   bool adds_scoring_late = false;    // when the block is there already
-  Build build = this_build;
 };
 
 Footprint footprint_of(const Program& program, const Place& place, const FootprintOptions& options);
