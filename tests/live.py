@@ -29,14 +29,14 @@ def steps_done(out):
 class LiveRun:
     """Its processes are known by a mark in their environment, which outlasts their parents."""
 
-    def __init__(self, out, prefix=(), **settings):
+    def __init__(self, out, prefix=(), stderr=None, **settings):
         self.out = out
         self.mark = uuid.uuid4().hex
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
             [*prefix, *train_command(out, **settings)],
             env=os.environ | {"LIVE_RUN": self.mark},
-            stderr=self.log,
+            stderr=stderr or self.log,
             start_new_session=True,
         )
 

@@ -25,7 +25,7 @@ bool is_second_interrupt() {
 }
 
 void note_request(int number) {
-  requested = number;
+  if (requested == 0) requested = number;
   if (number == SIGINT && is_second_interrupt()) {
     std::signal(SIGINT, SIG_DFL);
     std::raise(SIGINT);
@@ -46,7 +46,9 @@ StopListener::StopListener() {
   action.sa_handler = note_request;
   action.sa_flags = SA_RESTART;
   for (std::size_t i = 0; i < stop_signals.size(); ++i) {
-    sigaction(stop_signals[i], &action, &earlier_[i]);
+    sigaction(stop_signals[i], nullptr, &earlier_[i]);
+    const bool stays_ignored = stop_signals[i] == SIGPIPE && earlier_[i].sa_handler == SIG_IGN;
+    if (!stays_ignored) sigaction(stop_signals[i], &action, nullptr);
   }
 
   // Plait's launcher holds them back until a rank has come this far.

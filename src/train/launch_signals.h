@@ -1,4 +1,4 @@
-// SIGTERM, SIGUSR1 and Ctrl-C as a request to stop, which a job can honour between two steps.
+// Some signals as a request to stop, which a job can honour between two steps.
 #pragma once
 
 #include <array>
@@ -6,7 +6,8 @@
 
 namespace plait {
 
-constexpr std::array stop_signals = {SIGTERM, SIGUSR1, SIGINT};
+// Ctrl-C also ends a `tee` that reads the messages, and the next of those then brings SIGPIPE.
+constexpr std::array stop_signals = {SIGTERM, SIGUSR1, SIGINT, SIGPIPE};
 
 // While one of these lives, the stop signals only make `stop_requested` true. A second Ctrl-C still
 // ends the process. They may nest, and the outermost forgets earlier requests.
@@ -25,7 +26,7 @@ class StopListener {
 // hear of it at different moments, so they must agree before they act.
 bool stop_requested();
 
-// The last such signal, or 0 if there was none.
+// The first such signal, or 0 if there was none.
 int stop_signal();
 
 // The stop signals, in the form that masks take.

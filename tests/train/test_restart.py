@@ -59,6 +59,21 @@ def test_a_signal_saves_at_the_next_step(job, tmp_path, number, settings, whom):
     assert_as_unbroken(out, job | settings, tmp_path)
 
 
+@pytest.mark.parametrize("interrupts", [False, True])
+@pytest.mark.parametrize("settings", [{}, PROCESSES, {"max_restarts": 1}])
+def test_a_run_saves_when_the_reader_of_its_messages_goes(job, tmp_path, settings, interrupts):
+    talkative = {"hold_out": 2, "eval_every": 1, "steps": 10**6}
+    with LiveRun(tmp_path, stderr=subprocess.PIPE, **job | settings | talkative) as run:
+        assert run.reach(2)
+        if interrupts:
+            os.killpg(run.process.pid, signal.SIGINT)
+        run.process.stderr.close()
+
+        status = run.finish()
+    assert checkpoints(tmp_path) == [f"step-{steps_done(tmp_path)}"]
+    assert status > 128
+
+
 def test_a_run_under_nohup_outlasts_a_hang_up(job, tmp_path):
     with LiveRun(tmp_path, prefix=["nohup"], **job | PROCESSES, steps=10**6) as run:
         assert run.reach(2), run.messages
