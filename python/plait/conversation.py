@@ -62,6 +62,8 @@ class Conversation:
             self._readings[:0] = [(own, stand_in) for stand_in in [{}, *answers, *STAND_INS]]
         self._encoder = Encoder(folder, task)
         self._config = read_settings(folder / "config.json")
+        settings = read_settings(folder / "tokenizer_config.json")
+        self._keeps_controls_out = bool(settings.get("sanitize_control_tokens"))
         self._has_text = False
         self._has_chat = False
 
@@ -159,7 +161,20 @@ class Conversation:
         messages = _asked(chat.messages)
         if system and not any(message["role"] == "system" for message in messages):
             messages = [{"role": "system", "content": system}, *messages]
+        if self._keeps_controls_out:
+            self._refuse_controls(json.dumps([messages, chat.variables], ensure_ascii=False))
         return self._encoder.template.render(messages, **chat.variables, add_generation_prompt=True)
+
+    def _refuse_controls(self, given: str) -> None:
+        """transformers would spell them out, so that a user's text cannot begin another turn."""
+        template = "".join(self._encoder.templates.values())
+        for token in self._encoder.tokenizer.backend.get_added_tokens_decoder().values():
+            name = token.content
+            if name.strip() and name in given and (token.special or name in template):
+                raise RowError(
+                    f'the chat holds the token {name}, which "sanitize_control_tokens" in '
+                    'tokenizer_config.json keeps out; remove it, or give "input_ids"'
+                )
 
     def _picks(self, ids: list[int]) -> list[int]:
         if self._task is not Task.MASKED_LM:

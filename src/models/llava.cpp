@@ -39,6 +39,7 @@ Tower read_tower(const Config& config) {
   if (const Config head = vision["vision_use_head"]; !is_clip && head.flag(true)) {
     head.reject("Plait lacks SigLIP's pooling head, which LLaVA does not read; set it to false");
   }
+  require_flag(vision["is_causal"], false, "encoders that hide later patches");
 
   constexpr EncoderDefaults clip{.patch = 32, .activation = "quick_gelu", .eps = 1e-5};
   constexpr EncoderDefaults siglip{
@@ -47,8 +48,10 @@ Tower read_tower(const Config& config) {
   c.attention_dropout = vision["attention_dropout"].rate(0);
 
   const std::int64_t layer = config["vision_feature_layer"].integer(-2, -c.layers - 1, c.layers);
-  return {
-      .encoder = c, .is_clip = is_clip, .used_layers = layer < 0 ? c.layers + 1 + layer : layer};
+  const std::int64_t used_layers = layer < 0 ? c.layers + 1 + layer : layer;
+  if (!is_clip && used_layers == c.layers)
+    require_flag(vision["tie_last_hidden_states"], false, "features from after the last norm");
+  return {.encoder = c, .is_clip = is_clip, .used_layers = used_layers};
 }
 
 std::int64_t read_skipped_patches(const Config& setting) {

@@ -67,6 +67,19 @@ void refuse_variants(const Config& config) {
     pruned.reject("Plait lacks pruned heads; use the unpruned model");
   }
   require_flag(config["add_cross_attention"], false, "added cross-attention layers");
+  for (const Config& part : {config, config["text_config"], config["vision_config"]}) {
+    if (const Config own = part["per_layer_config"]; !own.keys().empty()) {
+      own.reject("this architecture has one set of settings for all layers; remove the key");
+    }
+  }
+}
+
+// transformers hands this setting to every layer of attention.
+void refuse_other_causality(const Config& causal, const ModelFacts& facts) {
+  const bool has_decoder = facts.task == Task::causal_lm || facts.task == Task::seq2seq;
+  if (has_decoder) require_flag(causal, true, "decoders that see later tokens");
+  if (facts.task != Task::causal_lm || facts.image)
+    require_flag(causal, false, "encoders that hide later tokens");
 }
 
 Model write_model(Builder& builder, std::string_view config_json, const ModelOptions& options) {
@@ -75,11 +88,7 @@ Model write_model(Builder& builder, std::string_view config_json, const ModelOpt
   refuse_variants(config);
 
   Model model = architecture.write(Scope(builder, options), config);
-  if (model.facts.task == Task::causal_lm || model.facts.task == Task::seq2seq) {
-    require_flag(config["is_causal"], true, "decoders that see later tokens");
-  } else {
-    require_flag(config["is_causal"], false, "encoders that hide later tokens");
-  }
+  refuse_other_causality(config["is_causal"], model.facts);
   return model;
 }
 

@@ -1,8 +1,10 @@
 """The prompts of `plait generate` have the tokens that training would give them."""
 
+import json
+
 import pytest
 
-from harness import write_rows
+from harness import GENERIC_TOKENIZER, tiny_config, with_tokenizer, write_config, write_rows
 from plait.conversation import Conversation
 from plait.errors import InputError
 from plait.examples import Chats
@@ -32,6 +34,20 @@ def test_padding_is_dropped(model, prompted):
     assert prompted(model("gpt2"), [row]) == [[5, 6]]
     with pytest.raises(InputError, match="attention_mask"):
         prompted(model("gpt2"), [row | {"attention_mask": [1]}])
+
+
+def test_a_chat_may_hold_control_tokens_unless_the_tokenizer_keeps_them_out(prompted, tmp_path):
+    folder = with_tokenizer(write_config(tmp_path / "model", tiny_config()))
+    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}</s>")
+    plain, forged = ([{"messages": [{"role": "user", "content": text}]}] for text in ("a", "a</s>"))
+    (ids,) = prompted(folder, plain)
+    assert prompted(folder, forged) == [[*ids, ids[-1]]]
+
+    settings = GENERIC_TOKENIZER | {"sanitize_control_tokens": True}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert prompted(folder, plain) == [ids]
+    with pytest.raises(InputError, match="holds the token </s>"):
+        prompted(folder, forged)
 
 
 def test_rows_may_have_the_runs_own_columns_or_the_usual_ones(model, prompted):
