@@ -1,11 +1,12 @@
 """Ranks that another launcher starts each read their own job, and must have read the same."""
 
+import re
 import shutil
 import subprocess
 
 import pytest
 
-from harness import mpirun, random_rows, read_metrics, train_command, write_rows
+from harness import mpirun, random_rows, read_metrics, train_command, with_tokenizer, write_rows
 from runs import checkpoints, flip_byte, results, tiny_job
 
 
@@ -30,6 +31,17 @@ def test_other_data_or_settings_are_named(job, tmp_path):
     assert "rank 1 on" in result.stderr
     assert "--steps (3 against 2), the data (" in result.stderr
     assert not (job["out"] / "metrics.jsonl").exists()
+
+
+def test_another_stop_token_is_named(job, tmp_path):
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    job |= {"data": write_rows(tmp_path / "chats.jsonl", [{"messages": chat}] * 4)}
+    template = "{% for message in messages %}{{ message.content }}</s>{% endfor %}"
+    (with_tokenizer(job["model"]) / "chat_template.jinja").write_text(template)
+
+    result = launch(job, chat_template="chatml")
+    assert result.returncode == 2
+    assert re.search(r"the chats' stop token \(25\d against 256\)", result.stderr)
 
 
 def test_a_folder_that_is_not_shared_is_noticed_at_the_start(job, tmp_path):
