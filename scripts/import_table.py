@@ -58,6 +58,8 @@ OWN_SETTINGS: dict[str, dict[str, Any]] = {
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "mamba2": {"num_heads": 8, "n_groups": 1, "state_size": 8, "chunk_size": 16},
     "nemotron_h": {"mamba_num_heads": 8, "ssm_state_size": 8, "chunk_size": 16},
+    "qwen3_5_moe_text": {"head_dim": 64},
+    "qwen3_5_text": {"head_dim": 64},  # of which a quarter rotates, in three sections
     "reformer": {"axial_pos_embds": False, "attn_layers": ["local", "lsh"]},
     "xmod": {"default_language": "en_XX"},
     "zamba": {"num_hidden_layers": 8, "attention_head_dim": 32, "use_mamba_kernels": False},
@@ -106,6 +108,8 @@ def smaller(defaults: dict[str, Any]) -> dict[str, Any]:
             changes[key] = 2
         elif key.endswith("layer_types") and isinstance(value, list):
             changes[key] = [value[0], next((x for x in value if x != value[0]), value[0])]
+        elif key == "per_layer_config":
+            changes[key] = {}
         elif isinstance(value, dict) and "model_type" in value:
             changes[key] = value | smaller(value)
     if "kv_lora_rank" in defaults:  # latent attention has no groups of heads
