@@ -1,5 +1,6 @@
 // The `plait` command: chooses a command, and turns errors into one line and an exit status.
 #include <algorithm>
+#include <cstdio>
 #include <iostream>
 #include <new>
 #include <thread>
@@ -65,6 +66,11 @@ int dispatch(const Words& words) {
   return arguments ? command.run(*arguments) : 0;
 }
 
+void finish_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    fail("cannot write all of the output; if it goes to a full disk, free some space");
+}
+
 // In one write, so that the lines of several ranks do not mix.
 int report(const char* message, int status) {
   std::cerr << text("plait: error: {}\n", message);
@@ -80,7 +86,9 @@ int main(int count, char** words) {
   try {
     follows = plait::launched_rank().value_or(plait::LaunchedRank{}).rank != 0;
     plait::require_same_libtorch();
-    return plait::dispatch({words + 1, words + count});
+    const int status = plait::dispatch({words + 1, words + count});
+    plait::finish_output();
+    return status;
   } catch (const plait::InputError& error) {
     // Rank 0 tends to meet the same bad input. It says so first, and its launcher ends the rest.
     if (follows) std::this_thread::sleep_for(std::chrono::seconds(10));

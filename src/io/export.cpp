@@ -1,6 +1,8 @@
 #include "io/export.h"
 
 #include <fnmatch.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "io/json.h"
 #include "models/imported.h"
@@ -16,7 +18,8 @@ std::string torch_name(DType dtype) {
   }
 }
 
-// Older models leave their tokenizer's class to config.json, which an adapter's folder lacks.
+// An adapter's folder lacks config.json, to which older models leave their tokenizer's class, and
+// by which transformers overrules the class of some others.
 void name_tokenizer_class(const Path& source, const Path& adapter) {
   const Json classes = {{"bert", "BertTokenizer"},    {"gpt2", "GPT2Tokenizer"},
                         {"gpt_neo", "GPT2Tokenizer"}, {"qwen2", "Qwen2Tokenizer"},
@@ -27,11 +30,15 @@ void name_tokenizer_class(const Path& source, const Path& adapter) {
   const Json config = read_json(source / "config.json", whole);
   Json settings = std::filesystem::exists(file) ? read_json(file, whole) : Json::object();
 
-  Json& name = settings["tokenizer_class"];
-  if (name.is_string()) return;
-  name = config.value("tokenizer_class", Json());
-  if (name.is_null()) name = classes.value(config.value("model_type", ""), Json());
-  if (name.is_string()) write_text(file, json_file_text(settings));
+  const std::string family = config.value("model_type", "");
+  Json& stated = settings["tokenizer_class"];
+  Json name = stated.is_string() ? stated : config.value("tokenizer_class", Json());
+  if (name.is_null() || family == "qwen2") name = classes.value(family, Json());
+  if (family == "mistral" && std::filesystem::exists(adapter / "tokenizer.json"))
+    name = "PreTrainedTokenizerFast";
+  if (name == stated) return;
+  stated = name;
+  write_text(file, json_file_text(settings));
 }
 
 // What the user has added to an older export, such as a model card or a git repository.
@@ -51,6 +58,15 @@ void carry_over(const Path& older, const Path& staging) {
   }
 }
 
+// A private folder stays private, and a team's stays the team's.
+void take_access(const Path& older, const Path& staging) {
+  struct stat status{};
+  if (::stat(older.c_str(), &status) != 0) return;
+  const bool has_group = ::chown(staging.c_str(), static_cast<uid_t>(-1), status.st_gid) == 0;
+  const mode_t kept = has_group ? status.st_mode : status.st_mode & ~S_IRWXG;
+  ::chmod(staging.c_str(), kept | S_IRWXU);  // which fails on file systems without modes
+}
+
 }  // namespace
 
 std::string exported_config(std::string_view config_json, const std::string& architecture,
@@ -58,6 +74,7 @@ std::string exported_config(std::string_view config_json, const std::string& arc
   Json config = Json::parse(config_json);
   config["architectures"] = Json::array({architecture});
   config.erase(import_key);
+  config.erase("transformers_weights");  // which names the source's file
   config["dtype"] = torch_name(dtype);
   // Older versions of transformers know only this name.
   if (config.contains("torch_dtype")) config["torch_dtype"] = config["dtype"];
@@ -73,6 +90,7 @@ ExportWriter::ExportWriter(ExportOptions options, std::span<const Parameter> par
 void ExportWriter::begin() const {
   remove_tree(staging_);
   make_folder(staging_);
+  take_access(options_.destination, staging_);
   if (options_.adapter_files.empty()) {
     const std::string config = read_text(options_.source / "config.json");
     write_text(staging_ / "config.json",

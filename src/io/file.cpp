@@ -1,6 +1,7 @@
 #include "io/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -107,6 +108,10 @@ void File::resize(Bytes size) {
   if (uninterrupted([&] { return ::ftruncate(descriptor_, size); }) < 0) {
     fail("cannot grow {} to {} bytes: {}", path_.string(), size, last_error());
   }
+}
+
+bool File::try_lock() const {
+  return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
 void File::finish() {

@@ -38,6 +38,10 @@ class File {
   void write(Bytes offset, std::span<const std::byte> bytes);
   void resize(Bytes size);
 
+  // False if another holds the lock, which ends with its `File`. Some cluster file systems have no
+  // locks, and must do without.
+  [[nodiscard]] bool try_lock() const;
+
   // Flushes to the disk and closes. A full disk may show only here, so writers must call it.
   void finish();
 

@@ -103,6 +103,10 @@ Graph add_lora(Graph model, const Lora& lora, bool trains_head) {
     graph.nodes.push_back(*node);
     const std::string layer = layer_of(graph, *node);
     if (!layers.contains(layer)) continue;
+    if (lora.adapts_parameters && !node->attributes.flag("transpose_b")) {
+      refuse("the adapter's target_parameters would add to {} transposed; merge it with PEFT first",
+             layer);
+    }
 
     // A bias stays next to its product, with which it is fused.
     const Value x = builder.value(node->inputs[0]);

@@ -22,6 +22,9 @@ struct Lora {
   // blocks.
   std::vector<std::string> targets;
 
+  // As from PEFT's `target_parameters`, whose product has the layout of the stored weight.
+  bool adapts_parameters = false;
+
   [[nodiscard]] double scale() const { return alpha / static_cast<double>(rank); }
 };
 

@@ -6,6 +6,8 @@
 #include "io/json.h"
 #include "io/tensor_set.h"
 #include "train/data/labels.h"
+#include "train/data/model_source.h"
+#include "train/disk.h"
 
 namespace plait {
 namespace {
@@ -24,6 +26,12 @@ void take_base_model(Job& job) {
     job.model = config.at("base_model_name_or_path").get<std::string>();
     if (config.value("revision", Json()).is_string()) job.revision = config["revision"];
   });
+  if (!could_be_hub_name(*job.model) && !is_there(*job.model)) {
+    refuse(
+        "the adapter {0} was trained on {1}, which is not there; give its base as --model, with "
+        "--adapter {0}",
+        *job.adapter, *job.model);
+  }
 }
 
 // A template that the adapter was given lies in its folder, with the tokenizer.
@@ -83,7 +91,8 @@ Lora read_adapter(const Path& folder) {
     }
     return Lora{.rank = config.at("r"),
                 .alpha = config.at("lora_alpha"),
-                .dropout = config.value("lora_dropout", 0.0)};
+                .dropout = config.value("lora_dropout", 0.0),
+                .adapts_parameters = !config.value("target_parameters", Json()).empty()};
   });
 
   // The config may choose its layers by patterns, but the file names each.
@@ -135,8 +144,10 @@ void resolve_adapter(Job& job) {
       refuse("--adapter {} has no {}; give a folder that PEFT or Plait wrote", *job.adapter,
              config_name);
     if (job.lora_rank || has_options)
-      refuse("the adapter {} has its own rank, alpha and targets; leave out the --lora flags",
-             *job.adapter);
+      refuse(
+          "the adapter {} has its own rank, alpha and targets; leave out the --lora flags and a "
+          "job file's keys of those names, or give the base model",
+          *job.adapter);
     job.adapter = std::filesystem::canonical(*job.adapter);
     take_notes(job);
   } else if (job.lora_rank) {

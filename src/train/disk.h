@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "base/error.h"
 #include "io/file.h"
 
 namespace plait {
@@ -13,6 +14,14 @@ namespace plait {
 inline bool is_there(const Path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+// Without links, dots or a final slash. The path need not exist.
+inline Path absolute_path(const Path& path) {
+  std::error_code error;
+  const Path resolved = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+  if (error) refuse("cannot use the path {}: {}", path.string(), error.message());
+  return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
 // Or is the folder itself. Both are absolute, and free of links.

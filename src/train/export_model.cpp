@@ -14,6 +14,8 @@
 #include "train/adapter.h"
 #include "train/batch_statistics.h"
 #include "train/data/adapt_model.h"
+#include "train/disk.h"
+#include "train/export_folder.h"
 #include "train/job_file.h"
 #include "train/merge.h"
 #include "train/preflight.h"
@@ -32,6 +34,15 @@ Path find_checkpoint(const Path& source) {
   refuse(
       "there is no checkpoint in {}; name a run's folder, or one such as run/checkpoints/step-100",
       source.string());
+}
+
+// A link may lead to the checkpoint from outside its run, or from its run to another disk.
+std::optional<Path> job_file_above(const Path& checkpoint) {
+  for (const Path& path : {absolute_path(checkpoint), checkpoint}) {
+    const Path file = RunPaths{(path / "../..").lexically_normal()}.job();
+    if (std::filesystem::exists(file)) return file;
+  }
+  return std::nullopt;
 }
 
 void write_folder(const ExportOptions& options, std::span<const Parameter> parameters,
@@ -207,19 +218,15 @@ void export_model(const Job& job, const Path& checkpoint, const Path& model_fold
 
 Path export_command(const Path& source, const Path& destination, const Flags& flags, bool merges) {
   std::optional<Path> checkpoint;
-  if (!merges || !is_adapter(source)) checkpoint = find_checkpoint(absolute_path(source));
-  if (std::filesystem::exists(destination) &&
-      !(std::filesystem::is_directory(destination) && std::filesystem::is_empty(destination))) {
-    refuse("{} exists and would be overwritten; choose another --out, or delete it",
-           destination.string());
-  }
+  if (!merges || !is_adapter(source))
+    checkpoint = find_checkpoint(std::filesystem::absolute(source));
+  const ExportFolder folder(destination);
 
   Job job;
   if (!checkpoint) {
     (flags.contains("model") ? job.adapter : job.model) = source;
-  } else if (const Path file = RunPaths{checkpoint->parent_path().parent_path()}.job();
-             std::filesystem::exists(file)) {
-    job = read_job_file(file);
+  } else if (const std::optional<Path> file = job_file_above(*checkpoint)) {
+    job = read_job_file(*file);
     job.planned.clear();  // --model only says where the run's model is now
   }
   if (checkpoint) take_model_settings(job, read_manifest(*checkpoint));
@@ -234,11 +241,11 @@ Path export_command(const Path& source, const Path& destination, const Flags& fl
   if (!merges && needs_start(job, model_folder))
     model_folder = find_model(job, /*with_weights=*/true);
   if (merges) {
-    export_merged(job, checkpoint, model_folder, absolute_path(destination));
+    export_merged(job, checkpoint, model_folder, folder.path());
   } else {
-    export_model(job, *checkpoint, model_folder, absolute_path(destination));
+    export_model(job, *checkpoint, model_folder, folder.path());
   }
-  return checkpoint.value_or(source);
+  return checkpoint ? absolute_path(*checkpoint) : source;
 }
 
 }  // namespace plait

@@ -99,13 +99,6 @@ void check_evaluation_settings(const Job& job) {
 
 }  // namespace
 
-Path absolute_path(const Path& path) {
-  std::error_code error;
-  const Path resolved = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
-  if (error) refuse("cannot use the path {}: {}", path.string(), error.message());
-  return resolved.has_filename() ? resolved : resolved.parent_path();
-}
-
 void require_inputs(const Job& job) {
   if (!job.model) refuse("there is no model; add --model with a folder or a name on the Hub");
   if (job.data.empty()) refuse("there is no data; add --data with files of text or rows");

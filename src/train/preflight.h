@@ -26,9 +26,6 @@ struct PreparedRun : CompiledJob {
   Identity identity;
 };
 
-// Without links, dots or a final slash. The path need not exist.
-Path absolute_path(const Path& path);
-
 // Refuses a job without a model or data.
 void require_inputs(const Job& job);
 

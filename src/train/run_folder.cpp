@@ -1,11 +1,9 @@
 #include "train/run_folder.h"
 
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <ranges>
 
 #include "io/checkpoint.h"
@@ -81,9 +79,7 @@ void RunFolder::require_still_free() const {
 
 void RunFolder::lock() {
   lock_.emplace(paths_.lock(), is_there(paths_.lock()) ? File::Mode::update : File::Mode::create);
-
-  // The lock ends with this process. Some cluster file systems have no locks, and must do without.
-  if (flock(lock_->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  if (!lock_->try_lock()) {
     refuse("another run is using {}; wait for it or stop it, or choose another --out",
            paths_.root.string());
   }

@@ -72,6 +72,7 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("hold-out")) job.eval_data.clear();
   if (given("schedule", "pp", "virtual-stages")) job.order.clear();
   if (given("model")) job.revision.reset();
+  if (given("adapter") && job.chat_template == job.adapter) job.chat_template.reset();
   if (is("sync", "step")) job = without_sync(std::move(job));
   if (is("sync", "local-sgd")) job.outer_lr = job.outer_momentum = std::nullopt;
 

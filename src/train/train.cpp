@@ -1,12 +1,14 @@
 #include "train/train.h"
 
 #include <iostream>
+#include <tuple>
 
 #include "base/error.h"
 #include "train/adapter.h"
 #include "train/best.h"
 #include "train/curves.h"
 #include "train/data/show.h"
+#include "train/disk.h"
 #include "train/export_model.h"
 #include "train/job_file.h"
 #include "train/launch_signals.h"
@@ -89,6 +91,7 @@ std::string describe_skips(const PreparedRun& run) {
 
 // As a shell reports a signal. If only a rank was signalled, this process does not know by which.
 int announce_stop(const PreparedRun& run, std::int64_t step) {
+  std::signal(SIGPIPE, SIG_IGN);  // the reader may have gone
   std::cerr << text("stopped after step {} of {}; {}\n", step, *run.job.steps,
                     run.job.no_save ? "nothing is saved (--no-save)"
                                     : "it is saved, and the same command resumes the run");
@@ -133,8 +136,29 @@ int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder&
   return 0;
 }
 
+void warn_of_new_evaluation(const Job& job, const Job& earlier) {
+  const bool has_new_data = !job.eval_data.empty() && job.eval_data != earlier.eval_data;
+  if (!has_new_data && (!job.keep_best || earlier.keep_best)) return;
+  warn("no step is left, so nothing is evaluated; use `plait eval {}`, or lengthen the run",
+       job.out);
+}
+
+// Other commands find the run's model and data through its job file.
+void note_new_places(const Job& job, const Job& earlier) {
+  const auto places = [](const Job& one) {
+    return std::tie(one.model, one.adapter, one.chat_template, one.data, one.eval_data);
+  };
+  if (places(job) != places(earlier)) replace_text(RunPaths{job.out}.job(), to_toml(job));
+}
+
 // For a run that has taken all its steps. The ranks try a last checkpoint that is not yet exported.
 int complete(const PreparedRun& run, RunFolder& folder) {
+  if (std::filesystem::exists(folder.paths().job())) {
+    const Job earlier = read_job_file(folder.paths().job());
+    warn_of_new_evaluation(run.job, earlier);
+    note_new_places(run.job, earlier);
+  }
+
   const bool exports = !run.job.no_save && !folder.has_export(source_of_export(run.job));
   if (exports) reopen(run, folder);
   if (exports || launched_rank()) {  // another launcher's ranks wait to hear what is left

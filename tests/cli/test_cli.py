@@ -9,7 +9,9 @@ import tomllib
 
 from harness import (
     VOCAB,
+    ended_with,
     has_mpi,
+    output_of,
     plait,
     random_rows,
     read_metrics,
@@ -149,6 +151,33 @@ def test_the_resolved_job_repeats_the_run(home, tmp_path):
 
     assert plait("train", home / "run/job.toml", "--out", "again", cwd=tmp_path).returncode == 0
     assert losses(tmp_path / "again") == losses(home / "run")
+
+
+def test_a_job_file_from_scratch_warns_of_a_model_with_weights(home, tmp_path):
+    def warns(name, model, *more):
+        result = plait("train", home / "run/job.toml", *more, model=model, out=tmp_path / name)
+        return "--from-scratch=false" in ended_with(0, result).stderr
+
+    assert warns("unread", home / "run/model")
+    assert not warns("read", home / "run/model", "--from-scratch=false")
+    assert not warns("none", home / "config")
+    assert losses(tmp_path / "unread") == losses(home / "run") != losses(tmp_path / "read")
+
+
+def test_a_job_files_glob_starts_from_a_folder_of_any_name(home, tmp_path):
+    folder = tmp_path / "exp[1]"
+    (folder / "rows").mkdir(parents=True)
+    shutil.copy(home / "rows.jsonl", folder / "rows/a.jsonl")
+    (folder / "job.toml").write_text('data = "rows/*.jsonl"')
+    assert "from 1 file" in output_of("prepare", folder / "job.toml", model=home / "config")
+
+
+def test_output_that_is_lost_is_a_failure(home):
+    with open("/dev/full", "w") as full:
+        command = ["plait", "prepare", home / "run/job.toml"]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 1
+    assert_one_error(result.stderr, "cannot write all of the output")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -6,7 +6,16 @@ import subprocess
 
 import pytest
 
-from harness import assert_same_steps, ended_with, output_of, plait, refusal, task_of, train
+from harness import (
+    assert_same_steps,
+    ended_with,
+    output_of,
+    plait,
+    refusal,
+    task_of,
+    train,
+    with_tokenizer,
+)
 from reference import open_model, row_loss, train_reference
 from runs import edit_tensor, read_tensors, rewind
 
@@ -154,10 +163,49 @@ def test_an_adapter_that_replaces_half_of_a_tied_weight_is_refused(job, tmp_path
     assert result.returncode == 2 and "is tied to lm_head.weight" in result.stderr
 
 
+def test_an_adapter_of_parameters_is_refused_where_it_would_be_transposed(job, tmp_path):
+    def adapter_of(case, name):
+        return peft_adapter(case, tmp_path / name, target_modules=[], target_parameters=[name])
+
+    case = job("gpt2")
+    adapter = adapter_of(case, "attn.c_proj.weight")
+    assert "transposed" in refusal(tmp_path / "run", **case.settings(adapter=adapter))
+
+    case = job("llama")
+    adapter = adapter_of(case, "q_proj.weight")
+    output_of("export", adapter, merge=True, out=tmp_path / "whole")
+    expected = losses(with_adapter(case, adapter), case)
+    assert losses(open_model(tmp_path / "whole"), case) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2"])
+def test_an_adapters_folder_opens_the_tokenizer_of_its_base(job, tmp_path, family):
+    from transformers import AutoTokenizer
+
+    case = job(family)
+    base = with_tokenizer(shutil.copytree(case.model, tmp_path / "base"))
+    (base / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizerFast"}')
+    train(tmp_path / "run", **case.settings(model=base, lora_rank=2))
+
+    ours, theirs = (AutoTokenizer.from_pretrained(each) for each in (tmp_path / "run/model", base))
+    assert type(ours) is type(theirs)
+
+
+def test_an_adapter_names_its_base_if_that_is_gone(job, tmp_path):
+    case = job("llama")
+    base = shutil.copytree(case.model, tmp_path / "base")
+    train(tmp_path / "run", **case.settings(model=base, lora_rank=2))
+    shutil.rmtree(base)
+    message = ended_with(2, plait("eval", tmp_path / "run")).stderr
+    assert f"trained on {base}, which is not there" in message and "--adapter" in message
+
+
 def test_a_run_exports_after_its_first_adapter_has_moved(job, tmp_path):
     case = job("llama")
     adapter = peft_adapter(case, tmp_path / "adapter", target_modules=["v_proj"])
-    train(tmp_path / "run", **case.settings(adapter=adapter, dropout=0.25))
+    (with_tokenizer(adapter) / "chat_template.jinja").write_text("{{ messages[-1].content }}</s>")
+    base = with_tokenizer(shutil.copytree(case.model, tmp_path / "base"))
+    train(tmp_path / "run", **case.settings(model=base, adapter=adapter, dropout=0.25))
     moved = adapter.rename(tmp_path / "moved")
 
     output_of("export", tmp_path / "run", adapter=moved, out=tmp_path / "again")

@@ -1,13 +1,17 @@
 """`plait export`."""
 
+import fcntl
 import functools
 import importlib.resources
+import json
+import os
 import re
 import shutil
+import stat
 
 import pytest
 
-from harness import plait, tiny_config, train, try_train, write_config
+from harness import ended_with, plait, refusal, tiny_config, train, try_train, write_config
 from runs import WEIGHTS, flip_byte, tiny_job
 
 export = functools.partial(plait, "export")
@@ -36,6 +40,44 @@ def test_any_checkpoint_exports(job, two_steps, tmp_path):
 
     assert "would be overwritten" in export(two_steps, "--out", one_step).stderr
     assert "no checkpoint" in export(job["model"], "--out", tmp_path / "none").stderr
+
+
+@pytest.mark.parametrize("mode", [0o700, 0o2770])
+def test_a_folder_keeps_its_mode(two_steps, tmp_path, mode):
+    tmp_path.chmod(mode)
+    ended_with(0, export(two_steps, out=tmp_path))
+    assert (tmp_path / "model.safetensors").exists()
+    assert stat.S_IMODE(tmp_path.stat().st_mode) == mode
+
+
+def test_a_folder_that_another_export_holds_is_refused(two_steps, tmp_path):
+    held = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_EX)
+    assert "another export is writing" in ended_with(2, export(two_steps, out=tmp_path)).stderr
+    os.close(held)
+    ended_with(0, export(two_steps, out=tmp_path))
+
+
+def test_links_lead_to_a_checkpoint_and_its_run(two_steps, tmp_path):
+    run = shutil.copytree(two_steps, tmp_path / "run")
+    (tmp_path / "last").symlink_to(run / "checkpoints/step-2")
+    ended_with(0, export(tmp_path / "last", out=tmp_path / "into"))
+
+    (run / "checkpoints").symlink_to((run / "checkpoints").rename(tmp_path / "disk"))
+    ended_with(0, export(run / "checkpoints/step-2", out=tmp_path / "out of"))
+
+
+def test_a_config_may_name_only_the_usual_weights(job, two_steps, tmp_path):
+    config = json.loads((two_steps / "model/config.json").read_text())
+    model = shutil.copytree(two_steps / "model", tmp_path / "model")
+    tuning = job | {"model": model, "from_scratch": False, "steps": 1}
+
+    write_config(model, config | {"transformers_weights": "other.safetensors"})
+    assert "transformers_weights" in refusal(tmp_path / "run", **tuning)
+
+    write_config(model, config | {"transformers_weights": "model.safetensors"})
+    train(tmp_path / "run", **tuning)
+    assert json.loads((tmp_path / "run/model/config.json").read_text()) == config
 
 
 def test_damaged_weights_are_not_exported(two_steps, tmp_path):

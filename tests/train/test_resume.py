@@ -86,6 +86,14 @@ def test_a_finished_run_says_so_and_changes_nothing(job, unbroken):
     assert snapshot(unbroken) == before
 
 
+def test_a_finished_run_notes_new_paths_and_says_that_it_evaluates_nothing(job, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    model = shutil.copytree(job["model"], tmp_path / "elsewhere")
+    assert "warning" not in try_train(out, **job | {"model": model}).stderr
+    assert str(model) in (out / "job.toml").read_text()
+    assert "nothing is evaluated" in try_train(out, **job, eval_data=job["data"]).stderr
+
+
 def test_a_run_without_a_checkpoint_starts_again(job, unbroken, tmp_path):
     out = rewind(unbroken, 0, tmp_path / "run")
     assert results(train(out, **job, devices=4)) == results(read_metrics(unbroken))

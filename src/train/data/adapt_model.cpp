@@ -101,6 +101,12 @@ Path derive_model(const Path& folder, std::string_view change,
 }
 
 Path with_safetensors(const Path& folder) {
+  const Config named = Config::parse(read_model_config(folder))["transformers_weights"];
+  if (const std::string name = named.word("model.safetensors");
+      name != "model.safetensors" && name != "model.safetensors.index.json") {
+    named.reject("Plait reads model.safetensors or its index; rename that, and remove the key");
+  }
+
   const bool is_old = std::filesystem::exists(folder / "pytorch_model.bin") ||
                       std::filesystem::exists(folder / "pytorch_model.bin.index.json");
   if (!is_old || has_tensor_set(folder, "model")) return folder;

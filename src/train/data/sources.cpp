@@ -39,6 +39,15 @@ std::string escaped(const Path& path) {
   return pattern;
 }
 
+// Those of its first folders that exist under these very names.
+std::string with_folders_escaped(const std::string& pattern) {
+  Path folder = pattern;
+  std::error_code ignored;
+  while (folder.has_relative_path() && !std::filesystem::is_directory(folder, ignored))
+    folder = folder.parent_path();
+  return escaped(folder) + pattern.substr(folder.string().size());
+}
+
 // ** stands for any number of folders.
 void add_matches(const std::string& pattern, std::vector<Path>& matches) {
   if (const std::size_t stars = pattern.find("**/"); stars != std::string::npos) {
@@ -65,8 +74,10 @@ std::vector<Path> matches_of(const std::string& pattern) {
   std::error_code ignored;
   if (std::filesystem::exists(pattern, ignored)) return {pattern};
 
+  // A job file's folder is joined to its globs, and may have a name such as exp[1].
   std::vector<Path> matches;
   add_matches(pattern, matches);
+  if (matches.empty()) add_matches(with_folders_escaped(pattern), matches);
   if (matches.empty()) {
     const bool may_be_on_hub = could_be_hub_name(pattern) && !Path(pattern).has_extension();
     refuse("the data {} does not exist; give a file, a folder or a glob that matches some{}",
