@@ -142,6 +142,9 @@ def run_curves(arguments: argparse.Namespace) -> Iterator[str]:
     """Write a run's metrics for TensorBoard, and then the rows on stdin."""
     from plait.curves import write_curves
 
+    # These reach the whole group, while the run still has a step to finish.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     return write_curves(arguments.out, arguments.metrics, sys.stdin)
 
 

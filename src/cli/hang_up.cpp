@@ -17,8 +17,6 @@ void note_first_action() { sigaction(SIGHUP, nullptr, &first_action()); }
 
 }  // namespace
 
-void restore_ignored_hang_up() {
-  if (first_action().sa_handler == SIG_IGN) sigaction(SIGHUP, &first_action(), nullptr);
-}
+void restore_hang_up() { sigaction(SIGHUP, &first_action(), nullptr); }
 
 }  // namespace plait

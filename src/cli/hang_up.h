@@ -1,9 +1,9 @@
-// Keeps nohup in force. UCX, which Open MPI loads, takes over SIGHUP before `main` begins.
+// UCX, which Open MPI loads, takes over SIGHUP before `main` begins.
 #pragma once
 
 namespace plait {
 
-// Ignores SIGHUP again, if it was ignored when the process started.
-void restore_ignored_hang_up();
+// Gives it the action that it had when the process started, such as none under nohup.
+void restore_hang_up();
 
 }  // namespace plait

@@ -1,4 +1,7 @@
 // The `plait` command: chooses a command, and turns errors into one line and an exit status.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <iostream>
@@ -66,6 +69,15 @@ int dispatch(const Words& words) {
   return arguments ? command.run(*arguments) : 0;
 }
 
+// A file or socket would take the number of a closed one, and get what is printed. Writing to a
+// closed stdout must still fail.
+void reserve_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0)
+      ::open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
 void finish_output() {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     fail("cannot write all of the output; if it goes to a full disk, free some space");
@@ -81,7 +93,8 @@ int report(const char* message, int status) {
 }  // namespace plait
 
 int main(int count, char** words) {
-  plait::restore_ignored_hang_up();
+  plait::restore_hang_up();
+  plait::reserve_standard_streams();
   bool follows = false;
   try {
     follows = plait::launched_rank().value_or(plait::LaunchedRank{}).rank != 0;

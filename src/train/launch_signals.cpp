@@ -45,15 +45,14 @@ StopListener::StopListener() {
   action = {};
   action.sa_handler = note_request;
   action.sa_flags = SA_RESTART;
+  const sigset_t heeded = stop_signal_set();
   for (std::size_t i = 0; i < stop_signals.size(); ++i) {
-    sigaction(stop_signals[i], nullptr, &earlier_[i]);
-    const bool stays_ignored = stop_signals[i] == SIGPIPE && earlier_[i].sa_handler == SIG_IGN;
-    if (!stays_ignored) sigaction(stop_signals[i], &action, nullptr);
+    const bool is_heeded = sigismember(&heeded, stop_signals[i]) == 1;
+    sigaction(stop_signals[i], is_heeded ? &action : nullptr, &earlier_[i]);
   }
 
   // Plait's launcher holds them back until a rank has come this far.
-  const sigset_t held = stop_signal_set();
-  pthread_sigmask(SIG_UNBLOCK, &held, nullptr);
+  pthread_sigmask(SIG_UNBLOCK, &heeded, nullptr);
 }
 
 StopListener::~StopListener() {
@@ -70,6 +69,11 @@ sigset_t stop_signal_set() {
   sigset_t set;
   sigemptyset(&set);
   for (const int number : stop_signals) sigaddset(&set, number);
+  for (const int number : {SIGPIPE, SIGHUP}) {
+    struct sigaction action{};
+    sigaction(number, nullptr, &action);
+    if (action.sa_handler == SIG_IGN) sigdelset(&set, number);
+  }
   return set;
 }
 

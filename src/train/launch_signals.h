@@ -7,7 +7,7 @@
 namespace plait {
 
 // Ctrl-C also ends a `tee` that reads the messages, and the next of those then brings SIGPIPE.
-constexpr std::array stop_signals = {SIGTERM, SIGUSR1, SIGINT, SIGPIPE};
+constexpr std::array stop_signals = {SIGTERM, SIGUSR1, SIGINT, SIGPIPE, SIGHUP};
 
 // While one of these lives, the stop signals only make `stop_requested` true. A second Ctrl-C still
 // ends the process. They may nest, and the outermost forgets earlier requests.
@@ -29,7 +29,8 @@ bool stop_requested();
 // The first such signal, or 0 if there was none.
 int stop_signal();
 
-// The stop signals, in the form that masks take.
+// The stop signals, in the form that masks take. SIGPIPE and SIGHUP are none if they are ignored,
+// as under nohup.
 sigset_t stop_signal_set();
 
 }  // namespace plait

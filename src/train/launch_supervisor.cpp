@@ -44,6 +44,7 @@ pid_t spawn(Command command, const Descriptor& output) {
 
   sigset_t blocked = stop_signal_set();
   if (!command.stops_gracefully) sigemptyset(&blocked);
+  sigdelset(&blocked, command.end_signal);
 
   // mpirun ends on a hang-up even under nohup, so it must then be out of the terminal's reach.
   struct sigaction on_hang_up{};

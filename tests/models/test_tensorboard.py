@@ -1,9 +1,13 @@
 """The curves that --tensorboard writes, as TensorBoard reads them."""
 
+import os
+import signal
+
 import pytest
 
 from harness import ended_with, train, try_train
-from runs import snapshot
+from live import LiveRun
+from runs import checkpoints, snapshot
 
 events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
 
@@ -62,3 +66,12 @@ def test_a_stray_line_in_the_metrics_does_not_stop_the_curves(job, tmp_path):
     ended_with(0, try_train(out, **settings | {"steps": 2, "tensorboard": True}))
 
     assert [event.step for event in curve(out, "train/loss")] == [1, 2]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_group_saves_the_run_and_its_curves(job, tmp_path, number):
+    with LiveRun(tmp_path, **job("gpt2").settings(tensorboard=True, steps=10**6)) as run:
+        assert run.reach(2), run.messages
+        os.killpg(run.process.pid, number)
+        assert run.finish() == 128 + number, run.messages
+    assert checkpoints(tmp_path) == [f"step-{curve(tmp_path, 'train/loss')[-1].step}"]

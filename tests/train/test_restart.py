@@ -42,6 +42,7 @@ def assert_as_unbroken(out, job, tmp_path):
         (signal.SIGINT, PROCESSES, "group"),
         (signal.SIGUSR1, PROCESSES, "rank"),
         (signal.SIGUSR1, {"max_restarts": 2}, "launcher"),
+        (signal.SIGHUP, {"max_restarts": 2}, "group"),
     ],
 )
 def test_a_signal_saves_at_the_next_step(job, tmp_path, number, settings, whom):
