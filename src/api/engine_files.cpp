@@ -6,6 +6,7 @@
 #include "api/engine_state.h"
 #include "base/error.h"
 #include "io/export.h"
+#include "io/inherit.h"
 #include "io/pretrained.h"
 #include "models/imported.h"
 #include "train/disk.h"
@@ -20,6 +21,7 @@ constexpr std::string_view weights_stem = "model";
 void move_weights(const Path& staging, const Path& folder) {
   std::vector<Path> stale = list_folder(folder);
   for (const Path& file : list_folder(staging)) {
+    inherit_access(folder / file.filename(), file);
     move_into_place(file, folder / file.filename());
     std::erase(stale, folder / file.filename());
   }

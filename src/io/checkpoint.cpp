@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "io/checksum.h"
+#include "io/inherit.h"
 
 namespace plait {
 namespace {
@@ -97,6 +98,7 @@ Bytes CheckpointWriter::size() const {
 void CheckpointWriter::begin() const {
   remove_tree(staging_);
   make_folder(staging_);
+  inherit_access(folder_, staging_);
   for (const auto& [name, slot] : slots_) slot.create();
 }
 
@@ -138,6 +140,13 @@ bool CheckpointWriter::collect(int rank) {
 
 void CheckpointWriter::commit() const {
   write_manifest(staging_, manifest_, checksums_);
+
+  // An older checkpoint of this step may have had other shards, or moments that this one lacks.
+  std::vector<std::string> stems = {"exp_avg", "exp_avg_sq"};
+  for (const auto& [name, slot] : slots_) stems.push_back(name);
+  inherit_files(folder_, staging_, [&](const Path& file) {
+    return std::ranges::any_of(stems, [&](auto& stem) { return is_in_tensor_set(file, stem); });
+  });
   replace_folder(staging_, folder_);
 }
 

@@ -1,9 +1,8 @@
 #include "io/export.h"
 
 #include <fnmatch.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "io/inherit.h"
 #include "io/json.h"
 #include "models/imported.h"
 
@@ -41,32 +40,6 @@ void name_tokenizer_class(const Path& source, const Path& adapter) {
   write_text(file, json_file_text(settings));
 }
 
-// What the user has added to an older export, such as a model card or a git repository.
-void carry_over(const Path& older, const Path& staging) {
-  using enum std::filesystem::copy_options;
-  for (const Path& from : list_folder(older)) {
-    const Path to = staging / from.filename();
-    if (std::filesystem::exists(to) || is_in_tensor_set(from, "model") ||
-        is_in_tensor_set(from, "adapter_model"))
-      continue;
-
-    std::error_code error;
-    std::filesystem::copy(from, to, recursive | copy_symlinks | create_hard_links, error);
-    if (error) std::filesystem::copy(from, to, recursive | copy_symlinks | skip_existing, error);
-    if (error)
-      fail("cannot keep {} in the new model: {}; move it away", from.string(), error.message());
-  }
-}
-
-// A private folder stays private, and a team's stays the team's.
-void take_access(const Path& older, const Path& staging) {
-  struct stat status{};
-  if (::stat(older.c_str(), &status) != 0) return;
-  const bool has_group = ::chown(staging.c_str(), static_cast<uid_t>(-1), status.st_gid) == 0;
-  const mode_t kept = has_group ? status.st_mode : status.st_mode & ~S_IRWXG;
-  ::chmod(staging.c_str(), kept | S_IRWXU);  // which fails on file systems without modes
-}
-
 }  // namespace
 
 std::string exported_config(std::string_view config_json, const std::string& architecture,
@@ -90,7 +63,7 @@ ExportWriter::ExportWriter(ExportOptions options, std::span<const Parameter> par
 void ExportWriter::begin() const {
   remove_tree(staging_);
   make_folder(staging_);
-  take_access(options_.destination, staging_);
+  inherit_access(options_.destination, staging_);
   if (options_.adapter_files.empty()) {
     const std::string config = read_text(options_.source / "config.json");
     write_text(staging_ / "config.json",
@@ -122,7 +95,9 @@ void ExportWriter::write(const Parameter& parameter, std::int64_t begin,
 void ExportWriter::finish() { weights_.finish(); }
 
 void ExportWriter::commit() const {
-  carry_over(options_.destination, staging_);
+  inherit_files(options_.destination, staging_, [](const Path& file) {
+    return is_in_tensor_set(file, "model") || is_in_tensor_set(file, "adapter_model");
+  });
   replace_folder(staging_, options_.destination);
 }
 

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "io/inherit.h"
 
 namespace plait {
 namespace {
@@ -158,6 +159,7 @@ Path hidden_beside(const Path& path, std::string_view suffix) {
 void replace_text(const Path& path, std::string_view contents) {
   const Path staging = hidden_beside(path, "partial");
   write_text(staging, contents);
+  inherit_access(path, staging);
   move_into_place(staging, path);
 }
 

@@ -1,5 +1,7 @@
 #include "io/tensor_set.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -55,9 +57,9 @@ bool has_tensor_set(const Path& folder, std::string_view stem) {
 
 bool is_in_tensor_set(const Path& file, std::string_view stem) {
   const std::string name = file.filename();
+  const std::string shard = text("{0}-{1}-of-{1}.safetensors", stem, "+([0-9])");
   return name == single_name(stem) || name == index_name(stem) ||
-         (name.starts_with(text("{}-", stem)) && name.find("-of-") != std::string::npos &&
-          name.ends_with(".safetensors"));
+         ::fnmatch(shard.c_str(), name.c_str(), FNM_EXTMATCH) == 0;
 }
 
 TensorSetReader::TensorSetReader(const Path& folder, std::string_view stem) {

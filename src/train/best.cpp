@@ -59,9 +59,8 @@ void BestCheckpoint::record(std::int64_t step, double loss) {
       folder_ / record_name,
       json_file_text(
           {{"version", record_version}, {"step", step}, {"eval_loss", loss}, {"data", data_}}));
-  for (const Path& path : list_folder(folder_)) {
-    if (path.filename().string().starts_with("step-") && path != checkpoint_at(step))
-      remove_tree(path);
+  for (const auto& [other, path] : list_checkpoints(folder_)) {
+    if (other != step) remove_tree(path);
   }
 }
 

@@ -220,7 +220,6 @@ Path export_command(const Path& source, const Path& destination, const Flags& fl
   std::optional<Path> checkpoint;
   if (!merges || !is_adapter(source))
     checkpoint = find_checkpoint(std::filesystem::absolute(source));
-  const ExportFolder folder(destination);
 
   Job job;
   if (!checkpoint) {
@@ -240,6 +239,8 @@ Path export_command(const Path& source, const Path& destination, const Flags& fl
   Path model_folder = find_model(job, /*with_weights=*/merges);
   if (!merges && needs_start(job, model_folder))
     model_folder = find_model(job, /*with_weights=*/true);
+
+  const ExportFolder folder(destination);  // only now, or it could hide a name on the Hub
   if (merges) {
     export_merged(job, checkpoint, model_folder, folder.path());
   } else {

@@ -1,7 +1,6 @@
 #include "train/train.h"
 
 #include <iostream>
-#include <tuple>
 
 #include "base/error.h"
 #include "train/adapter.h"
@@ -145,10 +144,14 @@ void warn_of_new_evaluation(const Job& job, const Job& earlier) {
 
 // Other commands find the run's model and data through its job file.
 void note_new_places(const Job& job, const Job& earlier) {
-  const auto places = [](const Job& one) {
-    return std::tie(one.model, one.adapter, one.chat_template, one.data, one.eval_data);
-  };
-  if (places(job) != places(earlier)) replace_text(RunPaths{job.out}.job(), to_toml(job));
+  Job moved = earlier;
+  moved.model = job.model;
+  moved.revision = job.revision;
+  moved.adapter = job.adapter;
+  moved.data = job.data;
+  if (job.chat_template) moved.chat_template = job.chat_template;
+  if (!job.eval_data.empty()) moved.eval_data = job.eval_data;
+  if (to_toml(moved) != to_toml(earlier)) replace_text(RunPaths{job.out}.job(), to_toml(moved));
 }
 
 // For a run that has taken all its steps. The ranks try a last checkpoint that is not yet exported.

@@ -18,6 +18,7 @@ from harness import (
     refusal,
     tiny_config,
     train,
+    with_tokenizer,
     write_config,
     write_rows,
 )
@@ -168,16 +169,30 @@ def test_a_job_files_glob_starts_from_a_folder_of_any_name(home, tmp_path):
     folder = tmp_path / "exp[1]"
     (folder / "rows").mkdir(parents=True)
     shutil.copy(home / "rows.jsonl", folder / "rows/a.jsonl")
+    shutil.copytree(folder, tmp_path / "exp1")
+    shutil.copy(home / "rows.jsonl", folder / "rows/b.jsonl")
     (folder / "job.toml").write_text('data = "rows/*.jsonl"')
-    assert "from 1 file" in output_of("prepare", folder / "job.toml", model=home / "config")
+    assert "from 2 files" in output_of("prepare", folder / "job.toml", model=home / "config")
 
 
-def test_output_that_is_lost_is_a_failure(home):
-    with open("/dev/full", "w") as full:
-        command = ["plait", "prepare", home / "run/job.toml"]
-        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+def redirected(how, *words):
+    command = ["sh", "-c", f'plait "$@" {how}', "sh", *words]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("how", [">/dev/full", ">&-"])
+def test_output_that_is_lost_is_a_failure(home, tmp_path, how):
+    prompts = write_rows(tmp_path / "prompts.jsonl", [{"input_ids": [5]}] * 2)
+    result = redirected(how, "generate", home / "run", "--prompts", prompts, "--max-tokens", "2")
     assert result.returncode == 1
     assert_one_error(result.stderr, "cannot write all of the output")
+
+
+def test_messages_may_be_closed(tmp_path):
+    model = with_tokenizer(write_config(tmp_path / "model", tiny_config()))
+    (tmp_path / "book.txt").write_text(str(tmp_path))
+    result = redirected("2>&-", "prepare", "--model", model, "--data", tmp_path / "book.txt")
+    assert (result.returncode, "from 1 file" in result.stdout) == (0, True)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -58,6 +58,16 @@ def test_a_folder_that_another_export_holds_is_refused(two_steps, tmp_path):
     ended_with(0, export(two_steps, out=tmp_path))
 
 
+def test_a_folder_may_get_the_models_name_on_the_hub(job, two_steps, tmp_path, monkeypatch):
+    commit, stored = "0" * 40, tmp_path / "hub/models--acme--tiny"
+    shutil.copytree(job["model"], stored / "snapshots" / commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(stored.parent))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    names = {"model": "acme/tiny", "revision": commit, "out": "acme/tiny"}
+    ended_with(0, export(two_steps, **names, cwd=tmp_path))
+    assert (tmp_path / "acme/tiny/model.safetensors").exists()
+
+
 def test_links_lead_to_a_checkpoint_and_its_run(two_steps, tmp_path):
     run = shutil.copytree(two_steps, tmp_path / "run")
     (tmp_path / "last").symlink_to(run / "checkpoints/step-2")

@@ -89,9 +89,12 @@ def test_a_finished_run_says_so_and_changes_nothing(job, unbroken):
 def test_a_finished_run_notes_new_paths_and_says_that_it_evaluates_nothing(job, unbroken, tmp_path):
     out = shutil.copytree(unbroken, tmp_path / "run")
     model = shutil.copytree(job["model"], tmp_path / "elsewhere")
-    assert "warning" not in try_train(out, **job | {"model": model}).stderr
-    assert str(model) in (out / "job.toml").read_text()
     assert "nothing is evaluated" in try_train(out, **job, eval_data=job["data"]).stderr
+    before = (out / "job.toml").read_text()
+    assert "eval-data" in before
+
+    assert "warning" not in try_train(out, **job | {"model": model, "keep": 1}).stderr
+    assert (out / "job.toml").read_text() == before.replace(str(job["model"]), str(model))
 
 
 def test_a_run_without_a_checkpoint_starts_again(job, unbroken, tmp_path):
@@ -260,11 +263,15 @@ def test_a_new_export_keeps_what_was_added_to_the_model(job, unbroken, tmp_path)
     (elsewhere / ".git").mkdir()
     (elsewhere / ".git/HEAD").write_text("main")
     (elsewhere / "README.md").write_text("a card")
+    private = [elsewhere / "model.safetensors", out / "job.toml"]
+    for path in private:
+        path.chmod(0o600)
 
     train(out, **job, export_dtype="bf16")
     assert (out / "model").is_symlink()
     assert "bfloat16" in (elsewhere / "config.json").read_text()
     assert [(elsewhere / x).read_text() for x in (".git/HEAD", "README.md")] == ["main", "a card"]
+    assert [path.stat().st_mode & 0o777 for path in private] == [0o600, 0o600]
 
 
 def test_a_run_without_its_job_file_keeps_its_checkpoints(job, unbroken, tmp_path):
@@ -279,7 +286,9 @@ def test_the_best_checkpoint_is_this_jobs_and_whole(job, tmp_path):
     train(tmp_path / "run", **job)
     out = rewind(tmp_path / "run", 1, tmp_path / "lost")
     shutil.rmtree(out / "best/step-2")
+    (out / "best/step-1-exported").mkdir()
     assert "will take its place" in try_train(out, **job).stderr
+    assert (out / "best/step-1-exported").exists()
     assert (out / "best/step-2/manifest.json").exists()
 
     for folder in ("checkpoints", "model"):

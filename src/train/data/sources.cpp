@@ -76,8 +76,7 @@ std::vector<Path> matches_of(const std::string& pattern) {
 
   // A job file's folder is joined to its globs, and may have a name such as exp[1].
   std::vector<Path> matches;
-  add_matches(pattern, matches);
-  if (matches.empty()) add_matches(with_folders_escaped(pattern), matches);
+  add_matches(with_folders_escaped(pattern), matches);
   if (matches.empty()) {
     const bool may_be_on_hub = could_be_hub_name(pattern) && !Path(pattern).has_extension();
     refuse("the data {} does not exist; give a file, a folder or a glob that matches some{}",
