@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <limits>
+#include <tuple>
 
 #include "api/engine_job.h"
 #include "api/engine_state.h"
@@ -127,7 +128,10 @@ Engine::Engine(const ModelDefinition& model, const Job& job, const WeightSource&
   });
 }
 
-Engine::~Engine() = default;
+// A forked process has none of the threads for which the state would wait.
+Engine::~Engine() {
+  if (state_->ranks->is_forked()) std::ignore = state_.release();
+}
 
 const Job& Engine::job() const { return state_->job; }
 

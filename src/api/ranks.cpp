@@ -80,6 +80,7 @@ void LocalRanks::serve(Device& device, Transport& transport) {
 }
 
 void LocalRanks::run(const Task& task) {
+  if (is_forked()) refuse("the engine's ranks are in the process that made it; call it there");
   std::unique_lock lock(mutex_);
   if (closing_) fail("the engine has ended in an earlier error; make a new one, and resume");
   if (busy_ > 0) refuse("the engine is in use on another thread; make one call at a time");

@@ -2,6 +2,8 @@
 // streams and thread counts thus never touch the caller's.
 #pragma once
 
+#include <unistd.h>
+
 #include <condition_variable>
 #include <exception>
 #include <functional>
@@ -36,6 +38,7 @@ class LocalRanks {
 
   [[nodiscard]] int count() const { return count_; }
   [[nodiscard]] bool calls_roll() const { return calls_roll_; }
+  [[nodiscard]] bool is_forked() const { return process_ != ::getpid(); }
 
   // For a task in which the ranks talk. An error ends them for good, as some may be in
   // mid-transfer.
@@ -51,6 +54,7 @@ class LocalRanks {
  private:
   void serve(Device& device, Transport& transport);
 
+  pid_t process_ = ::getpid();
   int count_;
   bool calls_roll_;
   std::mutex mutex_;

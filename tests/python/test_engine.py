@@ -218,7 +218,7 @@ def test_a_larger_batch_whose_state_cannot_be_saved_leaves_the_engine_as_it_was(
 ):
     model = Regressor()
     engine = regress(model)
-    save = engine.save
+    save = engine._trainers.save
 
     def fill_the_disk(folder):
         save(folder)
@@ -227,7 +227,7 @@ def test_a_larger_batch_whose_state_cannot_be_saved_leaves_the_engine_as_it_was(
     batches = [regression_batch(5), regression_batch(9)]
     losses = [engine.step(batches[0])]
     with monkeypatch.context() as patch:
-        patch.setattr(engine, "save", fill_the_disk)
+        patch.setattr(engine._trainers, "save", fill_the_disk)
         with pytest.raises(OSError, match="No space"):
             engine.step(batches[1])
     assert not list(tmp_path.iterdir())

@@ -1,9 +1,12 @@
 """`plait.parallelize` in two processes that talk through Gloo or NCCL. They run this file."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -18,6 +21,7 @@ from own_loops import (
     gan_example,
     plain_gan_steps,
     plain_steps,
+    regress,
     regression_batch,
     squared_error,
 )
@@ -87,11 +91,36 @@ def check_refusals():
     engine.step(x, y)
     assert engine.steps == 1
 
+    with pytest.raises(plait.InputError, match="the call is 'save' in one process and 'step'"):
+        engine.step(x, y) if RANK else engine.save("alone")
+    engine.save("first")
+    engine.step(x, y)
+    engine.save("second")
+    with pytest.raises(plait.InputError, match="the checkpoint's step is 1 in one process and 2"):
+        engine.resume("second" if RANK else "first")
+    with pytest.raises(plait.InputError, match="the number of steps is 1 in one process and 2"):
+        engine.step(x, y)
+
+
+def check_interrupt():
+    """The signal finds one process between steps, and the other waiting for it in the next."""
+    torch.manual_seed(0)
+    engine, batch = regress(Regressor(), dp=2), regression_batch(5)
+    with pytest.raises(KeyboardInterrupt):
+        if RANK:
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            engine.step(batch)
+        time.sleep(3)
+        signal.raise_signal(signal.SIGINT)
+    engine.save("interrupted")
+    assert engine.resume("interrupted") == 0
+
 
 def run_rank():
     if torch.cuda.device_count() == 1:
         os.environ["NCCL_HOSTID"] = str(RANK)  # only ranks of different hosts may share a GPU
     check_refusals()
+    check_interrupt()
     check_layout(per_rank=True, dp=2, zero=3)
     check_layout(tp=2)
     engine = check_layout()

@@ -1,12 +1,15 @@
 """What an engine's folders hold beside the files that its ranks write."""
 
 import copy
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from plait.errors import InputError
+
+Folder = str | os.PathLike[str]
 
 
 def last_common_step(folders: list[Path]) -> int:
@@ -27,6 +30,12 @@ def last_common_step(folders: list[Path]) -> int:
 def save_config(model: Any, folder: Path, dtype: torch.dtype) -> None:
     if not hasattr(getattr(model, "config", None), "save_pretrained"):
         return
+    for name in ("config.json", "generation_config.json"):
+        if (folder / name).is_symlink():  # or transformers would write into another model's
+            contents = (folder / name).read_bytes()
+            (folder / name).unlink()
+            (folder / name).write_bytes(contents)
+
     config = copy.deepcopy(model.config)
     config.architectures = [type(model).__name__]
     config.dtype = dtype

@@ -1,12 +1,13 @@
 """The other processes of a torch.distributed job."""
 
 import atexit
+import contextlib
 import datetime
 import os
 import uuid
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
@@ -16,6 +17,7 @@ from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, TCPStore
 
 import _plait
 from plait.engine.batches import Inputs
+from plait.engine.signals import HeldSignals, held_signals
 from plait.errors import InputError
 
 T = TypeVar("T")
@@ -45,20 +47,33 @@ class Peers:
 
     def on_each(self, action: Callable[[], T]) -> list[T]:
         """Runs an action in every process. All get all results, or else the first error."""
-        own: Any
-        try:
-            own = action()
-        except Exception as error:
-            own = error
-        outcomes = self.gather(own)
-        for outcome in (own, *outcomes):
-            if isinstance(outcome, Exception):
-                raise outcome
-        return outcomes
+        own = _outcome_of(action)
+        return _results(own, self.gather(own))
+
+    @contextlib.contextmanager
+    def at_call(self, call: str, action: Callable[[], Any] = lambda: None) -> Iterator[list[Any]]:
+        """Refuses unless all processes are at this call, and gives `on_each` of the action.
+
+        Signals wait until the call is over, so no process leaves it half done.
+        """
+        own = _outcome_of(action)
+        with held_signals() as held:
+            yield _results(own, self._meet(call, own, held))
 
     def on_first(self, action: Callable[[], T]) -> T:
         """Runs an action in the first process. All get its result, or its error."""
         return cast(T, self.on_each(action if self.rank == 0 else lambda: None)[0])
+
+    def _meet(self, call: str, own: object, held: HeldSignals) -> Sequence[Any]:
+        while True:
+            calls, outcomes = zip(*self.gather((call, own)), strict=True)
+
+            # A signal may have taken one process out of its loop, while another was waiting here.
+            if len(set(calls)) == 1 or not any(self.gather(bool(held.waiting))):
+                agreed("the call", calls)
+                return outcomes
+            held.release()
+            held.hold()
 
 
 class _Job(Peers):
@@ -114,6 +129,20 @@ class _Job(Peers):
             name: zlib.crc32(_bytes_of(own).numpy().data, zlib.crc32(str(own.shape).encode()))
             for name, own in inputs.items()
         }
+
+
+def _outcome_of(action: Callable[[], T]) -> T | Exception:
+    try:
+        return action()
+    except Exception as error:
+        return error
+
+
+def _results(own: T | Exception, outcomes: Sequence[T | Exception]) -> list[T]:
+    for outcome in (own, *outcomes):
+        if isinstance(outcome, Exception):
+            raise outcome
+    return cast(list[T], list(outcomes))
 
 
 def require_same(checksums: Sequence[dict[str, int]]) -> None:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, overload
 
 from torch import nn
 
-from plait.engine.engine import ONLY, Engine, Folder
+from plait.engine.engine import Engine
+from plait.engine.folders import Folder
 from plait.engine.losses import SGD, AdamW, Loss, LossFunction, models_own_loss
 from plait.engine.settings import Settings, check_settings
+from plait.engine.trainers import ONLY
 from plait.errors import InputError
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy
+import torch
 from torch import Tensor, nn
 
 from plait.engine.batches import BatchForm, Inputs, has_rows, length_groups, rows_of, told_apart
@@ -175,6 +176,17 @@ def _warning_of_other_draws() -> Iterator[None]:
         )
 
 
+@contextlib.contextmanager
+def _in_fp32() -> Iterator[None]:
+    """The trace is, whatever type the program has made PyTorch's default."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)
+
+
 def _import(problem: Problem, function: LossFunction, limits: Limits) -> Imported:
     model, example = problem.model, problem.example
     lengths = {side: Length(names, limits.lengths[side]) for side, names in problem.groups.items()}
@@ -199,6 +211,7 @@ class TracedLoss:
         with (
             _training_only(problem.model, loss.trained_in(problem.model)),
             _warning_of_other_draws(),
+            _in_fp32(),
         ):
             self.imported = _import(problem, loss.function, limits)
 
@@ -240,7 +253,7 @@ class TracedLoss:
         sizes = {"batch": self.limits.rows, "seq": max(self.limits.lengths.values(), default=1)}
         whole = {"micro_batch": self.limits.rows} if self.imported.mixes_rows else {}
         norms = {"sync_batch_norm": self._synchronizes(settings.get("sync_batch_norm"))}
-        return words_of({**whole, **settings, **norms, **sizes, **self.loss.optimizer.settings()})
+        return words_of({**self.loss.optimizer.settings(), **whole, **settings, **norms, **sizes})
 
     def _synchronizes(self, asked: bool | None) -> bool | None:
         modules = self.problem.training

@@ -55,6 +55,7 @@ class ModelWeights:
         self.latest: dict[str, Tensor] = {}
 
         self._stored: Callable[[str], Tensor | None] = lambda _: None
+        self._has_folder = folder is not None
         if folder is not None:
             self._stored = self._open(os.fspath(folder))
 
@@ -64,6 +65,16 @@ class ModelWeights:
             for name, more in self.aliases.items()
             for tensor in [self.tensors[name]]
         ]
+
+    def untrained(self) -> dict[str, Tensor]:
+        """The frozen weights and the buffers that the model itself holds, and no step changes."""
+        statistics = ("running_mean", "running_var", "num_batches_tracked")
+        return {
+            name: tensor
+            for name, tensor in self._frozen.items()
+            if name in self.aliases
+            and not (self._has_folder or tensor.is_meta or name.endswith(statistics))
+        }
 
     def get(self, name: str) -> Tensor:
         if name in self.latest:
