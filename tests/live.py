@@ -38,6 +38,7 @@ class LiveRun:
             env=os.environ | {"LIVE_RUN": self.mark},
             stderr=stderr or self.log,
             start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # even under nohup
         )
 
     def __enter__(self):

@@ -39,7 +39,7 @@ Path find_checkpoint(const Path& source) {
 // A link may lead to the checkpoint from outside its run, or from its run to another disk.
 std::optional<Path> job_file_above(const Path& checkpoint) {
   for (const Path& path : {absolute_path(checkpoint), checkpoint}) {
-    const Path file = RunPaths{(path / "../..").lexically_normal()}.job();
+    Path file = RunPaths{(path / "../..").lexically_normal()}.job();
     if (std::filesystem::exists(file)) return file;
   }
   return std::nullopt;

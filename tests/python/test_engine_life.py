@@ -48,6 +48,7 @@ def test_ctrl_c_waits_for_the_end_of_a_step(monkeypatch, method, rows):
         unbroken.step(batch)
 
     engine.step(batches[0])
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a background job lacks
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         before_each(patch, method, lambda: signal.raise_signal(signal.SIGINT))
         engine.step(batches[1])

@@ -106,6 +106,7 @@ def check_interrupt():
     """The signal finds one process between steps, and the other waiting for it in the next."""
     torch.manual_seed(0)
     engine, batch = regress(Regressor(), dp=2), regression_batch(5)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a background job lacks
     with pytest.raises(KeyboardInterrupt):
         if RANK:
             threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
