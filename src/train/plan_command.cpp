@@ -11,6 +11,7 @@
 #include "report/report.h"
 #include "train/adapter.h"
 #include "train/data/model_source.h"
+#include "train/disk.h"
 #include "train/doctor/host.h"
 #include "train/placement.h"
 #include "train/planning.h"
@@ -112,7 +113,7 @@ void require_report_path(const Path& path) {
 }  // namespace
 
 std::string plan_command(Job job, const PlanOptions& options) {
-  if (options.report) require_report_path(std::filesystem::absolute(*options.report));
+  if (options.report) require_report_path(absolute_path(*options.report));
   if (!job.model)
     refuse("there is no model; add --model with a folder, a name on the Hub, or one of {}",
            join(known_model_names(), ", "));
@@ -140,7 +141,7 @@ std::string plan_command(Job job, const PlanOptions& options) {
     const auto best = std::ranges::min_element(answers, {}, standing);
     const Venue& venue = venues[best - answers.begin()];
     replace_text(
-        std::filesystem::absolute(*options.report),
+        absolute_path(*options.report),
         report_on(venue, work, {request_of(venue.job, work, venue.cluster), *best}, answers));
   }
   if (options.as_json) return plans_json(answers);

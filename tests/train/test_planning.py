@@ -169,6 +169,14 @@ def test_the_report_spares_a_job_file(tmp_path):
     assert (result.returncode, job.read_text()) == (2, "batch = 4")
 
 
+def test_the_report_goes_where_a_link_leads(tmp_path):
+    for name, status in {"served.html": 0, "job.toml": 2}.items():
+        (target := tmp_path / name).write_text("batch = 4")
+        (link := tmp_path / f"to-{status}.html").symlink_to(target)
+        assert plait("plan", model="gpt2", cluster="H100", report=link).returncode == status
+        assert link.is_symlink() and ("<html" in target.read_text()) == (status == 0)
+
+
 def test_a_runs_job_file_forgets_only_what_the_planner_chose(tmp_path):
     job = tiny_job(tmp_path) | {"steps": 2, "recompute": "full"}
     train(tmp_path / "run", **job, devices=3)
