@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "cli/generate_command.h"
-#include "io/tensor_set.h"
+#include "cli/idle_settings.h"
 #include "train/doctor/doctor.h"
 #include "train/eval_command.h"
 #include "train/export_model.h"
@@ -80,20 +80,10 @@ Job job_of(const Arguments& arguments) {
                     arguments.flags);
 }
 
-void warn_of_unread_weights(const Job& job, const Arguments& arguments) {
-  const Flags& flags = arguments.flags;
-  if (!job.from_scratch || flags.contains("from-scratch") || !flags.contains("model")) return;
-  if (std::filesystem::is_directory(*job.model) && !has_tensor_set(*job.model, "model")) return;
-  warn(
-      "{} sets from-scratch, so the weights of {} are not read; to start from them, add "
-      "--from-scratch=false",
-      arguments.path, *job.model);
-}
-
 int run_train(const Arguments& arguments) {
   const Job job = job_of(arguments);
   if (!arguments.flags.contains("out")) require_own_folder(arguments.path, job.out);
-  warn_of_unread_weights(job, arguments);
+  warn_of_idle_settings(job, arguments);
   return run_with_restarts(job, train);
 }
 
@@ -130,6 +120,8 @@ int run_eval(const Arguments& arguments) {
   if (arguments.flags.contains("data")) {
     job.eval_data.clear();
     job.hold_out.reset();
+    if (arguments.flags.contains("eval-data") && !launched_rank())
+      warn("only --eval-data is scored, and not --data; to score both, list them after one flag");
   }
   return eval_command(with_flags(job, arguments.flags), arguments.has("json"), arguments.words);
 }

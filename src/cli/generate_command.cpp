@@ -43,6 +43,10 @@ int run_generate(const Arguments& arguments) {
                           .as_json = arguments.has("json")};
   read(arguments, "system", Text{}, options.system);
   read(arguments, "max-tokens", WholeNumber{.most = 1 << 20}, options.max_tokens);
+  for (const char* name : {"max-tokens", "temperature", "top-k", "top-p", "seed"}) {
+    if (arguments.has(name) || arguments.flags.contains(name))
+      options.answer_flags.push_back(text("--{}", name));
+  }
 
   // These meant something else in training.
   Job job = job_to_use(arguments.path, arguments.flags);

@@ -142,6 +142,14 @@ void warn_of_new_evaluation(const Job& job, const Job& earlier) {
        job.out);
 }
 
+// Only a step shows that the last checkpoint is sound, and may displace the others.
+void warn_of_new_keep(const Job& job, const Job& earlier) {
+  const std::int64_t kept = std::ssize(list_checkpoints(RunPaths{job.out}.checkpoints()));
+  if (job.keep == earlier.keep || kept <= job.keep.value_or(kept)) return;
+  warn("no step is left, so --keep {} deletes none of the {}; delete the older ones yourself",
+       *job.keep, counted(kept, "checkpoint"));
+}
+
 // Other commands find the run's model and data through its job file.
 void note_new_places(const Job& job, const Job& earlier) {
   Job moved = earlier;
@@ -159,6 +167,7 @@ int complete(const PreparedRun& run, RunFolder& folder) {
   if (std::filesystem::exists(folder.paths().job())) {
     const Job earlier = read_job_file(folder.paths().job());
     warn_of_new_evaluation(run.job, earlier);
+    warn_of_new_keep(run.job, earlier);
     note_new_places(run.job, earlier);
   }
 

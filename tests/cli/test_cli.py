@@ -1,6 +1,7 @@
 """The command line, job files, and bad input."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -163,6 +164,33 @@ def test_a_job_file_from_scratch_warns_of_a_model_with_weights(home, tmp_path):
     assert not warns("read", home / "run/model", "--from-scratch=false")
     assert not warns("none", home / "config")
     assert losses(tmp_path / "unread") == losses(home / "run") != losses(tmp_path / "read")
+
+
+def test_settings_without_effect_warn_unless_a_flag_turned_them_off(home, tmp_path):
+    def idle(job_file, out, **settings):
+        result = ended_with(0, plait("train", job_file, out=tmp_path / out, steps=1, **settings))
+        return re.findall(r"--(\S+) has no effect", result.stderr)
+
+    plain, adamw, saving = home / "run/job.toml", {"eps": 1e-6}, {"keep": 1, "save_every": 1}
+    off = {"optimizer": "sgd", "no_save": True}
+    assert idle(plain, "used", **adamw, **saving) == []
+    assert idle(tmp_path / "used/job.toml", "overridden", **off) == []
+    assert idle(plain, "off", **off) == idle(tmp_path / "off/job.toml", "again") == []
+
+    assert idle(plain, "flags", **adamw, **saving, **off) == ["eps", "save-every", "keep"]
+    assert idle(tmp_path / "flags/job.toml", "file") == ["eps", "save-every", "keep"]
+    more = {"betas": (0.9, 0.999), "blocking_saves": True, "export_dtype": "bf16"}
+    assert idle(tmp_path / "off/job.toml", "more", **more) == [
+        name.replace("_", "-") for name in more
+    ]
+
+
+def test_eval_says_which_of_two_flags_it_scores(home, tmp_path):
+    other = write_rows(tmp_path / "other.jsonl", random_rows(3, seed=1))
+    alone = ended_with(0, plait("eval", home / "run", data=other))
+    both = ended_with(0, plait("eval", home / "run", data=home / "rows.jsonl", eval_data=other))
+    assert both.stdout == alone.stdout
+    assert "only --eval-data is scored" in both.stderr and "warning" not in alone.stderr
 
 
 def test_a_job_files_glob_starts_from_a_folder_of_any_name(home, tmp_path):

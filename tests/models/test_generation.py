@@ -164,6 +164,22 @@ def test_a_classifier_gives_its_classes(job, tmp_path):
         assert found == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("family", "settings", "warning"),
+    [
+        ("roberta_classifier", {"max_tokens": 2, "top_k": 3}, "no use for --max-tokens or --top-k"),
+        ("roberta_classifier", {}, None),
+        ("llama", {"max_tokens": 2, "seed": 1}, "--seed has no effect"),
+        ("llama", {"max_tokens": 2, "seed": 1, "top_k": 3}, None),
+    ],
+)
+def test_flags_that_the_answer_has_no_use_for_warn_once(job, tmp_path, family, settings, warning):
+    _, file = token_prompts(tmp_path, [3, 5])
+    result = run_generate(model=job(family).model, prompts=file, devices=2, **settings)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count(warning or "warning") == (1 if warning else 0)
+
+
 def test_a_masked_lm_fills_each_mask(hub_model):
     folder = hub_model("google-bert/bert-base-uncased")
     prompt = "The [MASK] of France is [MASK]."

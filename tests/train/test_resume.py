@@ -93,8 +93,14 @@ def test_a_finished_run_notes_new_paths_and_says_that_it_evaluates_nothing(job, 
     before = (out / "job.toml").read_text()
     assert "eval-data" in before
 
-    assert "warning" not in try_train(out, **job | {"model": model, "keep": 1}).stderr
+    assert "warning" not in try_train(out, **job | {"model": model, "keep": 8}).stderr
     assert (out / "job.toml").read_text() == before.replace(str(job["model"]), str(model))
+
+
+def test_a_finished_run_says_that_it_deletes_no_checkpoint(job, unbroken):
+    before = snapshot(unbroken)
+    assert "--keep 7 deletes none of the 8" in try_train(unbroken, **job, keep=7).stderr
+    assert snapshot(unbroken) == before
 
 
 def test_a_run_without_a_checkpoint_starts_again(job, unbroken, tmp_path):

@@ -38,6 +38,20 @@ std::int64_t check_prompts(const Prompts& prompts, const ModelFacts& facts) {
   return longest;
 }
 
+bool only_predicts(const ModelFacts& facts) {
+  return facts.task == Task::masked_lm || facts.task == Task::classification;
+}
+
+void warn_of_idle_flags(const GenerateOptions& options, const ModelFacts& facts) {
+  if (only_predicts(facts) && !options.answer_flags.empty()) {
+    warn("this model only ranks its predictions, so it has no use for {}",
+         join(options.answer_flags, " or "));
+  } else if (options.sampling.temperature == 0 &&
+             std::ranges::count(options.answer_flags, "--seed") > 0) {
+    warn("--seed has no effect on the likeliest tokens; to draw at random, add --temperature");
+  }
+}
+
 // One rank's part. All ranks have all logits, and so choose the same tokens.
 class Generator {
  public:
@@ -53,7 +67,7 @@ class Generator {
   // Returns the number of new tokens.
   std::int64_t run(std::span<const Prompt> batch) {
     std::vector<float> logits = decoder_.begin(batch);
-    if (facts_.task == Task::masked_lm || facts_.task == Task::classification) {
+    if (only_predicts(facts_)) {
       predict(batch, logits);
       return 0;
     }
@@ -120,9 +134,11 @@ void generate_on_rank(Job job, const GenerateOptions& options, const Path& model
   if (facts.image) refuse("Plait does not generate with models of images; use transformers");
   std::optional<Scribe> scribe;
   std::optional<Printer> printer;
-  if (transport.rank() == 0)
+  if (transport.rank() == 0) {
+    warn_of_idle_flags(options, facts);
     printer.emplace(scribe.emplace(job, options, model_folder, facts.task), options.as_json,
                     facts.task);
+  }
   const Prompts prompts =
       Prompts::from_json(transport.share(scribe ? scribe->prompts() : "").front());
 

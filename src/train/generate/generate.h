@@ -17,6 +17,7 @@ struct GenerateOptions {
 
   std::int64_t max_tokens = 256;
   Sampling sampling;
+  std::vector<std::string> answer_flags;  // those that were given for these two, or for the seed
   bool as_json = false;
 };
 
