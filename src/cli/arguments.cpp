@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
+#include <span>
 
 #include "base/error.h"
 #include "train/job_file.h"
@@ -44,6 +45,28 @@ std::string checked_spelling(const Subcommand& command, const std::string& word)
   return "--" + setting.name + word.substr(name_end);
 }
 
+// CLI11 would end a list at a value such as -ve, and drop the brackets of [POS]. So values get a
+// first letter that no argument can have. One that stands alone may still be a list, as [a,b] is.
+constexpr char value_mark = '\0';
+
+void mark_list_values(Words& words) {
+  const auto is_flag = [](const std::string& word) {
+    return word.starts_with("--") || word == "-h";
+  };
+  for (auto flag = words.begin(); flag != words.end() && *flag != "--"; ++flag) {
+    const std::size_t equals = flag->find('=');
+    const Setting* setting =
+        flag->starts_with("--") ? setting_called(flag->substr(2, equals - 2)) : nullptr;
+    if (setting == nullptr || !setting->is_list) continue;
+
+    const std::span values(flag + 1, std::find_if(flag + 1, words.end(), is_flag));
+    const bool holds_first = equals != std::string::npos;
+    if (values.size() < (holds_first ? 1 : 2)) continue;
+    if (holds_first) flag->insert(equals + 1, 1, value_mark);
+    for (std::string& value : values) value.insert(0, 1, value_mark);
+  }
+}
+
 std::string help_with_default(const Setting& setting) {
   const Words initial = setting.print(Job{});
   if (initial.empty() || setting.placeholder.empty()) return setting.help;
@@ -62,7 +85,8 @@ CLI::Option* add_flag(CLI::App& app, const Setting& setting, const std::string& 
     Words& stored = flags[setting.name];
     const bool adds_up = setting.name.ends_with("data") || setting.name == "cluster";
     if (!adds_up) stored.clear();
-    stored.insert(stored.end(), words.begin(), words.end());
+    for (const std::string& word : words)
+      stored.push_back(word.substr(word.starts_with(value_mark) ? 1 : 0));
     return true;
   };
   CLI::Option* option = app.add_option(flag, store, help);
@@ -128,6 +152,7 @@ std::optional<Arguments> parse_arguments(const Subcommand& command, Words words)
   }
 
   for (std::string& word : words) word = checked_spelling(command, word);
+  mark_list_values(words);
   std::ranges::reverse(words);  // as CLI11 wants them
   try {
     app.parse(words);

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -94,6 +95,21 @@ def test_only_a_job_file_is_refused_as_the_last_value_of_a_list(home, tmp_path):
     words = ["prepare", "--model", home / "config", "--data", home / "rows.jsonl"]
     assert "put a job file first" in plait(*words, home / "run/job.toml").stderr
     assert "the data is text" in plait(*words, tmp_path / "project.toml").stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "classes"),
+    [
+        ("--labels +ve -ve [0]", ["+ve", "-ve", "[0]"]),
+        ("--labels=[a,b] -c", ["[a,b]", "-c"]),
+        ("--labels x y --labels [a,b]", ["a", "b"]),
+    ],
+)
+def test_the_values_of_a_list_keep_dashes_and_brackets(tmp_path, words, classes):
+    model = write_config(tmp_path / "model", tiny_config("bert_classifier"))
+    table = output_of("plan", *words.split(), model=model, cluster="H100")
+    command = shlex.split(re.search(r"plait train .*", table)[0])
+    assert command[command.index("--labels") + 1 : command.index("--device")] == classes
 
 
 def test_bad_input_is_found_before_anything_starts(home, tmp_path):
