@@ -10,10 +10,15 @@
 namespace plait {
 namespace {
 
+// `to` may have got one from its folder that `from` lacks.
 void copy_attribute(const Path& from, const Path& to, const char* name) {
   std::string value(XATTR_SIZE_MAX, '\0');
   const ssize_t size = ::getxattr(from.c_str(), name, value.data(), value.size());
-  if (size > 0) ::setxattr(to.c_str(), name, value.data(), size, 0);
+  if (size > 0) {
+    ::setxattr(to.c_str(), name, value.data(), size, 0);
+  } else {
+    ::removexattr(to.c_str(), name);
+  }
 }
 
 }  // namespace

@@ -8,6 +8,8 @@ import os
 import re
 import shutil
 import stat
+import struct
+import subprocess
 
 import pytest
 
@@ -48,6 +50,51 @@ def test_a_folder_keeps_its_mode(two_steps, tmp_path, mode):
     ended_with(0, export(two_steps, out=tmp_path))
     assert (tmp_path / "model.safetensors").exists()
     assert stat.S_IMODE(tmp_path.stat().st_mode) == mode
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root gives folders away")
+def test_a_folder_keeps_its_owner(two_steps, tmp_path):
+    (out := tmp_path / "theirs").mkdir()
+    os.chown(out, 1234, 5678)
+    ended_with(0, export(two_steps, out=out))
+    assert (out.stat().st_uid, out.stat().st_gid) == (1234, 5678)
+
+
+def let_read(folder, kind, user):
+    """As setfacl does. The entries are for the owner, that user, the group, the mask and others."""
+    entries = [(1, 7, -1), (2, 5, user), (4, 5, -1), (16, 5, -1), (32, 0, -1)]
+    packed = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    try:
+        os.setxattr(folder, f"system.posix_acl_{kind}", packed)
+    except OSError as error:
+        pytest.skip(f"this folder takes no access list: {error}")
+
+
+@pytest.mark.parametrize("kinds", [[], ["access"], ["access", "default"]], ids=str)
+def test_a_folder_keeps_its_access_lists_and_gains_none(two_steps, tmp_path, kinds):
+    def lists():
+        return {name: os.getxattr(out, name) for name in os.listxattr(out) if "acl" in name}
+
+    (out := tmp_path / "out").mkdir()
+    for kind in kinds:
+        let_read(out, kind, user=1234)
+    let_read(tmp_path, "default", user=5678)  # which every new folder in it starts with
+    before = lists()
+    ended_with(0, export(two_steps, out=out))
+    assert lists() == before and len(before) == len(kinds)
+
+
+def test_a_mount_point_is_refused_with_a_folder_that_works(two_steps, tmp_path):
+    def on_own_disk(*command):
+        script = 'mount -t tmpfs none "$0" && exec "$@"'
+        words = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path, *command]
+        return subprocess.run([*map(str, words)], capture_output=True, text=True, check=False)
+
+    if on_own_disk("true").returncode != 0:
+        pytest.skip("this user may not mount")
+    message = ended_with(2, on_own_disk("plait", "export", two_steps, "--out", tmp_path)).stderr
+    advised = re.search(r"is mounted .* give --out (.*)", message)[1]
+    ended_with(0, on_own_disk("plait", "export", two_steps, "--out", advised))
 
 
 def test_a_folder_that_another_export_holds_is_refused(two_steps, tmp_path):
