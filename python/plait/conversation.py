@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import compress
 from pathlib import Path
@@ -20,8 +21,11 @@ from plait.examples import (
     Tokens,
     example_of,
 )
+from plait.formats.columnar import is_columnar, read_columnar
 from plait.formats.data_file import DataFile
 from plait.formats.json_rows import read_json, starts_like_json
+from plait.formats.row import Row, Usefulness
+from plait.formats.tables import TABLE_SUFFIXES, find_header, read_table
 from plait.forms import Form, Recognizer, Task
 from plait.messages import Message, read_messages
 from plait.tokenizer import Json, read_settings
@@ -32,19 +36,28 @@ Prompt = str | dict[str, Any]  # a text, or a row as in training
 STAND_INS: list[dict[str, Any]] = [{}, {"completion": "."}, {"output": "."}, {"label": 0}]
 
 
-def prompts_in(path: Path) -> Iterator[tuple[str, Prompt]]:
-    """Each row of a JSON file, or each line of any other, with where it stands."""
+def prompts_in(path: Path, usefulness: Usefulness) -> Iterator[tuple[str, Prompt]]:
+    """Each row of a file of rows, or each line of any other, with where it stands."""
     if not path.is_file():
         raise InputError(f"--prompts {path}: there is no such file")
     with DataFile(path) as file:
-        if starts_like_json(file.sample()):
-            yield from (
-                (f"{path}, {place}", fields) for place, fields in read_json(file.open_text())
-            )
+        if (rows := _rows_in(file, usefulness)) is not None:
+            yield from ((f"{path}, {place}", fields) for place, fields in rows)
             return
         for number, line in enumerate(file.open_text().lines(), start=1):
             if line.strip():
                 yield f"{path}, line {number}", line.rstrip("\n")
+
+
+def _rows_in(file: DataFile, usefulness: Usefulness) -> Iterator[Row] | None:
+    """A table without a known header is a list of prompts, whatever its name."""
+    if is_columnar(file):
+        return read_columnar(file)
+    sample = file.sample()
+    if starts_like_json(sample) or (file.suffix == ".json" and sample.lstrip().startswith("[")):
+        return read_json(file.open_text())
+    header = find_header(file, usefulness, within=1) if file.suffix in TABLE_SUFFIXES else None
+    return read_table(file, header, Counter()) if header and usefulness(header.names) else None
 
 
 class Conversation:
@@ -71,7 +84,7 @@ class Conversation:
         """Every prompt's tokens, and those that end an answer."""
         prompts: list[tuple[str, Prompt]] = [("--prompt", text) for text in texts]
         for path in files:
-            prompts += prompts_in(Path(path))
+            prompts += prompts_in(Path(path), self._usefulness)
         if not prompts:
             raise InputError(f"{', '.join(files)} holds no prompt; write one on each line")
 
@@ -95,6 +108,10 @@ class Conversation:
         decode = self._encoder.tokenizer.backend.decode
         whole, start = decode(before + ids), decode(before)
         return str(whole[len(start) :] if whole.startswith(start) else decode(ids))
+
+    def _usefulness(self, columns: tuple[str, ...]) -> int:
+        row = dict.fromkeys(columns)
+        return max(own.usefulness(tuple(row | stand_in)) for own, stand_in in self._readings)
 
     def _example(self, prompt: Prompt) -> Example:
         is_plain = self._chats is Chats.NONE or self._task is not Task.CAUSAL_LM

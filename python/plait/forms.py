@@ -3,7 +3,7 @@
 import enum
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,7 +105,9 @@ class Recognizer:
         self.named = named
         chosen = {role: (plain_name(column),) for role, column in named.items()}
         self._of_text = [
-            (form, roles | chosen) for form, roles in FORMS_FOR[task] if chosen.keys() <= set(roles)
+            (form, _without(roles, chosen) | chosen)
+            for form, roles in FORMS_FOR[task]
+            if chosen.keys() <= set(roles)
         ]
         tokens = TOKENS
         if "label" in chosen:
@@ -153,6 +155,23 @@ class Recognizer:
             f"this model needs rows with {NEEDS[self.task]}, but the columns are {shown}; "
             f"name yours with {FLAGS[self.task]}"
         )
+
+
+def _without(roles: Roles, chosen: Roles) -> Roles:
+    """A column that a flag has given one role fills no other by its name."""
+    taken = {name for names in chosen.values() for name in names}
+    return {
+        role: tuple(name for name in names if name not in taken) for role, names in roles.items()
+    }
+
+
+def unread_companions(layout: Layout, columns: Iterable[str]) -> list[str]:
+    """Those that would join a question, but not a prompt and its completion."""
+    if layout.form is not Form.COMPLETION:
+        return []
+    names = {name for names in _OF_QUESTIONS.values() for name in names}
+    read = layout.columns.values()
+    return [column for column in columns if plain_name(column) in names and column not in read]
 
 
 def _fill(roles: Roles, columns: tuple[str, ...]) -> dict[str, str]:

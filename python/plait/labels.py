@@ -15,7 +15,9 @@ from plait.formats.data_file import DataFile
 from plait.forms import Form, Recognizer, Task
 from plait.progress import with_progress
 
-CLASS_LIMIT = 10_000  # as in src/train/data/labels.h
+# As in src/train/data/labels.h.
+CLASS_LIMIT = 10_000
+LABELLED_WITHIN = 1000  # rows
 
 
 class Labels(NamedTuple):
@@ -51,17 +53,19 @@ class ClassNames:
 
 
 def find_labels(path: Path, named: Mapping[str, str]) -> Labels:
-    """A file whose first row has no label has none."""
+    """A file has none if its first rows have no column for them."""
     recognizer = Recognizer(Task.CLASSIFICATION, named)
     spellings: dict[str, str] = {}
     largest = -1  # in rows of token ids, a number is the class itself
+    has_column = False
 
     with DataFile(path) as file:
         rows = read_rows(file, recognizer.usefulness, Counter()) or ()
         for count, (place, fields) in enumerate(with_progress(rows, file.share_read)):
             with located(path, place):
                 column, is_tokens = _label_column(fields, recognizer)
-                if count == 0 and column is None:
+                has_column = has_column or column is not None
+                if count + 1 == LABELLED_WITHIN and not has_column:
                     return Labels([])
                 if count == 0 and column and (names := declared_classes(path, column)):
                     return Labels(names, declared=True)

@@ -15,7 +15,7 @@ from plait.examples import Chat, Chats, Example, Skipped, example_of, label_colu
 from plait.formats import read_rows
 from plait.formats.data_file import SAMPLE, DataFile
 from plait.formats.row import Row
-from plait.forms import NEEDS, Form, Layout, Recognizer, Task
+from plait.forms import NEEDS, Form, Layout, Recognizer, Task, unread_companions
 from plait.labels import ClassNames
 from plait.pictured import PicturedEncoder, split_off_image, with_marker
 from plait.progress import with_progress
@@ -61,6 +61,8 @@ def prepare_file(
     with DataFile(path) as file:
         rows = read_rows(file, recognizer.usefulness, notes.skipped)
         if rows is None:
+            if recognizer.named:
+                notes.forms.append("plain text, which has no columns (a table needs .csv or .tsv)")
             lines: Iterator[str] = map(_as_line, _text_records(file, encoder))
         else:
             examples = _examples(path, rows, encoder, recognizer, chats, notes)
@@ -110,7 +112,7 @@ def _examples(
             with contextlib.suppress(RowError):  # for which the row's encoding has better words
                 notes.stop_token = encoder.stop_token
         if layout is not noted and len(notes.forms) < MOST_FORMS_NOTED:
-            noted, form = layout, _describe(layout, example)
+            noted, form = layout, _describe(layout, example, fields)
             notes.forms += [form] if form and form not in notes.forms else []
         if not has_seen_system and isinstance(example, Chat) and _has_system(example):
             has_seen_system = True
@@ -124,7 +126,7 @@ def _has_system(chat: Chat) -> bool:
     return bool(chat.messages[0]["role"] == "system")
 
 
-def _describe(layout: Layout, example: Example) -> str:
+def _describe(layout: Layout, example: Example, columns: Iterable[str]) -> str:
     if layout.form is Form.TOKENS:
         return ""
     form = " and ".join(f'"{column}"' for column in layout.columns.values())
@@ -132,7 +134,7 @@ def _describe(layout: Layout, example: Example) -> str:
         form += " as a chat"
     elif layout.form is Form.ALPACA:
         form += " in Alpaca's form"
-    return form
+    return form + "".join(f', without "{column}"' for column in unread_companions(layout, columns))
 
 
 def _batches(examples: Iterable[Placed]) -> Iterator[Batch]:

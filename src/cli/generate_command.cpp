@@ -57,24 +57,23 @@ int run_generate(const Arguments& arguments) {
 }  // namespace
 
 Subcommand generate_subcommand() {
-  return {
-      .name = "generate",
-      .summary = "Answer prompts, or classify them, or fill in their masks.",
-      .path_name = "RUN",
-      .path_help = "a finished run's folder, in place of --model",
-      .flags = flags_for_inference({{"batch", "prompts at a time (default: 8)"},
-                                    {"seed", "decides the draws (default: 42)"}}),
-      .own_flags = {{"prompt", "a prompt; repeat it for more", "TEXT"},
-                    {"prompts", "a prompt on each line, or JSON rows of prompts or chats", "FILE"},
-                    {"system", "a chat's first message", "TEXT"},
-                    {"max-tokens", "the longest answer (default: 256)", "N"},
-                    {"temperature", "draw tokens at random; 0 takes the likeliest (default: 0)",
-                     "X"},
-                    {"top-k", "draw from the N likeliest", "N"},
-                    {"top-p", "draw from the likeliest that have this much probability", "X"},
-                    {"json", "print a line of JSON for each prompt"}},
-      .examples = examples,
-      .run = run_generate};
+  return {.name = "generate",
+          .summary = "Answer prompts, or classify them, or fill in their masks.",
+          .path_name = "RUN",
+          .path_help = "a finished run's folder, in place of --model",
+          .flags = flags_for_inference({{"batch", "prompts at a time (default: 8)"},
+                                        {"seed", "decides the draws (default: 42)"}}),
+          .own_flags = {{"prompt", "a prompt; repeat it for more", "TEXT"},
+                        {"prompts", "a prompt on each line, or rows of prompts or chats", "FILE"},
+                        {"system", "a chat's first message", "TEXT"},
+                        {"max-tokens", "the longest answer (default: 256)", "N"},
+                        {"temperature", "draw tokens at random; 0 takes the likeliest (default: 0)",
+                         "X"},
+                        {"top-k", "draw from the N likeliest", "N"},
+                        {"top-p", "draw from the likeliest that have this much probability", "X"},
+                        {"json", "print a line of JSON for each prompt"}},
+          .examples = examples,
+          .run = run_generate};
 }
 
 }  // namespace plait

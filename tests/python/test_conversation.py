@@ -2,6 +2,8 @@
 
 import json
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from harness import GENERIC_TOKENIZER, tiny_config, with_tokenizer, write_config, write_rows
@@ -14,7 +16,7 @@ from plait.forms import Task
 @pytest.fixture
 def prompted(tmp_path):
     def prompted(folder, rows, task="causal_lm", **columns):
-        file = write_rows(tmp_path / "prompts.jsonl", rows)
+        file = write_rows(tmp_path / "prompts.jsonl", rows) if isinstance(rows, list) else rows
         opened = Conversation(folder, Task(task), Chats.QUESTIONS, columns).open([], [file], "")
         return [row["ids"] for row in opened["rows"]]
 
@@ -27,6 +29,25 @@ def test_a_text_has_one_bos_and_no_eos(model, prepare, prompted, design, text):
     folder, rows = model(design), [{"text": text}]
     (trained,) = prepare(folder, rows).records
     assert prompted(folder, rows) == [trained["input_ids"][:-1]]
+
+
+def test_a_table_gives_its_rows_and_any_other_file_its_lines(model, prompted, tmp_path):
+    def saved(name, contents):
+        (tmp_path / name).write_text(contents)
+        return tmp_path / name
+
+    folder = model("gpt2")
+    rows = [{"question": "the, cat", "answer": "sat"}, {"question": "cat", "answer": None}]
+    expected = prompted(folder, [{"question": row["question"]} for row in rows])
+    assert prompted(folder, saved("a.csv", 'question,answer\n"the, cat",sat\ncat,')) == expected
+    assert prompted(folder, saved("b.csv", "Question\nthe, cat\ncat")) == expected
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
+    assert prompted(folder, tmp_path / "a.parquet") == expected
+
+    lines = prompted(folder, [{"text": "the, cat"}, {"text": "cat"}])
+    assert prompted(folder, saved("c.csv", "the, cat\ncat")) == lines
+    with pytest.raises(InputError, match="not a JSON object"):
+        prompted(folder, saved("a.json", '["the", "cat"]'))
 
 
 def test_padding_is_dropped(model, prompted):

@@ -121,6 +121,22 @@ def test_classification_takes_a_text_or_a_pair_and_cuts_the_longer_text(model, p
         } | ({"paired": True} if len(texts) == 2 else {})
 
 
+def test_a_named_column_fills_no_other_role(model, prepare):
+    folder, row = model("bert"), {"premise": "the", "hypothesis": "cat", "label": 1}
+    alone = prepare(folder, [{"text": "cat", "label": 1}], "classification")
+    assert prepare(folder, [row], "classification", text="hypothesis").records == alone.records
+    with pytest.raises(InputError, match="name yours with"):
+        prepare(model("gpt2"), [{"question": "the", "answer": "cat"}], prompt="answer")
+
+
+def test_the_summary_names_an_input_that_the_flags_leave_out(model, prepare):
+    folder, rows = model("t5"), [{"instruction": "the", "input": "cat", "output": "sat"}]
+    both = prepare(folder, rows, "seq2seq", prompt="instruction", completion="output")
+    assert both.forms == ['"instruction" and "output", without "input"']
+    one = prepare(folder, rows, "seq2seq", prompt="instruction")
+    assert one.records == prepare(folder, rows, "seq2seq").records != both.records
+
+
 def test_every_row_is_used_or_counted(model, prepare):
     rows = [
         {"question": "the", "answer": "cat", "text": None},

@@ -107,6 +107,8 @@ def test_plain_text(model, prepare, tmp_path, name, contents):
     [
         ("a.csv", 'text\na, b; c\n"d, ""e"""\n', [{"text": "a, b; c"}, {"text": 'd, "e"'}]),
         ("a.tsv", 'id\ttext\n1\t"a" b\n2\t"c\n', [{"text": '"a" b'}, {"text": '"c'}]),
+        ("a.tsv", 'text\tid\n"a\t1\nb"\t2\n', [{"text": '"a'}, {"text": 'b"'}]),
+        ("a.tsv", 'text\tid\n"a\n\tb"\t2\n', [{"text": "a\n\tb"}]),
         ("a.csv", 'id, text\n1, "a, b"\n', [{"text": "a, b"}]),
         ("a.csv", 'Input IDs,id\n"[1, 2]",7\n', [{"input_ids": [1, 2]}]),
     ],
@@ -116,6 +118,28 @@ def test_cells(model, prepare, tmp_path, name, contents, rows):
     assert (
         prepare(folder, write(tmp_path / name, contents)).records == prepare(folder, rows).records
     )
+
+
+def test_a_float32_answer_has_its_shortest_spelling(model, prepare, tmp_path):
+    folder, rows = model("gpt2"), [{"question": "cat", "answer": x} for x in (0.1, None, 3.0)]
+    schema = pyarrow.schema({"question": pyarrow.string(), "answer": pyarrow.float32()})
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema), tmp_path / "a.parquet")
+    assert prepare(folder, tmp_path / "a.parquet").records == prepare(folder, rows).records
+
+
+def test_plain_text_says_that_it_has_no_column_for_a_flag(model, prepare, tmp_path):
+    folder, path = model("gpt2"), write(tmp_path / "a.txt", "id,body\n1,cat\n")
+    assert "has no columns" in prepare(folder, path, text="body").forms[0]
+    assert prepare(folder, path).forms == []
+
+
+def test_json_may_omit_what_a_table_leaves_empty(model, prepare):
+    folder, whole = model("gpt2"), {"id": 1, "question": "the", "answer": "cat"}
+    result = prepare(folder, [{"question": "the"}, whole, {"id": 3, "answer": "cat"}])
+    assert result.places == ["line 2"]
+    assert result.skipped == {"with no answer": 1, "with no prompt": 1}
+    with pytest.raises(InputError, match=r'line 2: .*"anwser"'):
+        prepare(folder, [whole, {"question": "the", "anwser": "cat"}])
 
 
 def test_prose_is_not_a_table(model, prepare, tmp_path):
@@ -187,6 +211,8 @@ def test_finds_labels(tmp_path):
     assert labels("a.json", '[{"input_ids": [1], "label": 2}]') == (["0", "1", "2"], False)
     assert labels("a.json", '[{"input_ids": [1], "labels": 1}]') == (["0", "1"], False)
     assert labels("a.json", '[{"input_ids": [1], "labels": [1]}]') == ([], False)
+    assert labels("a.json", '{"text": "a"} {"text": "b", "label": "y"}') == (["y"], False)
+    assert labels("a.json", '{"input_ids": [1]} {"input_ids": [1], "label": 0}') == (["0"], False)
     assert labels("a.csv", "text\na") == labels("a.txt", "cat") == ([], False)
 
     features = {"info": {"features": {"label": {"names": ["pos", "neg"]}}}}

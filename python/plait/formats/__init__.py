@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from plait.errors import InputError
 from plait.formats.columnar import is_columnar, read_columnar
 from plait.formats.data_file import DataFile
-from plait.formats.json_rows import read_json, starts_like_json
-from plait.formats.row import Row
-from plait.formats.tables import Usefulness, find_header, header_in_text, read_table
+from plait.formats.json_rows import read_json_table, starts_like_json
+from plait.formats.row import Row, Usefulness
+from plait.formats.tables import TABLE_SUFFIXES, find_header, header_in_text, read_table
 
 # None of these may be mistaken for plain text.
 FOREIGN = {
@@ -32,9 +32,9 @@ def read_rows(
 
     sample = file.sample()
     if starts_like_json(sample) or file.suffix in (".json", ".jsonl", ".ndjson"):
-        return read_json(file.open_text())
+        return read_json_table(file, usefulness)
 
-    is_table = file.suffix in (".csv", ".tsv")
+    is_table = file.suffix in TABLE_SUFFIXES
     if "\0" in sample and not is_table:
         line = sample.count("\n", 0, sample.index("\0")) + 1
         raise InputError(

@@ -1,15 +1,25 @@
 """Streams the objects of JSON Lines or of a JSON array, however they are spread over lines."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from plait.errors import InputError
-from plait.formats.data_file import TextReader
-from plait.formats.row import NESTING_LIMIT, ROW_LIMIT, TOO_DEEP, TOO_LONG, Row, nests_too_deeply
+from plait.errors import InputError, located
+from plait.formats.data_file import DataFile, TextReader
+from plait.formats.row import (
+    NESTING_LIMIT,
+    ROW_LIMIT,
+    TOO_DEEP,
+    TOO_LONG,
+    Row,
+    Usefulness,
+    nests_too_deeply,
+)
 
 BLOCK = 1 << 18  # characters
+COMPLETE_WITHIN = 1000  # rows
 LONGEST_WORD = len("-Infinity")
 
 # Files that were joined with `cat` have a byte order mark between rows.
@@ -19,6 +29,23 @@ START = re.compile(r'[\s\[]*\{\s*"')
 
 def starts_like_json(sample: str) -> bool:
     return START.match(sample) is not None
+
+
+def read_json_table(file: DataFile, usefulness: Usefulness) -> Iterator[Row]:
+    """A row that only omits some keys of a complete one gets them as None, as in a table."""
+
+    def is_complete(row: Row) -> bool:
+        with located(file.path, row.place):
+            return usefulness(tuple(row.fields)) > 0
+
+    first_rows = itertools.islice(read_json(file.open_text()), COMPLETE_WITHIN)
+    complete = next((row.fields for row in first_rows if is_complete(row)), {})
+    for row in read_json(file.open_text()):
+        if is_complete(row):
+            complete = row.fields
+        elif row.fields and row.fields.keys() <= complete.keys():
+            row = Row(row.place, dict.fromkeys(complete) | row.fields)
+        yield row
 
 
 def read_json(text: TextReader) -> Iterator[Row]:

@@ -3,19 +3,17 @@
 import csv
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from plait.errors import InputError, located
 from plait.formats.data_file import DataFile
-from plait.formats.row import ROW_LIMIT, TOO_LONG, Row
+from plait.formats.row import ROW_LIMIT, TOO_LONG, Row, Usefulness
 
+TABLE_SUFFIXES = (".csv", ".tsv")
 DELIMITERS = ",\t;|"
 NO_DELIMITER = "\x1f"  # in a table of one column, a comma is part of the text
 HEADER_WITHIN = 30  # lines
-
-# How many of these column names a form of row would use. 0 if they make none.
-Usefulness = Callable[[tuple[str, ...]], int]
 
 
 @dataclass(frozen=True)
@@ -80,11 +78,20 @@ def _as_header(number: int, line: str, delimiter: str) -> Header:
 
 
 def _reads_as_quoted(file: DataFile, header: Header) -> bool:
-    lines = itertools.islice(file.open_text().lines(), header.line, None)
+    """Two stray quotes also parse, as one cell that holds whole rows."""
+
+    def cells(quoted: bool) -> Iterator[str]:
+        lines = itertools.islice(file.open_text().lines(), header.line, None)
+        return (cell for _, row in _records(file, lines, header, quoted) for cell in row)
+
     try:
-        return all(True for _ in _records(file, lines, header, quoted=True))
+        may_hold_rows = sum("\n" in cell and "\t" in cell for cell in cells(quoted=True)) > 0
     except InputError as error:
         return not isinstance(error.__cause__, csv.Error)
+    try:
+        return not (may_hold_rows and all(True for _ in cells(quoted=False)))
+    except InputError:
+        return True
 
 
 def _records(

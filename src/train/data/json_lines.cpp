@@ -122,14 +122,14 @@ std::vector<std::string> labels_of_token_rows(const Path& source) {
   std::int64_t largest = -1;
   std::set<std::string> names;
   JsonRowReader reader(source);
-  for (bool first = true; const std::optional<JsonRow> row = reader.next(); first = false) {
+  for (std::int64_t count = 1; const std::optional<JsonRow> row = reader.next(); ++count) {
     const Json label = row->fields.value(row->has("label") ? "label" : "labels", Json());
     if (label.is_string()) {
       names.insert(label.get<std::string>());
     } else if (label.is_number()) {
       largest = std::max<std::int64_t>(
           largest, row->number("label", label, {"the limit on classes", class_limit, true}));
-    } else if (first) {
+    } else if (count == labelled_within && largest < 0 && names.empty()) {
       return {};
     }
   }

@@ -15,7 +15,7 @@ namespace plait {
 bool holds_token_rows(const Path& source);
 
 // "0" up to the largest "label" that is a number, then those that are names. Empty if the first
-// row has none.
+// rows have none.
 std::vector<std::string> labels_of_token_rows(const Path& source);
 
 ReadingNotes add_token_rows(TokenFileWriter& writer, const Path& source, const ModelFacts& facts);

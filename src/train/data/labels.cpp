@@ -25,6 +25,13 @@ std::optional<std::int64_t> as_number(std::string_view word) {
 
 bool is_number(const std::string& word) { return as_number(word).has_value(); }
 
+// Also of +1 and 1.0, which Python has made 1 where they were labels.
+std::optional<std::int64_t> value_of(std::string_view word) {
+  const std::size_t last = word.find_last_not_of('0');
+  if (last != std::string_view::npos && word[last] == '.') word = word.substr(0, last);
+  return as_number(word.substr(word.starts_with('+') ? 1 : 0));
+}
+
 bool same_but_for_case(std::string_view a, std::string_view b) {
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   return std::ranges::equal(a, b, {}, lower, lower);
@@ -137,9 +144,14 @@ std::optional<std::int64_t> class_named(std::string_view label,
   }
   if (found != names.end()) return found - names.begin();
 
-  const std::optional<std::int64_t> number = as_number(label);
-  const bool is_class = number >= 0 && number < std::ssize(names);
-  return is_class && std::ranges::none_of(names, is_number) ? number : std::nullopt;
+  const std::optional<std::int64_t> number = value_of(label);
+  if (!number) return std::nullopt;
+  found = std::ranges::find(names, number, value_of);
+  if (found != names.end()) return found - names.begin();
+
+  const bool has_numbers =
+      std::ranges::any_of(names, [](auto& name) { return value_of(name).has_value(); });
+  return !has_numbers && number >= 0 && number < std::ssize(names) ? number : std::nullopt;
 }
 
 void require_places_kept(std::span<const std::string> trained, std::span<const std::string> names) {

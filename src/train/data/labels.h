@@ -13,7 +13,9 @@
 
 namespace plait {
 
-constexpr std::int64_t class_limit = 10'000;  // as in python/plait/labels.py
+// As in python/plait/labels.py. A file has no labels if its first so many rows have none.
+constexpr std::int64_t class_limit = 10'000;
+constexpr std::int64_t labelled_within = 1000;
 
 // Sorted as numbers if all are, and otherwise as text.
 std::vector<std::string> in_order_of_classes(const std::set<std::string>& labels);
@@ -22,7 +24,8 @@ std::vector<std::string> in_order_of_classes(const std::set<std::string>& labels
 // have no labels.
 std::vector<std::string> find_labels(std::span<const std::string> paths, const RowReading& reading);
 
-// The class of this name, in any case. Where no name is a number, a number is the class itself.
+// The class of this name, in any case and any spelling of a whole number. Where no name is one, a
+// number is the class itself.
 std::optional<std::int64_t> class_named(std::string_view label, std::span<const std::string> names);
 
 // Refuses names that would give a trained class another place in a head that is kept.

@@ -87,6 +87,8 @@ TEST_F(CorpusTest, FindsLabelsAndTheirClasses) {
   EXPECT_EQ(labels(row(R"("10")"), row(R"("9")")), (Names{"9", "10"}));
   EXPECT_EQ(labels(row(R"("yes")"), row(R"("no")") + row(R"("yes")")), (Names{"no", "yes"}));
   EXPECT_EQ(labels(std::string(good_row), std::string(good_row)), Names{});
+  EXPECT_EQ(labels(std::string(good_row) + "\n" + row("1"), std::string(good_row)),
+            (Names{"0", "1"}));
   for (const char* slip : {R"("No")", R"("no.")"}) {
     EXPECT_TRUE(says({"nearly the same"}, [&] { labels(row(R"("no")"), row(slip)); }));
   }
@@ -96,6 +98,11 @@ TEST_F(CorpusTest, FindsLabelsAndTheirClasses) {
   EXPECT_EQ(class_named("1", Names{"no", "yes"}), 1);
   EXPECT_EQ(class_named("1", Names{"1", "2"}), 0);
   EXPECT_EQ(class_named("0", Names{"1", "2"}), std::nullopt);
+  EXPECT_EQ(class_named("1", Names{"1.0", "0.0"}), 0);
+  EXPECT_EQ(class_named("0", Names{"1.0", "2.0"}), std::nullopt);
+  EXPECT_EQ(class_named("1", Names{"+1", "-1"}), 0);
+  EXPECT_EQ(class_named("10", Names{"01", "10.", "100"}), 1);
+  EXPECT_EQ(class_named("1", Names{"01", "10.", "100"}), 0);
 
   facts = {.task = Task::classification, .vocab = 257, .classes = 2, .class_names = {"no", "yes"}};
   EXPECT_EQ(prepare(put("a.jsonl", row(R"("yes")"))).files.at(0).document(0).class_label, 1);
