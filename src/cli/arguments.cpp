@@ -26,40 +26,60 @@ bool takes(const Subcommand& command, const Setting& setting) {
          likely_meant(name, names), command.name);
 }
 
-// CLI11 would only call an unknown flag unexpected, and would take its value for the job file.
-std::string checked_spelling(const Subcommand& command, const std::string& word) {
-  if (!word.starts_with("--") || word == "--" || word == "--help") return word;
+// Of --NAME or --NAME=VALUE. Empty for any other word.
+std::string flag_in(const std::string& word) {
+  return word.starts_with("--") ? word.substr(2, word.find('=') - 2) : "";
+}
 
-  const std::size_t name_end = std::min(word.find('='), word.size());
-  const std::string name = word.substr(2, name_end - 2);
-  if (std::ranges::count(command.own_flags, name, &OwnFlag::name) > 0) return word;
+// A setting has its usual spelling, and no help here.
+OwnFlag find_flag(const Subcommand& command, const std::string& name) {
+  const auto own = std::ranges::find(command.own_flags, name, &OwnFlag::name);
+  if (own != command.own_flags.end()) return *own;
 
-  const Setting* found = setting_called(name);
-  if (found == nullptr) refuse_unknown(command, name);
-
-  const Setting& setting = *found;
-  if (!takes(command, setting)) {
-    refuse("`plait {0}` takes no --{1}; see `plait {0} --help`", command.name, setting.name);
+  const Setting* setting = setting_called(name);
+  if (setting == nullptr) refuse_unknown(command, name);
+  if (!takes(command, *setting)) {
+    refuse("`plait {0}` takes no --{1}; see `plait {0} --help`", command.name, setting->name);
   }
-  if (name_end + 1 == word.size()) refuse("--{} has no value after its =", setting.name);
-  return "--" + setting.name + word.substr(name_end);
+  return {.name = setting->name, .placeholder = setting->placeholder};
+}
+
+// CLI11 would only call an unknown flag unexpected, and would take its value for the job file. It
+// would also take the next flag for a value that is missing.
+void check_flags(const Subcommand& command, Words& words) {
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const std::string name = flag_in(*word);
+    if (name.empty() || name == "help") continue;
+
+    const OwnFlag flag = find_flag(command, name);
+    const std::string rest = word->substr(2 + name.size());
+    if (rest == "=") refuse("--{} has no value after its =", flag.name);
+    *word = text("--{}{}", flag.name, rest);
+    if (!rest.empty() || flag.placeholder.empty() || word + 1 == words.end()) continue;
+
+    // A value may begin with dashes, as "--- a title" does.
+    const std::string next = flag_in(*++word);
+    if (!next.empty() && !next.starts_with('-') && next.find_first_of(" \n") == std::string::npos)
+      refuse("--{0} has no value; write --{0} {1}", flag.name, flag.placeholder);
+  }
 }
 
 // CLI11 would end a list at a value such as -ve, and drop the brackets of [POS]. So values get a
 // first letter that no argument can have. One that stands alone may still be a list, as [a,b] is.
 constexpr char value_mark = '\0';
 
+// So does a flag that lacks its second dash.
+bool ends_list(const std::string& word) {
+  return word.starts_with("--") || word == "-h" || setting_called(flag_in("-" + word)) != nullptr;
+}
+
 void mark_list_values(Words& words) {
-  const auto is_flag = [](const std::string& word) {
-    return word.starts_with("--") || word == "-h";
-  };
   for (auto flag = words.begin(); flag != words.end() && *flag != "--"; ++flag) {
-    const std::size_t equals = flag->find('=');
-    const Setting* setting =
-        flag->starts_with("--") ? setting_called(flag->substr(2, equals - 2)) : nullptr;
+    const Setting* setting = setting_called(flag_in(*flag));
     if (setting == nullptr || !setting->is_list) continue;
 
-    const std::span values(flag + 1, std::find_if(flag + 1, words.end(), is_flag));
+    const std::span values(flag + 1, std::find_if(flag + 1, words.end(), ends_list));
+    const std::size_t equals = flag->find('=');
     const bool holds_first = equals != std::string::npos;
     if (values.size() < (holds_first ? 1 : 2)) continue;
     if (holds_first) flag->insert(equals + 1, 1, value_mark);
@@ -151,7 +171,7 @@ std::optional<Arguments> parse_arguments(const Subcommand& command, Words words)
     }
   }
 
-  for (std::string& word : words) word = checked_spelling(command, word);
+  check_flags(command, words);
   mark_list_values(words);
   std::ranges::reverse(words);  // as CLI11 wants them
   try {
