@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 
+#include <algorithm>
 #include <iostream>
 
 #include "base/error.h"
@@ -115,6 +116,18 @@ int run_doctor(const Arguments& arguments) {
   return doctor(job_of(arguments), arguments.has("quick"));
 }
 
+// None if a flag may give other tokens than the run had.
+std::optional<Identity> run_with_same_data(const Arguments& arguments) {
+  const auto bears_on_tokens = [](const auto& flag) {
+    const Setting& setting = *setting_called(flag.first);
+    return !setting.is_layout && setting.group != "Devices" && setting.name != "batch";
+  };
+  if (arguments.path.empty() || std::ranges::any_of(arguments.flags, bears_on_tokens))
+    return std::nullopt;
+  const Path path = arguments.path;
+  return RunPaths{is_job_of_run(path) ? path.parent_path() : path}.recorded_job();
+}
+
 int run_eval(const Arguments& arguments) {
   Job job = job_to_use(arguments.path, arguments.flags);
   if (arguments.flags.contains("data")) {
@@ -123,7 +136,9 @@ int run_eval(const Arguments& arguments) {
     if (arguments.flags.contains("eval-data") && !launched_rank())
       warn("only --eval-data is scored, and not --data; to score both, list them after one flag");
   }
-  return eval_command(with_flags(job, arguments.flags), arguments.has("json"), arguments.words);
+  return eval_command(with_flags(job, arguments.flags),
+                      {.as_json = arguments.has("json"), .run = run_with_same_data(arguments)},
+                      arguments.words);
 }
 
 std::map<std::string, std::string> with_usual_help(std::initializer_list<const char*> names,

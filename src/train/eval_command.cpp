@@ -13,7 +13,7 @@
 
 namespace plait {
 
-int eval_command(Job job, bool as_json, const std::vector<std::string>& arguments) {
+int eval_command(Job job, const EvalOptions& options, const std::vector<std::string>& arguments) {
   if (!job.eval_data.empty()) job.data = std::exchange(job.eval_data, {});
   require_inputs(job);
   job.no_shuffle = true;
@@ -32,8 +32,15 @@ int eval_command(Job job, bool as_json, const std::vector<std::string>& argument
     const Scores scores = evaluate(*model.start(device, transport), data,
                                    share_of_rank(job, model.strategy(), transport.rank()));
     if (transport.rank() != 0) return;
-    std::cout << (as_json ? text(R"({{{}, "labels": {}}})", json_members(scores, ""), scores.labels)
-                          : describe(scores))
+    if (job.hold_out && options.run &&
+        data_fingerprint(*options.run) != inputs.data.corpus().fingerprint()) {
+      warn(
+          "the run's data now gives other tokens, so it may have trained on the rows that "
+          "--hold-out takes; name others with --data");
+    }
+    std::cout << (options.as_json
+                      ? text(R"({{{}, "labels": {}}})", json_members(scores, ""), scores.labels)
+                      : describe(scores))
               << '\n'
               << std::flush;
   });

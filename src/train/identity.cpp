@@ -98,6 +98,8 @@ std::string starting_fingerprint(const Identity& identity) {
   return value_in(identity, weights_key);
 }
 
+std::string data_fingerprint(const Identity& identity) { return value_in(identity, data_key); }
+
 void record_stop_token(Identity& identity, std::int64_t token) {
   identity[stop_key] = std::to_string(token);
 }
@@ -119,6 +121,10 @@ bool had_other_preprocessing(const Identity& identity, const Path& model_folder)
 Identity compared_part(Identity identity) {
   identity.erase(stop_key);
   identity.erase(preprocessing);
+  if (value_in(identity, "--optimizer") == "sgd") {
+    identity.erase("--betas");
+    identity.erase("--eps");
+  }
   return identity;
 }
 

@@ -24,6 +24,7 @@ Identity identity_of(const Job& job, std::string_view config_json, const std::st
 // Samples every parameter, which tells two models apart without reading either in full.
 std::string fingerprint(const StartingWeights& weights, std::span<const Parameter> parameters);
 std::string starting_fingerprint(const Identity& identity);
+std::string data_fingerprint(const Identity& identity);
 
 // The token that ends the answers of the data's chats, at which an export must stop. It follows
 // from the data, so it is recorded and never compared.
@@ -35,7 +36,7 @@ StopTokens recorded_stop_tokens(const Identity& identity);
 void record_preprocessing(Identity& identity, const Path& model_folder);
 bool had_other_preprocessing(const Identity& identity, const Path& model_folder);
 
-// Without those two records.
+// Without those two records, and under SGD without AdamW's settings.
 Identity compared_part(Identity identity);
 
 // In words, such as "--lr was 0.1 and is now 0.2". Empty if the two are the same.

@@ -15,6 +15,7 @@ namespace plait {
 namespace {
 
 constexpr std::int64_t record_version = 1;
+constexpr std::string_view delete_record = "delete it; the run's checkpoints and model do without";
 
 bool holds_anything(const Path& path) {
   std::error_code ignored;
@@ -33,7 +34,13 @@ bool RunPaths::owns(const Path& path) const {
 bool RunPaths::has_outdated_model() const {
   if (!is_there(record())) return false;
   const auto lacks_model = [](const Json& stored) { return stored.value("model", "").empty(); };
-  return read_json(record(), lacks_model, "delete it; the run's checkpoints and model do without");
+  return read_json(record(), lacks_model, delete_record);
+}
+
+std::optional<Identity> RunPaths::recorded_job() const {
+  if (!is_there(record())) return std::nullopt;
+  const auto job_in = [](const Json& stored) { return stored.at("job").get<Identity>(); };
+  return read_json(record(), job_in, delete_record);
 }
 
 bool is_job_of_run(const Path& file) {

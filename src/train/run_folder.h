@@ -30,6 +30,8 @@ struct RunPaths {
 
   // Whether training has gone on since model/ was written.
   [[nodiscard]] bool has_outdated_model() const;
+
+  [[nodiscard]] std::optional<Identity> recorded_job() const;
 };
 
 // Whether this is the job file that a run keeps in its folder.

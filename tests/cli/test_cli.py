@@ -68,6 +68,12 @@ def test_help_and_version(home):
         ("plan --repotr x", "did you mean --report? `plait plan --help`"),
         ("train --learning_rate 1", "did you mean --lr?"),
         ("train --steps", "--steps"),
+        ("train --out --no-save", "--out has no value"),
+        ("generate --prompt --json", "--prompt has no value"),
+        ("generate --system= --json", "--system has no value"),
+        ("generate --prompt ---title", "there is no model"),
+        ("train --labels pos neg -epochs 3", "-epochs"),
+        ("train --labels pos neg ---epochs 3", "did you mean --epochs?"),
         ("train --lr -1", "--lr must be"),
         ("train --model m --data d --sync=diloco", "add --islands"),
         ("train --model m --data d --sync=diloco --dp 2 --zero 3", "nothing to split"),
@@ -199,6 +205,26 @@ def test_settings_without_effect_warn_unless_a_flag_turned_them_off(home, tmp_pa
     assert idle(tmp_path / "off/job.toml", "more", **more) == [
         name.replace("_", "-") for name in more
     ]
+
+
+def test_an_sgd_run_goes_on_without_adamws_settings(home, tmp_path):
+    job = {"model": home / "config", "from_scratch": True, "data": home / "rows.jsonl"}
+    train(tmp_path, **job, optimizer="sgd", steps=1, betas=(0.8, 0.9), eps=1e-6)
+    assert len(train(tmp_path, **job, optimizer="sgd", steps=2)) == 2
+    assert "--eps was 1e-08" in refusal(home / "run", **job, seq=29, batch=2, eps=1e-6)
+
+
+def test_eval_warns_if_the_held_out_rows_may_have_been_trained_on(home, tmp_path):
+    def warns(path, **settings):
+        return "may have trained" in ended_with(0, plait("eval", path, **settings)).stderr
+
+    rows, run = [{"text": "row " * count} for count in range(1, 9)], tmp_path / "run"
+    model = with_tokenizer(write_config(tmp_path / "model", tiny_config()))
+    data = write_rows(tmp_path / "rows.jsonl", rows)
+    train(run, model=model, from_scratch=True, data=data, hold_out=2, steps=1)
+    assert not warns(run)
+    write_rows(data, rows[::-1])
+    assert warns(run, batch=1) and warns(run / "job.toml") and not warns(run, data=data, hold_out=2)
 
 
 def test_eval_says_which_of_two_flags_it_scores(home, tmp_path):
