@@ -103,7 +103,7 @@ class Recognizer:
         """`named` has the columns that the user's flags give to some roles."""
         self.task = task
         self.named = named
-        chosen = {role: (plain_name(column),) for role, column in named.items()}
+        chosen: Roles = {role: (plain_name(column),) for role, column in named.items()}
         self._of_text = [
             (form, _without(roles, chosen) | chosen)
             for form, roles in FORMS_FOR[task]
