@@ -36,13 +36,16 @@ int flags_of(File::Mode mode) {
   }
 }
 
+File open_folder(const Path& folder) { return {folder.empty() ? "." : folder, File::Mode::read}; }
+
 // Makes the folder's list of names durable. Some file systems cannot, and say EINVAL.
-void sync_folder(const Path& folder) {
-  const File handle(folder.empty() ? "." : folder, File::Mode::read);
-  if (uninterrupted([&] { return ::fsync(handle.descriptor()); }) < 0 && errno != EINVAL) {
-    fail("cannot flush {} to the disk: {}", folder.string(), last_error());
+void sync_folder(const File& folder) {
+  if (uninterrupted([&] { return ::fsync(folder.descriptor()); }) < 0 && errno != EINVAL) {
+    fail("cannot flush {} to the disk: {}", folder.path().string(), last_error());
   }
 }
+
+void sync_folder(const Path& folder) { sync_folder(open_folder(folder)); }
 
 bool exchange_names(const Path& a, const Path& b) {
   constexpr unsigned rename_exchange = 2;  // older C libraries lack renameat2 and its flags
@@ -164,10 +167,12 @@ void replace_text(const Path& path, std::string_view contents) {
 }
 
 void move_into_place(const Path& from, const Path& to) {
+  // Another rank may rename the folder as soon as it sees the file.
+  const File folder = open_folder(to.parent_path());
   if (::rename(from.c_str(), to.c_str()) < 0) {
     fail("cannot rename {} to {}: {}", from.string(), to.string(), last_error());
   }
-  sync_folder(to.parent_path());
+  sync_folder(folder);
 }
 
 void replace_folder(const Path& from, const Path& to) {

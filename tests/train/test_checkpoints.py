@@ -68,6 +68,12 @@ def test_a_full_disk_costs_no_checkpoint(job, one_step, tmp_path, monkeypatch, c
     assert checkpoints(out) == ["step-1"]
 
 
+def test_a_checkpoint_may_be_done_while_a_rank_still_hands_in_its_part(job, tmp_path, monkeypatch):
+    inject(monkeypatch, "linger", "rename", "receipt")
+    train(tmp_path, **job, steps=1, dp=2)
+    assert checkpoints(tmp_path) == ["step-1"]
+
+
 def test_one_rank_alone_fails(job, one_step, tmp_path, monkeypatch):
     out = shutil.copytree(one_step, tmp_path / "run")
     job = job | PROCESSES | {"steps": 2, "devices": 3}

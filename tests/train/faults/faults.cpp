@@ -1,7 +1,8 @@
 // Preloaded into `plait`, this makes one of its file operations go wrong. The environment says
 // which:
 //
-//   FAULT_ACTION  kill: the process dies before the operation; full: the disk is full from then on
+//   FAULT_ACTION  kill: the process dies before the operation; full: the disk is full from then on;
+//                 linger: from then on a rename returns a second late
 //   FAULT_CALLS   the operations that count, such as "write rename"
 //   FAULT_PATH    what their paths must contain
 //   FAULT_AT      which of them, from 1; a run of like operations on one file counts as two at most
@@ -10,11 +11,13 @@
 #include <sys/types.h>
 
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
 #include <string>
+#include <thread>
 
 namespace {
 
@@ -82,7 +85,11 @@ int faulty_close(int descriptor) {
 }
 
 int faulty_rename(const char* from, const char* to) {
-  return strikes("rename", from) ? -1 : pass_on<int>("rename", from, to);
+  const bool is_struck = strikes("rename", from);
+  if (is_struck && variable("FAULT_ACTION") != "linger") return -1;
+  const int result = pass_on<int>("rename", from, to);
+  if (is_struck) std::this_thread::sleep_for(std::chrono::seconds(1));
+  return result;
 }
 
 int faulty_unlinkat(int folder, const char* name, int flags) {
