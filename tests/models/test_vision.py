@@ -88,6 +88,12 @@ def test_the_other_options_of_a_resnet(tmp_path_factory, data):
         Classifier(tmp_path_factory, data, pictures.RESNET | options, pictures.CROPPING).check(cp=2)
 
 
+def test_a_strided_shortcut_from_few_channels(tmp_path_factory, data):
+    config = pictures.RESNET | {"embedding_size": 4, "downsample_in_first_stage": True}
+    even = pictures.CROPPING | {"size": 64}
+    Classifier(tmp_path_factory, data, config, even).check()
+
+
 def test_flags_that_cannot_act_on_a_resnet_are_refused(resnet, tmp_path):
     assert "finds no matrix" in refusal(tmp_path, **resnet.settings(tile=3))
     mean = "embedder.embedder.normalization.running_mean"

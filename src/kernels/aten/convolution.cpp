@@ -124,8 +124,13 @@ void convolution_weight_grad(Operands& op) {
   const Band band(op.attributes, height(op.call.inputs[1]), height(op.call.inputs[0]),
                   from(op.in, 2));
   const at::Tensor weight = op.in[0].new_empty(op.out[0].sizes());  // only its shape is read
-  const auto all =
-      convolution_backward(band, op.in[0], band.gather(op.in[1], 0), weight, {false, true, false});
+  at::Tensor x = band.gather(op.in[1], 0);
+
+  // oneDNN's kernel for a strided 1 x 1 window overruns its workspace if the channels come last and
+  // do not fill a vector (https://github.com/uxlfoundation/oneDNN/issues/6035).
+  constexpr std::int64_t widest_vector = 16;
+  if (x.is_cpu() && band.size()[0] == 1 && x.size(1) < widest_vector) x = x.contiguous();
+  const auto all = convolution_backward(band, op.in[0], x, weight, {false, true, false});
   op.store(0, std::get<1>(all));
 }
 
