@@ -139,7 +139,8 @@ ModelFacts imported_facts(std::string_view config_json) {
           .decoder_start_token = count("decoder_start_token"),
           .image = image,
           .packs = facts["packs"].flag(false),
-          .fixed_length = facts["fixed_length"].flag(false)};
+          .fixed_length = facts["fixed_length"].flag(false),
+          .replicas_pad_alike = true};
 }
 
 std::vector<Parameter> with_unread(std::vector<Parameter> parameters,

@@ -55,6 +55,9 @@ struct ModelFacts {
   // What the import of a model has found out.
   bool packs = true;          // documents that share a row stay apart
   bool fixed_length = false;  // every row must be padded to the full length
+
+  // A value without rows, such as a position bias, may have a length. Replicas sum its gradient.
+  bool replicas_pad_alike = false;
 };
 
 inline bool classifies_images(const ModelFacts& facts) {

@@ -102,6 +102,23 @@ def test_what_needs_a_built_in_model_is_refused(tmp_path, settings, words):
     assert f"{words} needs a model that is built in; leave out --import" in message
 
 
+def test_replicas_with_rows_of_unlike_lengths_sum_a_position_bias(tmp_path):
+    """In the last step one replica has no rows."""
+    write_model(tmp_path / "model", tiny_config("t5", num_layers=1))
+    rows = random_rows(6, "seq2seq")
+    rows[:2] = [{"input_ids": [5] * source, "labels": [7] * (32 - source)} for source in (3, 29)]
+    job = {"model": tmp_path / "model", "data": write_rows(tmp_path / "rows.jsonl", rows)}
+    job |= {"import": True, "seq": 32, "no_shuffle": True, "no_pack": True, "dropout": 0}
+
+    expected = open_model(tmp_path / "model")
+    steps = train_reference(expected, rows, **SETTINGS)
+    layouts = {"even": {"dp": 3}, "uneven": {"dp": 2, "replica_rows": (1, 3), "micro_batch": 2}}
+    for name, layout in layouts.items():
+        assert_same_steps(train(tmp_path / name, **job, **SETTINGS, **layout), steps)
+        trained = open_model(tmp_path / name / "model")
+        assert_same_training(trained, expected, open_model(tmp_path / "model"))
+
+
 def test_a_classifier_whose_padding_matters_is_padded_alike_in_every_layout(tmp_path):
     import transformers
 

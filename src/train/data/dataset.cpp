@@ -39,6 +39,17 @@ std::optional<Masking> masking_for(const Corpus& corpus) {
   return std::nullopt;
 }
 
+// Over the micro-batches with this index of all the replicas that share `rows`.
+RowLengths longest_of_replicas(std::span<const RowLengths> lengths, Range rows, ReplicaShare share,
+                               std::int64_t index) {
+  RowLengths longest;
+  for (share.replica = 0; share.replica < share.replicas; ++share.replica) {
+    const Range part = even_part(part_of(rows, share), index, share.micro_batches);
+    for (const RowLengths& row : lengths.subspan(part.begin, part.size())) longest.cover(row);
+  }
+  return longest;
+}
+
 }  // namespace
 
 Range part_of(Range rows, const ReplicaShare& share) {
@@ -164,6 +175,7 @@ StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {
   // Counting the other replicas' labels here spares a collective before every step.
   StepData data;
   std::vector<RowInputs> own_rows;
+  std::vector<RowLengths> lengths;
   std::vector<bool> touched(corpus_.files.size());
   for (std::int64_t index = 0; index < std::ssize(rows); ++index) {
     RowInputs inputs = inputs_of(rows[index], epoch);
@@ -171,7 +183,8 @@ StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {
     const std::int64_t labels = count_labels(inputs);
     data.labels += labels;
     if (island.begin <= index && index < island.end) data.island_labels += labels;
-    data.tokens += std::ssize(inputs.tokens) + std::ssize(inputs.source_tokens);
+    lengths.push_back(lengths_of(inputs));
+    data.tokens += lengths.back().tokens + lengths.back().source;
     if (own.begin <= index && index < own.end) own_rows.push_back(std::move(inputs));
     for (const Piece& piece : rows_[rows[index]]) touched[piece.file] = true;
   }
@@ -183,9 +196,13 @@ StepData Dataset::step(std::int64_t step, const ReplicaShare& share) const {
 
   for (std::int64_t index = 0; index < share.micro_batches; ++index) {
     const Range part = even_part({.end = own.size()}, index, share.micro_batches);
+    const RowLengths longest = corpus_.facts.replicas_pad_alike
+                                   ? longest_of_replicas(lengths, island, share, index)
+                                   : RowLengths{};
     const auto stack = corpus_.facts.image ? stack_rows_with_images : stack_rows;
     data.micro_batches.push_back(stack(std::span(own_rows).subspan(part.begin, part.size()),
-                                       corpus_.facts, options_.seq, share.length_multiple));
+                                       corpus_.facts, options_.seq, share.length_multiple,
+                                       longest));
   }
   return data;
 }

@@ -45,10 +45,11 @@ void place_patches(MicroBatch& batch, std::span<const RowInputs> rows, const Ima
 }  // namespace
 
 MicroBatch stack_rows_with_images(std::span<const RowInputs> rows, const ModelFacts& facts,
-                                  std::int64_t seq, std::int64_t length_multiple) {
+                                  std::int64_t seq, std::int64_t length_multiple,
+                                  RowLengths longest) {
   const bool classifies = classifies_images(facts);
-  MicroBatch batch =
-      classifies ? stack_rows(rows, facts, 1, 1) : stack_rows(rows, facts, seq, length_multiple);
+  MicroBatch batch = classifies ? stack_rows(rows, facts, 1, 1)
+                                : stack_rows(rows, facts, seq, length_multiple, longest);
   batch["pixels"] = stack_pixels(rows, *facts.image);
   add_patches(batch, std::ssize(rows), facts.image->patches);
 

@@ -36,10 +36,7 @@ std::int64_t label_at(const Document& document, std::size_t i, Task task) {
   return no_label;
 }
 
-std::int64_t padded_length(std::span<const RowInputs> rows, Values RowInputs::* input,
-                           std::int64_t seq, std::int64_t multiple) {
-  std::int64_t longest = 0;
-  for (const RowInputs& row : rows) longest = std::max(longest, std::ssize(row.*input));
+std::int64_t padded_length(std::int64_t longest, std::int64_t seq, std::int64_t multiple) {
   return std::clamp(round_up(longest, std::lcm(multiple, preferred_multiple)), multiple,
                     round_up(seq, multiple));
 }
@@ -105,9 +102,10 @@ void keep_closing_token(RowInputs& row, const Document& whole, Task task) {
 }
 
 MicroBatch stack_rows(std::span<const RowInputs> rows, const ModelFacts& facts, std::int64_t seq,
-                      std::int64_t length_multiple) {
+                      std::int64_t length_multiple, RowLengths longest) {
+  for (const RowInputs& row : rows) longest.cover(lengths_of(row));
   if (facts.fixed_length) length_multiple = seq;
-  const std::int64_t length = padded_length(rows, &RowInputs::tokens, seq, length_multiple);
+  const std::int64_t length = padded_length(longest.tokens, seq, length_multiple);
 
   MicroBatch batch;
   batch["tokens"] = stack(rows, &RowInputs::tokens, length, facts.pad_token);
@@ -121,8 +119,7 @@ MicroBatch stack_rows(std::span<const RowInputs> rows, const ModelFacts& facts, 
   for (const RowInputs& row : rows) noise.values.push_back(row.noise);
 
   if (facts.task == Task::seq2seq) {
-    const std::int64_t source =
-        padded_length(rows, &RowInputs::source_tokens, seq, length_multiple);
+    const std::int64_t source = padded_length(longest.source, seq, length_multiple);
     batch["source_tokens"] = stack(rows, &RowInputs::source_tokens, source, facts.pad_token);
     batch["source_spans"] = stack_spans(rows, &RowInputs::source_spans, source, itself);
     batch["cross_spans"] = stack_spans(rows, &RowInputs::cross_spans, length, first_source_token);

@@ -1,6 +1,7 @@
 // From documents to the inputs that base/batch.h describes.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -25,6 +26,20 @@ struct RowInputs {
   Image image;
 };
 
+struct RowLengths {
+  std::int64_t tokens = 0;
+  std::int64_t source = 0;
+
+  void cover(const RowLengths& other) {
+    tokens = std::max(tokens, other.tokens);
+    source = std::max(source, other.source);
+  }
+};
+
+inline RowLengths lengths_of(const RowInputs& row) {
+  return {.tokens = std::ssize(row.tokens), .source = std::ssize(row.source_tokens)};
+}
+
 // Shifts the labels as the task demands, so that none points into another document.
 void append_document(RowInputs& row, const Document& document, const ModelFacts& facts);
 
@@ -32,8 +47,9 @@ void append_document(RowInputs& row, const Document& document, const ModelFacts&
 // still ends in its closing token, such as [SEP], as when transformers truncates.
 void keep_closing_token(RowInputs& row, const Document& whole, Task task);
 
-// Pads the rows to the longest of them, rounded up as far as `seq` and `length_multiple` allow.
+// Pads the rows to the longest of them and `longest`, rounded up as far as `seq` and
+// `length_multiple` allow.
 MicroBatch stack_rows(std::span<const RowInputs> rows, const ModelFacts& facts, std::int64_t seq,
-                      std::int64_t length_multiple);
+                      std::int64_t length_multiple, RowLengths longest = {});
 
 }  // namespace plait
