@@ -86,7 +86,9 @@ void adamw(Operands& op) {
 void sgd(Operands& op) {
   const auto& [grad, factor, rate] = std::tie(op.in[0], op.in[1], op.in[2]);
   at::Tensor& weight = op.out[0];
-  const at::Tensor direction = (grad * factor).add_(weight, op.attributes.number("weight_decay"));
+  const at::Tensor direction = grad * factor;
+  if (const double decay = op.attributes.number("weight_decay"); decay != 0)
+    direction.add_(weight, decay);  // a weight may be infinite
   commit(weight, weight - direction.mul_(rate), factor);
 }
 

@@ -94,7 +94,8 @@ struct Sgd {
     const auto grads = at.load(grad);
     const auto weights = at.load(weight);
     at.store(weight, At::make([&](int i) {
-               return weights[i] - (*rate * ((grads[i] * *factor) + (weight_decay * weights[i])));
+               const float decay = weight_decay == 0 ? 0 : weight_decay * weights[i];
+               return weights[i] - (*rate * ((grads[i] * *factor) + decay));
              }));
   }
 };

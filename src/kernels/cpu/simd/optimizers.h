@@ -72,7 +72,8 @@ inline void sgd(Context& context, const Call& call) {
 
   for_lanes(context.team, call.inputs[0].count(), [=](Lanes at) {
     const Vector w = at.load(weight);
-    const Vector g = hn::MulAdd(w, splat(decay), at.load(grad) * splat(factor));
+    Vector g = at.load(grad) * splat(factor);
+    if (decay != 0) g = hn::MulAdd(w, splat(decay), g);  // a weight may be infinite
     at.store(weight, hn::NegMulAdd(splat(rate), g, w));
   });
 }
