@@ -162,6 +162,24 @@ def test_idioms_of_well_known_programs_match_pytorch(engine, loss):
     engine.assert_imports(model, loss, {"x": torch.randn(5, 3)}, SPLIT)
 
 
+@pytest.mark.parametrize(
+    ("rectify", "is_relu"),
+    [
+        (lambda x: x * (x > 0), True),
+        (lambda x: x * (x >= 0), False),
+        (lambda x: (x + x.abs()) / 2, False),
+    ],
+)
+def test_a_rectifier_in_pieces_keeps_its_slope_at_zero(engine, rectify, is_relu):
+    def loss(model, inputs):
+        return (rectify(model(inputs["x"])) - 0.5).square().mean()
+
+    model = nn.Linear(4, 3, bias=False)
+    nn.init.zeros_(model.weight)
+    imported = engine.assert_imports(model, loss, {"x": torch.randn(5, 4)}, {})
+    assert ('"relu"' in imported.graph) == is_relu
+
+
 def test_autocast_gives_way_to_the_engines_precision_with_a_warning(engine):
     model, inputs = nn.Linear(3, 4), {"x": torch.randn(5, 3)}
     with pytest.warns(UserWarning, match="ignores torch.autocast"):

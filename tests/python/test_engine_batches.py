@@ -176,3 +176,21 @@ def test_a_number_of_rows_that_the_loss_treats_apart_is_refused():
     engine = assert_trains_alike(model, [torch.randn(5, 4)], doubled_if(lambda n: n > 1))
     with pytest.raises(plait.InputError, match="treats one row apart"):
         engine.step(torch.randn(1, 4))
+
+
+def test_a_scale_of_attention_may_change_only_beyond_the_examples_length():
+    def loss(model, tokens):
+        x = model(tokens).unflatten(-1, (2, 4)).transpose(1, 2)
+        scale = (torch.arange(tokens.shape[1]) / 12).clamp(min=1)[:, None]
+        return ((x @ x.mT * scale).softmax(-1) @ x).square().mean()
+
+    assert_trains_alike(bag_of_words(), [ids(2, 6), ids(2, 40)], loss, seq=40)
+
+
+def test_sgd_leaves_a_class_switched_off():
+    def loss(model, tokens):
+        return functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten() % 7)
+
+    model = bag_of_words()
+    model[1].bias.data[7] = -torch.inf
+    assert_trains_alike(model, [ids(2, 6), ids(2, 6)], loss)

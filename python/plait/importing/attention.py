@@ -175,11 +175,12 @@ class _MaskFinder:
                 return None
 
         # Exact for a power of two, unless something bends the scores.
-        small, large = (
-            self.scores(attention, self.trials[0], n)[masks[0]] / n for n in (1.0, -256.0)
-        )
-        scale = float(small[0])
-        if not (scale > 0 and (small == scale).all() and (large == scale).all()):
+        scale = float(self.scores(attention, self.trials[0], 1.0)[masks[0]][0])
+        if not scale > 0 or any(
+            ((self.scores(attention, trial, n) != n * scale) & mask).any()
+            for trial, mask in zip(self.trials, masks, strict=True)
+            for n in (1.0, -256.0)
+        ):
             return None
 
         widest = max(int(mask.sum(-1).max()) for mask in masks)

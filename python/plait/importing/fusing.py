@@ -5,7 +5,7 @@ with one input is tried on numbers, beside the functions that Plait has.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -85,6 +85,13 @@ def _trial_numbers(width: int) -> torch.Tensor:
     return (torch.randn(8, width, generator=generator, dtype=torch.float64) + 0.3) * scales[:, None]
 
 
+@torch.enable_grad()
+def _is_flat_at_zero(function: Callable[[torch.Tensor], torch.Tensor], rank: int) -> bool:
+    """As ReLU is. Other spellings have a slope there, on which a layer that starts at 0 relies."""
+    zero = torch.zeros((1,) * rank, dtype=torch.float64, requires_grad=True)
+    return not torch.autograd.grad(function(zero).sum(), zero)[0].any()
+
+
 def _recognize(x: Value, pieces: list[Op]) -> Function | None:
     candidates = list(ACTIVATIONS.values())
     width = 64
@@ -98,14 +105,18 @@ def _recognize(x: Value, pieces: list[Op]) -> Function | None:
             if 0 < eps < 0.1
         ]
 
+    def in_pieces(numbers: torch.Tensor) -> Any:
+        evaluate = Evaluator({}, {})
+        evaluate.known[x] = numbers
+        return evaluate(pieces[0].result)
+
     trial = _trial_numbers(width).reshape((1,) * (x.rank - 2) + (8, width))
-    evaluate = Evaluator({}, {})
-    evaluate.known[x] = trial
-    result = evaluate(pieces[0].result)
+    result = in_pieces(trial)
     for target, args in candidates:
         expected = target(trial, **args)
         if result.shape == trial.shape and torch.allclose(result.double(), expected, 1e-5, 1e-6):
-            return target, args
+            is_alike = target is not aten.relu.default or _is_flat_at_zero(in_pieces, x.rank)
+            return (target, args) if is_alike else None
     return None
 
 
