@@ -147,6 +147,13 @@ def test_a_classifier_whose_padding_matters_is_padded_alike_in_every_layout(tmp_
     assert model.num_labels == 3 and not any(report.values()), report
 
 
+def test_a_config_may_hold_an_infinity(tmp_path):
+    from plait.importing.architectures import read_config
+
+    transformers.Mamba2Config(time_step_limit=(0.0, torch.inf)).save_pretrained(tmp_path)
+    assert list(read_config(tmp_path).time_step_limit) == [0.0, torch.inf]
+
+
 def test_an_encoder_that_names_no_head_becomes_a_classifier(tmp_path):
     config = tiny_config("bert", model_type="xlm-roberta", num_hidden_layers=1, type_vocab_size=2)
     model = write_config(tmp_path / "model", config | {"architectures": ["XLMRobertaModel"]})

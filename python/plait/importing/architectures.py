@@ -27,10 +27,16 @@ _TEXT_HEAD = "ForSequenceClassification"
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
 
 
+def _as_number(fields: dict[str, Any]) -> Any:
+    """transformers saves a number that JSON lacks as {"__float__": "Infinity"}."""
+    is_one = len(fields) == 1 and fields.get("__float__") in ("Infinity", "-Infinity", "NaN")
+    return float(fields["__float__"]) if is_one else fields
+
+
 def read_config(folder: Path) -> Any:
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    settings = json.loads((folder / "config.json").read_text())
+    settings = json.loads((folder / "config.json").read_text(), object_hook=_as_number)
     settings.pop(IMPORT_KEY, None)
     kind = settings.get("model_type")
     if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
