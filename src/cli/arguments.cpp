@@ -68,7 +68,7 @@ void check_flags(const Subcommand& command, Words& words) {
 // first letter that no argument can have. One that stands alone may still be a list, as [a,b] is.
 constexpr char value_mark = '\0';
 
-// So does a flag that lacks its second dash.
+// A flag that lacks its second dash is a slip, and no value.
 bool ends_list(const std::string& word) {
   return word.starts_with("--") || word == "-h" || setting_called(flag_in("-" + word)) != nullptr;
 }
