@@ -20,10 +20,10 @@ void warn_of_unread_weights(const Job& job, const Arguments& arguments) {
 
 // A flag that turns off what a job file has set up is no slip, and nor is a value that a run's
 // job.toml only spells out.
-bool is_asked_for_beside(const Setting& setting, const Setting& cause, const Job& job,
+bool is_asked_for_beside(const Setting& setting, const char* cause, const Job& job,
                          const Flags& flags) {
   if (flags.contains(setting.name)) return setting.print(job) != Words{"false"};
-  return !flags.contains(cause.name) && setting.print(job) != setting.print(Job{}) &&
+  return !flags.contains(cause) && setting.print(job) != setting.print(Job{}) &&
          std::ranges::count(job.planned, setting.name) == 0;
 }
 
@@ -35,7 +35,7 @@ void warn_of_idle_settings(const Job& job, const Arguments& arguments) {
 
   const auto idle = [&](const Words& names, const char* cause, const char* as_flag) {
     for (const std::string& name : names) {
-      if (is_asked_for_beside(*setting_called(name), *setting_called(cause), job, arguments.flags))
+      if (is_asked_for_beside(*setting_called(name), cause, job, arguments.flags))
         warn("--{} has no effect with {}; leave one out", name, as_flag);
     }
   };

@@ -101,19 +101,21 @@ std::string report_on(const Venue& venue, const Workload& work, const Forecast& 
 }
 
 // It is easily taken for a switch, and then gets a job file for its value.
-void require_report_path(const Path& path) {
+Path checked_report_path(const Path& given) {
+  Path path = absolute_path(given);
   if (std::filesystem::is_directory(path) || !std::filesystem::is_directory(path.parent_path())) {
     refuse("--report {} is no place for a file; name one in a folder that exists", path.string());
   }
   if (std::filesystem::exists(path) && !path.extension().string().starts_with(".htm")) {
     refuse("--report would overwrite {}; name a file such as plan.html", path.string());
   }
+  return path;
 }
 
 }  // namespace
 
 std::string plan_command(Job job, const PlanOptions& options) {
-  if (options.report) require_report_path(absolute_path(*options.report));
+  const Path report = options.report ? checked_report_path(*options.report) : Path();
   if (!job.model)
     refuse("there is no model; add --model with a folder, a name on the Hub, or one of {}",
            join(known_model_names(), ", "));
@@ -140,9 +142,8 @@ std::string plan_command(Job job, const PlanOptions& options) {
     };
     const auto best = std::ranges::min_element(answers, {}, standing);
     const Venue& venue = venues[best - answers.begin()];
-    replace_text(
-        absolute_path(*options.report),
-        report_on(venue, work, {request_of(venue.job, work, venue.cluster), *best}, answers));
+    replace_text(report, report_on(venue, work, {request_of(venue.job, work, venue.cluster), *best},
+                                   answers));
   }
   if (options.as_json) return plans_json(answers);
 

@@ -41,7 +41,7 @@ def read_json_table(file: DataFile, usefulness: Usefulness) -> Iterator[Row]:
     first_rows = itertools.islice(read_json(file.open_text()), COMPLETE_WITHIN)
     complete = next((row.fields for row in first_rows if is_complete(row)), {})
     for row in read_json(file.open_text()):
-        if is_complete(row):
+        if row.fields.keys() == complete.keys() or is_complete(row):
             complete = row.fields
         elif row.fields and row.fields.keys() <= complete.keys():
             row = Row(row.place, dict.fromkeys(complete) | row.fields)
