@@ -39,14 +39,24 @@ if(EXISTS ${TORCH_INSTALL_PREFIX}/lib/libtorch_cuda.so)
 endif()
 
 # As `./run` does, a wheel takes NVIDIA's driver, or WSL's, for the sign of a GPU.
+set(has_gpu OFF)
+if(EXISTS /dev/nvidiactl OR EXISTS /usr/lib/wsl/lib/libcuda.so.1)
+  set(has_gpu ON)
+endif()
+
 set(cuda_default OFF)
-if(SKBUILD AND torch_has_cuda AND (EXISTS /dev/nvidiactl OR EXISTS /usr/lib/wsl/lib/libcuda.so.1))
+if(SKBUILD AND torch_has_cuda AND has_gpu)
   find_package(CUDAToolkit QUIET)
   if(CUDAToolkit_FOUND)
     set(cuda_default ON)
   endif()
 endif()
 option(PLAIT_CUDA "Build the CUDA back end and the NCCL transport" ${cuda_default})
+
+# With no GPU to look at, LibTorch's package would name architectures that CUDA 13 refuses.
+if(NOT has_gpu AND NOT DEFINED TORCH_CUDA_ARCH_LIST AND NOT DEFINED ENV{TORCH_CUDA_ARCH_LIST})
+  set(TORCH_CUDA_ARCH_LIST 7.5 8.0 9.0+PTX)
+endif()
 
 if(PLAIT_CUDA OR NOT torch_has_cuda)
   find_package(Torch 2.10 REQUIRED)
