@@ -236,6 +236,7 @@ def test_a_wrapped_model_is_saved_bare_and_takes_its_weights_back(wrap, tmp_path
     engine.save_pretrained(tmp_path)
     wrapped.load_state_dict(engine.state_dict())
     saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    model.cpu()  # DataParallel moves it to a lone GPU
     assert_same_weights(saved.state_dict(), model.state_dict(), tolerance=0)
 
 

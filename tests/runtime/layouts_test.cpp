@@ -225,6 +225,9 @@ TEST(Layouts, OffloadChangesNoBit) {
     experiment.steps = {{.rate = 0.01}, {.rate = 0.01, .update = 2}};
     const Outcome expected = run(experiment);
 
+    // The host runs the update, and rounds otherwise than a GPU. There the depths must agree.
+    auto bits =
+        test_device().kind == DeviceKind::cpu ? std::optional(expected.state) : std::nullopt;
     for (const auto& [depth, target] : {std::pair(Offload::optimizer, OffloadTarget::host),
                                         std::pair(Offload::activations, OffloadTarget::disk)}) {
       experiment.strategy.offload = depth;
@@ -232,7 +235,8 @@ TEST(Layouts, OffloadChangesNoBit) {
       const Outcome outcome = run(experiment);
       if (dtype == DType::fp32) expect_same(outcome, expected);
       EXPECT_NEAR(outcome.steps[1].loss, expected.steps[1].loss, 1e-3 * expected.steps[1].loss);
-      EXPECT_TRUE(outcome.state == expected.state);
+      if (!bits) bits = outcome.state;
+      EXPECT_TRUE(outcome.state == *bits);
     }
   }
 }

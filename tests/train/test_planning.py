@@ -7,6 +7,7 @@ import pytest
 import tomllib
 
 from harness import (
+    DEVICE,
     assert_same_steps,
     flags,
     on_a_cpu,
@@ -134,7 +135,8 @@ def test_a_searched_or_given_order_gives_the_same_result(tmp_path):
 
     interleaved = train(tmp_path / "two", **job, schedule="auto", virtual_stages=2)
     assert_same_steps(interleaved, expected)
-    assert "W0.1" in resolved(tmp_path / "two")["order"][0]
+    # A GPU's search need not split so small a backward pass.
+    assert ("W0.1" if DEVICE == "cpu" else "B0.1") in resolved(tmp_path / "two")["order"][0]
 
     order = ["F1 F0 B1 B0 W0 W1", "F1 B1 F0 B0 W1 W0"]
     assert_same_steps(train(tmp_path / "given", **job, order=order), expected)
