@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "comm/c10d.h"
 #include "comm/nccl.h"
+#include "train/launch_gpus.h"
 
 namespace py = pybind11;
 
@@ -47,6 +48,12 @@ std::unique_ptr<Transport> open_transport(Device& device, const GroupFacts& grou
   return open_gloo_transport(device, group, open_gloo);
 }
 
+int own_gpu(const GroupFacts& group) {
+  if (!may_share_gpus() || cuda_device_count() == 0) return group.gpu;
+  const std::optional<LaunchedRank> place = launched_rank();
+  return place ? take_gpu(*place) : group.gpu;
+}
+
 }  // namespace
 
 // The function and the transport last as long as the process. Dropping the one would need the GIL
@@ -57,7 +64,7 @@ Membership membership_of(const GroupFacts& group, const py::function& open_gloo)
     return std::shared_ptr<Transport>(open_transport(device, group, function).release(),
                                       [](Transport*) {});
   };
-  return {.ranks = group.ranks, .gpu = group.gpu, .connect = connect};
+  return {.ranks = group.ranks, .gpu = own_gpu(group), .connect = connect};
 }
 
 }  // namespace plait

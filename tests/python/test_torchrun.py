@@ -118,8 +118,6 @@ def check_interrupt():
 
 
 def run_rank():
-    if torch.cuda.device_count() == 1:
-        os.environ["NCCL_HOSTID"] = str(RANK)  # only ranks of different hosts may share a GPU
     check_refusals()
     check_interrupt()
     check_layout(per_rank=True, dp=2, zero=3)
