@@ -158,14 +158,24 @@ class WorkerCommunicator final : public GroupCommunicator {
 
 class StreamCommunicator final : public GroupCommunicator {
  public:
-  using GroupCommunicator::GroupCommunicator;
+  StreamCommunicator(std::unique_ptr<Group> group, Device& device,
+                     std::shared_ptr<RankActivity> activity)
+      : GroupCommunicator(std::move(group), device), activity_(std::move(activity)) {}
+
+  ~StreamCommunicator() override {
+    const RankActivity::Waiting for_the_others_to_leave(*activity_);
+    group_.reset();
+  }
 
  private:
   Wait start(Transfer transfer) override {
     group_->stream().wait(device_.record());
+    const RankActivity::Waiting for_new_peers_to_connect(*activity_);
     transfer(*group_);
     return [&device = device_, done = group_->stream().record()] { device.wait(done); };
   }
+
+  std::shared_ptr<RankActivity> activity_;
 };
 
 }  // namespace
@@ -175,8 +185,9 @@ std::unique_ptr<Communicator> on_worker_thread(std::unique_ptr<Group> group, Dev
   return std::make_unique<WorkerCommunicator>(std::move(group), device, std::move(activity));
 }
 
-std::unique_ptr<Communicator> on_side_stream(std::unique_ptr<Group> group, Device& device) {
-  return std::make_unique<StreamCommunicator>(std::move(group), device);
+std::unique_ptr<Communicator> on_side_stream(std::unique_ptr<Group> group, Device& device,
+                                             std::shared_ptr<RankActivity> activity) {
+  return std::make_unique<StreamCommunicator>(std::move(group), device, std::move(activity));
 }
 
 }  // namespace plait

@@ -16,6 +16,7 @@ std::unique_ptr<Communicator> on_worker_thread(std::unique_ptr<Group> group, Dev
 
 // For a group whose `move` only queues work on its stream. The rank's thread does the queueing, so
 // all ranks launch the transfers of different groups in the program's order, as NCCL requires.
-std::unique_ptr<Communicator> on_side_stream(std::unique_ptr<Group> group, Device& device);
+std::unique_ptr<Communicator> on_side_stream(std::unique_ptr<Group> group, Device& device,
+                                             std::shared_ptr<RankActivity> activity);
 
 }  // namespace plait

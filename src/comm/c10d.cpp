@@ -228,7 +228,7 @@ class C10dTransport final : public Transport {
     if (device_.kind() == DeviceKind::cpu) {
       return on_worker_thread(std::move(group), device_, activity_);
     }
-    return on_side_stream(std::move(group), device_);
+    return on_side_stream(std::move(group), device_, activity_);
   }
 
   std::vector<std::string> share(const std::string& message) override {

@@ -13,7 +13,7 @@ namespace plait {
 // Forming a group blocks until all its members do. If it `groups_by_host`, the transport's rank may
 // differ from `rank`. Only in a build with PLAIT_WITH_CUDA.
 std::unique_ptr<Transport> open_nccl_transport(Device& device, int rank, int ranks,
-                                               const StoreAddress& store, const Timeout& timeout,
+                                               const StoreAddress& store, Timeout timeout,
                                                bool groups_by_host = false);
 
 }  // namespace plait

@@ -114,7 +114,11 @@ class Watchdog {
     // One silent rank makes all the others wait, so it gets a tick in which to be named first.
     const auto waiting = std::ranges::count(watched_, Effort::waited, &Watched::effort);
     frozen_for_ = waiting == std::ssize(hosts_) ? frozen_for_ + tick_ : 0;
-    return frozen_for_ >= patience_ + tick_ ? describe_standstill() : "";
+    return frozen_for_ >= longest_standstill() - (2 * tick_) ? describe_standstill() : "";
+  }
+
+  [[nodiscard]] double longest_standstill() const {
+    return std::max(timeout_.seconds, timeout_.standstill_seconds);
   }
 
   void exchange_pulses(const Pulse& own) {
@@ -143,7 +147,7 @@ class Watchdog {
     std::string cause = text(
         "all ranks have waited for each other for about {} s; check the links between them, or "
         "raise --timeout",
-        timeout_.seconds);
+        longest_standstill());
     std::set<std::string> named;
     for (int peer = 0; peer < std::ssize(watched_) && named.size() < 4; ++peer) {
       if (!named.insert(watched_[peer].doing).second) continue;

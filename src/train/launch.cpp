@@ -10,7 +10,6 @@
 #include "base/process.h"
 #include "comm/mpi.h"
 #include "comm/nccl.h"
-#include "comm/whereabouts.h"
 #include "train/launch_environment.h"
 #include "train/launch_gpus.h"
 #include "train/launch_messenger.h"
@@ -143,9 +142,7 @@ int join_job(const LaunchOptions& options, const LaunchedRank& place, const Rank
   } catch (const InputError& error) {
     messenger.end_job({.status = 2, .cause = error.what()});
   } catch (const std::exception& error) {
-    messenger.end_job(
-        {.status = 1,
-         .cause = text("rank {}: {}{}", messenger.rank(), error.what(), own_postmark())});
+    messenger.end_job(error);
   }
   messenger.report_success();
   return 0;

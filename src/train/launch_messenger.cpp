@@ -16,6 +16,7 @@
 #include <thread>
 
 #include "base/process.h"
+#include "comm/whereabouts.h"
 #include "train/launch_environment.h"
 
 namespace plait {
@@ -82,18 +83,39 @@ void hurry_mpirun() {
   _exit(0);
 }
 
+void report_uncaught() {
+  try {
+    if (const std::exception_ptr uncaught = std::current_exception()) {
+      std::rethrow_exception(uncaught);
+    }
+  } catch (const std::exception& error) {
+    if (const Messenger* messenger = this_process) messenger->end_job(error);
+  }
+  std::abort();
+}
+
 }  // namespace
 
 Messenger::Messenger(const LaunchedRank& place, double timeout)
     : place_(place), timeout_(timeout), rank_(place.rank) {
   if (const auto name = environment_variable(launcher_variable)) link_.emplace(*name, place.rank);
   this_process = this;
+  earlier_handler_ = std::set_terminate(report_uncaught);
 }
 
-Messenger::~Messenger() { this_process = nullptr; }
+Messenger::~Messenger() {
+  std::set_terminate(earlier_handler_);
+  this_process = nullptr;
+}
 
 void Messenger::report_success() const {
   if (link_) link_->report({});
+}
+
+void Messenger::end_job(const std::exception& error) const {
+  const std::string_view what = error.what();
+  const std::string_view cause = what.substr(0, what.find("\nException raised from"));  // LibTorch
+  end_job({.status = 1, .cause = text("rank {}: {}{}", rank(), cause, own_postmark())});
 }
 
 // If this rank left at once, the others would fail too and blur the cause.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <optional>
 
 #include "comm/timeout.h"
@@ -10,7 +11,8 @@
 
 namespace plait {
 
-// For a process that a launcher has started. It has one of these at most.
+// For a process that a launcher has started. It has one of these at most, which also reports the
+// exceptions that nothing can catch. That is how LibTorch ends a process when NCCL fails.
 class Messenger {
  public:
   Messenger(const LaunchedRank& place, double timeout);
@@ -25,12 +27,14 @@ class Messenger {
 
   // Any thread may call this.
   [[noreturn]] void end_job(const Outcome& outcome) const;
+  [[noreturn]] void end_job(const std::exception& error) const;
 
  private:
   LaunchedRank place_;
   double timeout_;
   std::atomic<int> rank_;
   std::optional<LauncherLink> link_;  // if the launcher is Plait's
+  std::terminate_handler earlier_handler_;
 };
 
 // Giving up on it ends the job: through this process's Messenger, or directly if there is none.

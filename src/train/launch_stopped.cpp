@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <string>
 #include <utility>
 
@@ -11,12 +12,22 @@
 namespace plait {
 namespace {
 
-// The state follows the program's name, which may hold any character.
-bool is_stopped(pid_t process) {
-  std::string status;
-  std::getline(std::ifstream(text("/proc/{}/stat", process)), status);
-  const std::size_t name_end = status.rfind(')');
-  return name_end != std::string::npos && status.substr(name_end).starts_with(") T");
+struct Status {
+  char state = 0;
+  unsigned flags = 0;
+};
+
+// The fields follow the program's name, which may hold any character.
+Status status_of(pid_t process) {
+  std::string line;
+  std::getline(std::ifstream(text("/proc/{}/stat", process)), line);
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+
+  Status status;
+  fields >> status.state;
+  for (int skipped = 0, id = 0; skipped < 5; ++skipped) fields >> id;
+  fields >> status.flags;
+  return status;
 }
 
 void add_children(pid_t process, std::vector<pid_t>& processes) {
@@ -30,6 +41,11 @@ void add_children(pid_t process, std::vector<pid_t>& processes) {
 
 }  // namespace
 
+bool is_dying(pid_t process) {
+  constexpr unsigned exiting = 4;  // Linux's PF_EXITING
+  return (status_of(process).flags & exiting) != 0;
+}
+
 void StoppedProcesses::look_under(const std::vector<pid_t>& parents) {
   const auto now = std::chrono::steady_clock::now();
   const std::chrono::duration<double> passed = now - std::exchange(last_look_, now);
@@ -41,7 +57,7 @@ void StoppedProcesses::look_under(const std::vector<pid_t>& parents) {
   const bool was_suspended = passed > std::chrono::seconds(5);
   std::map<pid_t, double> seconds;
   for (const pid_t process : processes) {
-    if (was_suspended || !is_stopped(process)) continue;
+    if (was_suspended || status_of(process).state != 'T') continue;
     seconds[process] = seconds_.contains(process) ? seconds_[process] + passed.count() : 0;
   }
   seconds_ = std::move(seconds);

@@ -1,4 +1,5 @@
-// Notices processes that stay stopped, which may happen before any rank can watch the others.
+// Notices what a process cannot report: that it is dying, or that it stays stopped, which may
+// happen before any rank can watch the others.
 #pragma once
 
 #include <sys/types.h>
@@ -9,6 +10,10 @@
 #include <vector>
 
 namespace plait {
+
+// Whether the kernel has begun to take the process apart. It may then keep some of its sockets
+// open for as long as a GPU's driver takes to let go of it.
+bool is_dying(pid_t process);
 
 class StoppedProcesses {
  public:

@@ -120,6 +120,8 @@ class Supervisor {
 
     // A rank that reports stays alive, so a death is never its effect, but may be its cause.
     watch([&] { return first_dead_.has_value(); }, 200ms);
+    if (std::ranges::any_of(links_, dies_unheard))
+      watch([&] { return first_dead_.has_value(); }, 10s);
     if (first_dead_) {
       watch([&] { return bad_end_ || children_.empty(); }, 5s);
       const std::string how = bad_end_ ? describe_end(*bad_end_) : "ended before its work was done";
@@ -134,6 +136,10 @@ class Supervisor {
 
  private:
   static bool is_alive(const RankLink& link) { return link.socket.is_open(); }
+
+  static bool dies_unheard(const RankLink& link) {
+    return is_alive(link) && link.rank && !link.outcome && is_dying(link.process);
+  }
 
   static std::string postmark_of(const RankLink& link) {
     return postmark(host_name(), link.whereabouts->read());

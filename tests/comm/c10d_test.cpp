@@ -204,6 +204,23 @@ class StuckBackend final : public c10d::Backend {
   std::shared_future<void> freed_;
 };
 
+// As NCCL does while it waits for other members, it sleeps at its start, first transfer and end.
+class SleepyBackend final : public c10d::Backend {
+ public:
+  SleepyBackend() : Backend(0, 2) { sleep(); }
+
+  WorkPointer allreduce_coalesced(Tensors& /*tensors*/,
+                                  const c10d::AllreduceCoalescedOptions& /*options*/) override {
+    sleep();
+    return {};
+  }
+
+  void shutdown() override { sleep(); }
+
+ private:
+  static void sleep() { std::this_thread::sleep_for(std::chrono::milliseconds(1500)); }
+};
+
 c10::Stream cpu_stream(const Device& /*device*/) {
   return c10::Stream(c10::Stream::DEFAULT, at::kCPU);
 }
@@ -289,6 +306,25 @@ TEST(C10d, LeavesAGroupWhoseOtherMembersStay) {
       gpu, {.store = server.address, .open_backend = open_backend, .stream_of = cpu_stream});
   transport->group({0}).reset();
   freed.set_value();
+}
+
+TEST(C10d, BlamesNoRankThatSleepsInTheBackEnd) {
+  const StoreServer server = serve_store({});
+  run_on_threads(2, {}, [&](Device& /*cpu*/, Transport& carrier) {
+    PretendGpu gpu;
+    const Timeout timeout{.seconds = 1,
+                          .give_up = [](const std::string& cause) { ADD_FAILURE() << cause; },
+                          .standstill_seconds = 60};
+    const auto transport = open_c10d_transport(
+        gpu, {.rank = carrier.rank(),
+              .ranks = 2,
+              .store = server.address,
+              .timeout = timeout,
+              .open_backend = [](auto&&...) { return c10::make_intrusive<SleepyBackend>(); },
+              .stream_of = cpu_stream});
+    const Array array(gpu, {1});
+    transport->group({0, 1})->all_reduce({array.buffer()})();
+  });
 }
 
 TEST(C10d, StartsAgainInTheStoreOfEarlierJobs) {

@@ -144,6 +144,13 @@ def test_the_first_cause_is_printed_once(transport, scenario, status, cause):
     assert result == (status, "", f"plait: error: {cause}\n")
 
 
+@needs_processes
+def test_an_exception_on_a_librarys_thread_is_reported_without_its_stack():
+    cause = f"plait: error: rank 1: NCCL has failed [host {os.uname().nodename}"
+    status, _, errors = run(command("throw-aside"))
+    assert (status, errors.count("\n"), errors.startswith(cause)) == (1, 1, True), errors
+
+
 @needs_mpi
 def test_bad_input_is_printed_once_under_mpirun():
     status, _, errors = under_mpirun(command("refuse-all", transport="mpi", ranks=3))
@@ -204,7 +211,7 @@ def test_a_killed_or_stopped_rank_is_named(start, rank, sent, cause):
     job = start(timeout=2 if sent == signal.SIGSTOP else 600)
     os.kill(job.ranks[rank], sent)
     status, errors = job.end()
-    assert (status, errors.count("\n")) == (1, 1)
+    assert (status, errors.count("\n")) == (1, 1), errors
     assert errors.startswith(f"plait: error: {cause}")
     assert errors.endswith(POSTMARK + "\n")
 
@@ -277,7 +284,8 @@ def test_a_job_on_one_host_listens_on_loopback_only(start, is_outside):
     hosts = {row[1].split(":")[0] for row in rows if f"socket:[{row[9]}]" in sockets}
     job.launcher.terminate()
     job.end()
-    assert {"0100007F"} <= hosts <= {"0100007F", "00000000000000000000000001000000"}
+    ipv4, ipv6 = "0100007F", "00000000000000000000000001000000"
+    assert {ipv4} <= hosts <= {ipv4, ipv6, f"0000000000000000FFFF0000{ipv4}"}
 
 
 @needs_processes

@@ -1,4 +1,7 @@
+#include <c10/util/Logging.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include "comm/c10d.h"
@@ -6,14 +9,27 @@
 #include "kernels/cuda/device.h"
 
 namespace plait {
+namespace {
+
+// When a rank fails, LibTorch would have each of its peers print stack traces and write a dump,
+// which buries the cause. A fault of NCCL's own still arrives, as an exception.
+void quiet_libtorch() {
+  FLAGS_caffe2_log_level = c10::GLOG_FATAL;
+  c10::initLogging();  // which reads TORCH_CPP_LOG_LEVEL
+  setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/0);
+}
+
+}  // namespace
 
 std::unique_ptr<Transport> open_nccl_transport(Device& device, int rank, int ranks,
-                                               const StoreAddress& store, const Timeout& timeout,
+                                               const StoreAddress& store, Timeout timeout,
                                                bool groups_by_host) {
   // A thread that waits for a hung GPU spins, so the watchdog takes it for busy. NCCL's own limit
   // ends such a job, and is longer so that the watchdog can name a rank first.
   const auto limit = std::chrono::duration_cast<std::chrono::milliseconds>(
       std::chrono::duration<double>(std::max(2 * timeout.seconds, 120.0)));
+  timeout.standstill_seconds = 60;  // all members wait while NCCL connects them
+  if (timeout.give_up) quiet_libtorch();
   const at::Device gpu = cuda_stream_of(device).device();
 
   const auto open_backend = [=](c10::intrusive_ptr<c10d::Store> group_store,

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <thread>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -44,6 +45,9 @@ void misbehave(const std::string& scenario, double timeout, Device& device, Tran
 
   if (scenario == "refuse-all" || (scenario == "refuse" && odd)) refuse("the data is empty");
   if (scenario == "throw-all" || (scenario == "throw" && odd)) fail("the disk is full");
+  if (scenario == "throw-aside" && odd) {
+    std::thread([] { fail("NCCL has failed\nException raised from a library:\nframe #0"); }).join();
+  }
   if (scenario == "exit" && odd) std::_Exit(0);
   if (scenario == "stall" && odd) pause();
   first();
