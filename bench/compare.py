@@ -11,6 +11,7 @@ from fashion import DEBIAN_FOLDER, fashion_table
 from finetune import finetune_table
 from forecast import forecast_table
 from importing import import_table
+from jobs import jobs_table
 from large_batch import large_batch_table
 from offload import offload_table
 from rows import ENGINES, STRATEGIES
@@ -23,6 +24,7 @@ from workload import MODELS
 TABLES = [
     "speed",
     "large-batch",
+    "jobs",
     "startup",
     "offload",
     "checkpoints",
@@ -75,11 +77,17 @@ def main() -> int:
     complete = []
     if "speed" in arguments.table:
         complete.append(speed_tables(arguments, smaller))
+    has_gpu = torch.cuda.is_available() and "cuda" in (arguments.device or ["cuda"])
     if "large-batch" in arguments.table:
-        if torch.cuda.is_available() and "cuda" in (arguments.device or ["cuda"]):
+        if has_gpu:
             complete.append(large_batch_table(smaller, arguments.steps or 2))
         else:
             print("\nThe large-batch table needs a GPU.")
+    if "jobs" in arguments.table:
+        if has_gpu or arguments.tiny:
+            complete.append(jobs_table("cuda" if has_gpu else "cpu", arguments))
+        else:
+            print("\nThe jobs table needs a GPU.")
     if "startup" in arguments.table:
         complete.append(startup_table(smaller))
     if "offload" in arguments.table:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Protocol
 
 from workload import CLIP, LEARNING_RATE, Metrics, Result, Workload, read_metrics, summarize
 
@@ -64,7 +65,11 @@ def can_run(strategy: str, engine: str, work: Workload) -> bool:
     return strategy != "single"
 
 
-def run_row(command: list[str], work: Workload, variables: dict[str, str]) -> list[Metrics] | None:
+class HasInputs(Protocol):
+    def write_inputs(self, folder: Path) -> None: ...
+
+
+def run_row(command: list[str], work: HasInputs, variables: dict[str, str]) -> list[Metrics] | None:
     """Runs one row. If it fails, shows its output and returns nothing."""
     with tempfile.TemporaryDirectory(prefix="plait-bench-") as name:
         folder = Path(name)

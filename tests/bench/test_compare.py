@@ -26,6 +26,16 @@ def test_other_models_run(bench, model):
     assert result.loss == pytest.approx(math.log(257), abs=0.1)
 
 
+def test_jobs_give_both_engines_the_same_tokens(bench):
+    jobs = bench("jobs")
+    for listed in jobs.JOBS:
+        job = dataclasses.replace(listed.shrunk(), steps=3)
+        padded = [batch["input_ids"] for batch in jobs.padded_batches(job, "cpu")]
+        rows = [row[row != 0].tolist() for batch in padded for row in batch]
+        assert rows == [row["input_ids"] for row in job.rows()]
+    assert jobs.plait_seconds(job, "cpu") > 0 < jobs.pytorch_seconds(job, "cpu", compiled=False)
+
+
 # The published counts of parameters, less those of norms and biases.
 @pytest.mark.parametrize(
     ("model", "weights"),
