@@ -26,8 +26,8 @@ constexpr Bytes bytes_per_node = 2048;
 constexpr Bytes bytes_per_instruction = 192;
 constexpr Bytes bytes_per_traced_event = 512;
 
-// The typical size of CUDA's context with cuBLAS's workspace.
-constexpr Bytes gpu_process = 600 * mebibyte;
+// CUDA's context and the kernels that a run loads, as measured on an H100.
+constexpr Bytes gpu_process = 700 * mebibyte;
 
 Bytes convolution_kernels(const Program& program, const Place& place) {
   const std::int64_t count = std::ranges::count_if(program.graph.nodes, [&](const Node& node) {
