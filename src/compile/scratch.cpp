@@ -137,6 +137,11 @@ Bytes plain_scratch(const Node& node, const OperandSizes& sizes) {
   return plain_temporaries(node.op->name, widens) * wide * sizes.count(0);
 }
 
+bool is_beyond_flash(const Node& attention_grad, const OperandSizes& sizes) {
+  const bool has_bias = attention_grad.outputs.size() > 3;
+  return sizes.dtype() == DType::fp32 || has_bias || sizes.size(3, 1) < sizes.whole(3, 1);
+}
+
 // ATen's kernels compute in fp32 temporaries, of which a few exist at once. They also check Plait's
 // own on first use.
 Bytes gpu_kernel_scratch(const Node& node, const OperandSizes& sizes) {
@@ -146,8 +151,9 @@ Bytes gpu_kernel_scratch(const Node& node, const OperandSizes& sizes) {
     return std::min(sizes.count(2) * sizes.size(1, 0) * size_of(sizes.dtype()),
                     fused::most_logit_bytes);
   }
-  if (node.op == &op::attention_grad && sizes.dtype() == DType::fp32)
-    return 6 * wide * (score_block(sizes) + sizes.count(3));
+  if (node.op == &op::attention_grad && is_beyond_flash(node, sizes)) {
+    return wide * ((4 * score_block(sizes)) + (8 * sizes.count(3)));
+  }
   return (is_per_step(node.phase) ? 2 : 3) * wide * sizes.count(0);
 }
 

@@ -2,7 +2,7 @@
 # its graphs and the launcher need CUDA. The rest is always built, and so tested without a GPU.
 plait_library(kernels SOURCES *.cpp aten/*.cpp cuda/attention.cpp cuda/flash_plan.cpp
                               cuda/head_loss.cpp cuda/own_*.cpp cuda/replayer.cpp cuda/runner.cpp
-                              cuda/trials.cpp
+                              cuda/samples.cpp cuda/trials.cpp
               PUBLIC plait_base PRIVATE torch)
 
 if(PLAIT_CUDA)

@@ -49,7 +49,7 @@ struct Dropout {
         gain(rate < 1 ? static_cast<float>(1 / (1 - rate)) : 0) {}
 
   // What the element is multiplied by.
-  [[nodiscard]] float factor(std::uint64_t key, std::uint32_t index) const {
+  [[nodiscard]] constexpr float factor(std::uint64_t key, std::uint32_t index) const {
     return dropout_draw(key, index) < threshold ? 0 : gain;
   }
 };

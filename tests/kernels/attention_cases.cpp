@@ -121,6 +121,12 @@ Cases attention_cases(Maker& make) {
       {.documents = packed, .queries = inner, .keys = outer, .causal = false, .buckets = 8},
       {.documents = packed, .heads = across, .kv_heads = 2, .rate = 0.3, .buckets = 8},
       {.documents = {{131}}, .causal = false, .buckets = 12},
+      {.documents = {{9}, {9}}, .causal = false, .buckets = 8},  // no offset is as far as the last
+      {.documents = {{150, 250}},
+       .queries = Ranges{{0, 100}, {300, 400}},
+       .keys = Ranges{{100, 300}},
+       .rate = 0.3,
+       .buckets = 8},
       {.documents = {{256}, {256}}, .heads = 4, .kv_heads = 2, .head_dim = 16},  // cuDNN's kind
       {.documents = {{256}}, .heads = 1, .kv_heads = 1, .head_dim = 64, .causal = false},
   };

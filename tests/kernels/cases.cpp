@@ -194,6 +194,12 @@ Cases layer_cases(Maker& make) {
     }
   }
 
+  // Each row has the terms of more tokens than one thread of a GPU adds up.
+  cases.push_back({"embedding_grad",
+                   {{"padding_row", std::int64_t{-1}}},
+                   {make.random_integers({2, 256}, {0, 3}), make.random({2, 256, 16})},
+                   {make.result_f32({3, 16})}});
+
   for (const std::int64_t half : {5, 16}) {
     const Dims heads{2, 5, 3, 2 * half};
     std::vector<double> frequencies(half);

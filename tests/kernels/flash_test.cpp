@@ -150,8 +150,12 @@ class Flash : public testing::Test {
   fused::Attention attention_{{.flash = true, .cudnn = true},
                               [this](const std::string& words) { warnings_.push_back(words); }};
   Launch launch_ = [this](std::string_view op, const Call& call) {
-    const auto pass = op == "attention" ? &fused::Attention::forward : &fused::Attention::backward;
-    plain::run(std::bind_front(pass, &attention_), op, call, at::kCPU);
+    const auto pass = [&](plain::Operands& operands) {
+      if (op == "attention" ? attention_.try_forward(operands) : attention_.try_backward(operands))
+        return;
+      plain::find_kernel(op)(operands);
+    };
+    plain::run(pass, op, call, at::kCPU);
   };
 };
 

@@ -27,7 +27,8 @@ class Ops : public testing::TestWithParam<std::tuple<Group, DType>> {
 
 // Flash attention draws its own mask. attention_test.cpp checks that its gradient repeats it.
 bool has_vendor_dropout(const Device& device, const Case& test) {
-  return device.kind() == DeviceKind::cuda && test.op.starts_with("attention") &&
+  const bool has_bias = test.inputs.size() > (test.op == "attention" ? 5 : 8);
+  return device.kind() == DeviceKind::cuda && test.op.starts_with("attention") && !has_bias &&
          test.inputs[0].dtype != DType::fp32 && test.attributes.number("rate") > 0;
 }
 

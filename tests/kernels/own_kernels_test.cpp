@@ -135,7 +135,8 @@ class OwnKernels : public testing::TestWithParam<DType> {
 };
 
 TEST_P(OwnKernels, MatchPlainKernels) {
-  for (const auto make_cases : {elementwise_cases, layer_cases, loss_cases, optimizer_cases}) {
+  for (const auto make_cases :
+       {elementwise_cases, layer_cases, attention_cases, loss_cases, optimizer_cases}) {
     for (const Case& test : make_cases(make)) expect_matches_plain(test);
   }
   EXPECT_THAT(warnings, IsEmpty());
@@ -219,6 +220,19 @@ TEST_P(OwnKernels, AWrongOneSpoilsNothingThatItWorksOnInPlace) {
   }
   EXPECT_THAT(warnings,
               ElementsAre(HasSubstr("rope"), HasSubstr("adamw"), HasSubstr("the loss of")));
+}
+
+TEST_P(OwnKernels, SamplesShowTheFaultsOfAttentionAndEmbeddings) {
+  meddle = [](Body& body) {
+    if (auto* forward = std::get_if<fused::Probabilities>(&body)) ++forward->scoring.salt;
+    if (auto* backward = std::get_if<fused::ScoreGradients>(&body)) backward->dbias = nullptr;
+    if (auto* sums = std::get_if<fused::AddRuns>(&body)) --sums->runs.end_id;
+  };
+  for (const auto make_cases : {attention_cases, layer_cases}) {
+    for (const Case& test : make_cases(make)) expect_matches_plain(test);
+  }
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("attention from"), HasSubstr("attention_grad"),
+                                    HasSubstr("embedding_grad")));
 }
 
 TEST_P(OwnKernels, OneThatCannotStartFallsBack) {

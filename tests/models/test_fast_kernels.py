@@ -56,6 +56,7 @@ def distances(model, other):
         ("qwen2", PROCESSES | {"dp": 2, "zero": 3}),
         ("qwen2", PROCESSES | {"tp": 2, "sequence_parallel": True, "pp": 2, "micro_batch": 1}),
         ("mistral", {"tp": 3}),
+        ("mistral", {"cp": 2}),
     ],
     ids=str,
 )

@@ -17,16 +17,6 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 
 at::Tensor heads_first(const at::Tensor& x) { return x.transpose(1, 2); }
 
-// The bucket of each offset from -max_distance to max_distance. Those beyond share the last ones.
-std::vector<std::int64_t> bucket_table(bool causal, std::int64_t buckets,
-                                       std::int64_t max_distance) {
-  std::vector<std::int64_t> table;
-  for (std::int64_t offset = -max_distance; offset <= max_distance; ++offset) {
-    table.push_back(relative_bucket(offset, causal, buckets, max_distance));
-  }
-  return table;
-}
-
 // What a block of queries makes of all the keys.
 struct Scores {
   at::Tensor values;   // [b,h,queries,t], and -∞ where hidden
@@ -56,9 +46,9 @@ class Problem {
     heads_ = global_indices(q_dims[2], device);
     keys_ = global_indices(k_dims[1], device);
     if (bias_.defined()) {
-      bucket_table_ = to_device(bucket_table(attributes_.flag("causal"), bias_.size(0),
-                                             attributes_.integer("max_distance")),
-                                device);
+      const std::int64_t reach = attributes_.integer("max_distance");
+      bucket_table_ = to_device(
+          relative_buckets(reach, attributes_.flag("causal"), bias_.size(0), reach), device);
     }
 
     kv_heads = to_device(local_kv_heads(q_dims[2], k_dims[2]), device);

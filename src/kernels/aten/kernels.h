@@ -64,7 +64,7 @@ void log_sum_exp(Operands& op);
 void cross_entropy(Operands& op);
 
 // y = addend + a b, where `addend` is undefined, a row, or y itself. y has the type of a or is
-// fp32.
+// fp32. All three are matrices, or batches of them.
 void multiply(at::Tensor y, const at::Tensor& a, const at::Tensor& b, const at::Tensor& addend);
 
 // optimizer.cpp

@@ -1,5 +1,6 @@
 // Matrix products, and the language-model head with its loss.
 #include <ATen/ops/addmm.h>
+#include <ATen/ops/baddbmm.h>
 
 #include <algorithm>
 
@@ -35,16 +36,19 @@ at::Tensor replace_with_gradient(const at::Tensor& logits, const at::Tensor& lse
 void multiply(at::Tensor y, const at::Tensor& a, const at::Tensor& b, const at::Tensor& addend) {
   const int beta = addend.defined() ? 1 : 0;  // at 0, ATen ignores even a NaN in `start`
   const at::Tensor& start = addend.defined() ? addend : y;
+  const auto product = [&](at::Tensor& result, const auto&... arguments) {
+    a.dim() == 3 ? at::baddbmm_out(result, arguments...) : at::addmm_out(result, arguments...);
+  };
 
   if (!y.is_cuda()) {
     // Few CPUs multiply 16-bit types quickly, and ATen gives no fp32 result of them there.
     at::Tensor result = wide(y);
-    at::addmm_out(result, start.is_same(y) ? result : wide(start), wide(a), wide(b), beta);
+    product(result, start.is_same(y) ? result : wide(start), wide(a), wide(b), beta);
     y.copy_(result);
   } else if (y.scalar_type() == a.scalar_type()) {
-    at::addmm_out(y, start, a, b, beta);
+    product(y, start, a, b, beta);
   } else {
-    at::addmm_out(y, y.copy_(start), a, b, at::kFloat, beta);
+    product(y, y.copy_(start), a, b, at::kFloat, beta);
   }
 }
 

@@ -5,17 +5,16 @@
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
-#include <ATen/ops/arange.h>
 
 #include <limits>
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
-#include "kernels/aten/dropout.h"
-#include "kernels/aten/kernels.h"
 #include "kernels/cuda/flash_plan.h"
+#include "kernels/dropout.h"
 
 namespace plait::fused {
 namespace {
@@ -39,8 +38,7 @@ struct Flash {
                         : to_device(plan.key_offsets, q.device())),
         scale(op.attributes.number("scale")),
         rate(op.attributes.number("rate")),
-        causal(op.attributes.flag("causal")),
-        seed(static_cast<std::int64_t>(plan.seed)) {
+        causal(op.attributes.flag("causal")) {
     if (const std::int64_t window = op.attributes.integer("window"); window > 0) reach = window - 1;
     if (!plan.copied_kv_heads.empty()) {
       copied_kv_heads = to_device(plan.copied_kv_heads, q.device());
@@ -56,11 +54,17 @@ struct Flash {
   }
 
   // A loner's one probability, which is 1 until dropout: [loners, KV heads, heads in a group, 1].
-  [[nodiscard]] at::Tensor loner_probabilities() const {
-    const at::Tensor keys = plain::random_words(loners.new_full({1}, seed), loners);
-    const at::Tensor heads = at::arange(q.size(1), loners.options());
-    return plain::dropout_factors(keys.unsqueeze(1), heads, rate)
-        .view({loners.size(0), k.size(1), -1, 1});
+  // The host draws them sooner than it could launch ATen's dozens of kernels for the hash.
+  [[nodiscard]] at::Tensor loner_probabilities(const FlashPlan& plan) const {
+    const Dropout mask(rate);
+    const auto heads = static_cast<std::uint32_t>(q.size(1));
+    std::vector<float> factors;
+    factors.reserve(plan.loners.size() * heads);
+    for (const std::int64_t loner : plan.loners) {
+      const std::uint64_t key = random_word(plan.seed, loner);
+      for (std::uint32_t head = 0; head < heads; ++head) factors.push_back(mask.factor(key, head));
+    }
+    return to_device(factors, q.device()).view({loners.size(0), k.size(1), -1, 1});
   }
 
   at::Tensor q;
@@ -74,7 +78,6 @@ struct Flash {
   double scale;
   double rate;
   bool causal;
-  std::int64_t seed;
   std::optional<std::int64_t> reach;  // how many earlier keys a query sees
 };
 
@@ -112,7 +115,7 @@ void flash_forward(Operands& op, const FlashPlan& plan) {
   const at::Tensor o = as_tokens(op.out[0]).copy_(std::get<0>(results));
   const at::Tensor lse = as_tokens(op.out[1]).copy_(std::get<1>(results).t());  // from [h, tokens]
   if (flash.loners.defined()) {
-    const at::Tensor values = flash.loner_probabilities() * flash.of_loners(flash.v);
+    const at::Tensor values = flash.loner_probabilities(plan) * flash.of_loners(flash.v);
     const at::Tensor scores = (flash.of_loners(flash.q) * flash.of_loners(flash.k)).sum(3);
     o.index_copy_(0, flash.loners, values.flatten(1, 2).to(o.scalar_type()));
     lse.index_copy_(0, flash.loners, scores.flatten(1, 2) * flash.scale);
@@ -138,7 +141,7 @@ void flash_backward(Operands& op, const FlashPlan& plan) {
       generator_state, /*unused=*/generator_state[1], flash.scale, flash.reach);
 
   if (flash.loners.defined()) {
-    const at::Tensor dvalues = (flash.loner_probabilities() * flash.of_loners(dout)).sum(2);
+    const at::Tensor dvalues = (flash.loner_probabilities(plan) * flash.of_loners(dout)).sum(2);
     dv.index_copy_(0, flash.loners, dvalues.to(dv.scalar_type()));
   }
   if (flash.copied_kv_heads.defined()) {
@@ -178,19 +181,21 @@ void cudnn_backward(Operands& op) {
 
 }  // namespace
 
-void Attention::forward(Operands& op) {
+bool Attention::try_forward(Operands& op) {
   const std::optional<FlashPlan> plan =
       support_.flash ? plan_flash(op.attributes, op.call.inputs) : std::nullopt;
-  if (!plan) return plain::attention(op);
+  if (!plan) return false;
   if (!plan->suits_cudnn || !try_cudnn(cudnn_forward, op)) flash_forward(op, *plan);
+  return true;
 }
 
-void Attention::backward(Operands& op) {
+bool Attention::try_backward(Operands& op) {
   const std::optional<FlashPlan> plan =
       support_.flash ? plan_flash(op.attributes, std::span(op.call.inputs).subspan(3))
                      : std::nullopt;
-  if (!plan) return plain::attention_grad(op);
+  if (!plan) return false;
   if (!plan->suits_cudnn || !try_cudnn(cudnn_backward, op)) flash_backward(op, *plan);
+  return true;
 }
 
 // cuDNN compiles a kernel on first use, and only then tells whether it can.

@@ -1,4 +1,4 @@
-// Attention on a GPU: cuDNN's where that fits, or else flash attention, or else the plain kernel.
+// The libraries' attention on a GPU: cuDNN's where that fits, or else flash attention.
 #pragma once
 
 #include <utility>
@@ -18,8 +18,9 @@ class Attention {
  public:
   Attention(AttentionSupport support, Warn warn) : support_(support), warn_(std::move(warn)) {}
 
-  void forward(plain::Operands& op);
-  void backward(plain::Operands& op);
+  // False if neither can do the call.
+  bool try_forward(plain::Operands& op);
+  bool try_backward(plain::Operands& op);
 
  private:
   bool try_cudnn(void (*kernel)(plain::Operands&), plain::Operands& op);

@@ -40,11 +40,16 @@ class HeldRow {
 
   // Of `term(held, i)`, over the whole row.
   template <typename Term>
-  [[nodiscard]] PLAIT_ANYWHERE float mean(Term term) const {
-    float sum = 0;
+  [[nodiscard]] PLAIT_ANYWHERE float sum(Term term) const {
+    float own = 0;
     each(
-        [&](At /*at*/, const Held& held) { sum += At::sum([&](int i) { return term(held, i); }); });
-    return crew_.sum(sum) / static_cast<float>(width_);
+        [&](At /*at*/, const Held& held) { own += At::sum([&](int i) { return term(held, i); }); });
+    return crew_.sum(own);
+  }
+
+  template <typename Term>
+  [[nodiscard]] PLAIT_ANYWHERE float mean(Term term) const {
+    return sum(term) / static_cast<float>(width_);
   }
 
  private:

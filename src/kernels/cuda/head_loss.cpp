@@ -7,19 +7,12 @@
 
 #include "base/kernel_sizes.h"
 #include "kernels/aten/kernels.h"
+#include "kernels/cuda/own_operands.h"
 
 namespace plait::fused {
 namespace {
 
 using plain::Operands;
-
-// A dense tensor as an operand of another call.
-Tensor operand(const at::Tensor& x, DType dtype = DType::fp32, bool accumulate = false) {
-  Tensor tensor{
-      .data = static_cast<std::byte*>(x.data_ptr()), .dtype = dtype, .accumulate = accumulate};
-  for (const std::int64_t size : x.sizes()) tensor.dims.push_back({size, size, {{0, size}}});
-  return tensor;
-}
 
 // cuBLAS's fast kernels need a multiple of 8 words, so any others get products of their own. Those
 // come first, so that only their small part of a sum is rounded twice.
@@ -48,11 +41,11 @@ void head_loss(Operands& op, bool rehearse, const std::function<void(Operands&)>
                                          const at::Tensor& weight, const at::Tensor& sum) {
     // Rows are padded to whole cache lines, with words that have no chance.
     if (pitch > words) logits.slice(1, words).fill_(-std::numeric_limits<double>::infinity());
-    const Tensor both = operand(logits, op.call.inputs[0].dtype);
-    const Call call{op.attributes,
-                    {both, operand(weight.view({1}).narrow(0, 0, 0)), operand(wanted, DType::int64),
-                     operand(weight)},
-                    {operand(sum, DType::fp32, /*accumulate=*/true), both}};
+    const Tensor both = operand(logits);
+    const Call call{
+        op.attributes,
+        {both, operand(weight.view({1}).narrow(0, 0, 0)), operand(wanted), operand(weight)},
+        {operand(sum, /*accumulate=*/true), both}};
     Operands operands(call, x.device());
     cross_entropy(operands);
   };

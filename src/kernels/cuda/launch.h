@@ -5,6 +5,7 @@
 #include <functional>
 #include <variant>
 
+#include "kernels/cuda/attention_bodies.h"
 #include "kernels/cuda/element_bodies.h"
 #include "kernels/cuda/optimizer_bodies.h"
 #include "kernels/cuda/row_bodies.h"
@@ -14,9 +15,9 @@ struct CUstream_st;  // what a cudaStream_t points to
 
 namespace plait::fused {
 
-using Body =
-    std::variant<Activate, ActivateGrad, Gate, GateGrad, Restack, Rope, AdamW, Sgd, Norm, NormGrad,
-                 LogSumExp, CrossEntropy, DropElements, SumStretches, SumColumns, SumParts>;
+using Body = std::variant<Activate, ActivateGrad, Gate, GateGrad, Restack, Rope, AdamW, Sgd, Norm,
+                          NormGrad, LogSumExp, CrossEntropy, DropElements, SumStretches, SumColumns,
+                          SumParts, SumRuns, AddRuns, Probabilities, ScoreGradients>;
 
 template <typename T>
 concept RowBody = requires(const T& body) { body.rows; };

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/cuda/own_attention.h"
 #include "kernels/cuda/own_operands.h"
 #include "kernels/cuda/own_sums.h"
 
@@ -103,14 +104,8 @@ void rope(Operands& op, const Launch& launch) {
 
 void dropout(Operands& op, const Launch& launch) {
   const std::vector<Extent>& dims = op.call.inputs[0].dims;
-  const auto from_end = [&](std::size_t back) -> SplitExtent {
-    if (back + 1 >= dims.size()) return {};
-    const Extent& extent = dims[dims.size() - 1 - back];
-    return {.size = extent.size,
-            .whole = extent.whole,
-            .first_begin = extent.first(),
-            .first_size = extent.ranges.front().size(),
-            .second_begin = extent.ranges.back().begin};
+  const auto from_end = [&](std::size_t back) {
+    return back + 1 < dims.size() ? split_extent(dims[dims.size() - 1 - back]) : SplitExtent();
   };
   const SplitExtent last = from_end(0);
   launch(DropElements{.x = values(op.in[0]),
@@ -223,19 +218,26 @@ void sgd(Operands& op, const Launch& launch) {
          flat_format(op));
 }
 
+bool has_two_ranges_at_most(const Tensor& x) {
+  return std::ranges::all_of(x.dims, [](const Extent& dim) { return dim.ranges.size() <= 2; });
+}
+
 bool is_within_limits(std::string_view op, const Call& call) {
   const Tensor& x = call.inputs[0];
+  if (op == "embedding_grad") return x.count() > 0 && call.outputs[0].count() > 0;
   if (x.dtype == DType::int64) return false;
+  if (op.starts_with("attention")) {
+    return std::ranges::all_of(call.inputs, [](const Tensor& input) {
+      return input.count() > 0 && has_two_ranges_at_most(input);
+    });
+  }
   if (op.starts_with("activate") || op.starts_with("gate")) {
     return activation_of(call.attributes).has_value();
   }
   if (op.ends_with("stack")) {
     return std::max(call.inputs.size(), call.outputs.size()) <= Restack::most_pieces;
   }
-  if (op == "dropout") {
-    const auto is_simple = [](const Extent& extent) { return extent.ranges.size() <= 2; };
-    return x.dims.size() <= 4 && std::ranges::all_of(x.dims, is_simple);
-  }
+  if (op == "dropout") return x.dims.size() <= 4 && has_two_ranges_at_most(x);
   if (op == "rope") return call.attributes.numbers("frequencies").size() <= Rope::most_angles;
   return op != "sum" || call.outputs[0].dtype == DType::fp32;
 }
@@ -247,8 +249,11 @@ OwnKernel find_own_kernel(std::string_view op, const Call& call) {
       {"activate", activate},
       {"activate_grad", activate_grad},
       {"adamw", adamw},
+      {"attention", attention_by_blocks},
+      {"attention_grad", attention_grad_by_blocks},
       {"cross_entropy", cross_entropy},
       {"dropout", dropout},
+      {"embedding_grad", embedding_grad},
       {"gate", gate},
       {"gate_grad", gate_grad},
       {"layer_norm", norm<true>},

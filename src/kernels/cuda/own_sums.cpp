@@ -1,6 +1,7 @@
 #include "kernels/cuda/own_sums.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "kernels/cuda/own_operands.h"
 
@@ -55,6 +56,33 @@ void sum_columns(const plain::Operands& op, std::size_t first, SumColumns body,
                   .rows = outputs * body.width / wide.pack_size(),
                   .width = body.lines},
          wide);
+}
+
+void embedding_grad(plain::Operands& op, const Launch& launch) {
+  const auto [ids, places] =
+      op.in[0].flatten().sort(/*stable=*/std::optional(true), /*dim=*/0, /*descending=*/false);
+  const Extent& rows = op.call.outputs[0].dims[0];
+  const Runs runs{.ids = integers(ids),
+                  .first_id = rows.first(),
+                  .end_id = rows.first() + rows.size,
+                  .padding_id = op.attributes.integer("padding_row")};
+
+  const at::Tensor& dy = op.in[1];
+  const at::Tensor pieces = dy.new_empty(dy.sizes(), at::kFloat);
+  const Format format = format_of(op, dy, dy.size(-1));
+  launch(SumRuns{.runs = runs,
+                 .places = integers(places),
+                 .dy = values(dy),
+                 .pieces = floats(pieces),
+                 .lines = ids.numel(),
+                 .width = dy.size(-1)},
+         format);
+  launch(AddRuns{.runs = runs,
+                 .pieces = floats(pieces),
+                 .table = floats(op.running_sum(0)),
+                 .lines = ids.numel(),
+                 .width = dy.size(-1)},
+         {.packed = format.packed});
 }
 
 }  // namespace plait::fused

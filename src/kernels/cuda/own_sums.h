@@ -17,4 +17,6 @@ void sum_elements(const plain::Operands& op, const at::Tensor& x, bool squared,
 void sum_columns(const plain::Operands& op, std::size_t first, SumColumns body,
                  const Launch& launch);
 
+void embedding_grad(plain::Operands& op, const Launch& launch);
+
 }  // namespace plait::fused

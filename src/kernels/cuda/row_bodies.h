@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/crew.h"
+#include "kernels/cuda/split_extent.h"
 #include "kernels/dropout.h"
 
 namespace plait::fused {
@@ -173,16 +174,6 @@ struct CrossEntropy {
   }
 };
 
-// A share of one dimension, in at most two ranges.
-struct SplitExtent {
-  std::int64_t size = 1, whole = 1;
-  std::int64_t first_begin = 0, first_size = 1, second_begin = 0;
-
-  [[nodiscard]] PLAIT_ANYWHERE std::int64_t global(std::int64_t local) const {
-    return local < first_size ? first_begin + local : second_begin + local - first_size;
-  }
-};
-
 // A row is a line along the last of [batch, outer, inner, last].
 struct DropElements {
   Values x, y;
@@ -203,8 +194,7 @@ struct DropElements {
       const auto inputs = at.load(x + (row * width));
       at.store(y + (row * width), At::make([&](int i) {
                  const std::int64_t index = (line * last.whole) + last.global(at.index + i);
-                 const std::uint32_t draw = dropout_draw(key, static_cast<std::uint32_t>(index));
-                 return inputs[i] * (draw < mask.threshold ? 0 : mask.gain);
+                 return inputs[i] * mask.factor(key, static_cast<std::uint32_t>(index));
                }));
     });
   }

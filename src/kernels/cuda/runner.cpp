@@ -12,17 +12,22 @@
 #include "kernels/aten/kernels.h"
 #include "kernels/cuda/head_loss.h"
 #include "kernels/cuda/own_kernels.h"
+#include "kernels/cuda/samples.h"
 
 namespace plait::fused {
 namespace {
 
 using plain::Operands;
 
+DType compute_type(std::string_view op, const Call& call) {
+  return call.inputs[op == "embedding_grad" ? 1 : 0].dtype;
+}
+
 // A kernel is tried once for each activation and mix of types, which take different branches.
 std::string trial_name(std::string_view op, const Call& call) {
   std::string name(op);
   if (call.attributes.all().contains("kind")) name += " with " + call.attributes.word("kind");
-  return text("{} from {} to {}", name, name_of(call.inputs[0].dtype),
+  return text("{} from {} to {}", name, name_of(compute_type(op, call)),
               name_of(call.outputs[op == "cross_entropy" || op == "adamw" ? 1 : 0].dtype));
 }
 
@@ -70,6 +75,7 @@ Runner::Runner(at::Device device, AttentionSupport support, Launch launch, const
 bool Runner::can_replay(std::string_view op, const Call& call) {
   static constexpr auto of_aten =
       std::to_array<std::string_view>({"add", "clip", "copy", "embedding", "matmul", "scale"});
+  if (op.starts_with("attention")) return false;  // it reads the host's spans, and uploads tables
   return std::ranges::count(of_aten, op) > 0 || find_own_kernel(op, call) != nullptr;
 }
 
@@ -93,8 +99,8 @@ bool Runner::run_stretch(std::span<const HeldCall> calls) {
 }
 
 void Runner::choose(std::string_view op, Operands& operands) {
-  if (op == "attention") return attention_.forward(operands);
-  if (op == "attention_grad") return attention_.backward(operands);
+  if (op == "attention" && attention_.try_forward(operands)) return;
+  if (op == "attention_grad" && attention_.try_backward(operands)) return;
   if (op == "head_loss") {
     const auto own = [&](Operands& all) {
       find_own_kernel("cross_entropy", all.call)(all, launch_);
@@ -106,6 +112,10 @@ void Runner::choose(std::string_view op, Operands& operands) {
 
   if (find_own_kernel(op, operands.call) == nullptr) return plain::find_kernel(op)(operands);
   if (op == "adamw" || op == "sgd" || op == "total") try_on_made_up_state(op, operands);
+  if (has_sample(op) && !trials_.is_decided(trial_name(op, operands.call))) {
+    with_sample(op, compute_type(op, operands.call), device_,
+                [&](Operands& sample) { run_own(op, sample); });
+  }
   run_own(op, operands);
 }
 

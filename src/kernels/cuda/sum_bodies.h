@@ -109,4 +109,62 @@ struct SumParts {
   }
 };
 
+// Tokens in the order of their ids. A run has those of one id, and is summed in pieces, since that
+// of padding may be half of the batch.
+struct Runs {
+  static constexpr std::int64_t longest_piece = 64;
+
+  const std::int64_t* ids;
+  std::int64_t first_id, end_id, padding_id;  // only the table's rows count, but for padding's
+
+  [[nodiscard]] PLAIT_ANYWHERE bool counts(std::int64_t token) const {
+    return ids[token] >= first_id && ids[token] < end_id && ids[token] != padding_id;
+  }
+  [[nodiscard]] PLAIT_ANYWHERE bool starts_run(std::int64_t token) const {
+    return token == 0 || ids[token - 1] != ids[token];
+  }
+};
+
+// A line is a token. The first of each piece gets the piece's sum.
+struct SumRuns {
+  Runs runs;
+  const std::int64_t* places;  // each token's row of `dy`
+  Values dy;
+  float* pieces;
+  std::int64_t lines, width;
+
+  template <typename At>
+  PLAIT_ANYWHERE void operator()(std::int64_t line, At at) const {
+    if (!runs.counts(line) || (!runs.starts_run(line) && line % Runs::longest_piece != 0)) return;
+    auto sum = at.load(dy + (places[line] * width));
+    for (std::int64_t token = line + 1;
+         token < lines && token % Runs::longest_piece != 0 && !runs.starts_run(token); ++token) {
+      const auto terms = at.load(dy + (places[token] * width));
+      sum = At::make([&](int i) { return sum[i] + terms[i]; });
+    }
+    at.store(pieces + (line * width), sum);
+  }
+};
+
+// The first token of each run adds the run's pieces to its row of the table.
+struct AddRuns {
+  Runs runs;
+  const float* pieces;
+  float* table;
+  std::int64_t lines, width;
+
+  template <typename At>
+  PLAIT_ANYWHERE void operator()(std::int64_t line, At at) const {
+    if (!runs.counts(line) || !runs.starts_run(line)) return;
+    float* const row = table + ((runs.ids[line] - runs.first_id) * width);
+    auto sum = at.load(row);
+    for (std::int64_t token = line; token < lines && runs.ids[token] == runs.ids[line];
+         token += Runs::longest_piece - (token % Runs::longest_piece)) {
+      const auto terms = at.load(pieces + (token * width));
+      sum = At::make([&](int i) { return sum[i] + terms[i]; });
+    }
+    at.store(row, sum);
+  }
+};
+
 }  // namespace plait::fused
