@@ -66,4 +66,11 @@ namespace plait::fused {
 // Each chunk of the head's loss reads the head twice and adds to its gradient, so chunks are few.
 constexpr Bytes most_logit_bytes = Bytes{640} << 20;
 
+// Beyond heads of 192, flash attention's gradient fits in the shared memory of consumer cards only
+// at 256 without dropout.
+constexpr bool suits_flash(DType dtype, std::int64_t head_dim, double rate, bool has_bias) {
+  if (dtype == DType::fp32 || has_bias || rate >= 1) return false;
+  return head_dim % 8 == 0 && (head_dim <= 192 || (head_dim == 256 && rate == 0));
+}
+
 }  // namespace plait::fused

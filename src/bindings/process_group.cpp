@@ -48,10 +48,11 @@ std::unique_ptr<Transport> open_transport(Device& device, const GroupFacts& grou
   return open_gloo_transport(device, group, open_gloo);
 }
 
+// The program chooses, unless its processes are to share too few GPUs.
 int own_gpu(const GroupFacts& group) {
   if (!may_share_gpus() || cuda_device_count() == 0) return group.gpu;
   const std::optional<LaunchedRank> place = launched_rank();
-  return place ? take_gpu(*place) : group.gpu;
+  return place && place->ranks_on_host > cuda_device_count() ? take_gpu(*place) : group.gpu;
 }
 
 }  // namespace

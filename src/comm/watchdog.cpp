@@ -114,7 +114,8 @@ class Watchdog {
     // One silent rank makes all the others wait, so it gets a tick in which to be named first.
     const auto waiting = std::ranges::count(watched_, Effort::waited, &Watched::effort);
     frozen_for_ = waiting == std::ssize(hosts_) ? frozen_for_ + tick_ : 0;
-    return frozen_for_ >= longest_standstill() - (2 * tick_) ? describe_standstill() : "";
+    const double grace = tick_ + longest_standstill() - timeout_.seconds;
+    return frozen_for_ >= patience_ + grace ? describe_standstill() : "";
   }
 
   [[nodiscard]] double longest_standstill() const {

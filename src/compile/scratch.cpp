@@ -138,8 +138,10 @@ Bytes plain_scratch(const Node& node, const OperandSizes& sizes) {
 }
 
 bool is_beyond_flash(const Node& attention_grad, const OperandSizes& sizes) {
-  const bool has_bias = attention_grad.outputs.size() > 3;
-  return sizes.dtype() == DType::fp32 || has_bias || sizes.size(3, 1) < sizes.whole(3, 1);
+  return sizes.size(3, 1) < sizes.whole(3, 1) ||
+         !fused::suits_flash(sizes.dtype(), sizes.size(3, 3),
+                             attention_grad.attributes.number("rate"),
+                             /*has_bias=*/attention_grad.outputs.size() > 3);
 }
 
 // ATen's kernels compute in fp32 temporaries, of which a few exist at once. They also check Plait's
@@ -151,8 +153,9 @@ Bytes gpu_kernel_scratch(const Node& node, const OperandSizes& sizes) {
     return std::min(sizes.count(2) * sizes.size(1, 0) * size_of(sizes.dtype()),
                     fused::most_logit_bytes);
   }
-  if (node.op == &op::attention_grad && is_beyond_flash(node, sizes)) {
-    return wide * ((4 * score_block(sizes)) + (8 * sizes.count(3)));
+  if (node.op == &op::attention_grad && sizes.count(4) > 0 && is_beyond_flash(node, sizes)) {
+    const std::int64_t copied_keys = sizes.count(4) / sizes.size(4, 2) * sizes.size(3, 2);
+    return wide * ((5 * score_block(sizes)) + (4 * sizes.count(3)) + (4 * copied_keys));
   }
   return (is_per_step(node.phase) ? 2 : 3) * wide * sizes.count(0);
 }

@@ -51,7 +51,7 @@ inline std::int64_t relative_bucket(std::int64_t offset, bool causal, std::int64
   return side + std::min(exact + static_cast<std::int64_t>(beyond), per_side - 1);
 }
 
-// Those of the offsets from -reach to reach. Offsets beyond `max_distance` share the last ones.
+// The buckets of the offsets from -reach to reach. Those beyond `max_distance` share the last.
 inline std::vector<std::int64_t> relative_buckets(std::int64_t reach, bool causal,
                                                   std::int64_t buckets, std::int64_t max_distance) {
   std::vector<std::int64_t> table;

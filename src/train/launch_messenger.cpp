@@ -28,6 +28,7 @@ constexpr long pidfd_open_call = 434;
 constexpr long close_range_call = 436;
 
 std::atomic<const Messenger*> this_process = nullptr;
+std::terminate_handler earlier_handler = nullptr;
 
 // Of several threads that give up at once, one goes on.
 void let_one_thread_pass() {
@@ -90,8 +91,10 @@ void report_uncaught() {
     }
   } catch (const std::exception& error) {
     if (const Messenger* messenger = this_process) messenger->end_job(error);
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // The earlier handler names its type.
   }
-  std::abort();
+  earlier_handler();
 }
 
 }  // namespace
@@ -100,11 +103,11 @@ Messenger::Messenger(const LaunchedRank& place, double timeout)
     : place_(place), timeout_(timeout), rank_(place.rank) {
   if (const auto name = environment_variable(launcher_variable)) link_.emplace(*name, place.rank);
   this_process = this;
-  earlier_handler_ = std::set_terminate(report_uncaught);
+  earlier_handler = std::set_terminate(report_uncaught);
 }
 
 Messenger::~Messenger() {
-  std::set_terminate(earlier_handler_);
+  std::set_terminate(earlier_handler);
   this_process = nullptr;
 }
 

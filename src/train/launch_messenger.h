@@ -34,7 +34,6 @@ class Messenger {
   double timeout_;
   std::atomic<int> rank_;
   std::optional<LauncherLink> link_;  // if the launcher is Plait's
-  std::terminate_handler earlier_handler_;
 };
 
 // Giving up on it ends the job: through this process's Messenger, or directly if there is none.

@@ -238,7 +238,10 @@ TEST_P(OwnKernels, SamplesShowTheFaultsOfAttentionAndEmbeddings) {
 TEST_P(OwnKernels, OneThatCannotStartFallsBack) {
   meddle = [](Body& /*body*/) { fail("no kernel image is available"); };
   expect_matches_plain(gate_case());
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("no kernel image")));
+
+  meddle = [](Body& /*body*/) { TORCH_CHECK(false, "cuBLAS has no such product"); };
+  expect_matches_plain(attention_case(make, {.documents = {{5}}}));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("no kernel image"), HasSubstr("no such product")));
 }
 
 TEST_P(OwnKernels, AreNotTrustedAfterZerosOrAnOverflow) {

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from harness import (
-    DEVICE,
     PROCESSES,
     assert_same_steps,
     evaluate,
@@ -86,10 +85,9 @@ def test_evaluating_between_steps_has_no_dropout_and_disturbs_nothing(
     case = job(family)
     rows = random_rows(9, task_of(tiny_config(family)), seed=5)
     data = write_rows(tmp_path / "rows.jsonl", rows)
-    dropout = 0.2 if DEVICE == "cpu" else 0
-    metrics, model = case.run(eval_data=data, eval_every=3, dropout=dropout, **layout)
+    metrics, model = case.run(eval_data=data, eval_every=3, dropout=0.2, **layout)
 
-    assert_same_steps(metrics, case.run(dropout=dropout)[0])
+    assert_same_steps(metrics, case.run(dropout=0.2)[0])
     assert [row["step"] for row in metrics if "eval_loss" in row] == [3, 4]
     for key, value in reference_scores(model, family, rows).items():
         assert key == "labels" or metrics[-1][f"eval_{key}"] == pytest.approx(value, rel=1e-4)

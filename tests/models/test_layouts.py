@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from harness import DEVICE, FAMILIES, PROCESSES, assert_same_steps
+from harness import FAMILIES, PROCESSES, assert_same_steps
 
 SCHEDULES = ["naive", "gpipe", "1f1b", "interleaved", "zero-bubble"]
 
@@ -95,7 +95,6 @@ def test_ranks_as_processes(job, family, settings):
     job(family).check(**PROCESSES, **layout(**settings))
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="fused attention on a GPU draws its own masks")
 @pytest.mark.parametrize("family", ["gpt2", "t5", "roberta_classifier"])
 def test_dropout_acts_and_is_the_same_in_any_layout(job, family):
     alone, _ = job(family).run(dropout=None)

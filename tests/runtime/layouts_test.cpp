@@ -77,8 +77,7 @@ TEST(Layouts, RandomOnesGiveEveryGradientOfOneDevice) {
     const Sizes sizes = draw.sizes();
     const Strategy strategy = draw.strategy(sizes);
 
-    // A GPU's fused attention draws its own masks, which depend on the layout.
-    const bool with_dropout = draw.coin() && test_device().kind == DeviceKind::cpu;
+    const bool with_dropout = draw.coin();
     Experiment experiment = experiment_on(family, sizes, strategy, with_dropout ? 0.2 : 0);
     experiment.seed = seed;
     experiment.rows = draw.from(1, 9);

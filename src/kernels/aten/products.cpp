@@ -37,7 +37,11 @@ void multiply(at::Tensor y, const at::Tensor& a, const at::Tensor& b, const at::
   const int beta = addend.defined() ? 1 : 0;  // at 0, ATen ignores even a NaN in `start`
   const at::Tensor& start = addend.defined() ? addend : y;
   const auto product = [&](at::Tensor& result, const auto&... arguments) {
-    a.dim() == 3 ? at::baddbmm_out(result, arguments...) : at::addmm_out(result, arguments...);
+    if (a.dim() == 3) {
+      at::baddbmm_out(result, arguments...);
+    } else {
+      at::addmm_out(result, arguments...);
+    }
   };
 
   if (!y.is_cuda()) {

@@ -116,8 +116,9 @@ struct Probabilities {
 // In fp32 the outputs may replace the products and `upstream`.
 struct ScoreGradients {
   Scoring scoring;
-  const float* upstream;        // the gradient of the probabilities after dropout
-  const float *lse, *expected;  // each query's, with the mean of `upstream` under those
+  const float* upstream;  // the gradient of the probabilities after dropout
+  const float* lse;
+  const float* expected;  // each query's sum of `upstream` times those probabilities
   Values dropped, dproducts;
   float* dbias;  // [rows, offsets], which starts as zeros; or null
   std::int64_t rows, width;
@@ -129,8 +130,8 @@ struct ScoreGradients {
     const std::int64_t start = row * width;
     const std::int64_t reach = scoring.reach;
     const std::int64_t center = (row * ((2 * reach) + 1)) + reach;
-    const float whole = lse[query.place];
-    const float mean = expected[query.place];
+    const float own_lse = lse[query.place];
+    const float own_expected = expected[query.place];
 
     float far_before = 0;
     float far_after = 0;
@@ -139,9 +140,9 @@ struct ScoreGradients {
       const auto factors = scoring.dropout_factors(query, at);
       const auto ddropped = at.load(upstream + start);
       const auto chances = At::make(
-          [&](int i) { return scores[i] == -INFINITY ? 0 : quick_exp(scores[i] - whole); });
+          [&](int i) { return scores[i] == -INFINITY ? 0 : quick_exp(scores[i] - own_lse); });
       const auto dscores =
-          At::make([&](int i) { return chances[i] * ((ddropped[i] * factors[i]) - mean); });
+          At::make([&](int i) { return chances[i] * ((ddropped[i] * factors[i]) - own_expected); });
       at.store(dropped + start, At::make([&](int i) { return chances[i] * factors[i]; }));
       at.store(dproducts + start, At::make([&](int i) { return dscores[i] * scoring.scale; }));
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/kernel_sizes.h"
 #include "kernels/attention_mask.h"
 #include "kernels/dropout.h"
 
@@ -20,11 +21,6 @@ constexpr std::size_t most_segments = 65'535;
 std::span<const std::int64_t> on_host(const Tensor& tensor) {
   return {reinterpret_cast<const std::int64_t*>(tensor.host),
           static_cast<std::size_t>(tensor.count())};
-}
-
-// Beyond 192, the gradient fits in the shared memory of consumer cards only at 256 without dropout.
-bool supports_head(std::int64_t head_dim, double rate) {
-  return head_dim % 8 == 0 && (head_dim <= 192 || (head_dim == 256 && rate == 0));
 }
 
 bool is_whole(const Extent& extent) { return extent.size == extent.whole; }
@@ -83,7 +79,7 @@ std::optional<FlashPlan> plan_flash(const Attributes& attributes, std::span<cons
   const auto& [q, k, spans, noise] = std::tie(inputs[0], inputs[1], inputs[3], inputs[4]);
   const double rate = attributes.number("rate");
   const bool has_bias = inputs.size() > 5;
-  if (q.dtype == DType::fp32 || has_bias || rate >= 1 || !supports_head(q.size(3), rate)) return {};
+  if (!suits_flash(q.dtype, q.size(3), rate, has_bias)) return {};
   if (!is_whole(q.dims[1]) || !is_whole(k.dims[1])) return {};
   if (noise.host == nullptr) return {};
 

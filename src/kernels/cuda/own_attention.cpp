@@ -36,15 +36,15 @@ struct Block {
   Range queries;
   std::int64_t keys;
 
-  [[nodiscard]] at::Tensor own(const at::Tensor& x) const {
+  [[nodiscard]] at::Tensor rows_of(const at::Tensor& x) const {
     return x.slice(1, queries.begin, queries.end);
   }
-  [[nodiscard]] at::Tensor seen(const at::Tensor& x) const { return x.slice(1, 0, keys); }
+  [[nodiscard]] at::Tensor keys_of(const at::Tensor& x) const { return x.slice(1, 0, keys); }
 
-  // Of its own rows in `left` and those that it sees in `right`, in fp32.
+  // Of its rows in `left` and those that it sees in `right`, in fp32.
   [[nodiscard]] at::Tensor products(const at::Tensor& left, const at::Tensor& right) const {
     at::Tensor result = left.new_empty({left.size(0), queries.size(), keys}, at::kFloat);
-    multiply(result, own(left), seen(right).mT(), {});
+    multiply(result, rows_of(left), keys_of(right).mT(), {});
     return result;
   }
 };
@@ -58,6 +58,7 @@ class Problem {
         q_dims_(op.call.inputs[first].dims),
         k_dims_(op.call.inputs[first + 1].dims) {
     const at::Device device = op.in[0].device();
+    // A share has only the KV heads that it reads, so equal counts pair off.
     if (q_dims_[2].size != k_dims_[2].size) {
       kv_heads_ = plain::to_device(local_kv_heads(q_dims_[2], k_dims_[2]), device);
     }
@@ -70,7 +71,8 @@ class Problem {
 
     if (const at::Tensor table = op.optional(first + 5); table.defined()) {
       const std::int64_t distance = op.attributes.integer("max_distance");
-      const std::int64_t reach = std::min(distance, std::max(q_dims_[1].whole, k_dims_[1].whole));
+      const std::int64_t longest = std::max(q_dims_[1].whole, k_dims_[1].whole);
+      const std::int64_t reach = std::clamp<std::int64_t>(distance, 1, longest);
       buckets = plain::to_device(
           relative_buckets(reach, op.attributes.flag("causal"), table.size(0), distance), device);
       bias_ = plain::wide(table).t().index_select(1, buckets).contiguous();
@@ -108,8 +110,8 @@ class Problem {
     return {.dtype = op_.call.inputs[first_].dtype, .packed = true};
   }
 
-  // Room for what becomes of fp32 `products`, in the compute type.
-  [[nodiscard]] at::Tensor successor_of(const at::Tensor& products) const {
+  // Room for what becomes of fp32 `products`. In fp32 it is their own.
+  [[nodiscard]] at::Tensor room_for(const at::Tensor& products) const {
     return q.scalar_type() == at::kFloat ? products : q.new_empty(products.sizes());
   }
 
@@ -150,14 +152,14 @@ void attention_by_blocks(Operands& op, const Launch& launch) {
   const at::Tensor o = problem.q.new_empty(problem.q.sizes());
   for (const Block& block : problem.blocks()) {
     const at::Tensor products = block.products(problem.q, problem.k);
-    const at::Tensor dropped = problem.successor_of(products);
+    const at::Tensor dropped = problem.room_for(products);
     launch(Probabilities{.scoring = problem.scoring(block, products),
                          .dropped = values(dropped),
                          .lse = floats(op.out[1]),
                          .rows = row_count(products),
                          .width = block.keys},
            problem.format());
-    multiply(block.own(o), dropped, block.seen(problem.v), {});
+    multiply(block.rows_of(o), dropped, block.keys_of(problem.v), {});
   }
   op.out[0].copy_(by_token(o, op.out[0]));
 }
@@ -179,8 +181,8 @@ void attention_grad_by_blocks(Operands& op, const Launch& launch) {
   for (const Block& block : problem.blocks()) {
     const at::Tensor products = block.products(problem.q, problem.k);
     const at::Tensor upstream = block.products(dout, problem.v);
-    const at::Tensor dropped = problem.successor_of(products);
-    const at::Tensor dproducts = problem.successor_of(upstream);
+    const at::Tensor dropped = problem.room_for(products);
+    const at::Tensor dproducts = problem.room_for(upstream);
     const at::Tensor by_query =
         dk.new_zeros({op.in[0].size(0), heads, block.queries.size(), offsets});
     launch(ScoreGradients{.scoring = problem.scoring(block, products),
@@ -197,9 +199,9 @@ void attention_grad_by_blocks(Operands& op, const Launch& launch) {
     const auto add_to = [](const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b) {
       multiply(sum, a, b, sum);
     };
-    multiply(block.own(dq), dproducts, block.seen(problem.k), {});
-    add_to(block.seen(dk), dproducts.mT(), block.own(problem.q));
-    add_to(block.seen(dv), dropped.mT(), block.own(dout));
+    multiply(block.rows_of(dq), dproducts, block.keys_of(problem.k), {});
+    add_to(block.keys_of(dk), dproducts.mT(), block.rows_of(problem.q));
+    add_to(block.keys_of(dv), dropped.mT(), block.rows_of(dout));
     if (offsets > 0) dbias.add_(by_query.sum(2).sum(0));
   }
 

@@ -224,13 +224,9 @@ bool has_two_ranges_at_most(const Tensor& x) {
 
 bool is_within_limits(std::string_view op, const Call& call) {
   const Tensor& x = call.inputs[0];
-  if (op == "embedding_grad") return x.count() > 0 && call.outputs[0].count() > 0;
+  if (op == "embedding_grad") return true;
   if (x.dtype == DType::int64) return false;
-  if (op.starts_with("attention")) {
-    return std::ranges::all_of(call.inputs, [](const Tensor& input) {
-      return input.count() > 0 && has_two_ranges_at_most(input);
-    });
-  }
+  if (op.starts_with("attention")) return std::ranges::all_of(call.inputs, has_two_ranges_at_most);
   if (op.starts_with("activate") || op.starts_with("gate")) {
     return activation_of(call.attributes).has_value();
   }

@@ -27,22 +27,22 @@ class Sampler {
          use);
   }
 
-  // With two documents, a bias, dropout and a shared KV head.
+  // With two documents, a bias, dropout, a shared KV head, and more keys than one warp takes.
   void attention(bool backward, const Use& use) {
     const Attributes attributes{
         {"scale", 0.5}, {"causal", false},         {"window", std::int64_t{0}},
         {"rate", 0.25}, {"salt", std::int64_t{7}}, {"max_distance", std::int64_t{20}}};
-    const at::Tensor begins = count_to(150).ge(75).mul(75).repeat({2, 1});
-    std::vector<at::Tensor> inputs{wavy({2, 150, 2, 8}), wavy({2, 150, 1, 8}),
-                                   wavy({2, 150, 1, 8}), at::stack({begins, begins + 75}, 2),
+    const at::Tensor begins = count_to(300).ge(150).mul(150).repeat({2, 1});
+    std::vector<at::Tensor> inputs{wavy({2, 300, 2, 8}), wavy({2, 300, 1, 8}),
+                                   wavy({2, 300, 1, 8}), at::stack({begins, begins + 150}, 2),
                                    count_to(2),          wavy({8, 2})};
-    const std::vector<at::Tensor> results{wavy({2, 150, 2, 8}), wavy({2, 150, 2}, at::kFloat)};
-    call(attributes, inputs, results, backward ? Use(plain::attention) : use);
-    if (!backward) return;
+    const std::vector<at::Tensor> results{wavy({2, 300, 2, 8}), wavy({2, 300, 2}, at::kFloat)};
+    if (!backward) return call(attributes, inputs, results, use);
+    call(attributes, inputs, results, plain::attention);
 
     const std::vector<at::Tensor> gradients{inputs[0].clone(), inputs[1].clone(), inputs[2].clone(),
                                             wavy({8, 2}, at::kFloat)};
-    inputs.insert(inputs.begin(), {wavy({2, 150, 2, 8}), results[0], results[1]});
+    inputs.insert(inputs.begin(), {wavy({2, 300, 2, 8}), results[0], results[1]});
     call(attributes, inputs, gradients, use);
   }
 
@@ -80,8 +80,8 @@ bool has_sample(std::string_view op) {
 
 void with_sample(std::string_view op, DType dtype, at::Device device, const Use& use) {
   Sampler sampler(dtype, device);
-  op == "embedding_grad" ? sampler.embedding_grad(use)
-                         : sampler.attention(op == "attention_grad", use);
+  if (op == "embedding_grad") return sampler.embedding_grad(use);
+  sampler.attention(op == "attention_grad", use);
 }
 
 }  // namespace plait::fused

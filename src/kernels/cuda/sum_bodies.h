@@ -115,7 +115,7 @@ struct Runs {
   static constexpr std::int64_t longest_piece = 64;
 
   const std::int64_t* ids;
-  std::int64_t first_id, end_id, padding_id;  // only the table's rows count, but for padding's
+  std::int64_t first_id, end_id, padding_id;  // the table's rows count, except the padding row
 
   [[nodiscard]] PLAIT_ANYWHERE bool counts(std::int64_t token) const {
     return ids[token] >= first_id && ids[token] < end_id && ids[token] != padding_id;

@@ -61,6 +61,9 @@ void Trials::run(const std::string& name, const Kernel& own, const Kernel& refer
   } catch (const RunError& error) {
     reject(name, error.what());
     return reference(op);
+  } catch (const c10::Error& error) {
+    reject(name, error.what_without_backtrace());
+    return reference(op);
   }
   reference(op);
 
