@@ -118,7 +118,7 @@ void Messenger::report_success() const {
 void Messenger::end_job(const std::exception& error) const {
   const std::string_view what = error.what();
   const std::string_view cause = what.substr(0, what.find("\nException raised from"));  // LibTorch
-  end_job({.status = 1, .cause = text("rank {}: {}{}", rank(), cause, own_postmark())});
+  end_job({.status = 1, .cause = text("rank {}: {}{}", rank_.load(), cause, own_postmark())});
 }
 
 // If this rank left at once, the others would fail too and blur the cause.

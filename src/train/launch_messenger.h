@@ -20,7 +20,6 @@ class Messenger {
   Messenger& operator=(const Messenger&) = delete;
   ~Messenger();
 
-  [[nodiscard]] int rank() const { return rank_; }
   void renumber(int rank) { rank_ = rank; }
 
   void report_success() const;

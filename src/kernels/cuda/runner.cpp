@@ -1,7 +1,6 @@
 #include "kernels/cuda/runner.h"
 
 #include <ATen/ops/add.h>
-#include <ATen/ops/arange.h>
 
 #include <algorithm>
 #include <array>
@@ -111,9 +110,8 @@ void Runner::choose(std::string_view op, Operands& operands) {
   }
 
   if (find_own_kernel(op, operands.call) == nullptr) return plain::find_kernel(op)(operands);
-  if (op == "adamw" || op == "sgd" || op == "total") try_on_made_up_state(op, operands);
   if (has_sample(op) && !trials_.is_decided(trial_name(op, operands.call))) {
-    with_sample(op, compute_type(op, operands.call), device_,
+    with_sample(op, compute_type(op, operands.call), operands,
                 [&](Operands& sample) { run_own(op, sample); });
   }
   run_own(op, operands);
@@ -138,22 +136,6 @@ void Runner::add_and_normalize(std::string_view op, Operands& norm, const Operan
 void Runner::run_own(std::string_view op, Operands& operands) {
   const auto own = [&](Operands& all) { find_own_kernel(op, all.call)(all, launch_); };
   trials_.run(trial_name(op, operands.call), own, plain::find_kernel(op), operands);
-}
-
-// A first update's moments are all zero, its change of a weight is within the tolerance, and copies
-// of the real state might not fit.
-void Runner::try_on_made_up_state(std::string_view op, const Operands& operands) {
-  if (trials_.is_decided(trial_name(op, operands.call))) return;
-  const at::Tensor ramp = at::arange(40'000, operands.in[0].options());
-  const auto scalar = [&](double value) { return ramp.new_full({}, value); };
-  const at::ScalarType moments = operands.out.back().scalar_type();
-
-  Operands sample = operands;
-  sample.in = {ramp.sin() + 0.5, scalar(0.5), scalar(0.25), scalar(3)};
-  sample.out = {op == "total" ? scalar(1) : ramp.cos(), (ramp * 2).sin().to(moments),
-                (ramp.cos() + 1.5).to(moments)};
-  sample.out.resize(operands.out.size());
-  run_own(op, sample);
 }
 
 }  // namespace plait::fused

@@ -28,7 +28,6 @@ class Runner {
   void choose(std::string_view op, plain::Operands& operands);
   void add_and_normalize(std::string_view op, plain::Operands& norm, const plain::Operands& add);
   void run_own(std::string_view op, plain::Operands& operands);
-  void try_on_made_up_state(std::string_view op, const plain::Operands& operands);
 
   at::Device device_;
   Attention attention_;

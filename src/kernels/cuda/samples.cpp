@@ -72,14 +72,32 @@ class Sampler {
   int made_ = 0;
 };
 
+bool is_of_update(std::string_view op) { return op == "adamw" || op == "sgd" || op == "total"; }
+
+// A first update's moments are all zero, its change of a weight is within the tolerance, and copies
+// of the real state might not fit.
+void made_up_state(std::string_view op, const Operands& real, const Use& use) {
+  const at::Tensor ramp = at::arange(40'000, real.in[0].options());
+  const auto scalar = [&](double value) { return ramp.new_full({}, value); };
+  const at::ScalarType moments = real.out.back().scalar_type();
+
+  Operands sample = real;
+  sample.in = {ramp.sin() + 0.5, scalar(0.5), scalar(0.25), scalar(3)};
+  sample.out = {op == "total" ? scalar(1) : ramp.cos(), (ramp * 2).sin().to(moments),
+                (ramp.cos() + 1.5).to(moments)};
+  sample.out.resize(real.out.size());
+  use(sample);
+}
+
 }  // namespace
 
 bool has_sample(std::string_view op) {
-  return op == "attention" || op == "attention_grad" || op == "embedding_grad";
+  return is_of_update(op) || op == "attention" || op == "attention_grad" || op == "embedding_grad";
 }
 
-void with_sample(std::string_view op, DType dtype, at::Device device, const Use& use) {
-  Sampler sampler(dtype, device);
+void with_sample(std::string_view op, DType dtype, const Operands& real, const Use& use) {
+  if (is_of_update(op)) return made_up_state(op, real, use);
+  Sampler sampler(dtype, real.in[0].device());
   if (op == "embedding_grad") return sampler.embedding_grad(use);
   sampler.attention(op == "attention_grad", use);
 }

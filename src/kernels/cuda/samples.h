@@ -11,8 +11,8 @@ namespace plait::fused {
 
 bool has_sample(std::string_view op);
 
-// Calls `use` with made-up operands for the op, in this compute type.
-void with_sample(std::string_view op, DType dtype, at::Device device,
+// Calls `use` with made-up operands in place of the `real` ones, which have this compute type.
+void with_sample(std::string_view op, DType dtype, const plain::Operands& real,
                  const std::function<void(plain::Operands&)>& use);
 
 }  // namespace plait::fused
