@@ -13,12 +13,14 @@ from typing import Any, Self
 import torch
 from torch.nn.functional import pad
 
+from pytorch_strategies import model_at_best_settings
 from rows import run_row
 from table import print_markdown
 from workload import CLIP, LEARNING_RATE, WARM_UP_STEPS, summarize
 
 Row = dict[str, Any]
 NO_LABEL = -100
+COMPILE_MODES = {"eager": None, "compiled": "default", "graphed": "reduce-overhead"}
 
 
 @dataclass(frozen=True)
@@ -111,14 +113,11 @@ def padded_batches(job: Job, device: str) -> list[dict[str, torch.Tensor]]:
     return [{"input_ids": x, "attention_mask": x != 0, "labels": y} for x, y in parts]
 
 
-def pytorch_seconds(job: Job, device: str, compiled: bool) -> float:
-    import transformers
-
-    config = transformers.AutoConfig.for_model(**job.config, use_cache=False)
-    with torch.device(device):
-        model = getattr(transformers, f"AutoModelFor{job.auto_class}").from_config(config).train()
+def pytorch_seconds(job: Job, device: str, peer: str) -> float:
+    model = model_at_best_settings(job.config, job.auto_class, device)
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=0, fused=True)
-    forward = torch.compile(model, dynamic=False) if compiled else model
+    mode = COMPILE_MODES[peer]
+    forward = torch.compile(model, dynamic=False, mode=mode) if mode else model
 
     seconds = []
     for batch in padded_batches(job, device):
@@ -136,7 +135,7 @@ def pytorch_seconds(job: Job, device: str, compiled: bool) -> float:
 
 def jobs_table(device: str, arguments: argparse.Namespace) -> bool:
     """Says whether all rows ran."""
-    peers = [engine for engine in ("eager", "compiled") if engine in arguments.engine]
+    peers = [engine for engine in COMPILE_MODES if engine in arguments.engine]
     times: dict[str, list[float]] = {}  # of the peers, by the job without Plait's flags
     table = [["job", "rows", "tokens in a row", "Plait: ms/step", *peers]]
     for listed in JOBS:
@@ -148,7 +147,7 @@ def jobs_table(device: str, arguments: argparse.Namespace) -> bool:
 
         key = repr(replace(job, title="", flags=""))
         if key not in times:
-            times[key] = [pytorch_seconds(job, device, peer == "compiled") for peer in peers]
+            times[key] = [pytorch_seconds(job, device, peer) for peer in peers]
         spans = (span for span in (job.lengths, job.target_lengths) if span)
         lengths = ", then ".join(f"{least} to {most}" for least, most in spans)
         cells = [f"{1000 * seconds:.1f}" for seconds in (own, *times[key])]

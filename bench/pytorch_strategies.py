@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import distributed, nn
@@ -42,15 +43,19 @@ def clip(weights: Iterable[nn.Parameter], is_copy: Callable[[nn.Parameter], bool
     torch._foreach_mul_([local(weight.grad) for weight in weights], scale)
 
 
-def transformers_model(work: Workload) -> nn.Module:
+def model_at_best_settings(settings: dict[str, Any], auto_class: str, device: str) -> nn.Module:
     import transformers  # only here, so that it adds nothing to the other rows' memory
 
-    config = transformers.AutoConfig.from_pretrained(".", use_cache=False)
-    if work.family == "gpt2":
+    config = transformers.AutoConfig.for_model(**settings, use_cache=False)
+    if config.model_type == "gpt2":
         # The same activation as gelu_new, in one kernel where that takes eight.
         config.activation_function = "gelu_pytorch_tanh"
-    with torch.device(work.device):
-        return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    with torch.device(device):
+        return getattr(transformers, f"AutoModelFor{auto_class}").from_config(config).train()
+
+
+def transformers_model(work: Workload) -> nn.Module:
+    return model_at_best_settings(work.config(), "CausalLM", work.device)
 
 
 def own_rows(work: Workload, tokens: torch.Tensor) -> dict[str, torch.Tensor]:

@@ -33,7 +33,7 @@ def test_jobs_give_both_engines_the_same_tokens(bench):
         padded = [batch["input_ids"] for batch in jobs.padded_batches(job, "cpu")]
         rows = [row[row != 0].tolist() for batch in padded for row in batch]
         assert rows == [row["input_ids"] for row in job.rows()]
-    assert jobs.plait_seconds(job, "cpu") > 0 < jobs.pytorch_seconds(job, "cpu", compiled=False)
+    assert jobs.plait_seconds(job, "cpu") > 0 < jobs.pytorch_seconds(job, "cpu", "eager")
 
 
 # The published counts of parameters, less those of norms and biases.
