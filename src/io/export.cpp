@@ -65,7 +65,7 @@ void ExportWriter::begin() const {
   make_folder(staging_);
   inherit_access(options_.destination, staging_);
   if (options_.adapter_files.empty()) {
-    const std::string config = read_text(options_.source / "config.json");
+    const std::string config = read_python_json(options_.source / "config.json");
     write_text(staging_ / "config.json",
                exported_config(config, options_.architecture, options_.dtype));
   }

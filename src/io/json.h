@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "io/file.h"
+#include "io/python_json.h"
 
 namespace plait {
 
@@ -22,7 +23,7 @@ template <typename Read>
 auto read_json(const Path& path, Read read,
                std::string_view remedy = "mend it, or replace it with a sound copy") {
   try {
-    return read(Json::parse(read_text(path)));
+    return read(Json::parse(read_python_json(path)));
   } catch (const Json::exception& error) {
     refuse("{} is damaged ({}); {}", path.string(), cause_of(error), remedy);
   }

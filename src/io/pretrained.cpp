@@ -115,7 +115,7 @@ std::string read_model_config(const Path& folder) {
         "model/",
         folder.string());
   }
-  return read_text(config);
+  return read_python_json(config);
 }
 
 // Earlier versions of transformers wrote an object.

@@ -154,6 +154,16 @@ def test_a_config_may_hold_an_infinity(tmp_path):
     assert list(read_config(tmp_path).time_step_limit) == [0.0, torch.inf]
 
 
+def test_a_config_may_spell_its_infinity_as_python_does(tmp_path):
+    extras = {"limits": [-torch.inf, torch.inf], "note": 'a \\" NaN, or Infinity \\'}
+    model = write_config(tmp_path / "model", NEOX | extras)
+    data = write_rows(tmp_path / "rows.jsonl", random_rows(5))
+    train(tmp_path / "run", model=model, data=data, from_scratch=True, steps=1, seq=32)
+
+    exported = transformers.AutoConfig.from_pretrained(tmp_path / "run/model")
+    assert {key: getattr(exported, key) for key in extras} == extras
+
+
 def test_an_encoder_that_names_no_head_becomes_a_classifier(tmp_path):
     config = tiny_config("bert", model_type="xlm-roberta", num_hidden_layers=1, type_vocab_size=2)
     model = write_config(tmp_path / "model", config | {"architectures": ["XLMRobertaModel"]})

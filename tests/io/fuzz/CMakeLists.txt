@@ -9,7 +9,7 @@ add_library(fuzz_entry OBJECT EXCLUDE_FROM_ALL readers.cpp)
 target_link_libraries(fuzz_entry PRIVATE plait_io)
 
 set(sources base/dtype base/error io/checkpoint io/checksum io/file io/inherit io/manifest
-  io/safetensors io/tensor_set io/token_file)
+  io/python_json io/safetensors io/tensor_set io/token_file)
 list(TRANSFORM sources REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1.cpp")
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 get_target_property(includes fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
