@@ -37,6 +37,10 @@ bool same_but_for_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, {}, lower, lower);
 }
 
+bool same_label(std::string_view a, std::string_view b) {
+  return same_but_for_case(a, b) || (value_of(a) && value_of(a) == value_of(b));
+}
+
 // Refuses what looks like a slip, which would otherwise become a class of its own. Python does the
 // same within a file, where it can name the line.
 void require_distinct(std::span<const std::string> labels, const std::set<std::string>& declared) {
@@ -157,7 +161,7 @@ std::optional<std::int64_t> class_named(std::string_view label,
 void require_places_kept(std::span<const std::string> trained, std::span<const std::string> names) {
   if (trained.size() != names.size()) return;
   for (std::size_t place = 0; place < names.size(); ++place) {
-    const auto is_it = [&](auto& name) { return same_but_for_case(name, trained[place]); };
+    const auto is_it = [&](auto& name) { return same_label(name, trained[place]); };
     const auto found = std::ranges::find_if(names, is_it);
     if (found == names.end() || is_it(names[place])) continue;
     refuse(

@@ -219,6 +219,14 @@ def test_a_trained_class_may_get_another_name_but_not_another_place(tmp_path):
     assert "this model classifies" in refusal(tmp_path / "run", **job, label_column="none")
 
 
+def test_a_trained_class_keeps_its_place_however_its_number_is_spelt(tmp_path):
+    config = tiny_config("bert_classifier", id2label={"0": "1.0", "1": "2.0"}, num_labels=2)
+    job = {"model": write_model(tmp_path / "model", config)}
+    job["data"] = write_rows(tmp_path / "a.jsonl", [{"input_ids": [5, 6], "label": 1}])
+    assert 'learnt "1.0" as class 0' in refusal(tmp_path / "run", **job, labels=[2, 1])
+    assert "1, 2" in output_of("prepare", **job, labels=[1, 2])
+
+
 def test_minus_one_is_a_class_only_where_it_may_well_be_one(tmp_path):
     model = with_tokenizer(write_model(tmp_path / "model", tiny_config("bert")), frames=True)
 
