@@ -133,7 +133,7 @@ int run_eval(const Arguments& arguments) {
   if (arguments.flags.contains("data")) {
     job.eval_data.clear();
     job.hold_out.reset();
-    if (arguments.flags.contains("eval-data") && !launched_rank())
+    if (arguments.flags.contains("eval-data") && speaks_for_job())
       warn("only --eval-data is scored, and not --data; to score both, list them after one flag");
   }
   return eval_command(with_flags(job, arguments.flags),

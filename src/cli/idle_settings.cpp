@@ -30,7 +30,7 @@ bool is_asked_for_beside(const Setting& setting, const char* cause, const Job& j
 }  // namespace
 
 void warn_of_idle_settings(const Job& job, const Arguments& arguments) {
-  if (const auto launched = launched_rank(); launched && launched->rank != 0) return;
+  if (!speaks_for_job()) return;
   warn_of_unread_weights(job, arguments);
 
   const auto idle = [&](const Words& names, const char* cause, const char* as_flag) {

@@ -24,7 +24,7 @@ int eval_command(Job job, const EvalOptions& options, const std::vector<std::str
   const Dataset& data = inputs.eval_data ? *inputs.eval_data : inputs.data;
   if (!job.micro_batch) job.micro_batch = default_micro_batch(job);
   const FrozenModel model(job, model_folder, workload_of(job, inputs), compile_scoring);
-  if (!launched_rank())
+  if (speaks_for_job())
     std::cerr << text("model   {}\ndata    {}\n", job.adapter.value_or(*job.model),
                       describe_data(data, *job.seq));
 

@@ -15,6 +15,24 @@
 #include "train/wording.h"
 
 namespace plait {
+namespace {
+
+// Of a model that is not the one which the run ended with.
+void warn_of_other_model(const RunPaths& paths, const Flags& flags) {
+  if (paths.has_outdated_model()) {
+    warn(
+        "{} is older than the run's last steps; finish the run, or take its last "
+        "checkpoint with `plait export`",
+        paths.model().string());
+  }
+
+  if (flags.contains("model") && !flags.contains("adapter") && is_adapter(paths.model())) {
+    warn("--model stands for the run's adapter too; to keep that, add --adapter {}",
+         paths.model().string());
+  }
+}
+
+}  // namespace
 
 Job job_to_use(const Path& source, const Flags& flags) {
   if (source.empty()) return {};
@@ -28,17 +46,7 @@ Job job_to_use(const Path& source, const Flags& flags) {
         "`plait export`",
         source.string());
   }
-  if (paths.has_outdated_model()) {
-    warn(
-        "{} is older than the run's last steps; finish the run, or take its last "
-        "checkpoint with `plait export`",
-        paths.model().string());
-  }
-
-  if (flags.contains("model") && !flags.contains("adapter") && is_adapter(paths.model())) {
-    warn("--model stands for the run's adapter too; to keep that, add --adapter {}",
-         paths.model().string());
-  }
+  if (speaks_for_job()) warn_of_other_model(paths, flags);
 
   Job job = without_layout(read_job_file(paths.job()));
   job.model = paths.model();

@@ -42,6 +42,10 @@ struct LaunchedRank {
 // This process's place, if mpirun, srun, torchrun or Plait itself started it as a rank.
 std::optional<LaunchedRank> launched_rank();
 
+// Before `launch`, several processes do the same work, and just one of them should report on it:
+// the one that the user started, or an outside launcher's first.
+bool speaks_for_job();
+
 // NCCL for CUDA, and MPI for CPUs unless this build lacks it.
 TransportKind default_transport(DeviceKind device);
 

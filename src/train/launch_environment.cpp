@@ -96,6 +96,11 @@ std::optional<LaunchedRank> launched_rank() {
   return std::nullopt;
 }
 
+bool speaks_for_job() {
+  const std::optional<LaunchedRank> place = launched_rank();
+  return !place || (place->rank == 0 && place->launcher != Launcher::plait);
+}
+
 StoreAddress store_address(const LaunchedRank& place) {
   StoreAddress address = {
       .port = environment_variable("MASTER_PORT") ? number_in("MASTER_PORT") : 29'500,

@@ -124,7 +124,7 @@ Path find_model(Job& job, bool with_weights) {
   }
   take_adapters_template(job, folder);
   Path adapted = adapt_model(job, std::filesystem::absolute(folder), with_weights);
-  if (with_weights && !launched_rank()) warn_of_other_base(job, adapted);
+  if (with_weights && speaks_for_job()) warn_of_other_base(job, adapted);
   return adapted;
 }
 

@@ -12,7 +12,9 @@ import tomllib
 from harness import (
     VOCAB,
     ended_with,
+    flags,
     has_mpi,
+    mpirun,
     output_of,
     plait,
     random_rows,
@@ -233,6 +235,19 @@ def test_eval_says_which_of_two_flags_it_scores(home, tmp_path):
     both = ended_with(0, plait("eval", home / "run", data=home / "rows.jsonl", eval_data=other))
     assert both.stdout == alone.stdout
     assert "only --eval-data is scored" in both.stderr and "warning" not in alone.stderr
+
+
+@pytest.mark.parametrize("is_outside", [False, True])
+def test_eval_warns_once_whoever_starts_its_ranks(home, tmp_path, is_outside):
+    run = shutil.copytree(home / "run", tmp_path / "run")
+    record = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(record | {"model": ""}))
+    launcher, data = mpirun(2), home / "rows.jsonl"
+    words = ["plait", "eval", run, *flags(data=data, eval_data=data, device="cpu", devices=2)]
+    result = subprocess.run(launcher * is_outside + words, capture_output=True, text=True)
+
+    for line in ("is older than the run's last steps", "only --eval-data is scored", "\ndata  "):
+        assert ended_with(0, result).stderr.count(line) == 1
 
 
 def test_a_job_files_glob_starts_from_a_folder_of_any_name(home, tmp_path):
