@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <limits>
 #include <tuple>
 
@@ -169,7 +170,8 @@ Step Engine::step(MicroBatch batch, const StepOptions& options) {
   progress.step += 1;
   state_->evaluations_since_step = 0;
   progress.updates += result.applied ? 1 : 0;
-  if (job().precision == DType::fp16 && !rescale(progress, result.applied))
+  const bool tests_scale = job().precision == DType::fp16 && std::isfinite(result.loss);
+  if (tests_scale && !rescale(progress, result.applied))
     fail("the gradients overflow fp16 even with no loss scaling; use bf16, fp32 or a lower rate");
   return {.loss = result.loss, .grad_norm = result.grad_norm, .applied = result.applied};
 }

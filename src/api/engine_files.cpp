@@ -79,9 +79,14 @@ void require_as_saved(const Parameter& parameter, const CheckpointReader& reader
 }
 
 // A later save in its place would lose them.
-void require_place_for_all(const Path& checkpoint, std::span<const Parameter> parameters) {
+void require_same_names(const Path& checkpoint, std::span<const Parameter> parameters) {
   Checksums stored = read_checksums(checkpoint);
-  for (const Parameter& parameter : parameters) stored["weight"].erase(parameter.name);
+  const bool lists_all = !stored["weight"].empty();
+  for (const Parameter& parameter : parameters) {
+    if (stored["weight"].erase(parameter.name) > 0 || parameter.frozen || !lists_all) continue;
+    refuse("{} lacks '{}', which the model that saved it did not train; freeze that to resume",
+           checkpoint.string(), parameter.name);
+  }
   if (stored["weight"].empty()) return;
   refuse("{} holds '{}', which this model lacks; resume it with the model that saved it",
          checkpoint.string(), stored["weight"].begin()->first);
@@ -203,7 +208,7 @@ Path Engine::check_resume(const Path& checkpoint, const WeightSource& frozen) {
   state_->ranks->attempt([&](LocalRank& rank) {
     if (rank.leads()) verify_checkpoint(*found);
   });
-  require_place_for_all(*found, parameters());
+  require_same_names(*found, parameters());
   if (state_->slots.size() > 1 && !has_tensor_set(*found, "exp_avg")) {
     refuse("{} has no moments for AdamW; resume it with SGD, or take its weights alone",
            found->string());

@@ -69,6 +69,17 @@ def check_gan():
     torch.testing.assert_close(actual, plain_gan_steps(gan, batches), rtol=1e-3, atol=0)
 
 
+def check_sync_batch_norm():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(Regressor(), torch.nn.BatchNorm1d(3))
+    batch = regression_batch(5)
+    expected = squared_error(model, batch).item()
+    engine = regress(torch.nn.SyncBatchNorm.convert_sync_batchnorm(model), dp=2)
+    assert engine.step(batch) == pytest.approx(expected, rel=1e-4)
+    model.load_state_dict(engine.state_dict())
+    assert engine.evaluate(batch) == pytest.approx(squared_error(model.eval(), batch).item(), 1e-4)
+
+
 def check_refusals():
     """What one process gets wrong stops all, and they can go on together."""
     x, y = regression_batch(4)
@@ -126,6 +137,7 @@ def run_rank():
     with pytest.raises(plait.InputError, match="different values of '0'"):
         engine.step(torch.full([5, 4], float(RANK)), torch.zeros(5, 3))
     check_gan()
+    check_sync_batch_norm()
     Path(f"done-{RANK}").touch()
 
 

@@ -157,7 +157,7 @@ class Engine(Generic[Figure]):
 
             # The first process may hold the store, so it must not leave before the others are done.
             checkpoint = self._checkpoint_in(folder)
-            self._peers.on_first(lambda: note_untrained(checkpoint, self._weights.untrained()))
+            self._peers.on_first(lambda: note_untrained(checkpoint, self._untrained()))
 
     def resume(self, folder: Folder) -> int:
         """Goes back to the last checkpoint that `save` left in a folder, and returns its steps."""
@@ -167,7 +167,7 @@ class Engine(Generic[Figure]):
 
         is_one = Path(folder, "manifest.json").exists()
         checkpoint = Path(folder) if is_one else self._checkpoint_in(folder)
-        warn_of_other_untrained(checkpoint, self._weights.untrained())
+        warn_of_other_untrained(checkpoint, self._untrained())
         return self.steps
 
     def _figure(self, values: dict[str, float]) -> Figure:
@@ -176,6 +176,10 @@ class Engine(Generic[Figure]):
     def _trace(self, problem: Problem, limits: Limits) -> dict[str, TracedLoss]:
         with problem.first_modes(), self._weights.real_buffers():
             return {name: TracedLoss(problem, own, limits) for name, own in self._losses.items()}
+
+    def _untrained(self) -> dict[str, Tensor]:
+        losses = self._trainers.traced.values()
+        return self._weights.untrained({name for x in losses for name in x.imported.statistics})
 
     def _checkpoint_in(self, folder: Folder) -> Path:
         """The first loss's, of this step."""

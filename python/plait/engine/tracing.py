@@ -19,11 +19,9 @@ from plait.engine.settings import Settings, Words, words_of
 from plait.errors import InputError
 from plait.importing import Imported, Length, import_model
 from plait.importing.importer import IMPORT_KEY, VERSION
+from plait.importing.statistics import tracks_statistics
 
 _LEAST_FREE_LENGTH = 3  # a trace takes a lower limit for the only length
-
-# Traced in training they become Plait's own op, which in evaluation reads the running statistics.
-_BATCH_NORMS = (nn.BatchNorm1d.forward, nn.SyncBatchNorm.forward)
 
 
 @dataclass(frozen=True)
@@ -203,6 +201,21 @@ def _import(problem: Problem, function: LossFunction, limits: Limits) -> Importe
     return import_model(model, spelled_out, example, lengths=lengths, most_rows=limits.rows)
 
 
+def _is_plain_batch_norm(module: nn.Module) -> bool:
+    """Traced in training it is Plait's own op, which in evaluation reads the running statistics."""
+    is_batch_norm = type(module).forward in (nn.BatchNorm1d.forward, nn.SyncBatchNorm.forward)
+    return is_batch_norm and tracks_statistics(module)
+
+
+def _require_plain_batch_norms(model: nn.Module, statistics: set[str]) -> None:
+    for name in sorted(statistics):
+        if not _is_plain_batch_norm(model.get_submodule(name.rpartition(".")[0])):
+            raise InputError(
+                f"a batch norm still takes the batch's statistics and updates {name}; give it "
+                "training=self.training, or evaluate a copy that has its weights"
+            )
+
+
 class TracedLoss:
     def __init__(self, problem: Problem, loss: Loss, limits: Limits) -> None:
         self.problem = problem
@@ -221,15 +234,17 @@ class TracedLoss:
 
     def in_evaluation(self) -> "TracedLoss":
         """As the model computes it in eval mode, from the same weights and constants."""
-        if not self.problem.training:
-            return self
+        other = self
         with self.problem.first_modes():
             for module in self.problem.training:
-                module.training = type(module).forward in _BATCH_NORMS
+                module.training = _is_plain_batch_norm(module)
             try:
-                other = TracedLoss(self.problem, self.loss, self.limits)
+                if self.problem.training:
+                    other = TracedLoss(self.problem, self.loss, self.limits)
+                _require_plain_batch_norms(self.problem.model, other.imported.statistics)
             except InputError as error:
                 raise InputError(f"in eval mode, {error}") from error
+        other.imported.store_weights_as(self.imported)
         other.imported.name_constants_as(self.imported)
         return other
 
@@ -257,7 +272,7 @@ class TracedLoss:
 
     def _synchronizes(self, asked: bool | None) -> bool | None:
         modules = self.problem.training
-        if not self.imported.has_statistics:
+        if not self.imported.statistics:
             # A norm without running statistics sees all rows anyway, and one that only another
             # loss runs is no reason to refuse this one.
             has_norms = any(hasattr(module, "track_running_stats") for module in modules)

@@ -66,14 +66,14 @@ class ModelWeights:
             for tensor in [self.tensors[name]]
         ]
 
-    def untrained(self) -> dict[str, Tensor]:
+    def untrained(self, statistics: set[str]) -> dict[str, Tensor]:
         """The frozen weights and the buffers that the model itself holds, and no step changes."""
-        statistics = ("running_mean", "running_var", "num_batches_tracked")
         return {
             name: tensor
             for name, tensor in self._frozen.items()
             if name in self.aliases
-            and not (self._has_folder or tensor.is_meta or name.endswith(statistics))
+            and name not in statistics
+            and not (self._has_folder or tensor.is_meta or name.endswith("num_batches_tracked"))
         }
 
     def get(self, name: str) -> Tensor:

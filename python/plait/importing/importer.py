@@ -37,6 +37,7 @@ from plait.importing.statistics import (
     require_fixed_momenta,
     require_no_other_readers,
     tracks_statistics,
+    warn_of_idle_statistics,
 )
 from plait.importing.tracing import (
     Call,
@@ -73,6 +74,7 @@ class Imported:
         self._indices = indices_in(self._root.loss, *counts)
 
         self.nodes = lowering.graph
+        self._wide = lowering.wide
         self._constants = {
             x: x.tensor
             for x in self.nodes.state()
@@ -80,7 +82,7 @@ class Imported:
         }
         self.fallback_ops = dict(lowering.fallback_ops.most_common())
         self.mixes_rows = not by_rows
-        self.has_statistics = any(x.is_statistic for x in self.nodes.state())
+        self.statistics = {x.name for x in self.nodes.state() if x.is_statistic}
         self.fixed_length = bool(examples.limits) and not limits
         self.takes_one_row = True  # in a whole step
 
@@ -91,6 +93,13 @@ class Imported:
     @property
     def constants(self) -> dict[str, torch.Tensor]:
         return {source.name: tensor for source, tensor in self._constants.items()}
+
+    def store_weights_as(self, other: "Imported") -> None:
+        """In the other's types, so that both graphs can run on one copy of them."""
+        if self._wide != other._wide:
+            self._wide = other._wide
+            root, limits = self._root.loss, self.nodes.limits
+            self.nodes = lower(root, limits, not self.mixes_rows, self._wide).graph
 
     def name_constants_as(self, other: "Imported") -> None:
         """Their names are numbers, which two traces of a model give out differently."""
@@ -292,4 +301,5 @@ def import_model(
         examples = Examples(example, lengths or {}, most_rows)
         imported = import_checked(module, call, examples, sources)
         imported.try_one_row(module, call)
+        warn_of_idle_statistics(sources.values(), imported.statistics)
         return imported

@@ -232,8 +232,11 @@ def root_by_rows(loss: Value, fuses: bool) -> Root:
     sums = [x.op for x in loss.op.inputs if x.op and x.op.name == "sum" and x.op.first.has_rows]
     if loss.op.name == "div" and len(sums) == 1 and loss.op.args["other"] == BATCH:
         return mean_of(sums[0].first, BATCH)
-    if loss.op.name == "div" and len(sums) == 2 and not _has_statistics(loss):
+    if loss.op.name == "div" and len(sums) == 2:
         each, count = sums[0].first, sums[1].result
         if count.dtype == torch.int64 and not count.weighted and NOISE not in count.reads:
-            return mean_of(each, count)
+            if not _has_statistics(loss):
+                return mean_of(each, count)
+            divisor = emit.each(aten.clamp_min.default, by_rows.tally(count), 1)
+            return by_rows.root(emit.each(aten.div.Tensor, by_rows.terms(each), divisor))
     return by_rows.root(by_rows.terms(loss))

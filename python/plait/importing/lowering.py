@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from typing import Any
 
 import torch
@@ -64,9 +64,13 @@ def _product_depth(op: Op, limits: Limits) -> int:
 class Lowering(AtenWriter):
     """Knows where each tensor lies, and runs any op through ATen."""
 
-    def __init__(self, ops: list[Op], factoring: Factoring, graph: Graph, by_rows: bool) -> None:
+    def __init__(
+        self, ops: list[Op], factoring: Factoring, graph: Graph, by_rows: bool, wide: Set[str]
+    ) -> None:
         super().__init__(graph, by_rows)
         self.factoring = factoring
+        self.wide = wide  # the parameters that stay fp32 in mixed precision
+        self.read_in_fp32: set[str] = set()
         self.operands: dict[Value, Operand] = {}
         self.noise = Stored((Factor(BATCH),), Element.INTEGER, Source(Kind.INPUT, NOISE))
         self.fallback_ops: Counter[str] = Counter()
@@ -100,7 +104,8 @@ class Lowering(AtenWriter):
         source = value.source
         assert source is not None
         layout = layout_for(self.factoring.axes(value), sort=False)
-        element = Element.COMPUTE if value.weighted else _element_for(value.dtype)
+        is_wide = value.weighted and source.name in self.wide
+        element = Element.COMPUTE if value.weighted and not is_wide else _element_for(value.dtype)
         if value.dtype.is_complex:
             raise NotImplementedError(f"the complex tensor {source.name}")
         if source.tensor is not None and element is Element.INTEGER:
@@ -111,7 +116,7 @@ class Lowering(AtenWriter):
             layout.dims,
             element,
             source,
-            is_flexible=value.users == 1 and value.dtype.is_floating_point,
+            is_flexible=value.users == 1 and value.dtype.is_floating_point and not is_wide,
         )
         self.operands[value] = Operand(stored, layout.axes, value.dtype)
 
@@ -185,7 +190,10 @@ class Lowering(AtenWriter):
                 return item
             if is_narrow:
                 return Operand(self.arranged(item), self.operand(item).axes, None)
-            return self.operand(item)
+            x = self.operand(item)
+            if x.stored.source and item.weighted and op.name != "embedding":
+                self.read_in_fp32.add(x.stored.source.name)
+            return x
 
         args = map_leaves(op.args, operand)
         if op.name in ("expand", "reshape", "full"):

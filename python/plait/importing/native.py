@@ -1,7 +1,7 @@
 """Writes ops as Plait's own, where they fit. Each function returns false to leave one to ATen."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 
 import torch
 
@@ -16,12 +16,19 @@ from plait.importing.roles import name_roles
 from plait.importing.rows import mixes_rows
 from plait.importing.sizes import BATCH, Limits, is_symbolic
 
+# A factor beyond it, or below its inverse, could take a number out of fp16's range.
+_MILD_FACTOR = 256
+
 
 def _is_activation(low: Lowering, x: Value) -> bool:
     """Whether Plait's kernels may read it, and give it a gradient, in the run's type."""
     stored = low.operand(x).stored
     is_full = not any(map(is_padded, stored.dims))
     return x.weighted and x.dtype == torch.float32 and not stored.source and is_full
+
+
+def _is_narrow(low: Lowering, x: Value) -> bool:
+    return low.operand(x).stored.element is Element.COMPUTE
 
 
 def _like(x: Stored) -> Stored:
@@ -86,8 +93,9 @@ def _scale(low: Lowering, op: Op) -> bool:
     factor = op.args["other"]
     if not isinstance(factor, int | float) or not _is_activation(low, op.first):
         return False
-    is_narrow = low.operand(op.first).stored.element is Element.COMPUTE
-    return is_narrow and _elementwise(low, op, "scale", [op.first], factor=float(factor))
+    if not (_is_narrow(low, op.first) and 1 / _MILD_FACTOR <= abs(factor) <= _MILD_FACTOR):
+        return False
+    return _elementwise(low, op, "scale", [op.first], factor=float(factor))
 
 
 def _add(low: Lowering, op: Op) -> bool:
@@ -95,10 +103,7 @@ def _add(low: Lowering, op: Op) -> bool:
         return False
     a, b = op.inputs
     first, second = low.operand(a), low.operand(b)
-    if not _is_activation(low, a) or Element.COMPUTE not in (
-        first.stored.element,
-        second.stored.element,
-    ):
+    if not (_is_activation(low, a) and (_is_narrow(low, a) or _is_narrow(low, b))):
         return False
     if first.layout.factors() == second.layout.factors() and _is_activation(low, b):
         return _elementwise(low, op, "add", [a, b])
@@ -108,7 +113,7 @@ def _add(low: Lowering, op: Op) -> bool:
     shifted = tuple(tuple(place + extra for place in axis) for axis in second.axes)
     is_bias = second.stored.source and b.weighted and 0 < b.rank <= a.rank and extra > 0
     if (
-        not is_bias
+        not (is_bias and _is_narrow(low, a) and _is_narrow(low, b))
         or first.axes[-b.rank :] != shifted
         or first.stored.dims[extra:] != second.stored.dims
     ):
@@ -151,7 +156,8 @@ def _matmul(low: Lowering, op: Op) -> bool:
 
 def _embedding(low: Lowering, op: Op) -> bool:
     table, ids = low.operand(op.args["weight"]), low.operand(op.args["indices"])
-    is_plain = table.stored.source and op.result.weighted and not op.args["scale_grad_by_freq"]
+    is_weight = table.stored.source and op.result.weighted and _is_narrow(low, op.args["weight"])
+    is_plain = is_weight and not op.args["scale_grad_by_freq"]
     if (
         not is_plain
         or table.axes != ((0,), (1,))
@@ -271,7 +277,7 @@ def _batch_norm(low: Lowering, op: Op) -> bool:
     # The kernel takes the moments of the pixels that its rank has, so those get no role.
     merged = _merged(low, x, (0, 2, 3, 1))
     layout = Layout((*merged.dims[:2], Factor(x.shape[3]), *vectors[0].dims), merged.axes)
-    image = low.arranged(x, layout)
+    image = low.arranged(x, layout, Element.COMPUTE if x.weighted else Element.FLOAT)
     settings = {name: float(op.args[name]) for name in ("eps", "momentum")}
     low.append("batch_norm", [image, *vectors], [_like(image)], **settings)
     low.bind(op.result, low.graph.nodes[-1].outputs[0], layout.axes)
@@ -314,14 +320,7 @@ _NATIVE: dict[str, Callable[[Lowering, Op], bool]] = {
 }
 
 
-def lower(root: Value, limits: Limits, by_rows: bool) -> Lowering:
-    """Raises RowsMix if `by_rows` is asked for, and some op needs more than one row."""
-    ops = ops_for(root)
-    if by_rows and any(map(mixes_rows, ops)):
-        raise RowsMix
-    factoring = Factoring(ops)
-    name_roles(ops, factoring)
-    low = Lowering(ops, factoring, Graph(limits), by_rows)
+def _write_nodes(ops: list[Op], low: Lowering) -> Lowering:
     for op, low.block in blocks_of(ops).items():
         native = _activate if activation_of(op) else _NATIVE.get(op.name)
         try:
@@ -330,3 +329,22 @@ def lower(root: Value, limits: Limits, by_rows: bool) -> Lowering:
         except NotImplementedError as error:
             raise op.origin.refusal(f"Plait cannot run {op.name} with {error}") from error
     return low
+
+
+def lower(root: Value, limits: Limits, by_rows: bool, wide: Set[str] | None = None) -> Lowering:
+    """Raises RowsMix if `by_rows` is asked for, and some op needs more than one row.
+
+    The `wide` parameters stay fp32 in mixed precision. By default they are those that some op
+    reads in fp32, which only a first try shows.
+    """
+    ops = ops_for(root)
+    if by_rows and any(map(mixes_rows, ops)):
+        raise RowsMix
+    factoring = Factoring(ops)
+    name_roles(ops, factoring)
+
+    def with_wide(names: Set[str]) -> Lowering:
+        return _write_nodes(ops, Lowering(ops, factoring, Graph(limits), by_rows, names))
+
+    first = with_wide(wide or set())
+    return with_wide(first.read_in_fp32) if wide is None and first.read_in_fp32 else first

@@ -88,11 +88,12 @@ def _steady_graph(model: Any, imported: Imported, seq: int, image: Sequence[int]
         return ""
     for module in model.modules():
         module.training = hasattr(module, "running_mean")  # the engine decides for batch norm
-    steady = import_pretrained(model, seq, image)[0].nodes
+    steady = import_pretrained(model, seq, image)[0]
+    steady.store_weights_as(imported)
 
-    if [x.name for x in steady.state()] != [x.name for x in imported.nodes.state()]:
+    if [x.name for x in steady.nodes.state()] != [x.name for x in imported.nodes.state()]:
         raise InputError(f"{type(model).__name__} has other weights in evaluation; {OWN_LOOP}")
-    return text_of(steady, new_head(model))
+    return text_of(steady.nodes, new_head(model))
 
 
 def write_import(folder: Path, out: Path, seq: int | None, image: Sequence[int]) -> None:

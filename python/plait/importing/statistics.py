@@ -1,5 +1,7 @@
 """Batch norm's running statistics, which are the only state besides weights that Plait keeps."""
 
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -39,8 +41,8 @@ def normalized(op: Op, emit: Emitter) -> Value:
         x = emit.permute(emit.reshape(x, (BATCH, tokens, channels, pixels)), [0, 2, 1, 3])
     operands: dict[str, Any] = {
         "x": emit.reshape(x, (BATCH, channels, 1, tokens * pixels)),
-        "weight": op.args["weight"] or _constant(1, "weight", mean),
-        "bias": op.args["bias"] or _constant(0, "bias", mean),
+        "weight": op.args["weight"] or _constant(1, f"weight.{op.origin.index}", mean),
+        "bias": op.args["bias"] or _constant(0, f"bias.{op.origin.index}", mean),
         **{name: op.args[name] for name in ("running_mean", "running_var", "eps", "momentum")},
     }
     y = emit.own("normalize", operands, operands["x"].shape, x.dtype)
@@ -71,6 +73,15 @@ def require_no_other_readers(loss: Value) -> None:
                     f"it reads {x.source.name}, which a batch norm updates in the same step; use "
                     "that norm in one mode only, and compute other statistics from the batch"
                 )
+
+
+def warn_of_idle_statistics(sources: Iterable[Source], updated: set[str]) -> None:
+    if idle := next((x.name for x in sources if x.is_statistic and x.name not in updated), None):
+        warnings.warn(
+            f"the loss does not depend on the batch norm that has {idle}, so that norm does not "
+            "run, and its running statistics stay as they are",
+            stacklevel=1,
+        )
 
 
 def tracks_statistics(module: nn.Module) -> bool:

@@ -134,10 +134,17 @@ def _without_checkpoint(function: Any, keeps_generators: bool, *args: Any) -> An
     return function(*args)
 
 
+def _without_peers(norm: Any, x: torch.Tensor) -> Any:
+    if norm.process_group not in (None, torch.distributed.group.WORLD) and norm.training:
+        raise NotImplementedError("Plait synchronizes all replicas; leave out its process_group")
+    return nn.BatchNorm1d.forward(norm, x)
+
+
 @contextlib.contextmanager
 def without_own_economies() -> Iterator[None]:
-    """The engine's settings choose the precision, and what is computed twice."""
+    """The engine's settings choose the precision, what is computed twice, and what ranks share."""
     with (
+        patch.object(nn.SyncBatchNorm, "forward", _without_peers),
         torch.autocast("cpu", enabled=False),
         patch.object(torch, "set_autocast_enabled", _keep_autocast_off),
         patch.object(CheckpointFunction, "apply", _without_checkpoint),

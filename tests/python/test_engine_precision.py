@@ -1,0 +1,98 @@
+"""What stays in fp32 in mixed precision, beside PyTorch's autocast."""
+
+import copy
+import json
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import plait
+from own_loops import HERE, Regressor, regress, regression_batch, squared_error
+
+pytestmark = pytest.mark.usefixtures("seeded_in_own_folder")
+
+
+def assert_as_under_autocast(model, loss, batch, precision="bf16", **layout):
+    settings = HERE | {"precision": precision, "optimizer": plait.SGD(0)} | layout
+    engine = plait.parallelize(model, batch, loss=loss, **settings)
+    model = copy.deepcopy(model)
+    with torch.autocast("cpu", {"bf16": torch.bfloat16, "fp16": torch.float16}[precision]):
+        expected = loss(model, batch)
+    expected.backward()
+    norm = nn.utils.clip_grad_norm_(model.parameters(), math.inf)
+
+    assert engine.step(batch) == pytest.approx(expected.item(), rel=0.01)
+    assert engine.grad_norm == pytest.approx(norm.item(), rel=0.02)
+
+
+class Waves(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.frequencies = nn.Parameter(100 * torch.randn(4), requires_grad=False)
+        self.phases = nn.Parameter(torch.randn(4))
+        self.last = nn.Linear(4, 3)
+
+    def forward(self, x):
+        return self.last(3 * (x * self.frequencies + self.phases).sin())
+
+
+def test_weights_are_not_rounded_on_their_way_into_a_sine():
+    assert_as_under_autocast(Waves(), squared_error, regression_batch(5))
+
+
+@pytest.mark.parametrize("layout", [{}, {"dp": 2, "zero": 3}, {"tp": 2, "pp": 2}], ids=str)
+def test_a_penalty_sees_weights_whole_that_layers_read_rounded(layout):
+    def loss(model, ids):
+        drift = sum((x - y).abs().sum() for x, y in zip(model.parameters(), start, strict=True))
+        return functional.cross_entropy(model(ids).flatten(0, 1), ids.flatten()) + 10 * drift
+
+    layers = [nn.Embedding(9, 4), Regressor(), nn.LayerNorm(3), nn.Linear(3, 9)]
+    model = nn.Sequential(*layers)
+    start = [x.detach().clone() for x in model.parameters()]
+    assert_as_under_autocast(model, loss, torch.randint(9, (4, 5)), **layout)
+
+
+@pytest.mark.parametrize(("precision", "offset"), [("bf16", 2021), ("fp16", 70_000)])
+def test_batch_norm_takes_raw_features_whole(precision, offset):
+    x, y = regression_batch(5)
+    model = nn.Sequential(nn.BatchNorm1d(4), Regressor())
+    assert_as_under_autocast(model, squared_error, (3 * x + offset, y), precision)
+
+
+@pytest.mark.parametrize("factor", [1e-9, 1e6])
+def test_a_large_or_tiny_factor_leaves_fp16(factor):
+    def loss(model, batch):
+        return (model(batch[0]).float() * factor).abs().mean() / factor
+
+    assert_as_under_autocast(Regressor(), loss, regression_batch(5), "fp16")
+
+
+class Doubling(nn.Linear):
+    """An op reads its weight in fp32, but only in one mode."""
+
+    in_training = True
+
+    def forward(self, x):
+        doubles = self.training == self.in_training
+        return functional.linear(x, 2 * self.weight if doubles else self.weight)
+
+
+@pytest.mark.parametrize("in_training", [False, True])
+def test_evaluation_takes_weights_in_the_type_that_training_has(in_training):
+    model, batch = Doubling(4, 3), regression_batch(5)
+    model.in_training = in_training
+    loss = regress(model, precision="bf16").evaluate(batch)
+    assert loss == pytest.approx(squared_error(model.eval(), batch).item(), rel=0.02)
+
+
+def test_a_loss_that_is_nan_leaves_the_loss_scale_alone():
+    engine, (x, y) = regress(Regressor(), precision="fp16"), regression_batch(5)
+    for _ in range(20):
+        with pytest.warns(UserWarning, match="no update"):
+            engine.step(x * math.nan, y)
+    engine.save("saved")
+    assert json.loads(Path("saved/step-20/manifest.json").read_text())["loss_scale"] == 2**16
