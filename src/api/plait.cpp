@@ -2,27 +2,10 @@
 
 #include <algorithm>
 
+#include "api/model_check.h"
 #include "train/data/micro_batch.h"
 
 namespace plait {
-namespace {
-
-void check_model(const Graph& model) {
-  for (const ValueInfo& value : model.values) {
-    for (const Dim& dim : value.type.shape) {
-      if (dim.size < 1)
-        refuse("the model's dimension '{}' has {} indices; give it one or more", dim.name,
-               dim.size);
-      if (value.parameter < 0 || (dim.name != role::batch && !is_length(dim.name))) continue;
-      refuse(
-          "the parameter '{}' has the dimension '{}', which varies with the batch; for learned "
-          "positions, look \"positions\" up in a table",
-          model.parameters[value.parameter].name, dim.name);
-    }
-  }
-}
-
-}  // namespace
 
 ModelDefinition define_model(std::function<Value(const Scope& root)> loss) {
   constexpr double deviation = 0.02;
@@ -30,8 +13,10 @@ ModelDefinition define_model(std::function<Value(const Scope& root)> loss) {
     Builder builder;
     try {
       const Value sum = loss(Scope(builder, options).with_deviation(deviation));
-      check_model(builder.graph());
-      return builder.finish({{"loss", sum}});
+      check_dimensions(builder.graph());
+      Graph model = builder.finish({{"loss", sum}});
+      check_operands(model);
+      return model;
     } catch (const RunError& error) {  // in Plait's own models, a misfit is a fault of Plait's
       refuse("the model cannot be built: {}", error.what());
     }

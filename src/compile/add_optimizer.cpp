@@ -45,7 +45,7 @@ const Parameter& parameter_of(Value weight) {
 Value gradient_of(Value weight) {
   const auto& results = weight.builder().graph().results;
   const std::string name = gradient_name(parameter_of(weight), weight.shape());
-  if (!results.contains(name)) fail("the loss does not depend on the parameter '{}'", name);
+  if (!results.contains(name)) refuse("the loss does not depend on the parameter '{}'", name);
   return weight.builder().value(results.at(name));
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "base/error.h"
 #include "graph/op.h"
 #include "graph/share.h"
 
@@ -22,6 +23,15 @@ Axes outside(Axes axes, Axis axis) {
 bool nests(Axes inner, Axes outer) {
   return inner == outer ||
          std::ranges::any_of(all_axes, [&](Axis axis) { return outside(inner, axis) == outer; });
+}
+
+// Under another split, a tile of the same number has other indices.
+void require_same_tile(const ValueInfo& value, const Layout& target) {
+  for (std::size_t dim = 0; dim < target.split.size(); ++dim) {
+    const Dim& own = value.type.shape[dim];
+    if (own.tiles == 1 || value.layout.split[dim] == target.split[dim]) continue;
+    fail("the tiles of '{}' are split in two ways; leave out --tile", own.name);
+  }
 }
 
 // The backward phase may want a conversion's result too, and it runs before the weight phase.
@@ -84,6 +94,7 @@ ValueId Converter::gather_weight(ValueId weight, Site site) {
 
 ValueId Converter::convert(ValueId value, const Layout& target, const Site& reader) {
   if (graph_.values[value].is_input()) return input_as(value, target);
+  require_same_tile(graph_.values[value], target);
 
   const bool is_late = written_at_.contains(value) && written_at_.at(value).phase == Phase::weight;
   const Site site = is_late ? reader : before_weight_phase(reader);

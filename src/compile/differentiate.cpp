@@ -19,7 +19,7 @@ class Differentiator {
     const Value loss = builder_.value(builder_.graph().results.at("loss"));
     const Node& root = forward_.back();
     if (root.op != &op::head_loss && root.op != &op::cross_entropy && root.op != &op::sum_loss) {
-      fail("the model must end in head_loss or sum_loss, and not in {}", root.op->name);
+      refuse("the model must end in head_loss or sum_loss, and not in {}", root.op->name);
     }
     add_to_sum("loss", loss, -1);
 

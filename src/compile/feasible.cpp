@@ -10,6 +10,7 @@
 #include "compile/passes.h"
 #include "compile/placement.h"
 #include "graph/op.h"
+#include "graph/share.h"
 
 namespace plait {
 namespace {
@@ -119,6 +120,26 @@ void require_shares(const Strategy& strategy) {
   }
 }
 
+void require_splittable(const Graph& model, const ValueInfo& weight, const Mesh& mesh) {
+  const Parameter& parameter = model.parameters[weight.parameter];
+  const Shape& shape = weight.type.shape;
+  if (mesh.cp > 1 && std::ranges::count(shape, role::height, &Dim::name) > 0) {
+    refuse("--cp takes the 'height' of '{}' for an image's; give that dimension another name",
+           parameter.name);
+  }
+
+  // Of an index that two ranks hold, each owns one run of elements.
+  const std::size_t dim = tensor_split_of(shape).value_or(0);
+  if (dim == 0 || parameter.frozen) return;
+  Layout layout{.split = std::vector<Axes>(shape.size())};
+  layout.split[dim] = {Axis::tp};
+  if (!shares_overlap(shape, layout, mesh)) return;
+  refuse(
+      "under --tp {} ranks share some of the '{}' of '{}'; make that its first dimension, or use a "
+      "--tp that divides {}",
+      mesh.tp, shape[dim].name, parameter.name, shape[dim].size);
+}
+
 }  // namespace
 
 void require_feasible(const Graph& model, const Strategy& strategy) {
@@ -131,6 +152,9 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
            strategy.shard_group, strategy.mesh.dp);
   }
   require_shares(strategy);
+  for (const ValueInfo& value : model.values) {
+    if (value.parameter >= 0) require_splittable(model, value, strategy.mesh);
+  }
   if (const int copies = strategy.mesh.dp * strategy.mesh.cp; strategy.servers > copies) {
     refuse(
         "--servers {0} exceeds the {1} ranks that sum each gradient; use {1} or less, or --dp {0}",

@@ -26,17 +26,37 @@ struct Cut {
 
 bool is_over_words(const Shape& shape) { return shape[0].name == role::vocab; }
 
+// Whether tensor parallelism could split the node along either of two letters.
+bool has_rival_roles(const Graph& graph, const Node& node) {
+  const Signature signature = node.op->signature(graph, node);
+  std::set<char> letters;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Shape& shape = graph.shape(node.inputs[i]);
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      if (has_tensor_role(shape[dim])) letters.insert(signature.inputs[i][dim]);
+    }
+  }
+  return letters.size() > 1;
+}
+
 // A table of words gets all the tiles. Any other weight gets as many as make its own no larger than
-// those of the largest.
-std::optional<Cut> cut_of(const Shape& shape, std::int64_t largest, const Strategy& strategy) {
+// those of the largest. A tile is a part of what a rank holds, so its dimension must be split in
+// all nodes or in none, and one with a rival is not.
+std::optional<Cut> cut_of(const Shape& shape, bool has_rivals, std::int64_t largest,
+                          const Strategy& strategy) {
+  const auto may_cut = [&](const Dim& each) { return !has_rivals || !has_tensor_role(each); };
   std::size_t dim = 0;
   std::int64_t tiles = strategy.tiles;
   if (!is_over_words(shape)) {
     tiles = divide_up(element_count(shape), divide_up(largest, tiles));
     if (tiles == 1) return std::nullopt;
-    const auto room = [](const Dim& each) { return each.readers == 1 ? each.size : 0; };
+    const auto room = [&](const Dim& each) {
+      return each.readers == 1 && may_cut(each) ? each.size : 0;
+    };
     dim = std::ranges::max_element(shape, {}, room) - shape.begin();
   }
+  if (!may_cut(shape[dim])) return std::nullopt;
+
   // No rank's tile may be empty.
   const std::int64_t most =
       std::max<std::int64_t>(least_tensor_part(shape[dim].size, strategy.mesh), 1);
@@ -75,7 +95,10 @@ std::map<int, Cut> cuts_by_parameter(const Graph& graph, const Strategy& strateg
     if (weight.lifetime != Lifetime::run || weight.parameter < 0 ||
         !std::ranges::all_of(readers[id], is_able))
       continue;
-    if (const auto cut = cut_of(weight.type.shape, largest, strategy))
+
+    const auto is_torn = [&](NodeId reader) { return has_rival_roles(graph, graph.nodes[reader]); };
+    const bool has_rivals = strategy.mesh.tp > 1 && std::ranges::any_of(readers[id], is_torn);
+    if (const auto cut = cut_of(weight.type.shape, has_rivals, largest, strategy))
       cuts[weight.parameter] = *cut;
   }
   match_head_and_bias(graph, cuts);

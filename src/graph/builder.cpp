@@ -18,7 +18,10 @@ Type Value::type() const { return builder_->graph().values[id_].type; }
 
 Dim Value::dim(int index) const {
   const Shape& dims = builder_->graph().shape(id_);
-  return dims.at(index < 0 ? dims.size() + index : index);
+  if (index < -std::ssize(dims) || index >= std::ssize(dims)) {
+    fail("a value of {} dimensions has no dimension {}", dims.size(), index);
+  }
+  return dims[index < 0 ? dims.size() + index : index];
 }
 
 Value Builder::input(const std::string& name, Type type, Lifetime lifetime) {

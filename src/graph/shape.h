@@ -1,6 +1,7 @@
 // Named dimensions. A name is a role, such as `heads`, and a strategy says which roles to split.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -56,6 +57,19 @@ constexpr std::array<std::string_view, 6> of_tensor_parallelism = {heads, kv_hea
 }  // namespace role
 
 inline bool is_length(std::string_view name) { return name == role::seq || name == role::source; }
+
+inline bool has_tensor_role(const Dim& dim) {
+  return std::ranges::count(role::of_tensor_parallelism, dim.name) > 0;
+}
+
+// The dimension along which tensor parallelism splits a weight.
+inline std::optional<std::size_t> tensor_split_of(const Shape& weight) {
+  for (const std::string_view name : role::of_tensor_parallelism) {
+    const auto dim = std::ranges::find(weight, name, &Dim::name);
+    if (dim != weight.end()) return dim - weight.begin();
+  }
+  return std::nullopt;
+}
 
 inline std::int64_t element_count(const Shape& shape) {
   std::int64_t product = 1;

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <utility>
 
+#include "base/error.h"
+
 namespace plait {
 namespace {
 
@@ -29,6 +31,7 @@ Value spans(const Scope& s, const std::string& name, const char* length) {
 
 Shape features(Value x) {
   const Shape shape = x.shape();
+  if (shape.size() < 2) fail("a layer's input must begin with [batch, seq]");
   return {shape.begin() + 2, shape.end()};
 }
 

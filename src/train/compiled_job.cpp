@@ -74,7 +74,10 @@ void add_scoring(CompiledJob& compiled, Graph model) {
   const Graph& trained = compiled.program.graph;
   for (Parameter& own : model.parameters) {
     const auto twin = std::ranges::find(trained.parameters, own.name, &Parameter::name);
-    if (twin != trained.parameters.end()) own = *twin;
+    if (twin == trained.parameters.end()) continue;
+    if (own.stored_shape != twin->stored_shape)
+      refuse("it has '{}' in another shape than training does", own.name);
+    own = *twin;
   }
 
   Strategy strategy = compiled.strategy;

@@ -47,7 +47,7 @@ const Op unstack_op{
     .gradient = [](const Backward& b) -> Gradients {
       Values pieces;
       for (const std::optional<Value>& gradient : b.gradients) {
-        if (!gradient) fail("unstack: the loss must depend on every piece");
+        if (!gradient) refuse("unstack: the loss must depend on every piece");
         pieces.push_back(*gradient);
       }
       return {b.builder().emit(stack_op, b.attributes, pieces, {b.inputs[0].type()})[0]};
@@ -83,10 +83,11 @@ Value operator*(Value x, double factor) {
 }
 
 Values unstack(Value x, int dim) {
+  const std::int64_t pieces = x.dim(dim).size;
   Type piece = x.type();
   const std::int64_t index = dim < 0 ? std::ssize(piece.shape) + dim : dim;
   piece.shape.erase(piece.shape.begin() + index);
-  return x.builder().emit(unstack_op, {{"dim", index}}, {x}, std::vector(x.dim(dim).size, piece));
+  return x.builder().emit(unstack_op, {{"dim", index}}, {x}, std::vector(pieces, piece));
 }
 
 Ops arithmetic_ops() { return {&op::copy, &op::add, &sum_op, &scale_op, &stack_op, &unstack_op}; }
