@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <tuple>
 
 #include "base/error.h"
@@ -43,6 +44,10 @@ std::vector<RankLoad> loads_of(const Program& program, int stage, std::span<cons
                       zero_share_at(mesh, portion.place));
   };
 
+  const auto host = [](const Berth& berth) {
+    return std::tuple(berth.machine->memory_rate, berth.machine->disk_rate, ranks_on_node(berth));
+  };
+
   std::vector<RankLoad> kinds;
   for (int rank = 0; rank < std::ssize(berths); ++rank) {
     const Place place = place_of(mesh, rank % rank_count(mesh));
@@ -50,7 +55,8 @@ std::vector<RankLoad> loads_of(const Program& program, int stage, std::span<cons
     const RankLoad load{berths[rank], {.mesh = mesh, .rows = rows[place.dp], .place = place}};
     const auto is_alike = [&](const RankLoad& other) {
       return shares(other.portion) == shares(load.portion) &&
-             *other.berth.processor == *load.berth.processor;
+             *other.berth.processor == *load.berth.processor &&
+             host(other.berth) == host(load.berth);
     };
     if (std::ranges::none_of(kinds, is_alike)) kinds.push_back(load);
   }
@@ -98,8 +104,12 @@ class Pricer {
     for (const ValueInfo& value : graph_.values) {
       prices.value_bytes.push_back(value.offloaded ? bytes_in(largest_, value) : 0);
     }
+    const auto store = [&](const RankLoad& load) {
+      return store_price(load.berth, options_.offload_target);
+    };
     for (const std::vector<RankLoad>& loads : loads_) {
-      prices.stores.push_back(store_price(loads[0].berth, options_.offload_target));
+      const auto stores = std::views::transform(loads, store);
+      prices.stores.push_back(std::ranges::min(stores, {}, &StorePrice::rate));
     }
     return prices;
   }

@@ -55,19 +55,28 @@ void find_routes(Seating& seating, const PlanRequest& request, std::span<const B
   const auto route = [&](const Party& party) {
     return route_of(party, mesh, berths, request.cluster.network, request.job.sync.islands);
   };
-  seating.tensor = route({.over = {Axis::tp}, .stages = {0}});
-  seating.context = route({.over = {Axis::cp}, .stages = {0}});
+  const auto slowest_route = [&](Party party) {
+    std::vector<Route> by_stage;
+    by_stage.reserve(mesh.pp);
+    for (int stage = 0; stage < mesh.pp; ++stage) {
+      party.stages = {stage};
+      by_stage.push_back(route(party));
+    }
+    return std::ranges::min(by_stage, {}, &Route::rate);
+  };
+
+  seating.tensor = slowest_route({.over = {Axis::tp}});
+  seating.context = slowest_route({.over = {Axis::cp}});
   for (int stage = 1; stage < mesh.pp; ++stage) {
     const Route next = route({.stages = {stage - 1, stage}});
     if (stage == 1 || next.rate() < seating.pipeline.rate()) seating.pipeline = next;
   }
   for (const int size : group_sizes(mesh, request, berths[0])) {
     const Axes within = size > 1 ? Axes{Axis::dp} : Axes{};
-    seating.zero[size] = {.within = route({.over = within, .stages = {0}, .shard_group = size}),
-                          .across = route({.over = {Axis::dp, Axis::cp},
-                                           .stages = {0},
-                                           .shard_group = size,
-                                           .across_groups = true})};
+    seating.zero[size] = {
+        .within = slowest_route({.over = within, .shard_group = size}),
+        .across = slowest_route(
+            {.over = {Axis::dp, Axis::cp}, .shard_group = size, .across_groups = true})};
   }
 }
 

@@ -37,9 +37,10 @@ struct Seating {
   std::vector<std::int64_t> replica_rows;  // of an island's, in proportion to each replica's speed
   std::vector<StageDevices> stages;        // by pipeline rank
 
+  // Each is the slowest that any stage has.
   Route tensor;
   Route context;
-  Route pipeline;                  // the slowest between neighbours
+  Route pipeline;
   std::map<int, ZeroRoutes> zero;  // by the size of the groups; 1 is no ZeRO
 };
 

@@ -1,6 +1,7 @@
 #include "train/plan_command.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "compile/compile.h"
@@ -60,21 +61,28 @@ Venue venue_at(Job job, const std::string& name) {
   Cluster cluster = find_cluster(name);
   require_devices_of(cluster, job);
   job.precision = job.precision.value_or(default_precision(cluster));
-  job.transport.reset();
+
+  // A job that is set up for this machine may be planned for any other.
+  const bool may_have_threads = is_cpu(cluster) && berths_of(cluster).back().node == 0;
+  if (job.transport != TransportKind::threads || !may_have_threads) job.transport.reset();
   return {std::move(job), std::move(cluster)};
 }
 
-// Without the flags that a plan supplies.
+// Without the flags that a plan supplies, or that the cluster rules out.
 std::string train_command(const Job& asked, const Venue& venue, const RunPlan& plan) {
   Job job = without_layout(asked);
   job.offload_dir = asked.offload_dir;
   job.cluster.clear();
   if (job.data.empty()) job.data.emplace_back("DATA");
+  if (job.device) job.device = DeviceKind::cpu;
   if (!is_cpu(venue.cluster)) job.device = DeviceKind::cuda;
+  if (!asked.cluster.empty()) job.transport = venue.job.transport;
 
   const std::int64_t ranks = std::ssize(plan.peak_bytes);
   const bool needs_launcher = berths_of(venue.cluster)[ranks - 1].node > 0;
   job.devices = needs_launcher ? std::nullopt : std::optional(ranks);
+  if (needs_launcher && std::exchange(job.max_restarts, 0) > 0)
+    warn("--max-restarts is left out of the command, since mpirun starts the ranks");
   std::string command = needs_launcher ? text("mpirun -n {} plait train", ranks) : "plait train";
   for (const std::string& word : flags_of(job)) command += " " + shell_word(word);
   return command;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "train/launch.h"
 #include "train/settings.h"
 
 namespace plait {
@@ -27,7 +28,9 @@ void drop_outdated_choices(Job& job, const Flags& flags) {
     return places_job(find_setting(flag.first, "flag", "--")) ||
            std::ranges::count(sizes, flag.first) > 0;
   };
-  const bool plans_again = std::ranges::any_of(flags, bears_on_plan);
+  const std::optional<LaunchedRank> launched = launched_rank();
+  const bool has_other_ranks = launched && job.devices && job.devices != launched->ranks;
+  const bool plans_again = has_other_ranks || std::ranges::any_of(flags, bears_on_plan);
 
   for (const std::string& name : std::exchange(job.planned, {})) {
     const Setting& setting = find_setting(name, "key", "");

@@ -163,6 +163,36 @@ TEST(Planner, PricesParameterServers) {
   EXPECT_TRUE(mentions(join(lone.flags, " "), "--reduce parameter-server --servers 1"));
 }
 
+// With these settings, and `count` GPUs each.
+Cluster two_nodes(int count, std::string_view first, std::string_view second) {
+  const std::string devices = text(R"(devices = [{{model = "A100", count = {}}}])", count);
+  return parse_cluster_file(text("network = {{kind = \"ethernet\", gb_s = 1}}\n"
+                                 "[[nodes]]\n{0}\n{1}\n[[nodes]]\n{0}\n{2}",
+                                 devices, first, second),
+                            "two.toml");
+}
+
+TEST(Planner, ExpectsTheNetworkInAnyStageThatStraddlesIt) {
+  PlanRequest request = request_for(wide_model(6, 8), two_nodes(3, "", ""), 12);
+  request.fixed = {.dp = 2, .tp = 1, .cp = 1, .pp = 3, .zero = 3};
+  const Candidates all = rank_candidates(
+      request, build_model(request.job.config, {.dtype = DType::bf16, .seq = request.job.seq}));
+  EXPECT_EQ(all.likely.at(0).seating->zero.at(2).within.nodes, 2);
+}
+
+TEST(Planner, TheSlowerHostSetsThePaceOfOffloadWhereverItStands) {
+  for (const auto& [slow, target] : {std::pair("disk_gb_s = 0.03", OffloadTarget::disk),
+                                     std::pair("memory_gb_s = 1", OffloadTarget::host)}) {
+    const auto seconds = [&](std::string_view first, std::string_view second) {
+      PlanRequest request = request_for(wide_model(2, 8), two_nodes(1, first, second), 2);
+      request.fixed = {.dp = 2, .zero = 3, .offload = Offload::weights, .offload_target = target};
+      return best_of(request).step.seconds;
+    };
+    EXPECT_GT(seconds(slow, ""), 2 * seconds("", ""));
+    EXPECT_DOUBLE_EQ(seconds("", slow), seconds(slow, ""));
+  }
+}
+
 TEST(Planner, SaysTheSmallestChangeThatFits) {
   const auto advice_for = [](const PlanRequest& request) {
     const PlanAnswer answer = find_plans(request);

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 
 import pytest
 import tomllib
@@ -10,6 +11,7 @@ from harness import (
     DEVICE,
     assert_same_steps,
     flags,
+    mpirun,
     on_a_cpu,
     plait,
     plans,
@@ -159,6 +161,30 @@ def test_a_plan_for_a_part_of_a_cluster_names_only_those_devices():
 def test_the_command_for_several_nodes_has_a_launcher():
     command = plait("plan", model="gpt2", cluster="2x1xH100").stdout.splitlines()[-1]
     assert command.startswith("mpirun -n 2 plait train") and "--device cuda" in command
+
+
+def test_the_command_lacks_what_its_cluster_rules_out(tmp_path):
+    def planned(nodes, **settings):
+        core = 'model = "core", kind = "cpu", memory_gib = 4, memory_gb_s = 9, fp32_tflops = 0.1'
+        node = f"[[nodes]]\ncount = {nodes}\ndevices = [{{{core}, count = {2 // nodes}}}]"
+        (cluster := tmp_path / "cores.toml").write_text(f'network = {{kind = "ethernet"}}\n{node}')
+        return plait("plan", model=model, seq=32, cluster=cluster, dp=2, **settings)
+
+    model = tiny_job(tmp_path)["model"]
+    result = planned(2, transport="threads", device="cuda", max_restarts=1)
+    command = result.stdout.splitlines()[-1]
+    assert "--device cpu" in command and not re.search("--transport|--max-restarts", command)
+    assert "--max-restarts is left out" in result.stderr
+
+    assert "--transport threads" in planned(1, transport="threads").stdout
+    assert planned(1, transport="threads", json=True).stdout != planned(1, json=True).stdout
+
+
+def test_a_job_file_is_planned_again_for_a_launchers_other_ranks(tmp_path):
+    train(tmp_path / "run", **tiny_job(tmp_path), steps=1, device="cpu", transport="mpi")
+    command = [*mpirun(2), "plait", "train", tmp_path / "run/job.toml", "--steps", "2"]
+    subprocess.run(command, check=True)
+    assert resolved(tmp_path / "run")["devices"] == 2
 
 
 def test_a_missing_folder_is_not_planned_as_the_model_of_its_name():
