@@ -95,6 +95,11 @@ Lora read_adapter(const Path& folder) {
                 .adapts_parameters = !config.value("target_parameters", Json()).empty()};
   });
 
+  if (lora.dropout < 0 || lora.dropout >= 1) {
+    refuse("{} has lora_dropout = {}; use a rate from 0 to below 1",
+           (folder / config_name).string(), lora.dropout);
+  }
+
   // The config may choose its layers by patterns, but the file names each.
   const TensorSetReader stored(folder, adapter_stem);
   for (const auto& [name, tensor] : stored.tensors()) {
@@ -116,14 +121,25 @@ Json task_type(Task task) {
   }
 }
 
+bool is_in_classifier(const Parameter& parameter) {
+  return parameter.name.starts_with("classifier.");
+}
+
+// If PEFT is told the task, it wants all of a classifier in the file.
+bool adapts_classifier(const Graph& model) {
+  return std::ranges::any_of(model.parameters, [](const Parameter& parameter) {
+    return is_in_classifier(parameter) && parameter.frozen;
+  });
+}
+
 // PEFT saves whole the modules that are trained and have no adapter.
 Json whole_modules(const Graph& model) {
   std::set<std::string> modules;
   for (const Parameter& parameter : model.parameters) {
     const std::string& name = parameter.name;
     if (parameter.frozen || name.ends_with(lora_down) || name.ends_with(lora_up)) continue;
-    modules.insert(name.starts_with("classifier.") ? "classifier"
-                                                   : name.substr(0, name.rfind('.')));
+    const bool is_whole_head = is_in_classifier(parameter) && !adapts_classifier(model);
+    modules.insert(is_whole_head ? "classifier" : name.substr(0, name.rfind('.')));
   }
   return modules.empty() ? Json() : Json(modules);
 }
@@ -193,11 +209,36 @@ void warn_of_other_base(const Job& job, const Path& model_folder) {
       *job.adapter, *job.model);
 }
 
+void warn_of_other_task(const Path& adapter) {
+  const Json task = read_json(adapter / config_name,
+                              [](const Json& config) { return config.value("task_type", Json()); });
+  if (task != "TOKEN_CLS" && task != "QUESTION_ANS") return;
+  warn(
+      "the adapter {} is for {}, which Plait lacks, so it gets another head than it was trained "
+      "with",
+      adapter.string(), task.get<std::string>());
+}
+
+std::string describe_adapter(const Path& adapter) {
+  const Lora lora = read_adapter(adapter);
+  return text("rank {}, alpha {} and dropout {}", lora.rank, lora.alpha, lora.dropout);
+}
+
+void require_same_adapter(const Identity& run, const Job& job) {
+  const std::optional<std::string> before = recorded_adapter(run);
+  if (!before) return;
+  if (!job.adapter) refuse("the run began with an adapter; name that with --adapter");
+  if (const std::string now = describe_adapter(*job.adapter); now != before) {
+    refuse("the run began with an adapter of {}, and {} has {}; give the --adapter as it was then",
+           *before, *job.adapter, now);
+  }
+}
+
 std::map<std::string, std::string> adapter_files(const Job& job, const Graph& model, Task task,
                                                  const Identity& run) {
   const Lora lora = lora_of(job).value();
   Json config = {{"peft_type", "LORA"},
-                 {"task_type", task_type(task)},
+                 {"task_type", adapts_classifier(model) ? Json() : task_type(task)},
                  {"base_model_name_or_path", *job.model},
                  {"revision", or_null(job.revision)},
                  {"r", lora.rank},

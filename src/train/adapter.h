@@ -36,6 +36,15 @@ std::optional<Lora> lora_of(const Job& job);
 // for another, so this only warns.
 void warn_of_other_base(const Job& job, const Path& model_folder);
 
+// Of a head that Plait lacks, and would take for another.
+void warn_of_other_task(const Path& adapter);
+
+// Its settings that neither a flag nor the shape of a weight tells.
+std::string describe_adapter(const Path& adapter);
+
+// For a run that began with an adapter, whose folder may have changed since.
+void require_same_adapter(const Identity& run, const Job& job);
+
 // The files beside an adapter's weights, by name. `model` is the job's, with its adapter.
 std::map<std::string, std::string> adapter_files(const Job& job, const Graph& model, Task task,
                                                  const Identity& run);

@@ -68,7 +68,9 @@ RowReading reading_of(const Job& job) {
 }
 
 Path adapt_model(Job& job, const Path& folder, bool with_weights) {
-  const Path readable = with_weights ? with_safetensors(folder) : folder;
+  Path readable = with_weights ? with_safetensors(folder) : folder;
+  if (job.adapter) readable = with_adapters_tokens(readable, *job.adapter);
+
   // A template needs the model's facts, and may then change its vocabulary.
   const Path templated =
       with_template_of(job, job.chat_template ? with_import(job, readable) : readable);

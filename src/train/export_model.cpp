@@ -72,9 +72,10 @@ void take_model_settings(Job& job, const Manifest& manifest) {
   }
 }
 
-CheckpointReader open_checkpoint(const Path& checkpoint, const Path& model_folder,
+CheckpointReader open_checkpoint(const Job& job, const Path& checkpoint, const Path& model_folder,
                                  const Graph& model) {
   const Identity run = read_manifest(checkpoint).job;  // empty if an engine has saved it
+  require_same_adapter(run, job);
   const std::string changes =
       run.empty() ? "" : describe_config_changes(run, read_model_config(model_folder));
   if (!changes.empty()) {
@@ -159,7 +160,7 @@ void export_merged(const Job& job, const std::optional<Path>& checkpoint, const 
   const Graph model = build_model(config, {.lora = lora});
   const StartingWeights start(job, model_folder, model.parameters, facts.base_prefix);
   std::optional<CheckpointReader> trained;
-  if (checkpoint) trained.emplace(open_checkpoint(*checkpoint, model_folder, model));
+  if (checkpoint) trained.emplace(open_checkpoint(job, *checkpoint, model_folder, model));
   if (checkpoint) require_same_start(job, *checkpoint, start, model);
 
   const auto read = [&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
@@ -185,7 +186,7 @@ void export_model(const Job& job, const Path& checkpoint, const Path& model_fold
   const std::string config = read_model_config(model_folder);
   const ModelFacts facts = model_facts(config);
   const Graph model = build_model(config, {.lora = lora_of(job), .training = training_of(job)});
-  const CheckpointReader trained = open_checkpoint(checkpoint, model_folder, model);
+  const CheckpointReader trained = open_checkpoint(job, checkpoint, model_folder, model);
   const Manifest manifest = read_manifest(checkpoint);
   ExportOptions options{export_source(model_folder, manifest.job), destination, facts.architecture,
                         job.export_dtype.value_or(DType::fp32)};

@@ -20,6 +20,7 @@ constexpr const char* data_key = "the data";
 constexpr const char* weights_key = "the starting weights";
 constexpr const char* stop_key = "the chats' stop token";
 constexpr const char* preprocessing = "the tokenizer and the image processor";
+constexpr const char* adapter_key = "the starting adapter";
 
 constexpr std::int64_t sampled_elements = 1024;
 constexpr std::size_t most_changes_shown = 5;
@@ -118,7 +119,17 @@ bool had_other_preprocessing(const Identity& identity, const Path& model_folder)
          identity.at(preprocessing) != preprocessing_key(model_folder);
 }
 
+void record_adapter(Identity& identity, const std::string& settings) {
+  identity[adapter_key] = settings;
+}
+
+std::optional<std::string> recorded_adapter(const Identity& identity) {
+  if (!identity.contains(adapter_key)) return std::nullopt;
+  return identity.at(adapter_key);
+}
+
 Identity compared_part(Identity identity) {
+  identity.erase(adapter_key);
   identity.erase(stop_key);
   identity.erase(preprocessing);
   if (value_in(identity, "--optimizer") == "sgd") {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -36,7 +37,11 @@ StopTokens recorded_stop_tokens(const Identity& identity);
 void record_preprocessing(Identity& identity, const Path& model_folder);
 bool had_other_preprocessing(const Identity& identity, const Path& model_folder);
 
-// Without those two records, and under SGD without AdamW's settings.
+// The settings of the adapter that the run began with, which no flag has. An older record has none.
+void record_adapter(Identity& identity, const std::string& settings);
+std::optional<std::string> recorded_adapter(const Identity& identity);
+
+// Without those three records, and under SGD without AdamW's settings.
 Identity compared_part(Identity identity);
 
 // In words, such as "--lr was 0.1 and is now 0.2". Empty if the two are the same.

@@ -124,7 +124,10 @@ Path find_model(Job& job, bool with_weights) {
   }
   take_adapters_template(job, folder);
   Path adapted = adapt_model(job, std::filesystem::absolute(folder), with_weights);
-  if (with_weights && speaks_for_job()) warn_of_other_base(job, adapted);
+  if (job.adapter && with_weights && speaks_for_job()) {
+    warn_of_other_task(*job.adapter);
+    warn_of_other_base(job, adapted);
+  }
   return adapted;
 }
 
@@ -223,6 +226,7 @@ PreparedRun prepare_run(Job job, const Path& model_folder) {
                                   weights ? fingerprint(*weights, parameters) : "random");
   if (const auto stop = inputs.data.corpus().notes.stop_token) record_stop_token(identity, *stop);
   record_preprocessing(identity, model_folder);
+  if (job.adapter) record_adapter(identity, describe_adapter(*job.adapter));
   return {std::move(compiled), std::move(job), std::move(inputs), std::move(weights),
           std::move(identity)};
 }

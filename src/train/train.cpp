@@ -235,6 +235,7 @@ int train(Job job) {
   const Start start = find_sound_start(run);
   const bool is_finished = start.manifest.step == run.job.steps;
   require_resumable(run, start);
+  require_same_adapter(start.manifest.job, run.job);
   std::optional<BestCheckpoint> best;
   if (run.job.keep_best) best.emplace(run);
   if (!start.checkpoint && folder.has_any_export()) {

@@ -214,6 +214,43 @@ def test_a_run_exports_after_its_first_adapter_has_moved(job, tmp_path):
     assert json.loads((tmp_path / "again/adapter_config.json").read_text())["lora_dropout"] == 0.25
 
 
+def edit_config(adapter, **changes):
+    file = adapter / "adapter_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def test_a_run_goes_on_and_exports_only_with_its_first_adapters_alpha(job, tmp_path):
+    case, run = job("llama"), tmp_path / "run"
+    adapter = peft_adapter(case, tmp_path / "adapter", target_modules=["v_proj"])
+    train(run, **case.settings(adapter=adapter))
+    edit_config(adapter, lora_alpha=7)
+
+    said = "began with an adapter of rank 3, alpha 5"
+    assert said in refusal(run, **case.settings(adapter=adapter, steps=5))
+    for merge in (False, True):
+        assert said in ended_with(2, plait("export", run, merge=merge, out=tmp_path / "out")).stderr
+
+    loose = shutil.copytree(run / "checkpoints/step-4", tmp_path / "far/away/loose")
+    result = plait("export", loose, model=case.model, out=tmp_path / "out")
+    assert "name that with --adapter" in ended_with(2, result).stderr
+
+
+def test_an_adapters_other_task_or_impossible_dropout_is_named(job, tmp_path):
+    case = job("bert_classifier")
+    adapter = peft_adapter(case, tmp_path / "adapter", task_type="TOKEN_CLS")
+    assert "is for TOKEN_CLS" in plait("eval", model=adapter, data=case.data).stderr
+    edit_config(adapter, lora_dropout=1.0)
+    assert "lora_dropout = 1" in refusal(tmp_path / "run", **case.settings(adapter=adapter))
+
+
+def test_an_adapter_on_half_of_a_classifiers_head_opens_in_peft(job, tmp_path):
+    case = job("roberta_classifier")
+    _, adapter = case.run(lora_rank=2, lora_targets=["classifier.dense", "query"], lr=0.3)
+    output_of("export", adapter, merge=True, out=tmp_path / "whole")
+    expected = losses(with_adapter(case, adapter).get_base_model(), case)
+    assert losses(open_model(tmp_path / "whole"), case) == pytest.approx(expected, rel=1e-4)
+
+
 def test_another_model_for_a_run_warns_that_it_leaves_the_adapter_out(job, tmp_path):
     case = job("llama")
     settings = case.settings(lora_rank=2, lora_targets="all-linear", lr=0.3)

@@ -65,6 +65,21 @@ void write_config(const Path& folder, const Path& derived, const Json& changes) 
   });
 }
 
+// Those that its tokenizer matches before it splits a text.
+std::set<std::string> added_tokens(const Path& folder) {
+  std::set<std::string> tokens;
+  if (const Path file = folder / "tokenizer.json"; std::filesystem::exists(file)) {
+    read_json(file, [&](const Json& tokenizer) {
+      for (const Json& token : tokenizer.at("added_tokens")) tokens.emplace(token.at("content"));
+    });
+  } else if (const Path older = folder / "added_tokens.json"; std::filesystem::exists(older)) {
+    read_json(older, [&](const Json& ids) {
+      for (const auto& entry : ids.items()) tokens.insert(entry.key());
+    });
+  }
+  return tokens;
+}
+
 // As `python -m plait give-template` takes it.
 std::string find_template(const std::string& source) {
   std::error_code ignored;
@@ -143,6 +158,17 @@ Path with_chat_template(const Path& folder, const std::string& source) {
     if (words > facts.vocab) write_config(folder, derived, {{"vocab_size", words}});
     if (words <= facts.vocab && added == 0) return;
     write_stored_changes(derived, {.stored_vocab = facts.vocab});
+  });
+}
+
+Path with_adapters_tokens(const Path& folder, const Path& adapter) {
+  const std::set<std::string> own = added_tokens(adapter);
+  if (own.empty() || std::ranges::includes(added_tokens(folder), own)) return folder;
+  return derive_model(folder, "tokenizer " + files_key(adapter), [&](const Path& derived) {
+    for (const Path& name : tokenizer_files(adapter)) {
+      make_folder((derived / name).parent_path());
+      write_text(derived / name, read_text(adapter / name));
+    }
   });
 }
 

@@ -24,6 +24,10 @@ Path with_safetensors(const Path& folder);
 // tokens that the template needs join the tokenizer and the vocabulary.
 Path with_chat_template(const Path& folder, const std::string& source);
 
+// Gives the model the tokenizer in an adapter's folder, if that adds tokens which the model's
+// lacks.
+Path with_adapters_tokens(const Path& folder, const Path& adapter);
+
 // Gives the model the EOS of the tokenizer in an adapter's folder, if that is another.
 Path with_adapters_eos(const Path& folder, const Path& adapter);
 

@@ -322,6 +322,24 @@ def test_a_peft_adapters_eos_lasts_through_training_and_merging(tmp_path, eos):
         assert GenerationConfig.from_pretrained(merged).eos_token_id == stops
 
 
+def test_the_tokens_that_a_peft_adapter_adds_last_through_training_and_merging(tmp_path):
+    base = with_tokenizer(write_model(tmp_path / "base", tiny_config("llama", vocab_size=260)))
+    adapter = peft_adapter_ending_with(EOS, base, tmp_path / "adapter")
+    tokenizer = AutoTokenizer.from_pretrained(adapter)
+    tokenizer.add_tokens(["<tool>"])
+    tokenizer.save_pretrained(adapter)
+    ids = tokenizer("a<tool>b").input_ids
+    text = write_rows(tmp_path / "a.jsonl", [{"text": "a<tool>b"}])
+    tokens = write_rows(tmp_path / "b.jsonl", [{"input_ids": [*ids, tokenizer.eos_token_id]}])
+    assert output_of("eval", model=adapter, data=text) == output_of(
+        "eval", model=adapter, data=tokens
+    )
+
+    train(tmp_path / "run", model=adapter, data=text, steps=1)
+    output_of("export", tmp_path / "run/model", merge=True, out=tmp_path / "whole")
+    assert AutoTokenizer.from_pretrained(tmp_path / "whole")("a<tool>b").input_ids == ids
+
+
 def test_an_adapters_eos_that_its_model_lacks_is_refused(tmp_path):
     base = with_tokenizer(write_model(tmp_path / "base", tiny_config("llama")))
     adapter = peft_adapter_ending_with("<|end|>", base, tmp_path / "adapter")
