@@ -71,6 +71,14 @@ def run_give_eos(arguments: argparse.Namespace) -> Iterator[str]:
     yield json.dumps(give_eos(arguments.model, arguments.eos, arguments.out))
 
 
+def run_give_tokens(arguments: argparse.Namespace) -> Iterator[str]:
+    """Write a model's tokenizer with the tokens that an adapter's adds."""
+    from plait.added_tokens import give_tokens
+
+    give_tokens(arguments.model, arguments.adapter, arguments.words, arguments.out)
+    yield "done"
+
+
 def run_generation_config(arguments: argparse.Namespace) -> Iterator[str]:
     """Print the generation config that a model's config implies."""
     from plait.stop_tokens import implied_generation_config
@@ -179,6 +187,8 @@ def make_parser() -> argparse.ArgumentParser:
     start.add_argument("--seed", type=int)
     command("give-template", run_give_template, "--model", "--out").add_argument("--template")
     command("give-eos", run_give_eos, "--model", "--out").add_argument("--eos", required=True)
+    adding = command("give-tokens", run_give_tokens, "--model", "--adapter", "--out")
+    adding.add_argument("--words", type=int, required=True)
     command("generation-config", run_generation_config, "--model")
     command("spell", run_spell, "--model").add_argument("ids", nargs="*", type=json.loads)
     command("curves", run_curves, "--out", "--metrics")

@@ -82,7 +82,8 @@ Job job_of(const Arguments& arguments) {
 }
 
 int run_train(const Arguments& arguments) {
-  const Job job = job_of(arguments);
+  Job job = job_of(arguments);
+  if (const auto launched = launched_rank()) job = for_ranks(std::move(job), launched->ranks);
   if (!arguments.flags.contains("out")) require_own_folder(arguments.path, job.out);
   warn_of_idle_settings(job, arguments);
   return run_with_restarts(job, train);

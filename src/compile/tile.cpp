@@ -26,8 +26,9 @@ struct Cut {
 
 bool is_over_words(const Shape& shape) { return shape[0].name == role::vocab; }
 
-// Whether tensor parallelism could split the node along either of two letters.
-bool has_rival_roles(const Graph& graph, const Node& node) {
+// Whether tensor parallelism could split the node along either of two letters. It takes one, and so
+// may need a dimension whole that other nodes have split.
+bool is_contested(const Graph& graph, const Node& node) {
   const Signature signature = node.op->signature(graph, node);
   std::set<char> letters;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
@@ -40,11 +41,11 @@ bool has_rival_roles(const Graph& graph, const Node& node) {
 }
 
 // A table of words gets all the tiles. Any other weight gets as many as make its own no larger than
-// those of the largest. A tile is a part of what a rank holds, so its dimension must be split in
-// all nodes or in none, and one with a rival is not.
-std::optional<Cut> cut_of(const Shape& shape, bool has_rivals, std::int64_t largest,
+// those of the largest. A tile is a part of what a rank holds, and so has other indices once its
+// dimension is gathered. A contested weight is therefore cut only where it is never split.
+std::optional<Cut> cut_of(const Shape& shape, bool contested, std::int64_t largest,
                           const Strategy& strategy) {
-  const auto may_cut = [&](const Dim& each) { return !has_rivals || !has_tensor_role(each); };
+  const auto may_cut = [&](const Dim& each) { return !contested || !has_tensor_role(each); };
   std::size_t dim = 0;
   std::int64_t tiles = strategy.tiles;
   if (!is_over_words(shape)) {
@@ -96,9 +97,9 @@ std::map<int, Cut> cuts_by_parameter(const Graph& graph, const Strategy& strateg
         !std::ranges::all_of(readers[id], is_able))
       continue;
 
-    const auto is_torn = [&](NodeId reader) { return has_rival_roles(graph, graph.nodes[reader]); };
-    const bool has_rivals = strategy.mesh.tp > 1 && std::ranges::any_of(readers[id], is_torn);
-    if (const auto cut = cut_of(weight.type.shape, has_rivals, largest, strategy))
+    const auto contests = [&](NodeId reader) { return is_contested(graph, graph.nodes[reader]); };
+    const bool contested = strategy.mesh.tp > 1 && std::ranges::any_of(readers[id], contests);
+    if (const auto cut = cut_of(weight.type.shape, contested, largest, strategy))
       cuts[weight.parameter] = *cut;
   }
   match_head_and_bias(graph, cuts);

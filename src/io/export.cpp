@@ -51,7 +51,9 @@ std::string exported_config(std::string_view config_json, const std::string& arc
   config["dtype"] = torch_name(dtype);
   // Older versions of transformers know only this name.
   if (config.contains("torch_dtype")) config["torch_dtype"] = config["dtype"];
-  return json_file_text(config);
+
+  const bool is_older = config.value("transformers_version", Json()).dump().starts_with("\"4.");
+  return is_older ? with_bare_words(json_file_text(config)) : json_file_text(config);
 }
 
 ExportWriter::ExportWriter(ExportOptions options, std::span<const Parameter> parameters)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <regex>
 #include <string_view>
 
 #include "base/error.h"
@@ -35,6 +36,11 @@ std::string read_python_json(const Path& path) {
     }
   }
   return json;
+}
+
+std::string with_bare_words(const std::string& json) {
+  const std::regex spelt(R"re(\{\s*"__float__": "(-?Infinity|NaN)"\s*\})re");
+  return std::regex_replace(json, spelt, "$1");
 }
 
 }  // namespace plait

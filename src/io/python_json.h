@@ -11,4 +11,7 @@ namespace plait {
 // The file's text, with each such word spelt as transformers 5 does: {"__float__": "Infinity"}.
 std::string read_python_json(const Path& path);
 
+// The way back, for earlier versions of transformers.
+std::string with_bare_words(const std::string& json);
+
 }  // namespace plait

@@ -69,7 +69,7 @@ RowReading reading_of(const Job& job) {
 
 Path adapt_model(Job& job, const Path& folder, bool with_weights) {
   Path readable = with_weights ? with_safetensors(folder) : folder;
-  if (job.adapter) readable = with_adapters_tokens(readable, *job.adapter);
+  if (job.adapter) readable = with_adapters_tokens(with_import(job, readable), *job.adapter);
 
   // A template needs the model's facts, and may then change its vocabulary.
   const Path templated =

@@ -1,7 +1,6 @@
 #include "train/plan_command.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.h"
 #include "compile/compile.h"
@@ -63,8 +62,8 @@ Venue venue_at(Job job, const std::string& name) {
   job.precision = job.precision.value_or(default_precision(cluster));
 
   // A job that is set up for this machine may be planned for any other.
-  const bool may_have_threads = is_cpu(cluster) && berths_of(cluster).back().node == 0;
-  if (job.transport != TransportKind::threads || !may_have_threads) job.transport.reset();
+  const bool is_one_node = berths_of(cluster).back().node == 0;
+  if (job.transport != TransportKind::threads || !is_one_node) job.transport.reset();
   return {std::move(job), std::move(cluster)};
 }
 
@@ -74,15 +73,17 @@ std::string train_command(const Job& asked, const Venue& venue, const RunPlan& p
   job.offload_dir = asked.offload_dir;
   job.cluster.clear();
   if (job.data.empty()) job.data.emplace_back("DATA");
-  if (job.device) job.device = DeviceKind::cpu;
-  if (!is_cpu(venue.cluster)) job.device = DeviceKind::cuda;
+  const DeviceKind device = is_cpu(venue.cluster) ? DeviceKind::cpu : DeviceKind::cuda;
+  if (job.device || device == DeviceKind::cuda) job.device = device;
   if (!asked.cluster.empty()) job.transport = venue.job.transport;
 
   const std::int64_t ranks = std::ssize(plan.peak_bytes);
   const bool needs_launcher = berths_of(venue.cluster)[ranks - 1].node > 0;
   job.devices = needs_launcher ? std::nullopt : std::optional(ranks);
-  if (needs_launcher && std::exchange(job.max_restarts, 0) > 0)
+  if (needs_launcher && job.max_restarts > 0) {
     warn("--max-restarts is left out of the command, since mpirun starts the ranks");
+    job.max_restarts = 0;
+  }
   std::string command = needs_launcher ? text("mpirun -n {} plait train", ranks) : "plait train";
   for (const std::string& word : flags_of(job)) command += " " + shell_word(word);
   return command;

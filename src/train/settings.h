@@ -58,6 +58,9 @@ Job with_flags(Job job, const Flags& flags);
 // The flags for all that differs from the defaults.
 Words flags_of(const Job& job);
 
+// Without the layout that Plait has planned, if that was for another number of ranks.
+Job for_ranks(Job job, int ranks);
+
 Job without_layout(Job job);
 Job without_sync(Job job);
 

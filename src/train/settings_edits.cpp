@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "train/launch.h"
 #include "train/settings.h"
 
 namespace plait {
@@ -28,9 +27,7 @@ void drop_outdated_choices(Job& job, const Flags& flags) {
     return places_job(find_setting(flag.first, "flag", "--")) ||
            std::ranges::count(sizes, flag.first) > 0;
   };
-  const std::optional<LaunchedRank> launched = launched_rank();
-  const bool has_other_ranks = launched && job.devices && job.devices != launched->ranks;
-  const bool plans_again = has_other_ranks || std::ranges::any_of(flags, bears_on_plan);
+  const bool plans_again = std::ranges::any_of(flags, bears_on_plan);
 
   for (const std::string& name : std::exchange(job.planned, {})) {
     const Setting& setting = find_setting(name, "key", "");
@@ -85,6 +82,11 @@ Job with_flags(Job job, const Flags& flags) {
   if (given("schedule") && given("order") && job.schedule != ScheduleName::automatic) {
     refuse("--schedule and --order both say in which order a pipeline works; give one");
   }
+  return job;
+}
+
+Job for_ranks(Job job, int ranks) {
+  if (job.devices != ranks) drop_outdated_choices(job, {{"devices", {}}});
   return job;
 }
 

@@ -156,12 +156,12 @@ def test_a_config_may_hold_an_infinity(tmp_path):
 
 def test_a_config_may_spell_its_infinity_as_python_does(tmp_path):
     extras = {"limits": [-torch.inf, torch.inf], "note": 'a \\" NaN, or Infinity \\'}
-    model = write_config(tmp_path / "model", NEOX | extras)
+    model = write_config(tmp_path / "model", NEOX | extras | {"transformers_version": "4.57.1"})
     data = write_rows(tmp_path / "rows.jsonl", random_rows(5))
     train(tmp_path / "run", model=model, data=data, from_scratch=True, steps=1, seq=32)
 
-    exported = transformers.AutoConfig.from_pretrained(tmp_path / "run/model")
-    assert {key: getattr(exported, key) for key in extras} == extras
+    exported = json.loads((tmp_path / "run/model/config.json").read_text())
+    assert {key: exported[key] for key in extras} == extras
 
 
 def test_an_encoder_that_names_no_head_becomes_a_classifier(tmp_path):

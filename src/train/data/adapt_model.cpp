@@ -1,6 +1,7 @@
 #include "train/data/adapt_model.h"
 
 #include <iostream>
+#include <map>
 #include <set>
 #include <tuple>
 
@@ -65,19 +66,18 @@ void write_config(const Path& folder, const Path& derived, const Json& changes) 
   });
 }
 
-// Those that its tokenizer matches before it splits a text.
-std::set<std::string> added_tokens(const Path& folder) {
-  std::set<std::string> tokens;
+// The ids of the tokens that its tokenizer matches before it splits a text.
+std::map<std::string, std::int64_t> added_tokens(const Path& folder) {
+  std::map<std::string, std::int64_t> ids;
   if (const Path file = folder / "tokenizer.json"; std::filesystem::exists(file)) {
     read_json(file, [&](const Json& tokenizer) {
-      for (const Json& token : tokenizer.at("added_tokens")) tokens.emplace(token.at("content"));
+      for (const Json& token : tokenizer.at("added_tokens"))
+        ids[token.at("content")] = token.at("id");
     });
   } else if (const Path older = folder / "added_tokens.json"; std::filesystem::exists(older)) {
-    read_json(older, [&](const Json& ids) {
-      for (const auto& entry : ids.items()) tokens.insert(entry.key());
-    });
+    read_json(older, [&](const Json& all) { all.get_to(ids); });
   }
-  return tokens;
+  return ids;
 }
 
 // As `python -m plait give-template` takes it.
@@ -162,13 +162,17 @@ Path with_chat_template(const Path& folder, const std::string& source) {
 }
 
 Path with_adapters_tokens(const Path& folder, const Path& adapter) {
-  const std::set<std::string> own = added_tokens(adapter);
-  if (own.empty() || std::ranges::includes(added_tokens(folder), own)) return folder;
-  return derive_model(folder, "tokenizer " + files_key(adapter), [&](const Path& derived) {
-    for (const Path& name : tokenizer_files(adapter)) {
-      make_folder((derived / name).parent_path());
-      write_text(derived / name, read_text(adapter / name));
-    }
+  std::map<std::string, std::int64_t> missing = added_tokens(adapter);
+  if (missing.empty() || tokenizer_files(folder).empty()) return folder;
+
+  const std::int64_t words = model_facts(read_model_config(folder)).vocab;
+  std::erase_if(missing, [&](const auto& token) { return token.second >= words; });
+  for (const auto& [token, id] : added_tokens(folder)) missing.erase(token);
+  if (missing.empty()) return folder;
+
+  return derive_model(folder, "tokens " + files_key(adapter), [&](const Path& derived) {
+    call_on_model("give-tokens", folder, derived,
+                  {"--adapter=" + adapter.string(), text("--words={}", words)});
   });
 }
 

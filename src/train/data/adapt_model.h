@@ -24,8 +24,7 @@ Path with_safetensors(const Path& folder);
 // tokens that the template needs join the tokenizer and the vocabulary.
 Path with_chat_template(const Path& folder, const std::string& source);
 
-// Gives the model the tokenizer in an adapter's folder, if that adds tokens which the model's
-// lacks.
+// Gives the model the tokens that an adapter's tokenizer adds, as far as it has rows for them.
 Path with_adapters_tokens(const Path& folder, const Path& adapter);
 
 // Gives the model the EOS of the tokenizer in an adapter's folder, if that is another.

@@ -340,6 +340,21 @@ def test_the_tokens_that_a_peft_adapter_adds_last_through_training_and_merging(t
     assert AutoTokenizer.from_pretrained(tmp_path / "whole")("a<tool>b").input_ids == ids
 
 
+def test_an_adapters_new_eos_stops_answers_under_its_bases_template(tmp_path):
+    base = with_tokenizer(write_model(tmp_path / "base", tiny_config("llama", vocab_size=258)))
+    (base / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    adapter = peft_adapter_ending_with(EOS, base, tmp_path / "adapter")
+    tokenizer = AutoTokenizer.from_pretrained(adapter)
+    tokenizer.add_special_tokens({"eos_token": "<|end|>"})
+    tokenizer.add_special_tokens({"pad_token": "[PAD]"})  # which has no row
+    tokenizer.save_pretrained(adapter)
+
+    output_of("export", adapter, merge=True, out=tmp_path / "whole")
+    merged = AutoTokenizer.from_pretrained(tmp_path / "whole")
+    assert (len(merged), merged.chat_template) == (258, "{{ messages[-1].content }}")
+    assert GenerationConfig.from_pretrained(tmp_path / "whole").eos_token_id[0] == 257
+
+
 def test_an_adapters_eos_that_its_model_lacks_is_refused(tmp_path):
     base = with_tokenizer(write_model(tmp_path / "base", tiny_config("llama")))
     adapter = peft_adapter_ending_with("<|end|>", base, tmp_path / "adapter")
