@@ -34,6 +34,22 @@ void check_spans(const std::string& name, const HostArray& spans, std::int64_t k
   }
 }
 
+// Whether it pairs the tokens of a source and of a target one to one.
+bool pairs_lengths(const Graph& model, const Node& node) {
+  const Signature signature = node.op->signature(model, node);
+  std::map<char, std::string_view> lengths;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Shape& shape = model.shape(node.inputs[i]);
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      const char letter = signature.inputs[i][dim];
+      const std::string& name = shape[dim].name;
+      if (!is_length(name) || signature.whole.find(letter) != std::string::npos) continue;
+      if (lengths.try_emplace(letter, name).first->second != name) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 BatchForm::BatchForm(const Graph& model, std::int64_t rows, std::int64_t length_multiple)
@@ -43,7 +59,10 @@ BatchForm::BatchForm(const Graph& model, std::int64_t rows, std::int64_t length_
       inputs_[value.name].type = value.type;
     }
   }
-  for (const Node& node : model.nodes) note_limits(model, node);
+  for (const Node& node : model.nodes) {
+    note_limits(model, node);
+    if (pairs_lengths(model, node)) pairing_op_ = node.op->name;
+  }
 }
 
 // The kernels take an index beyond their table for one that another rank holds, and say nothing.
@@ -125,6 +144,10 @@ std::int64_t BatchForm::check(const MicroBatch& batch, std::optional<std::int64_
       }
     }
     check_values(name, input, array);
+  }
+  if (!pairing_op_.empty() && sizes[role::seq] != sizes[role::source]) {
+    refuse("the model's {} takes 'seq' and 'source' for one length, and they are {} and {}",
+           pairing_op_, sizes[role::seq], sizes[role::source]);
   }
   for (const auto& [name, input] : inputs_) {
     if (!input.keys) continue;

@@ -42,6 +42,7 @@ class BatchForm {
   static void check_values(const std::string& name, const Input& input, const HostArray& array);
 
   std::map<std::string, Input> inputs_;
+  std::string pairing_op_;  // one that needs both lengths to be the same, if there is any
   std::int64_t rows_;
   std::int64_t length_multiple_;
 };

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <set>
 
 #include "base/error.h"
 #include "compile/head.h"
@@ -23,6 +24,7 @@ class Differentiator {
     }
     add_to_sum("loss", loss, -1);
 
+    take_copies_for_weights(true);
     for (const Node& node : forward_ | std::views::reverse) {
       std::vector<std::optional<Value>> gradients;
       gradients.reserve(node.outputs.size());
@@ -31,6 +33,8 @@ class Differentiator {
         propagate(node, std::move(gradients));
       }
     }
+    take_copies_for_weights(false);
+
     Graph graph = builder_.finish({sums_.begin(), sums_.end()});
     drop_unread_gradients(graph);
     return graph;
@@ -42,9 +46,32 @@ class Differentiator {
     return found == gradients_.end() ? std::nullopt : std::optional(found->second);
   }
 
+  // A weight's rounded copy then gets its gradient as the weight does: in fp32, and in its sum.
+  void take_copies_for_weights(bool takes) {
+    std::vector<ValueInfo>& values = builder_.graph().values;
+    for (const Node& node : forward_) {
+      if (node.op != &op::copy) continue;
+      values[node.outputs[0]].parameter = takes ? values[node.inputs[0]].parameter : -1;
+    }
+  }
+
+  Value copied(Value x, DType dtype) {
+    return builder_.emit(op::copy, {}, {x}, {{.dtype = dtype, .shape = x.shape()}})[0];
+  }
+
+  Value in_type(Value x, DType dtype) { return x.dtype() == dtype ? x : copied(x, dtype); }
+
   void propagate(const Node& node, std::vector<std::optional<Value>> of_outputs) {
     if (node.op->gradient == nullptr) fail("{} has no gradient", node.op->name);
     builder_.move_to(Phase::backward, node.block);
+    std::set<ValueId> given;
+    for (std::size_t i = 0; i < of_outputs.size(); ++i) {
+      std::optional<Value>& gradient = of_outputs[i];
+      if (!gradient) continue;
+      if (!node.op->converts_gradients)
+        gradient = in_type(*gradient, builder_.value(node.outputs[i]).dtype());
+      given.insert(gradient->id());
+    }
     const Gradients of_inputs = node.op->gradient({.attributes = node.attributes,
                                                    .inputs = builder_.values(node.inputs),
                                                    .outputs = builder_.values(node.outputs),
@@ -53,13 +80,19 @@ class Differentiator {
     for (std::size_t i = 0; i < of_inputs.size(); ++i) {
       if (!of_inputs[i]) continue;
       const ValueId input = node.inputs[i];
+      Value term = *of_inputs[i];
+      builder_.move_to(Phase::backward, node.block);
       if (const int parameter = builder_.graph().values[input].parameter; parameter >= 0) {
         const Parameter& weight = builder_.graph().parameters[parameter];
-        if (!weight.frozen) add_to_sum(weight.name, *of_inputs[i], parameter);
+        if (weight.frozen) continue;
+
+        // One that the rule only hands on has other readers, which cannot wait for the weight
+        // phase.
+        if (given.contains(term.id())) term = copied(term, DType::fp32);
+        add_to_sum(weight.name, in_type(term, DType::fp32), parameter);
       } else {
-        builder_.move_to(Phase::backward, node.block);
-        const std::optional<Value> so_far = gradient_of(input);
-        gradients_.insert_or_assign(input, so_far ? *so_far + *of_inputs[i] : *of_inputs[i]);
+        if (const auto so_far = gradient_of(input)) term = *so_far + in_type(term, so_far->dtype());
+        gradients_.insert_or_assign(input, term);
       }
     }
   }

@@ -9,8 +9,8 @@
 #include "base/strings.h"
 #include "compile/passes.h"
 #include "compile/placement.h"
+#include "compile/splittable.h"
 #include "graph/op.h"
-#include "graph/share.h"
 
 namespace plait {
 namespace {
@@ -120,26 +120,6 @@ void require_shares(const Strategy& strategy) {
   }
 }
 
-void require_splittable(const Graph& model, const ValueInfo& weight, const Mesh& mesh) {
-  const Parameter& parameter = model.parameters[weight.parameter];
-  const Shape& shape = weight.type.shape;
-  if (mesh.cp > 1 && std::ranges::count(shape, role::height, &Dim::name) > 0) {
-    refuse("--cp takes the 'height' of '{}' for an image's; give that dimension another name",
-           parameter.name);
-  }
-
-  // Of an index that two ranks hold, each owns one run of elements.
-  const std::size_t dim = tensor_split_of(shape).value_or(0);
-  if (dim == 0 || parameter.frozen) return;
-  Layout layout{.split = std::vector<Axes>(shape.size())};
-  layout.split[dim] = {Axis::tp};
-  if (!shares_overlap(shape, layout, mesh)) return;
-  refuse(
-      "under --tp {} ranks share some of the '{}' of '{}'; make that its first dimension, or use a "
-      "--tp that divides {}",
-      mesh.tp, shape[dim].name, parameter.name, shape[dim].size);
-}
-
 }  // namespace
 
 void require_feasible(const Graph& model, const Strategy& strategy) {
@@ -152,9 +132,7 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
            strategy.shard_group, strategy.mesh.dp);
   }
   require_shares(strategy);
-  for (const ValueInfo& value : model.values) {
-    if (value.parameter >= 0) require_splittable(model, value, strategy.mesh);
-  }
+  require_splittable(model, strategy.mesh);
   if (const int copies = strategy.mesh.dp * strategy.mesh.cp; strategy.servers > copies) {
     refuse(
         "--servers {0} exceeds the {1} ranks that sum each gradient; use {1} or less, or --dp {0}",
@@ -163,8 +141,8 @@ void require_feasible(const Graph& model, const Strategy& strategy) {
   if (strategy.tiles > 1 && !has_weights_to_tile(model, strategy)) {
     refuse(
         "--tile {} finds no matrix to cut: none is both large and read only by linear layers or as "
-        "a table; leave it out",
-        strategy.tiles);
+        "a table{}; leave it out",
+        strategy.tiles, strategy.mesh.tp > 1 ? ", with a dimension that --tp leaves to it" : "");
   }
   const int layers = layer_count(model);
   if (strategy.recompute_layers > layers) {

@@ -73,8 +73,12 @@ class Sharder {
     if (state.parameter < 0) return;
     if (!is_frozen(graph_, state) || strategy_.zero == 3)
       state.layout.flat = strategy_.zero_ranks();
-    if (const auto dim = tensor_split_of(state.type.shape); dim && strategy_.mesh.tp > 1)
-      state.layout.split[*dim] = {Axis::tp};
+    for (const std::string_view role : roles_along(Axis::tp, strategy_)) {
+      const auto dim = std::ranges::find(state.type.shape, role, &Dim::name);
+      if (dim == state.type.shape.end()) continue;
+      state.layout.split[dim - state.type.shape.begin()] = {Axis::tp};
+      return;
+    }
   }
 
   [[nodiscard]] std::optional<char> letter_along(Axis axis, const Node& node,

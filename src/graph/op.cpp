@@ -57,6 +57,17 @@ Type Backward::gradient_type(std::size_t input) const {
           .shape = value.type.shape};
 }
 
+bool mixes_rows(const Graph& model) {
+  const auto row_dims = [&](ValueId value) {
+    return std::ranges::count(model.shape(value), role::batch, &Dim::name);
+  };
+  const auto mixes = [&](const Node& node) {
+    return std::ranges::any_of(node.inputs, row_dims) && row_dims(node.outputs[0]) != 1;
+  };
+  return row_dims(model.nodes.back().inputs[0]) != 1 ||
+         std::any_of(model.nodes.begin(), model.nodes.end() - 1, mixes);
+}
+
 Ops all_ops() {
   Ops all;
   for (const Ops& some :

@@ -43,6 +43,11 @@ struct Backward {
 
   // The type of an input's gradient. A parameter's is fp32, whatever it is computed in.
   [[nodiscard]] Type gradient_type(std::size_t input) const;
+
+  // For a kernel that sums it in fp32 even if the input is computed, as Gemma's 1 + w is.
+  [[nodiscard]] Type sum_type(std::size_t input) const {
+    return {.dtype = DType::fp32, .shape = inputs[input].shape()};
+  }
 };
 
 // One for each input. Those left out, or empty, have none.
@@ -70,6 +75,9 @@ struct Op {
 
   // A weight that only such ops read may be cut into tiles, along any dimension.
   bool takes_tiles = false;
+
+  // Its gradient rule takes the outputs' gradients in any type, and not only in the outputs' own.
+  bool converts_gradients = false;
 
   // From this output on, the fp32 ones can be added to a sum as they are computed.
   std::optional<int> first_summable;

@@ -62,15 +62,6 @@ inline bool has_tensor_role(const Dim& dim) {
   return std::ranges::count(role::of_tensor_parallelism, dim.name) > 0;
 }
 
-// The dimension along which tensor parallelism splits a weight.
-inline std::optional<std::size_t> tensor_split_of(const Shape& weight) {
-  for (const std::string_view name : role::of_tensor_parallelism) {
-    const auto dim = std::ranges::find(weight, name, &Dim::name);
-    if (dim != weight.end()) return dim - weight.begin();
-  }
-  return std::nullopt;
-}
-
 inline std::int64_t element_count(const Shape& shape) {
   std::int64_t product = 1;
   for (const Dim& dim : shape) product *= even_part({.end = dim.size}, dim.tile, dim.tiles).size();

@@ -31,18 +31,20 @@ Config result_in(std::string_view config_json) {
   return result;
 }
 
-// The importer keeps every dropout, even at a rate of zero, so that --dropout reaches it.
-void set_dropout(Graph& graph, std::optional<double> rate) {
+bool has_dropout(const Node& node) { return node.attributes.all().contains("rate"); }
+
+// One import serves all runs, so it has dropouts at a rate of zero, and copies that fp32 can spare.
+bool is_idle(const Graph& graph, const Node& node) {
+  if (node.op == &op::copy) return graph.values[node.outputs[0]].type.dtype == DType::fp32;
+  return node.op != &op::attention && has_dropout(node) && node.attributes.number("rate") == 0;
+}
+
+void bypass_idle_nodes(Graph& graph) {
   std::vector<ValueId> renamed(graph.values.size());
   std::iota(renamed.begin(), renamed.end(), 0);
   for (Node& node : graph.nodes) {
     for (ValueId& input : node.inputs) input = renamed[input];
-    if (!node.attributes.all().contains("rate")) continue;
-
-    if (rate) node.attributes = node.attributes.with("rate", *rate);
-    if (node.op != &op::attention && node.attributes.number("rate") == 0) {
-      renamed[node.outputs[0]] = node.inputs[0];
-    }
+    if (is_idle(graph, node)) renamed[node.outputs[0]] = node.inputs[0];
   }
 }
 
@@ -97,10 +99,12 @@ Graph imported_graph(std::string_view graph_text, const ModelOptions& options) {
     }
   }
   for (Node& node : graph.nodes) {
+    if (options.dropout && has_dropout(node))
+      node.attributes = node.attributes.with("rate", *options.dropout);
     if (node.op != &op::batch_norm) continue;
     node.attributes = node.attributes.with("synchronized", options.training.sync_batch_norm);
   }
-  set_dropout(graph, options.dropout);
+  bypass_idle_nodes(graph);
   return prune(std::move(graph));
 }
 

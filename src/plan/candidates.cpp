@@ -43,13 +43,18 @@ class Enumerator {
  public:
   Enumerator(const PlanRequest& request, const Graph& model)
       : request_(request),
+        model_(model),
         fixed_(request.fixed),
         meshes_(mesh_choices(request, model)),
         berths_(berths_of(request.cluster)),
         profiler_(model, *berths_[0].processor),
         accumulates_(accepts(model, {.micro_batches = 2})),
-        depths_(offload_choices(request)),
-        tile_counts_(tile_choices(fixed_, model)) {}
+        depths_(offload_choices(request)) {
+    for (const Mesh& mesh : meshes_) {
+      if (!tile_counts_.contains(mesh.tp))
+        tile_counts_[mesh.tp] = tile_choices(fixed_, model, mesh.tp);
+    }
+  }
 
   Candidates run() {
     const std::vector<DeviceMerit> merits = device_merits();
@@ -57,6 +62,8 @@ class Enumerator {
       const int ranks = rank_count(plain) * request_.job.sync.islands;
       const auto devices = std::span(merits).first(ranks);
       for (const Mesh& mesh : share_choices(plain, fixed_, devices, profiler_.heads())) {
+        const Mesh uneven{.tp = mesh.tp, .tp_shares = mesh.tp_shares};
+        if (!mesh.tp_shares.empty() && !accepts(model_, {.mesh = uneven})) continue;
         vary_all(found_.seatings.emplace_back(
             seat(mesh, request_, std::span(berths_).first(ranks), devices)));
       }
@@ -175,10 +182,11 @@ class Enumerator {
     for (const Offload depth : depths_) {
       strategy().offload = depth;
       double before = INFINITY;
-      for (const int tiles : tile_counts_) {
+      const std::vector<int>& counts = tile_counts_.at(strategy().mesh.tp);
+      for (const int tiles : counts) {
         strategy().tiles = tiles;
         const bool is_enough = !consider(balanced);
-        if (is_enough && tiles == tile_counts_[0]) return;
+        if (is_enough && tiles == counts[0]) return;
         if (is_enough || now_.fullness > 0.97 * before) break;
         before = now_.fullness;
       }
@@ -242,13 +250,14 @@ class Enumerator {
   }
 
   const PlanRequest& request_;
+  const Graph& model_;
   const FixedFlags& fixed_;
   std::vector<Mesh> meshes_;
   std::vector<Berth> berths_;
   Profiler profiler_;
   bool accumulates_;
   std::vector<Offload> depths_;
-  std::vector<int> tile_counts_;
+  std::map<int, std::vector<int>> tile_counts_;  // by tp
 
   Candidate now_;
   std::vector<ZeroChoice> zeros_;

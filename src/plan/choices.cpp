@@ -124,8 +124,9 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
 
   std::vector<Mesh> meshes;
   for (const int tp : degrees(fixed.tp, devices)) {
-    if (tp > 1 && !accepts(model, {.mesh = {.tp = tp}})) break;
+    if (tp > 1 && !accepts(model, {.mesh = {.tp = tp}, .tiles = fixed.tiles.value_or(1)})) continue;
     for (const int cp : degrees(fixed.cp, devices / tp)) {
+      if (cp > 1 && !accepts(model, {.mesh = {.cp = cp}})) continue;
       for (const int pp : degrees(fixed.pp, devices / tp / cp)) {
         const Mesh mesh{.pp = pp, .dp = devices / tp / cp / pp, .cp = cp, .tp = tp};
         if (fixed.dp.value_or(mesh.dp) != mesh.dp) continue;
@@ -275,10 +276,12 @@ std::vector<Offload> offload_choices(const PlanRequest& request) {
   return {none, optimizer, gradients, weights, activations};
 }
 
-std::vector<int> tile_choices(const FixedFlags& fixed, const Graph& model) {
+std::vector<int> tile_choices(const FixedFlags& fixed, const Graph& model, int tp) {
   if (fixed.tiles) return {*fixed.tiles};
   std::vector<int> counts = {1, 4, 16, 64};
-  std::erase_if(counts, [&](int tiles) { return !accepts(model, {.tiles = tiles}); });
+  std::erase_if(counts, [&](int tiles) {
+    return tiles > 1 && !accepts(model, {.mesh = {.tp = tp}, .tiles = tiles});
+  });
   return counts;
 }
 

@@ -42,6 +42,6 @@ std::vector<ZeroChoice> zero_choices(const FixedFlags& fixed, const Seating& sea
 
 // Both from the least to the most.
 std::vector<Offload> offload_choices(const PlanRequest& request);
-std::vector<int> tile_choices(const FixedFlags& fixed, const Graph& model);
+std::vector<int> tile_choices(const FixedFlags& fixed, const Graph& model, int tp);
 
 }  // namespace plait

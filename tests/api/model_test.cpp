@@ -62,8 +62,77 @@ TEST(OwnModel, TilesOfALayerBetweenTwoSplitDimensionsChangeNothing) {
 TEST(OwnModel, IsRefusedALayoutThatCannotSplitOneOfItsWeights) {
   const Layer fused = through({{{"kv", 2}, {role::kv_heads, 2, 3}, {"d", 4}}});
   EXPECT_NEAR(first_step(fused, {.tp = 2}).grad_norm, first_step(fused).grad_norm, 1e-5);
-  expect_refusal("make that its first dimension", fused, {.tp = 3});
+  expect_refusal("the first dimension of 'layer.0.weight'", fused, {.tp = 3});
+  const Layer summed = [](const Scope& s, Value x) {
+    return conv1d(s / "down", linear(s / "up", x, {{role::kv_heads, 3, 2}}, Bias::no), {embed()});
+  };
+  expect_refusal("let no matmul mix them", summed, {.tp = 2});
+  expect_refusal("call them kv_heads", through({{{"kv", 1, 2}}}), {.tp = 2});
   expect_refusal("another name", through({{{role::height, 6}}}), {.cp = 2});
+}
+
+TEST(OwnModel, GetsOnlyALayoutThatHasTheTilesItAsksFor) {
+  const ModelDefinition model = define_model([](const Scope& root) {
+    const Words words(root / "words", {role::vocab, 11}, {role::mlp, 8}, {});
+    return words.loss(root, words.embed(input(root, "tokens")));
+  });
+  EXPECT_EQ(Engine(model, sized({.devices = 2, .tile = 2})).job().tp, 1);
+}
+
+// Each reads a weight through ops that are meant for activations.
+std::vector<Layer> with_computed_weights() {
+  const auto square = [](const Scope& s) { return s.matrix({embed()}, {embed()}); };
+  return {[=](const Scope& s, Value x) { return matmul(x, square(s) * 0.5); },
+          [=](const Scope& s, Value x) { return matmul(x, activate(square(s), Activation::tanh)); },
+          [=](const Scope& s, Value x) {
+            s.builder().next_block();
+            const Value y = matmul(x, square(s / "w") + ((s / "b").vector({embed()}, 1) * 0.5));
+            s.builder().next_block();
+            return y;
+          },
+          [=](const Scope& s, Value x) {
+            const Value table = matmul((s / "a").matrix({{"rows", 8}}, {embed()}), square(s / "b"));
+            return x + embedding(input(s, "positions"), table);
+          },
+          [=](const Scope& s, Value x) {
+            const Value weight = s.vector({embed()}, 1) * 2;
+            return rms_norm(x + weight, weight, 1e-5);
+          }};
+}
+
+TEST(OwnModel, MayComputeItsWeightsInSixteenBits) {
+  for (const Layer& layer : with_computed_weights()) {
+    const double expected = first_step(layer).grad_norm;
+    EXPECT_NEAR(first_step(layer, {.precision = DType::bf16}).grad_norm, expected, 0.02 * expected);
+  }
+}
+
+TEST(OwnModel, MayAddToAWeightUnderTheZeroBubbleSchedule) {
+  const Layer layer = with_computed_weights()[2];
+  const Job pipeline{.pp = 2, .schedule = ScheduleName::zero_bubble};
+  EXPECT_NEAR(first_step(layer, pipeline).grad_norm, first_step(layer).grad_norm, 1e-5);
+}
+
+TEST(OwnModel, IsRefusedMicroBatchesIfItMixesRows) {
+  const Layer gram = [](const Scope&, Value x) {
+    return matmul(x, matmul(x, x, {.depth = 2, .transpose_a = true}));
+  };
+  EXPECT_NEAR(first_step(gram, {.dp = 2}).loss, first_step(gram).loss, 1e-5);
+  expect_refusal("rows depend on each other", gram, {.micro_batch = 1});
+}
+
+TEST(OwnModel, IsRefusedTwoLengthsThatItTakesForOne) {
+  Engine engine(model_with([](const Scope& s, Value) {
+                  const Value table = s.matrix({{"rows", 11}}, {embed()});
+                  return embedding(input(s, "other", role::source), table);
+                }),
+                sized({}));
+  MicroBatch batch = next_token_batch(std::vector<std::vector<std::int32_t>>{{1, 2, 3}});
+  batch["other"] = batch["tokens"];
+  EXPECT_TRUE(engine.step(batch).applied);
+  batch["other"] = {.shape = {1, 2}, .values = {1, 2}};
+  EXPECT_THAT([&] { engine.step(batch); },
+              testing::ThrowsMessage<InputError>(testing::HasSubstr("for one length")));
 }
 
 TEST(OwnModel, IsRefusedOperandsOfOtherSizes) {

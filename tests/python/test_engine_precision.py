@@ -63,6 +63,44 @@ def test_batch_norm_takes_raw_features_whole(precision, offset):
     assert_as_under_autocast(model, squared_error, (3 * x + offset, y), precision)
 
 
+class Gain(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(width))
+
+    def forward(self, x):
+        return x * self.gain
+
+
+@pytest.mark.parametrize("norm", [nn.BatchNorm1d, nn.LayerNorm])
+def test_a_gain_before_a_norm_leaves_raw_features_whole(norm):
+    x, y = regression_batch(5)
+    model = nn.Sequential(Gain(4), norm(4), Regressor())
+    assert_as_under_autocast(model, squared_error, (3 * x + 2021, y))
+
+
+def test_a_sum_with_raw_features_is_not_rounded():
+    def loss(model, batch):
+        x, level = batch
+        return functional.mse_loss(model[0](x) + model[1](level), level)
+
+    x, y = regression_batch(5)
+    assert_as_under_autocast(nn.Sequential(Regressor(), Gain(3)), loss, (x, y + 1000))
+
+
+def test_the_gradient_of_a_weight_that_is_read_in_both_types_is_not_rounded():
+    def loss(model, batch):
+        return model(batch[0]).mul(batch[1]).sum() + 0 * model.weight.sum()
+
+    model, batch = nn.Linear(4, 3, bias=False), regression_batch(6)
+    nn.init.zeros_(model.weight)
+    settings = HERE | {"precision": "bf16", "optimizer": plait.SGD(1), "dp": 2}
+    engine = plait.parallelize(model, batch, loss=loss, **settings)
+    engine.step(batch)
+    x, y = (part.bfloat16().float() for part in batch)
+    torch.testing.assert_close(engine.state_dict()["weight"], -y.T @ x)
+
+
 @pytest.mark.parametrize("factor", [1e-9, 1e6])
 def test_a_large_or_tiny_factor_leaves_fp16(factor):
     def loss(model, batch):

@@ -79,6 +79,7 @@ class Graph:
     limits: Limits
     nodes: list[Node] = field(default_factory=list)
     trained: set[Source] = field(default_factory=set)
+    wide: set[str] = field(default_factory=set)  # the parameters that some op reads in fp32
 
     def sources(self) -> dict[Source, Stored]:
         return {x.source: x for node in self.nodes for x in node.inputs if x.source}
@@ -114,9 +115,9 @@ def parameter_line(
     return f'parameter "{name}" {_setting_text(list(shape))}{start}{others} {clauses}'.rstrip()
 
 
-def text_of(graph: Graph, new: dict[str, tuple[float, float]] | None = None) -> str:
+def text_of(graph: Graph, new: dict[str, tuple[float, float]]) -> str:
     """`new` has the mean and deviation of the parameters that stored weights may lack."""
-    return "\n".join(_lines(graph, new or {})) + "\n"
+    return "\n".join(_lines(graph, new)) + "\n"
 
 
 def _lines(graph: Graph, new: dict[str, tuple[float, float]]) -> Iterator[str]:

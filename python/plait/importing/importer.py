@@ -26,6 +26,7 @@ from plait.importing.losses import RowsMix, root_by_rows, tally_name, whole_root
 from plait.importing.mutation import without_shared_changes
 from plait.importing.native import lower
 from plait.importing.other_state import without_changes_in_place, without_drift
+from plait.importing.precision import with_wide_weights
 from plait.importing.program import NOISE, Evaluator, Kind, Source, Value
 from plait.importing.randomness import SteadyDraws
 from plait.importing.reading import Reader
@@ -74,7 +75,6 @@ class Imported:
         self._indices = indices_in(self._root.loss, *counts)
 
         self.nodes = lowering.graph
-        self._wide = lowering.wide
         self._constants = {
             x: x.tensor
             for x in self.nodes.state()
@@ -88,7 +88,10 @@ class Imported:
 
     @property
     def graph(self) -> str:
-        return text_of(self.nodes)
+        return self.text({})
+
+    def text(self, new: dict[str, tuple[float, float]]) -> str:
+        return text_of(with_wide_weights(self.nodes), new)
 
     @property
     def constants(self) -> dict[str, torch.Tensor]:
@@ -96,10 +99,7 @@ class Imported:
 
     def store_weights_as(self, other: "Imported") -> None:
         """In the other's types, so that both graphs can run on one copy of them."""
-        if self._wide != other._wide:
-            self._wide = other._wide
-            root, limits = self._root.loss, self.nodes.limits
-            self.nodes = lower(root, limits, not self.mixes_rows, self._wide).graph
+        self.nodes.wide = other.nodes.wide
 
     def name_constants_as(self, other: "Imported") -> None:
         """Their names are numbers, which two traces of a model give out differently."""

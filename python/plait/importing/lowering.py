@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from plait.importing.aten_nodes import SHAPE, AtenWriter
 from plait.importing.canonical import CONVOLUTIONS
 from plait.importing.factors import Factor, Factoring
 from plait.importing.graph import UPDATE, AtenCall, Element, Graph, Layout, Operand, Stored
+from plait.importing.precision import precise_values
 from plait.importing.program import (
     NOISE,
     Kind,
@@ -64,13 +65,9 @@ def _product_depth(op: Op, limits: Limits) -> int:
 class Lowering(AtenWriter):
     """Knows where each tensor lies, and runs any op through ATen."""
 
-    def __init__(
-        self, ops: list[Op], factoring: Factoring, graph: Graph, by_rows: bool, wide: Set[str]
-    ) -> None:
+    def __init__(self, ops: list[Op], factoring: Factoring, graph: Graph, by_rows: bool) -> None:
         super().__init__(graph, by_rows)
         self.factoring = factoring
-        self.wide = wide  # the parameters that stay fp32 in mixed precision
-        self.read_in_fp32: set[str] = set()
         self.operands: dict[Value, Operand] = {}
         self.noise = Stored((Factor(BATCH),), Element.INTEGER, Source(Kind.INPUT, NOISE))
         self.fallback_ops: Counter[str] = Counter()
@@ -80,6 +77,7 @@ class Lowering(AtenWriter):
         for op in reversed(ops):
             if self.live.intersection(op.results):
                 self.live.update(x for x in op.inputs if x.trained)
+        self.precise = precise_values(ops)
         self.used = {x for op in ops for x in op.inputs}
         graph.trained = {x.source for x in self.live if x.source}
 
@@ -104,8 +102,7 @@ class Lowering(AtenWriter):
         source = value.source
         assert source is not None
         layout = layout_for(self.factoring.axes(value), sort=False)
-        is_wide = value.weighted and source.name in self.wide
-        element = Element.COMPUTE if value.weighted and not is_wide else _element_for(value.dtype)
+        element = Element.COMPUTE if value.weighted else _element_for(value.dtype)
         if value.dtype.is_complex:
             raise NotImplementedError(f"the complex tensor {source.name}")
         if source.tensor is not None and element is Element.INTEGER:
@@ -116,7 +113,7 @@ class Lowering(AtenWriter):
             layout.dims,
             element,
             source,
-            is_flexible=value.users == 1 and value.dtype.is_floating_point and not is_wide,
+            is_flexible=value.users == 1 and value.dtype.is_floating_point,
         )
         self.operands[value] = Operand(stored, layout.axes, value.dtype)
 
@@ -192,7 +189,7 @@ class Lowering(AtenWriter):
                 return Operand(self.arranged(item), self.operand(item).axes, None)
             x = self.operand(item)
             if x.stored.source and item.weighted and op.name != "embedding":
-                self.read_in_fp32.add(x.stored.source.name)
+                self.graph.wide.add(x.stored.source.name)
             return x
 
         args = map_leaves(op.args, operand)

@@ -1,7 +1,7 @@
 """Writes ops as Plait's own, where they fit. Each function returns false to leave one to ATen."""
 
 import math
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -20,11 +20,15 @@ from plait.importing.sizes import BATCH, Limits, is_symbolic
 _MILD_FACTOR = 256
 
 
+def _may_round(low: Lowering, x: Value) -> bool:
+    return x.weighted and x not in low.precise
+
+
 def _is_activation(low: Lowering, x: Value) -> bool:
     """Whether Plait's kernels may read it, and give it a gradient, in the run's type."""
     stored = low.operand(x).stored
     is_full = not any(map(is_padded, stored.dims))
-    return x.weighted and x.dtype == torch.float32 and not stored.source and is_full
+    return _may_round(low, x) and x.dtype == torch.float32 and not stored.source and is_full
 
 
 def _is_narrow(low: Lowering, x: Value) -> bool:
@@ -113,7 +117,7 @@ def _add(low: Lowering, op: Op) -> bool:
     shifted = tuple(tuple(place + extra for place in axis) for axis in second.axes)
     is_bias = second.stored.source and b.weighted and 0 < b.rank <= a.rank and extra > 0
     if (
-        not (is_bias and _is_narrow(low, a) and _is_narrow(low, b))
+        not is_bias
         or first.axes[-b.rank :] != shifted
         or first.stored.dims[extra:] != second.stored.dims
     ):
@@ -156,8 +160,7 @@ def _matmul(low: Lowering, op: Op) -> bool:
 
 def _embedding(low: Lowering, op: Op) -> bool:
     table, ids = low.operand(op.args["weight"]), low.operand(op.args["indices"])
-    is_weight = table.stored.source and op.result.weighted and _is_narrow(low, op.args["weight"])
-    is_plain = is_weight and not op.args["scale_grad_by_freq"]
+    is_plain = table.stored.source and op.result.weighted and not op.args["scale_grad_by_freq"]
     if (
         not is_plain
         or table.axes != ((0,), (1,))
@@ -277,7 +280,7 @@ def _batch_norm(low: Lowering, op: Op) -> bool:
     # The kernel takes the moments of the pixels that its rank has, so those get no role.
     merged = _merged(low, x, (0, 2, 3, 1))
     layout = Layout((*merged.dims[:2], Factor(x.shape[3]), *vectors[0].dims), merged.axes)
-    image = low.arranged(x, layout, Element.COMPUTE if x.weighted else Element.FLOAT)
+    image = low.arranged(x, layout, Element.COMPUTE if _may_round(low, x) else Element.FLOAT)
     settings = {name: float(op.args[name]) for name in ("eps", "momentum")}
     low.append("batch_norm", [image, *vectors], [_like(image)], **settings)
     low.bind(op.result, low.graph.nodes[-1].outputs[0], layout.axes)
@@ -320,7 +323,14 @@ _NATIVE: dict[str, Callable[[Lowering, Op], bool]] = {
 }
 
 
-def _write_nodes(ops: list[Op], low: Lowering) -> Lowering:
+def lower(root: Value, limits: Limits, by_rows: bool) -> Lowering:
+    """Raises RowsMix if `by_rows` is asked for, and some op needs more than one row."""
+    ops = ops_for(root)
+    if by_rows and any(map(mixes_rows, ops)):
+        raise RowsMix
+    factoring = Factoring(ops)
+    name_roles(ops, factoring)
+    low = Lowering(ops, factoring, Graph(limits), by_rows)
     for op, low.block in blocks_of(ops).items():
         native = _activate if activation_of(op) else _NATIVE.get(op.name)
         try:
@@ -329,22 +339,3 @@ def _write_nodes(ops: list[Op], low: Lowering) -> Lowering:
         except NotImplementedError as error:
             raise op.origin.refusal(f"Plait cannot run {op.name} with {error}") from error
     return low
-
-
-def lower(root: Value, limits: Limits, by_rows: bool, wide: Set[str] | None = None) -> Lowering:
-    """Raises RowsMix if `by_rows` is asked for, and some op needs more than one row.
-
-    The `wide` parameters stay fp32 in mixed precision. By default they are those that some op
-    reads in fp32, which only a first try shows.
-    """
-    ops = ops_for(root)
-    if by_rows and any(map(mixes_rows, ops)):
-        raise RowsMix
-    factoring = Factoring(ops)
-    name_roles(ops, factoring)
-
-    def with_wide(names: Set[str]) -> Lowering:
-        return _write_nodes(ops, Lowering(ops, factoring, Graph(limits), by_rows, names))
-
-    first = with_wide(wide or set())
-    return with_wide(first.read_in_fp32) if wide is None and first.read_in_fp32 else first

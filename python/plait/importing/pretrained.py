@@ -10,7 +10,7 @@ from plait.errors import InputError
 from plait.importing.adapter import OWN_LOOP, Adapter
 from plait.importing.architectures import facts_of, new_model, read_config
 from plait.importing.documents import LENGTH_MULTIPLE, Document, Documents, Facts, stack_rows
-from plait.importing.graph import parameter_line, text_of
+from plait.importing.graph import parameter_line
 from plait.importing.image_classifiers import import_image_classifier
 from plait.importing.importer import VERSION, Imported, import_checked, reference
 from plait.importing.program import Kind, Source
@@ -93,7 +93,7 @@ def _steady_graph(model: Any, imported: Imported, seq: int, image: Sequence[int]
 
     if [x.name for x in steady.nodes.state()] != [x.name for x in imported.nodes.state()]:
         raise InputError(f"{type(model).__name__} has other weights in evaluation; {OWN_LOOP}")
-    return text_of(steady.nodes, new_head(model))
+    return steady.text(new_head(model))
 
 
 def write_import(folder: Path, out: Path, seq: int | None, image: Sequence[int]) -> None:
@@ -122,7 +122,7 @@ def write_import(folder: Path, out: Path, seq: int | None, image: Sequence[int])
         "facts": dataclasses.asdict(facts),
         "fallback_ops": imported.fallback_ops,
         "unread": "\n".join(unread),
-        "graph": text_of(imported.nodes, new_head(model)),
+        "graph": imported.text(new_head(model)),
         "steady_graph": _steady_graph(model, imported, seq, image),
     }
     out.mkdir()

@@ -25,7 +25,7 @@ Gradients gradient(const Backward& b) {
   Values inputs = {b.gradient(), b.outputs[0], b.outputs[1]};
   inputs.insert(inputs.end(), b.inputs.begin(), b.inputs.end());
   std::vector<Type> types = {b.gradient_type(0), b.gradient_type(1), b.gradient_type(2)};
-  if (b.inputs.size() > bias) types.push_back(b.gradient_type(bias));
+  if (b.inputs.size() > bias) types.push_back(b.sum_type(bias));
 
   const Values all = b.builder().emit(op::attention_grad, b.attributes, inputs, types);
   Gradients gradients = {all[0], all[1], all[2], std::nullopt, std::nullopt};

@@ -30,7 +30,7 @@ const Op embedding_op{
         },
     .gradient = [](const Backward& b) -> Gradients {
       return {std::nullopt, b.builder().emit(embedding_grad_op, b.attributes,
-                                             {b.inputs[0], b.gradient()}, {b.gradient_type(1)})[0]};
+                                             {b.inputs[0], b.gradient()}, {b.sum_type(1)})[0]};
     },
     .takes_tiles = true,
 };

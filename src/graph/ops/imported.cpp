@@ -58,6 +58,7 @@ const Op aten_op{
     .name = "aten",
     .signature = declared_signature,
     .gradient = [](const Backward& b) { return through_autograd(aten_grad_op, b); },
+    .converts_gradients = true,
 };
 
 // Autograd needs the forward product again.
@@ -95,11 +96,6 @@ const Op op::sum_loss{
     .gradient = [](const Backward& b) -> Gradients { return {b.outputs[1]}; },
     .first_summable = 0,
 };
-
-bool mixes_rows(const Graph& model) {
-  return model.nodes.back().op == &op::sum_loss &&
-         model.shape(model.nodes.back().inputs[0])[0].name != role::batch;
-}
 
 Ops imported_ops() {
   return {&aten_op,    &aten_grad_op, &aten_product_op, &aten_product_grad_op,

@@ -19,9 +19,6 @@ Type statistic_of(Value x, Value weight) {
   return {.dtype = DType::fp32, .shape = rows};
 }
 
-// It is fp32 even where the weight is computed, as Gemma's 1 + w is.
-Type weight_gradient(Value weight) { return {.dtype = DType::fp32, .shape = weight.shape()}; }
-
 const Op layer_norm_grad_op{
     .name = "layer_norm_grad",
     .signature = [](const Graph& graph,
@@ -34,10 +31,10 @@ const Op layer_norm_op{
     .signature = [](const Graph& graph,
                     const Node& node) { return by_rows(graph, node, "*e,e,e->*e,*,*"); },
     .gradient = [](const Backward& b) -> Gradients {
-      const Values all = b.builder().emit(
-          layer_norm_grad_op, {},
-          {b.gradient(), b.inputs[0], b.inputs[1], b.outputs[1], b.outputs[2]},
-          {b.gradient_type(0), weight_gradient(b.inputs[1]), weight_gradient(b.inputs[2])});
+      const Values all =
+          b.builder().emit(layer_norm_grad_op, {},
+                           {b.gradient(), b.inputs[0], b.inputs[1], b.outputs[1], b.outputs[2]},
+                           {b.gradient_type(0), b.sum_type(1), b.sum_type(2)});
       return {all.begin(), all.end()};
     },
 };
@@ -56,7 +53,7 @@ const Op rms_norm_op{
     .gradient = [](const Backward& b) -> Gradients {
       const Values all = b.builder().emit(rms_norm_grad_op, {},
                                           {b.gradient(), b.inputs[0], b.inputs[1], b.outputs[1]},
-                                          {b.gradient_type(0), weight_gradient(b.inputs[1])});
+                                          {b.gradient_type(0), b.sum_type(1)});
       return {all.begin(), all.end()};
     },
 };
