@@ -55,6 +55,7 @@ bool pairs_lengths(const Graph& model, const Node& node) {
 BatchForm::BatchForm(const Graph& model, std::int64_t rows, std::int64_t length_multiple)
     : rows_(rows), length_multiple_(length_multiple) {
   for (const ValueInfo& value : model.values) {
+    gathers_rows_ |= std::ranges::count(value.type.shape, role::batch, &Dim::name) > 1;
     if (value.is_input() && value.lifetime == Lifetime::micro_batch) {
       inputs_[value.name].type = value.type;
     }
@@ -157,6 +158,15 @@ std::int64_t BatchForm::check(const MicroBatch& batch, std::optional<std::int64_
   if (!sizes.contains(role::batch))
     refuse("the model reads no input that has rows; give their number");
   return sizes.at(role::batch);
+}
+
+void BatchForm::check_shares(std::int64_t rows, ReplicaShare share) const {
+  if (!gathers_rows_) return;
+  for (share.replica = 0; share.replica < share.replicas; ++share.replica) {
+    if (part_of({.end = rows}, share).size() * share.replicas == rows) continue;
+    refuse("the model mixes rows, so all {} replicas need equally many of the batch's {}",
+           share.replicas, rows);
+  }
 }
 
 std::vector<MicroBatch> BatchForm::split(const MicroBatch& batch, Range rows,

@@ -22,6 +22,9 @@ class BatchForm {
   // read, or with an index beyond its table. "noise" may be absent.
   [[nodiscard]] std::int64_t check(const MicroBatch& batch, std::optional<std::int64_t> rows) const;
 
+  // A model that sets each row against each gathers them, in parts of one size.
+  void check_shares(std::int64_t rows, ReplicaShare share) const;
+
   [[nodiscard]] std::vector<MicroBatch> split(const MicroBatch& batch, Range rows,
                                               const ReplicaShare& share) const;
 
@@ -43,6 +46,7 @@ class BatchForm {
 
   std::map<std::string, Input> inputs_;
   std::string pairing_op_;  // one that needs both lengths to be the same, if there is any
+  bool gathers_rows_ = false;
   std::int64_t rows_;
   std::int64_t length_multiple_;
 };

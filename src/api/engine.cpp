@@ -149,6 +149,7 @@ Step Engine::step(MicroBatch batch, const StepOptions& options) {
   const Strategy& strategy = state_->compiled.strategy;
   state_->begin_on(text("step {}", steps() + 1), batch, options);
   const std::int64_t rows = state_->form->check(batch, options.rows);
+  state_->form->check_shares(rows, share_of_rank(job(), strategy, 0));
   batch.try_emplace("noise", noise_for(rows, job().seed, progress.step + 1));
   const StepSettings settings{.rate = options.rate.value_or(job().lr),
                               .update = progress.updates + 1,

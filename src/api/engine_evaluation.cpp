@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "compile/compile.h"
+#include "graph/op.h"
 #include "train/placement.h"
 #include "train/wording.h"
 
@@ -33,8 +34,11 @@ void Engine::State::prepare_evaluation(const ModelDefinition& definition,
   }
 
   ranks->run([&](LocalRank& rank) { rank.executor->set_scoring(*both.scoring); });
-  evaluation_form.emplace(graph, std::numeric_limits<std::int64_t>::max(),
-                          length_multiple(compiled.strategy));
+
+  // Rows beyond a step's are taken in turns, unless that would change the loss.
+  const std::int64_t rows =
+      mixes_rows(graph) ? job.batch : std::numeric_limits<std::int64_t>::max();
+  evaluation_form.emplace(graph, rows, length_multiple(compiled.strategy));
 }
 
 void Engine::evaluate_as(const ModelDefinition& model) {
@@ -48,6 +52,7 @@ Evaluation Engine::evaluate(MicroBatch batch, const EvaluationOptions& options) 
   if (!state.evaluation_form) state.prepare_evaluation(state.model, /*dropout=*/0);
   const BatchForm& form = *state.evaluation_form;
   const std::int64_t rows = form.check(batch, options.rows);
+  form.check_shares(rows, share_of_rank(job(), state.compiled.strategy, 0));
   const std::int64_t count = count_of(batch, rows, options.count);
 
   // Each batch gets noise of its own, and the same after a resume as in an unbroken run.

@@ -124,7 +124,9 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
 
   std::vector<Mesh> meshes;
   for (const int tp : degrees(fixed.tp, devices)) {
-    if (tp > 1 && !accepts(model, {.mesh = {.tp = tp}, .tiles = fixed.tiles.value_or(1)})) continue;
+    const Strategy split{.mesh = {.tp = tp, .tp_shares = fixed.tp_shares},
+                         .tiles = fixed.tiles.value_or(1)};
+    if (tp > 1 && !accepts(model, split)) continue;
     for (const int cp : degrees(fixed.cp, devices / tp)) {
       if (cp > 1 && !accepts(model, {.mesh = {.cp = cp}})) continue;
       for (const int pp : degrees(fixed.pp, devices / tp / cp)) {

@@ -121,6 +121,21 @@ TEST(OwnModel, IsRefusedMicroBatchesIfItMixesRows) {
   expect_refusal("rows depend on each other", gram, {.micro_batch = 1});
 }
 
+TEST(OwnModel, ThatPairsItsRowsTakesThemAllAtOnceAndInEqualShares) {
+  Engine engine(model_with([](const Scope&, Value x) {
+                  return matmul(matmul(x, x, {.transpose_b = true}), x, {.depth = 2});
+                }),
+                sized({.dp = 2}));
+  const auto batch = [](std::size_t rows) {
+    return next_token_batch(std::vector(rows, std::vector<std::int32_t>{1, 2, 3}));
+  };
+  EXPECT_THAT([&] { engine.step(batch(1)); },
+              testing::ThrowsMessage<InputError>(testing::HasSubstr("need equally many")));
+  EXPECT_THAT([&] { engine.evaluate(batch(4)); },
+              testing::ThrowsMessage<InputError>(testing::HasSubstr("takes 1 to 2")));
+  EXPECT_TRUE(engine.step(batch(2)).applied);
+}
+
 TEST(OwnModel, IsRefusedTwoLengthsThatItTakesForOne) {
   Engine engine(model_with([](const Scope& s, Value) {
                   const Value table = s.matrix({{"rows", 11}}, {embed()});
