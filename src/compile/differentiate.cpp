@@ -86,8 +86,7 @@ class Differentiator {
         const Parameter& weight = builder_.graph().parameters[parameter];
         if (weight.frozen) continue;
 
-        // One that the rule only hands on has other readers, which cannot wait for the weight
-        // phase.
+        // One that is only handed on has other readers, which cannot wait for the weight phase.
         if (given.contains(term.id())) term = copied(term, DType::fp32);
         add_to_sum(weight.name, in_type(term, DType::fp32), parameter);
       } else {
