@@ -37,15 +37,10 @@ void check_spans(const std::string& name, const HostArray& spans, std::int64_t k
 // Whether it pairs the tokens of a source and of a target one to one.
 bool pairs_lengths(const Graph& model, const Node& node) {
   const Signature signature = node.op->signature(model, node);
-  std::map<char, std::string_view> lengths;
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    const Shape& shape = model.shape(node.inputs[i]);
-    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
-      const char letter = signature.inputs[i][dim];
-      const std::string& name = shape[dim].name;
-      if (!is_length(name) || signature.whole.find(letter) != std::string::npos) continue;
-      if (lengths.try_emplace(letter, name).first->second != name) return true;
-    }
+  std::map<char, std::string> lengths;
+  for (const auto& [letter, dim] : lettered_dims(model, node, signature)) {
+    if (!is_length(dim.name) || signature.whole.find(letter) != std::string::npos) continue;
+    if (lengths.try_emplace(letter, dim.name).first->second != dim.name) return true;
   }
   return false;
 }

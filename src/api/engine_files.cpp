@@ -78,7 +78,7 @@ void require_as_saved(const Parameter& parameter, const CheckpointReader& reader
   }
 }
 
-// A later save in its place would lose them.
+// Tensors that only the checkpoint has would be lost by a later save in its place.
 void require_same_names(const Path& checkpoint, std::span<const Parameter> parameters) {
   Checksums stored = read_checksums(checkpoint);
   const bool lists_all = !stored["weight"].empty();

@@ -42,12 +42,8 @@ bool keeps_split(const Graph& model, const Node& node, const Dim& shared) {
 
   const Signature signature = node.op->signature(model, node);
   std::string letters;  // of all heads
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    const Shape& shape = model.shape(node.inputs[i]);
-    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
-      if (shape[dim].name == role::heads || shape[dim].name == role::kv_heads)
-        letters += signature.inputs[i][dim];
-    }
+  for (const auto& [letter, dim] : lettered_dims(model, node, signature)) {
+    if (dim.name == role::heads || dim.name == role::kv_heads) letters += letter;
   }
   return letters.find_first_not_of(letters[0]) == std::string::npos &&
          signature.whole.find(letters[0]) == std::string::npos &&

@@ -31,11 +31,8 @@ bool is_over_words(const Shape& shape) { return shape[0].name == role::vocab; }
 bool is_contested(const Graph& graph, const Node& node) {
   const Signature signature = node.op->signature(graph, node);
   std::set<char> letters;
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    const Shape& shape = graph.shape(node.inputs[i]);
-    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
-      if (has_tensor_role(shape[dim])) letters.insert(signature.inputs[i][dim]);
-    }
+  for (const auto& [letter, dim] : lettered_dims(graph, node, signature)) {
+    if (has_tensor_role(dim)) letters.insert(letter);
   }
   return letters.size() > 1;
 }

@@ -51,6 +51,18 @@ Signature broadcasting(const Graph& graph, const Node& node) {
   return {.inputs = words(node.inputs), .outputs = words(node.outputs)};
 }
 
+std::vector<std::pair<char, Dim>> lettered_dims(const Graph& graph, const Node& node,
+                                                const Signature& signature) {
+  std::vector<std::pair<char, Dim>> dims;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Shape& shape = graph.shape(node.inputs[i]);
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      dims.emplace_back(signature.inputs[i][dim], shape[dim]);
+    }
+  }
+  return dims;
+}
+
 Type Backward::gradient_type(std::size_t input) const {
   const ValueInfo& value = builder().graph().values[inputs[input].id()];
   return {.dtype = value.parameter >= 0 ? DType::fp32 : value.type.dtype,

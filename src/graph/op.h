@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "graph/builder.h"
@@ -30,6 +31,10 @@ std::string letters(std::size_t count, char first = 'A');
 
 // Every operand has the last dimensions of the largest one.
 Signature broadcasting(const Graph& graph, const Node& node);
+
+// Each dimension of each of the node's inputs, after its letter.
+std::vector<std::pair<char, Dim>> lettered_dims(const Graph& graph, const Node& node,
+                                                const Signature& signature);
 
 // A node, as its gradient rule sees it.
 struct Backward {

@@ -134,12 +134,13 @@ bool adapts_classifier(const Graph& model) {
 
 // PEFT saves whole the modules that are trained and have no adapter.
 Json whole_modules(const Graph& model) {
+  const bool is_head_whole = !adapts_classifier(model);
   std::set<std::string> modules;
   for (const Parameter& parameter : model.parameters) {
     const std::string& name = parameter.name;
     if (parameter.frozen || name.ends_with(lora_down) || name.ends_with(lora_up)) continue;
-    const bool is_whole_head = is_in_classifier(parameter) && !adapts_classifier(model);
-    modules.insert(is_whole_head ? "classifier" : name.substr(0, name.rfind('.')));
+    modules.insert(is_head_whole && is_in_classifier(parameter) ? "classifier"
+                                                                : name.substr(0, name.rfind('.')));
   }
   return modules.empty() ? Json() : Json(modules);
 }
@@ -194,7 +195,7 @@ std::optional<Lora> lora_of(const Job& job) {
 }
 
 void warn_of_other_base(const Job& job, const Path& model_folder) {
-  const Json trained_on = job.adapter ? base_of(*job.adapter) : Json();
+  const Json trained_on = base_of(job.adapter.value());
   if (trained_on.is_null()) return;
 
   Job plain = job;

@@ -6,13 +6,13 @@
 #include <ranges>
 
 #include "api/plait.h"
+#include "api/refuses.h"
 #include "io/scratch.h"
 
 namespace plait {
 namespace {
 
 using testing::HasSubstr;
-using testing::ThrowsMessage;
 
 class EngineTest : public ScratchTest {};
 
@@ -54,8 +54,6 @@ MicroBatch batch() {
   return next_token_batch(
       std::vector<std::vector<std::int32_t>>{{1, 2, 3, 4, 5}, {10, 0}, {7, 8, 9}});
 }
-
-auto refuses(const std::string& part) { return ThrowsMessage<InputError>(HasSubstr(part)); }
 
 void expect_near(const Weights& actual, const Weights& expected) {
   ASSERT_EQ(actual.size(), expected.size());

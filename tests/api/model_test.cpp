@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "api/plait.h"
+#include "api/refuses.h"
 
 namespace plait {
 namespace {
@@ -43,8 +44,7 @@ Step first_step(const Layer& layer, const Job& job = {}) {
 }
 
 void expect_refusal(const std::string& part, const Layer& layer, const Job& job = {}) {
-  EXPECT_THAT([&] { first_step(layer, job); },
-              testing::ThrowsMessage<InputError>(testing::HasSubstr(part)));
+  EXPECT_THAT([&] { first_step(layer, job); }, refuses(part));
 }
 
 TEST(OwnModel, TilesOfALayerBetweenTwoSplitDimensionsChangeNothing) {
@@ -129,10 +129,8 @@ TEST(OwnModel, ThatPairsItsRowsTakesThemAllAtOnceAndInEqualShares) {
   const auto batch = [](std::size_t rows) {
     return next_token_batch(std::vector(rows, std::vector<std::int32_t>{1, 2, 3}));
   };
-  EXPECT_THAT([&] { engine.step(batch(1)); },
-              testing::ThrowsMessage<InputError>(testing::HasSubstr("need equally many")));
-  EXPECT_THAT([&] { engine.evaluate(batch(4)); },
-              testing::ThrowsMessage<InputError>(testing::HasSubstr("takes 1 to 2")));
+  EXPECT_THAT([&] { engine.step(batch(1)); }, refuses("need equally many"));
+  EXPECT_THAT([&] { engine.evaluate(batch(4)); }, refuses("takes 1 to 2"));
   EXPECT_TRUE(engine.step(batch(2)).applied);
 }
 
@@ -146,8 +144,7 @@ TEST(OwnModel, IsRefusedTwoLengthsThatItTakesForOne) {
   batch["other"] = batch["tokens"];
   EXPECT_TRUE(engine.step(batch).applied);
   batch["other"] = {.shape = {1, 2}, .values = {1, 2}};
-  EXPECT_THAT([&] { engine.step(batch); },
-              testing::ThrowsMessage<InputError>(testing::HasSubstr("for one length")));
+  EXPECT_THAT([&] { engine.step(batch); }, refuses("for one length"));
 }
 
 TEST(OwnModel, IsRefusedOperandsOfOtherSizes) {
@@ -196,8 +193,7 @@ TEST(OwnModel, EvaluatesNoOtherWithAWeightInAnotherShape) {
     });
   };
   Engine engine(back_by(false), sized({}));
-  EXPECT_THAT([&] { engine.evaluate_as(back_by(true)); },
-              testing::ThrowsMessage<InputError>(testing::HasSubstr("in another shape")));
+  EXPECT_THAT([&] { engine.evaluate_as(back_by(true)); }, refuses("in another shape"));
 }
 
 }  // namespace

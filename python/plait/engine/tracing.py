@@ -244,8 +244,9 @@ class TracedLoss:
                 _require_plain_batch_norms(self.problem.model, other.imported.statistics)
             except InputError as error:
                 raise InputError(f"in eval mode, {error}") from error
-        other.imported.store_weights_as(self.imported)
-        other.imported.name_constants_as(self.imported)
+        if other is not self:
+            other.imported.store_weights_as(self.imported)
+            other.imported.name_constants_as(self.imported)
         return other
 
     def check_lengths(self, inputs: Inputs) -> None:

@@ -66,6 +66,14 @@ void write_config(const Path& folder, const Path& derived, const Json& changes) 
   });
 }
 
+// Most adapters hold a copy of their model's, which takes far longer to parse than to compare.
+bool have_same_tokenizer(const Path& folder, const Path& adapter) {
+  const Path one = folder / "tokenizer.json";
+  const Path other = adapter / "tokenizer.json";
+  return std::filesystem::exists(one) && std::filesystem::exists(other) &&
+         read_text(one) == read_text(other);
+}
+
 // The ids of the tokens that its tokenizer matches before it splits a text.
 std::map<std::string, std::int64_t> added_tokens(const Path& folder) {
   std::map<std::string, std::int64_t> ids;
@@ -162,6 +170,7 @@ Path with_chat_template(const Path& folder, const std::string& source) {
 }
 
 Path with_adapters_tokens(const Path& folder, const Path& adapter) {
+  if (have_same_tokenizer(folder, adapter)) return folder;
   std::map<std::string, std::int64_t> missing = added_tokens(adapter);
   if (missing.empty() || tokenizer_files(folder).empty()) return folder;
 
