@@ -114,6 +114,21 @@ bool accepts(const Graph& model, const Strategy& strategy) {
   }
 }
 
+std::vector<IdleFlag> idle_flags(const FixedFlags& fixed, const Mesh& mesh) {
+  std::vector<IdleFlag> idle;
+  const auto needs = [&](Axis axis, std::string_view name, bool is_given) {
+    if (is_given && mesh[axis] == 1) idle.push_back({name, axis});
+  };
+  needs(Axis::dp, "zero", fixed.zero > 0);
+  needs(Axis::dp, "shard-group", fixed.shard_group.has_value());
+  needs(Axis::dp, "reduce", fixed.servers > 0);
+  needs(Axis::pp, "schedule", fixed.schedule || fixed.search_order);
+  needs(Axis::pp, "virtual-stages", fixed.virtual_stages > 1);
+  needs(Axis::pp, "stage-layers", fixed.stage_layers.has_value());
+  needs(Axis::tp, "sequence-parallel", fixed.sequence_parallel == true);
+  return idle;
+}
+
 std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
   const FixedFlags& fixed = request.fixed;
   require_consistent(fixed);
@@ -141,13 +156,7 @@ std::vector<Mesh> mesh_choices(const PlanRequest& request, const Graph& model) {
   }
 
   // The user who asks for ZeRO or a schedule wants it to act.
-  const bool wants_replicas = fixed.zero > 0 || fixed.shard_group || fixed.servers > 0;
-  const bool wants_pipeline =
-      fixed.schedule || fixed.search_order || fixed.virtual_stages > 1 || fixed.stage_layers;
-  const auto idles_a_flag = [&](const Mesh& mesh) {
-    return (wants_replicas && mesh.dp == 1) || (wants_pipeline && mesh.pp == 1) ||
-           (fixed.sequence_parallel == true && mesh.tp == 1);
-  };
+  const auto idles_a_flag = [&](const Mesh& mesh) { return !idle_flags(fixed, mesh).empty(); };
   if (!std::ranges::all_of(meshes, idles_a_flag)) std::erase_if(meshes, idles_a_flag);
 
   // A replica with no rows, or a sliver of a row, is a last resort.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -12,6 +13,14 @@ namespace plait {
 
 // Whether the compiler would take this strategy for the model.
 bool accepts(const Graph& model, const Strategy& strategy);
+
+// A flag that was given, and gains nothing while this axis has one rank.
+struct IdleFlag {
+  std::string_view name;
+  Axis axis;
+};
+
+std::vector<IdleFlag> idle_flags(const FixedFlags& fixed, const Mesh& mesh);
 
 // Every way to use all the devices, or the one mesh that the flags spell out. Refuses flags that
 // leave none.

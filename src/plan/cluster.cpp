@@ -71,6 +71,11 @@ Cluster parse_name(std::string_view name) {
   if (price) machine.price_per_hour = devices * parse_price(*price);
   cluster.network = usual_network(gpu, devices);
 
+  if (const auto networks = std::ranges::count_if(links, is_network);
+      networks > 1 || std::ssize(links) - networks > 1) {
+    warn("{} names two links for one place, and only the first counts; leave one out",
+         cluster.name);
+  }
   for (const LinkKind kind : links) {
     if (is_network(kind)) {
       if (kind != cluster.network.kind) cluster.network = usual_link(kind);
@@ -84,12 +89,14 @@ Cluster parse_name(std::string_view name) {
 
 }  // namespace
 
-Cluster find_cluster(std::string_view name_or_path) {
+bool is_cluster_file(std::string_view name_or_path) {
   const std::filesystem::path path(name_or_path);
   std::error_code ignored;
-  if (path.extension() == ".toml" || path.has_parent_path() || is_regular_file(path, ignored)) {
-    return read_cluster_file(path);
-  }
+  return path.extension() == ".toml" || path.has_parent_path() || is_regular_file(path, ignored);
+}
+
+Cluster find_cluster(std::string_view name_or_path) {
+  if (is_cluster_file(name_or_path)) return read_cluster_file(name_or_path);
   try {
     return parse_name(name_or_path);
   } catch (const InputError& error) {

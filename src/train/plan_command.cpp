@@ -49,6 +49,7 @@ Workload read_workload(Job& job) {
 struct Venue {
   Job job;
   Cluster cluster;
+  std::string given_as;  // to --cluster
 };
 
 Venue this_machine(Job job) {
@@ -64,14 +65,19 @@ Venue venue_at(Job job, const std::string& name) {
   // A job that is set up for this machine may be planned for any other.
   const bool is_one_node = berths_of(cluster).back().node == 0;
   if (job.transport != TransportKind::threads || !is_one_node) job.transport.reset();
-  return {std::move(job), std::move(cluster)};
+  return {std::move(job), std::move(cluster), name};
+}
+
+// GPU ranks find each other through rank 0's host, and CPU ranks through MPI.
+std::string mpirun_command(std::int64_t ranks, DeviceKind device) {
+  return text("mpirun -n {} --bind-to none{}", ranks,
+              device == DeviceKind::cuda ? " -x MASTER_ADDR=FIRST_HOST" : "");
 }
 
 // Without the flags that a plan supplies, or that the cluster rules out.
 std::string train_command(const Job& asked, const Venue& venue, const RunPlan& plan) {
   Job job = without_layout(asked);
   job.offload_dir = asked.offload_dir;
-  job.cluster.clear();
   if (job.data.empty()) job.data.emplace_back("DATA");
   const DeviceKind device = is_cpu(venue.cluster) ? DeviceKind::cpu : DeviceKind::cuda;
   if (job.device || device == DeviceKind::cuda) job.device = device;
@@ -84,7 +90,14 @@ std::string train_command(const Job& asked, const Venue& venue, const RunPlan& p
     warn("--max-restarts is left out of the command, since mpirun starts the ranks");
     job.max_restarts = 0;
   }
-  std::string command = needs_launcher ? text("mpirun -n {} plait train", ranks) : "plait train";
+
+  // A run finds for itself what a name says, but only a file can tell it of unequal hosts.
+  job.cluster.clear();
+  if (is_cluster_file(venue.given_as) && ranks == device_count(venue.cluster))
+    job.cluster.push_back(venue.given_as);
+
+  std::string command =
+      needs_launcher ? mpirun_command(ranks, device) + " plait train" : "plait train";
   for (const std::string& word : flags_of(job)) command += " " + shell_word(word);
   return command;
 }
@@ -144,6 +157,7 @@ std::string plan_command(Job job, const PlanOptions& options) {
   answers.reserve(venues.size());
   for (const Venue& venue : venues)
     answers.push_back(find_plans(request_of(venue.job, work, venue.cluster)));
+  if (venues.size() == 1) warn_of_idle_layout(venues[0].job, answers[0].plans[0].strategy.mesh);
 
   if (options.report) {
     const auto standing = [](const PlanAnswer& answer) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "plan/choices.h"
 #include "plan/flags.h"
 #include "plan/render.h"
 #include "train/adapter.h"
@@ -126,6 +127,14 @@ PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
           .fixed = fixed,
           .threads = static_cast<int>(job.threads.value_or(1)),
           .sharing_ranks = job.transport ? ranks_sharing_memory(job) : 1};
+}
+
+void warn_of_idle_layout(const Job& job, const Mesh& mesh) {
+  for (const auto& [name, axis] : idle_flags(fixed_flags(job), mesh)) {
+    const bool is_used_by_cp = name == "reduce" && mesh.cp > 1;
+    if (is_used_by_cp || std::ranges::count(job.planned, name) > 0) continue;
+    warn("--{0} gains nothing with --{1} 1; leave it out, or raise --{1}", name, name_of(axis));
+  }
 }
 
 void adopt(Job& job, const RunPlan& plan) {

@@ -21,6 +21,9 @@ PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster);
 CompiledJob plan_and_compile(Job& job, const Workload& work,
                              const std::optional<Cluster>& host = {});
 
+// Of flags of the user's own that gain nothing on the plan's mesh.
+void warn_of_idle_layout(const Job& job, const Mesh& mesh);
+
 // The same settings, from a plan.
 void adopt(Job& job, const RunPlan& plan);
 

@@ -15,6 +15,7 @@
 #include "train/metrics.h"
 #include "train/offload_folder.h"
 #include "train/placement.h"
+#include "train/planning.h"
 #include "train/preflight.h"
 #include "train/review.h"
 #include "train/run_folder.h"
@@ -229,6 +230,7 @@ int train(Job job) {
   if (job.tensorboard) Curves::require_library();
   PreparedRun run = prepare_run(std::move(job), model_folder);
   note_planned(run.job, asked);
+  warn_of_idle_layout(run.job, run.strategy.mesh);
   folder.require_same_job(run.identity);
   if (!run.job.no_save) export_source(model_folder, run.identity);  // to refuse before training
 

@@ -6,6 +6,7 @@ import signal
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -145,6 +146,15 @@ def test_resuming_with_other_frozen_weights_warns(checkpoint):
         regress(model.bfloat16()).resume(checkpoint)
     with pytest.warns(UserWarning, match=r"'first\.bias' had other values"):
         regress(other).resume(checkpoint)
+
+
+def test_resuming_with_another_seed_warns():
+    regress(Regressor(), seed=np.int64(42)).save("saved")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*was saved with seed")
+        regress(Regressor(), seed=None).resume("saved")
+    with pytest.warns(UserWarning, match="saved with seed=42, and this engine has 7"):
+        regress(Regressor(), seed=7).resume("saved")
 
 
 def test_a_second_save_of_a_step_keeps_the_users_files_and_no_old_moments():

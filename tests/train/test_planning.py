@@ -160,7 +160,41 @@ def test_a_plan_for_a_part_of_a_cluster_names_only_those_devices():
 
 def test_the_command_for_several_nodes_has_a_launcher():
     command = plait("plan", model="gpt2", cluster="2x1xH100").stdout.splitlines()[-1]
-    assert command.startswith("mpirun -n 2 plait train") and "--device cuda" in command
+    assert command.startswith("mpirun -n 2 --bind-to none -x MASTER_ADDR=FIRST_HOST plait train")
+    assert "--device cuda" in command and "--cluster" not in command
+
+
+@on_a_cpu
+def test_the_command_for_unequal_devices_runs_the_plan_that_was_shown(tmp_path):
+    job = tiny_job(tmp_path, rows=21) | {"batch": 8, "steps": 1, "seq": 32, "out": tmp_path / "run"}
+    cluster = cpu_cluster(tmp_path / "cluster.toml", 0.003, 0.001)
+    table = plait("plan", **job, dp=2, cluster=cluster).stdout
+    plait(*shlex.split(table.splitlines()[-1])[1:])
+    assert resolved(tmp_path / "run")["cluster"] == [str(cluster)]
+
+    part = plait("plan", **job, dp=1, tp=1, cp=1, pp=1, cluster=cluster).stdout
+    assert "--cluster" not in part.splitlines()[-1]
+
+
+def test_layout_flags_that_gain_nothing_bring_a_warning(tmp_path):
+    flags = {"zero": 3, "schedule": "gpipe", "sequence_parallel": True}
+    planned = plait("plan", model="gpt2", cluster="H100", **flags).stderr
+    assert re.findall(r"--(\S+) gains nothing with --(\w+) 1", planned) == [
+        ("zero", "dp"),
+        ("schedule", "pp"),
+        ("sequence-parallel", "tp"),
+    ]
+    assert not plait("plan", model="gpt2", cluster="8xH100", **flags).stderr
+
+    job = tiny_job(tmp_path) | {"out": tmp_path / "run", "steps": 1, "devices": 1}
+    assert plait("train", **job, zero=1).stderr.count("gains nothing") == 1
+    again = plait("train", tmp_path / "run/job.toml", steps=2, zero=0)
+    assert again.returncode == 0 and "gains nothing" not in again.stderr
+
+
+def test_two_links_for_one_place_bring_a_warning():
+    assert "only the first" in plait("plan", model="gpt2", cluster="2xH100+pcie+nvlink").stderr
+    assert not plait("plan", model="gpt2", cluster="2x2xH100+pcie+ethernet").stderr
 
 
 def test_the_command_lacks_what_its_cluster_rules_out(tmp_path):

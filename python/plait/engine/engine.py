@@ -47,7 +47,8 @@ class Engine(Generic[Figure]):
         self._settings = settings
         self._peers = find_peers()
         self._grad_norms: dict[str, float] = {}
-        seed: int = agreed("the seed", self._peers.gather(settings.get("seed", 42)))
+        seed = settings.get("seed")
+        self._seed: int = agreed("the seed", self._peers.gather(42 if seed is None else seed))
 
         model, self._prefix = unwrapped(model)
         form = BatchForm(example_batch)
@@ -58,9 +59,10 @@ class Engine(Generic[Figure]):
 
         own = [*model.parameters(), *model.buffers()]
         self._peers.copy_from_first(tensor for tensor in own if not tensor.is_meta)
-        self._weights: ModelWeights = ModelWeights(model, weights, seed)
+        self._weights: ModelWeights = ModelWeights(model, weights, self._seed)
         traced = self._trace(self._problem, self._problem.first_limits(settings))
-        self._trainers = Trainers(traced, self._weights, self._peers, settings | {"seed": seed})
+        seeded = settings | {"seed": self._seed}
+        self._trainers = Trainers(traced, self._weights, self._peers, seeded)
 
     @property
     def rank(self) -> int:
@@ -157,7 +159,7 @@ class Engine(Generic[Figure]):
 
             # The first process may hold the store, so it must not leave before the others are done.
             checkpoint = self._checkpoint_in(folder)
-            self._peers.on_first(lambda: note_untrained(checkpoint, self._untrained()))
+            self._peers.on_first(lambda: note_untrained(checkpoint, self._untrained(), self._seed))
 
     def resume(self, folder: Folder) -> int:
         """Goes back to the last checkpoint that `save` left in a folder, and returns its steps."""
@@ -167,7 +169,7 @@ class Engine(Generic[Figure]):
 
         is_one = Path(folder, "manifest.json").exists()
         checkpoint = Path(folder) if is_one else self._checkpoint_in(folder)
-        warn_of_other_untrained(checkpoint, self._untrained())
+        warn_of_other_untrained(checkpoint, self._untrained(), self._seed)
         return self.steps
 
     def _figure(self, values: dict[str, float]) -> Figure:

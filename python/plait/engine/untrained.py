@@ -1,9 +1,10 @@
-"""Notices if a model resumes with other frozen weights or buffers, which no checkpoint holds."""
+"""Notices a resume with other frozen weights, buffers or seed, which no checkpoint restores."""
 
 import contextlib
 import json
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,16 +21,29 @@ def _sample_of(tensor: Tensor) -> Tensor:
     return tensor.flatten()[::stride][:_SAMPLED].cpu().real.float()
 
 
-def note_untrained(checkpoint: Path, tensors: dict[str, Tensor]) -> None:
+def note_untrained(checkpoint: Path, tensors: dict[str, Tensor], seed: int) -> None:
     samples = {name: _sample_of(tensor).tolist() for name, tensor in tensors.items()}
-    (checkpoint / _FILE).write_text(json.dumps({"version": _VERSION, "samples": samples}))
+    notes = {"version": _VERSION, "samples": samples, "seed": str(seed)}
+    (checkpoint / _FILE).write_text(json.dumps(notes))
 
 
-def warn_of_other_untrained(checkpoint: Path, tensors: dict[str, Tensor]) -> None:
-    samples: dict[str, list[float]] = {}
+def _notes_in(checkpoint: Path) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError):  # a checkpoint is whole without the file
-        noted = json.loads((checkpoint / _FILE).read_text())
-        samples = noted["samples"] if noted["version"] == _VERSION else {}
+        notes: dict[str, Any] = json.loads((checkpoint / _FILE).read_text())
+        if notes["version"] == _VERSION:
+            return notes
+    return {}
+
+
+def warn_of_other_untrained(checkpoint: Path, tensors: dict[str, Tensor], seed: int) -> None:
+    notes = _notes_in(checkpoint)
+    samples: dict[str, list[float]] = notes.get("samples", {})
+    if (before := notes.get("seed", str(seed))) != str(seed):
+        warnings.warn(
+            f"{checkpoint} was saved with seed={before}, and this engine has {seed}, so dropout "
+            "draws other masks than an unbroken run would; give the same seed",
+            stacklevel=3,
+        )
 
     def differs(name: str) -> bool:
         """By more than a copy in 16 bits would."""
