@@ -41,7 +41,7 @@ std::vector<std::string> image_flag(const Path& folder, const std::string& confi
 }
 
 // Raise it when the importer writes other graphs in the same format, so that no old one is reused.
-constexpr int importer_revision = 4;
+constexpr int importer_revision = 5;
 
 // The import depends on nothing but the config, and the length or the images' size.
 Path find_import(const Path& folder, Json config, std::optional<std::int64_t> seq) {

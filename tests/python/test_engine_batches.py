@@ -178,6 +178,29 @@ def test_a_number_of_rows_that_the_loss_treats_apart_is_refused():
         engine.step(torch.randn(1, 4))
 
 
+@pytest.mark.parametrize(
+    "pick", [lambda x: x[:, -2:], lambda x: x if x.shape[1] > 1 else 2 * x], ids=["slice", "branch"]
+)
+def test_rows_of_one_token_are_refused_if_the_loss_treats_them_apart(pick):
+    def loss(model, tokens):
+        return pick(model(tokens)).square().mean()
+
+    batches = [torch.randint(9, (4, length)) for length in (6, 2)]
+    engine = assert_trains_alike(nn.Embedding(9, 4), batches, loss)
+    with pytest.raises(plait.InputError, match="treats rows of one token apart"):
+        engine.step(batches[0][:, :1])
+    assert engine.step(batches[0]) > 0
+
+
+def test_a_loss_on_the_last_three_tokens_fixes_the_length():
+    def loss(model, tokens):
+        return model(tokens)[:, -3:].square().mean()
+
+    engine = assert_trains_alike(nn.Embedding(9, 4), [torch.randint(9, (4, 6))], loss)
+    with pytest.raises(plait.InputError, match="fixes its lengths"):
+        engine.step(torch.randint(9, (4, 2)))
+
+
 def test_a_scale_of_attention_may_change_only_beyond_the_examples_length():
     def loss(model, tokens):
         x = model(tokens).unflatten(-1, (2, 4)).transpose(1, 2)

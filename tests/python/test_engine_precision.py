@@ -56,6 +56,21 @@ def test_a_penalty_sees_weights_whole_that_layers_read_rounded(layout):
     assert_as_under_autocast(model, loss, torch.randint(9, (4, 5)), **layout)
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("masks_bias", [False, True])
+def test_a_query_that_sees_no_key_survives_a_learned_bias(precision, masks_bias):
+    def loss(model, batch):
+        ids, real = batch
+        x, bias = model["words"](ids), model["bias"](ids).mT.expand(-1, ids.shape[1], -1)
+        mask = (1 - real[:, None] * real[..., None]) * torch.finfo(torch.float32).min
+        scores = x @ x.mT + (bias + mask) if masks_bias else (x @ x.mT + mask) + bias
+        return ((scores.softmax(-1) @ x).square().mean(-1) * real).mean() / 8
+
+    model = nn.ModuleDict({"words": nn.Embedding(9, 4), "bias": nn.Embedding(9, 1)})
+    real = (torch.arange(5) < torch.tensor([[5], [3], [4]])).long()
+    assert_as_under_autocast(model, loss, (torch.randint(9, (3, 5)), real), precision)
+
+
 @pytest.mark.parametrize(("precision", "offset"), [("bf16", 2021), ("fp16", 70_000)])
 def test_batch_norm_takes_raw_features_whole(precision, offset):
     x, y = regression_batch(5)

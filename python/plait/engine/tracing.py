@@ -256,6 +256,11 @@ class TracedLoss:
                 f"the model's code fixes its lengths at {most.lengths}, and the batch has "
                 f"{sizes.lengths}; pad every batch to those"
             )
+        if any(sizes.lengths.get(side) == 1 for side in self.imported.not_one):
+            raise InputError(
+                "the model's code treats rows of one token apart, and is imported for longer "
+                "ones; drop such a batch"
+            )
 
     def takes(self, inputs: Inputs) -> bool:
         self.check_lengths(inputs)

@@ -14,6 +14,7 @@ from plait.engine.settings import Settings, settings_of
 from plait.engine.tracing import TracedLoss
 from plait.engine.weights import ModelWeights, as_tensor
 from plait.errors import InputError
+from plait.importing.sizes import BATCH
 
 
 def _array_of(tensor: Tensor) -> Any:
@@ -98,7 +99,7 @@ class Trainer:
                 f"the loss mixes rows, so all {replicas} replicas need equally many, and the batch "
                 f"has {rows_of(inputs)}; drop a short last batch, or pass dp=1"
             )
-        if rows_of(inputs) == 1 and not imported.takes_one_row:
+        if rows_of(inputs) == 1 and BATCH.name in imported.not_one:
             raise InputError(
                 "the model's code treats one row apart, and is imported for several; drop a last "
                 "batch of one row"

@@ -84,7 +84,7 @@ class Imported:
         self.mixes_rows = not by_rows
         self.statistics = {x.name for x in self.nodes.state() if x.is_statistic}
         self.fixed_length = bool(examples.limits) and not limits
-        self.takes_one_row = True  # in a whole step
+        self.not_one: set[str] = set()  # the sizes of a whole step that must not be 1
 
     @property
     def graph(self) -> str:
@@ -157,17 +157,30 @@ class Imported:
         except (RuntimeError, IndexError) as error:
             return f"it fails: {str(error).partition(chr(10))[0]}"
 
-    def try_one_row(self, model: nn.Module, call: Call) -> None:
-        """A trace takes for granted that there are several, and the model's code may not."""
+    def try_sizes_of_one(self, model: nn.Module, call: Call) -> None:
+        """A trace takes for granted that there are several rows and tokens. The model may not."""
         examples = self._examples
-        inputs = examples.sample(
-            (examples.longest() if self.fixed_length else examples.usual) | {BATCH: 1}
-        )
-        with contextlib.suppress(InputError, RuntimeError, IndexError):
-            with explained(model, "it fails"), SteadyDraws(), RunningStatistics():
-                expected = Outcome(float(call(model, inputs).detach()), {})
-            actual = Outcome(float(self._loss(inputs).detach()), {})
-            self.takes_one_row = math.isnan(expected.loss) or not actual.difference_from(expected)
+        sizes = examples.longest() if self.fixed_length else examples.usual
+        self.not_one = {
+            symbol.name
+            for symbol in (BATCH, *self.nodes.limits)
+            if self._differs_from(model, call, examples.sample(sizes | {symbol: 1}))
+        }
+
+    def _differs_from(self, model: nn.Module, call: Call, inputs: Inputs) -> bool:
+        """In the loss, where the model has one."""
+        expected = math.nan
+        with contextlib.suppress(Exception), SteadyDraws(), RunningStatistics():
+            expected = float(call(model, inputs).detach())
+        if math.isnan(expected):
+            return False
+        try:
+            actual = float(self._loss(inputs).detach())
+        except InputError:
+            return False  # which a step will raise too
+        except (RuntimeError, IndexError):
+            return True
+        return bool(Outcome(actual, {}).difference_from(Outcome(expected, {})))
 
     def _loss(self, inputs: Inputs) -> torch.Tensor:
         """As the engine would compute it from the stand-in weights, with the first row apart."""
@@ -300,6 +313,6 @@ def import_model(
     with stand_ins(module) as sources:
         examples = Examples(example, lengths or {}, most_rows)
         imported = import_checked(module, call, examples, sources)
-        imported.try_one_row(module, call)
+        imported.try_sizes_of_one(module, call)
         warn_of_idle_statistics(sources.values(), imported.statistics)
         return imported

@@ -13,7 +13,7 @@ from plait.importing.aten_nodes import SHAPE, AtenWriter
 from plait.importing.canonical import CONVOLUTIONS
 from plait.importing.factors import Factor, Factoring
 from plait.importing.graph import UPDATE, AtenCall, Element, Graph, Layout, Operand, Stored
-from plait.importing.precision import precise_values
+from plait.importing.precision import precise_values, scores_in
 from plait.importing.program import (
     NOISE,
     Kind,
@@ -78,6 +78,7 @@ class Lowering(AtenWriter):
             if self.live.intersection(op.results):
                 self.live.update(x for x in op.inputs if x.trained)
         self.precise = precise_values(ops)
+        self.scores = scores_in(ops)
         self.used = {x for op in ops for x in op.inputs}
         graph.trained = {x.source for x in self.live if x.source}
 

@@ -107,7 +107,8 @@ def _add(low: Lowering, op: Op) -> bool:
         return False
     a, b = op.inputs
     first, second = low.operand(a), low.operand(b)
-    if not (_is_activation(low, a) and (_is_narrow(low, a) or _is_narrow(low, b))):
+    may_round = all if op.result in low.scores else any
+    if not (_is_activation(low, a) and may_round(_is_narrow(low, x) for x in (a, b))):
         return False
     if first.layout.factors() == second.layout.factors() and _is_activation(low, b):
         return _elementwise(low, op, "add", [a, b])

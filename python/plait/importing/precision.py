@@ -24,6 +24,16 @@ def precise_values(ops: list[Op]) -> set[Value]:
     return precise
 
 
+def scores_in(ops: list[Op]) -> set[Value]:
+    """What a softmax reads, back to the products. A mask among them may be beyond 16 bits."""
+    scores: set[Value] = set()
+    for op in reversed(ops):
+        passes_on = op.name not in _ROUNDING and scores.intersection(op.results)
+        if passes_on or op.name.endswith("softmax"):
+            scores.update(op.inputs)
+    return scores
+
+
 def with_wide_weights(graph: Graph) -> Graph:
     """Declares them as fp32, and gives a rounded copy to each reader that needs the run's type."""
     wide = {

@@ -177,8 +177,10 @@ def _export(
             continue
         for case in broken:
             is_tiny = any(case.get(symbol, _TINY + 1) <= _TINY for symbol in limits)
-            if not is_tiny and not bind(condition, {**case, BATCH: sizes[BATCH]}):
-                return None
+            if not bind(condition, {**case, BATCH: sizes[BATCH]}):
+                if not is_tiny:
+                    return None
+                trace.is_doubtful = True
         trace.odd_sizes += [case for case in broken[:1] if case not in trace.odd_sizes]
     return trace
 
