@@ -38,8 +38,10 @@ STAND_INS: list[dict[str, Any]] = [{}, {"completion": "."}, {"output": "."}, {"l
 
 def prompts_in(path: Path, usefulness: Usefulness) -> Iterator[tuple[str, Prompt]]:
     """Each row of a file of rows, or each line of any other, with where it stands."""
-    if not path.is_file():
+    if not path.exists():
         raise InputError(f"--prompts {path}: there is no such file")
+    if not path.is_file():
+        raise InputError(f"--prompts {path} is a folder or a pipe; save the prompts in a file")
     with DataFile(path) as file:
         if (rows := _rows_in(file, usefulness)) is not None:
             yield from ((f"{path}, {place}", fields) for place, fields in rows)
@@ -75,6 +77,8 @@ class Conversation:
             self._readings[:0] = [(own, stand_in) for stand_in in [{}, *answers, *STAND_INS]]
         self._encoder = Encoder(folder, task)
         self._config = read_settings(folder / "config.json")
+        is_encoder = task in (Task.MASKED_LM, Task.CLASSIFICATION)
+        self._token_types: int = self._config.get("type_vocab_size", 2) if is_encoder else 1
         settings = read_settings(folder / "tokenizer_config.json")
         self._keeps_controls_out = bool(settings.get("sanitize_control_tokens"))
         self._has_text = False
@@ -105,7 +109,10 @@ class Conversation:
         if not self._has_text and not any(self._folder.glob("tokenizer*")):
             return " ".join(map(str, ids))
 
+        # Part of a character would spoil all the bytes that follow it.
         decode = self._encoder.tokenizer.backend.decode
+        endings = (before[-count:] for count in range(1, len(before) + 1))
+        before = next((each for each in endings if "\ufffd" not in decode(each)), before[-1:])
         whole, start = decode(before + ids), decode(before)
         return str(whole[len(start) :] if whole.startswith(start) else decode(ids))
 
@@ -129,6 +136,8 @@ class Conversation:
                 column = layout.columns["messages"]
                 messages = _asked(read_messages(fields[column], column))
                 fields = fields | {column: [*messages, {"role": "assistant", "content": "."}]}
+            if (answer := layout.columns.get("completion")) and type(fields[answer]) is not list:
+                fields = fields | {answer: "."}  # it may be null
 
             has_template = (
                 layout.form is not Form.TOKENS and not is_plain and self._encoder.template
@@ -144,14 +153,8 @@ class Conversation:
         if system and not isinstance(example, Chat):
             raise RowError("--system is for chats, and this prompt is none; leave it out")
         match example:
-            case Tokens({"input_ids": [*ids]}) if ids and all(type(each) is int for each in ids):
-                mask = example.fields.get("attention_mask") or [1] * len(ids)
-                if not isinstance(mask, list) or len(mask) != len(ids) or not any(mask):
-                    raise RowError('"attention_mask" must mark each token, and keep some; mend it')
-                types = example.fields.get("token_type_ids") or []
-                return list(compress(ids, mask)), list(compress(types, mask))
-            case Tokens():
-                raise RowError('"input_ids" must be a list of whole numbers; mend the row')
+            case Tokens(fields):
+                return _unpadded(fields, self._token_types)
             case Chat():
                 texts = [self._render(example, system)]
             case Text(text) | Completion(text):
@@ -166,7 +169,7 @@ class Conversation:
             encoding = self._encoder.tokenizer.backend.encode(
                 *map(checked_text, texts), add_special_tokens=not isinstance(example, Chat)
             )
-            ids, types = encoding.ids, encoding.type_ids
+            ids, types = encoding.ids, encoding.type_ids if self._token_types > 1 else []
         if not ids:
             raise RowError("the prompt has no tokens; give some text to go on from")
         return ids, types
@@ -212,6 +215,25 @@ class Conversation:
         if self._has_chat and self._encoder.template:
             stops.append(self._encoder.template.closing[1])
         return [stop for stop in stops if isinstance(stop, int)]
+
+
+def _unpadded(fields: dict[str, Any], token_types: int) -> tuple[list[int], list[int]]:
+    """A row's ids, and their types."""
+    ids = fields.get("input_ids")
+    if not isinstance(ids, list) or not ids or any(type(each) is not int for each in ids):
+        raise RowError('"input_ids" must be a list of whole numbers; mend the row')
+
+    mask = fields.get("attention_mask") or [1] * len(ids)
+    if not isinstance(mask, list) or len(mask) != len(ids) or not any(mask):
+        raise RowError('"attention_mask" must mark each token, and keep some; mend it')
+
+    types = fields.get("token_type_ids") or [0] * len(ids)
+    is_aligned = isinstance(types, list) and len(types) == len(ids)
+    if not is_aligned or any(each not in range(token_types) for each in types):
+        raise RowError(
+            f'"token_type_ids" must give each token a whole number below {token_types}; mend it'
+        )
+    return list(compress(ids, mask)), list(compress(map(int, types), mask))
 
 
 def _asked(messages: list[Message]) -> list[Message]:

@@ -87,6 +87,33 @@ def test_real_models_give_transformers_text(hub_model, name):
     assert streamed == "\n---\n".join(texts) + "\n"
 
 
+def reciting(folder, prompt, answer):
+    """A Llama that spells in bytes, and whose next token follows from the last one alone."""
+    import torch
+    import transformers
+
+    words = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
+    speller = transformers.LlamaTokenizer({word: i for i, word in enumerate(words)}, [])
+    sizes = dict.fromkeys(["vocab_size", "hidden_size"], len(words))
+    ones = dict.fromkeys(["intermediate_size", "num_hidden_layers", "num_attention_heads"], 1)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **ones))
+    chain = [speller(prompt).input_ids[-1], *(3 + byte for byte in answer.encode()), 2]
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.fill_("norm" in name)
+        model.model.embed_tokens.weight.fill_diagonal_(1)
+        model.lm_head.weight[chain[1:], chain[:-1]] = 1
+    model.save_pretrained(folder)
+    speller.save_pretrained(folder)
+    return {"model": folder, "prompt": prompt}
+
+
+def test_characters_that_take_several_tokens_are_written_whole(tmp_path):
+    settings = reciting(tmp_path, "日", "é😀")
+    assert run_generate(**settings).stdout == "é😀\n"
+    assert set(run_generate(**settings, max_tokens=4).stdout.strip("\n\ufffd")) <= {"é"}
+
+
 def test_an_answer_ends_at_a_stop_token_or_at_the_last_position(job, tmp_path):
     prompts, file = token_prompts(tmp_path, [128, 5])
     free = generate(model=job("gpt2").model, prompts=file, max_tokens=9)

@@ -50,6 +50,21 @@ def test_a_table_gives_its_rows_and_any_other_file_its_lines(model, prompted, tm
         prompted(folder, saved("a.json", '["the", "cat"]'))
 
 
+def test_a_null_answer_leaves_the_frame_of_its_column(model, prompted):
+    rows = [{"prompt": "cat", "response": answer} for answer in ("sat", None, float("nan"))]
+    answered, *others = prompted(model("gpt2"), rows)
+    assert others == [answered] * 2
+    assert prompted(model("gpt2"), [{"prompt": "cat"}]) != [answered]
+
+
+@pytest.mark.parametrize("types", [[0, 2, 0], [0, -1, 0], [0, 1.5, 0], [0, "a", 0], [0, 1], 7])
+def test_token_types_that_the_model_lacks_are_refused(model, prompted, types):
+    folder, row = model("bert"), {"input_ids": [5, 6, 7], "token_type_ids": [0, 1, 1]}
+    assert prompted(folder, [row], "classification") == [[5, 6, 7]]
+    with pytest.raises(InputError, match="token_type_ids"):
+        prompted(folder, [row | {"token_type_ids": types}], "classification")
+
+
 def test_padding_is_dropped(model, prompted):
     row = {"input_ids": [0, 5, 6, 0], "attention_mask": [0, 1, 1, 0]}
     assert prompted(model("gpt2"), [row]) == [[5, 6]]

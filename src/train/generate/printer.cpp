@@ -17,6 +17,13 @@ std::size_t settled_length(std::string_view words) {
   return words.size();
 }
 
+// Enough of a prompt to hold its last character, which may take a token for each byte.
+TokenIds ending_of(const TokenIds& ids) {
+  return {ids.end() - std::min<std::ptrdiff_t>(std::ssize(ids), 4), ids.end()};
+}
+
+bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U; }
+
 }  // namespace
 
 void Printer::show(std::span<const Prompt> prompts, std::span<const Answer> answers) {
@@ -26,7 +33,7 @@ void Printer::show(std::span<const Prompt> prompts, std::span<const Answer> answ
     if (as_json_ && !is_done) return;
 
     const std::string words =
-        scribe_.spell(task_ == Task::causal_lm ? TokenIds{prompt.ids.back()} : TokenIds{}, tokens);
+        scribe_.spell(task_ == Task::causal_lm ? ending_of(prompt.ids) : TokenIds{}, tokens);
     if (as_json_) {
       const nlohmann::ordered_json row = {
           {"prompt", prompt.number}, {"text", words}, {"ids", tokens}, {"stopped", is_stopped}};
@@ -36,6 +43,8 @@ void Printer::show(std::span<const Prompt> prompts, std::span<const Answer> answ
 
     const std::size_t end = is_done ? words.size() : settled_length(words);
     if (end > written_) {
+      // A stray byte can turn those before it, which are written already, into U+FFFD.
+      while (written_ < end && continues_character(words[written_])) ++written_;
       if (written_ == 0 && prompt.number > 0) std::cout << "---\n";
       std::cout << words.substr(written_, end - written_) << std::flush;
       written_ = end;
