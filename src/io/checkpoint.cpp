@@ -195,8 +195,10 @@ std::map<std::int64_t, Path> list_checkpoints(const Path& checkpoints) {
   for (const Path& folder : list_folder(checkpoints)) {
     const std::optional<std::int64_t> step = step_named(folder.filename().string());
     if (!step) continue;
-    if (std::filesystem::exists(folder / manifest_name) || has_tensor_set(folder, "weight"))
+    if (std::filesystem::exists(folder / manifest_name) || has_tensor_set(folder, "weight") ||
+        has_tensor_set(folder, "exp_avg") || has_tensor_set(folder, "exp_avg_sq")) {
       by_step[*step] = folder;
+    }
   }
   return by_step;
 }
@@ -215,15 +217,17 @@ Path set_aside(const Path& checkpoint) {
   return aside;
 }
 
+void remove_checkpoint(const Path& checkpoint) {
+  const Path doomed = hidden_beside(checkpoint, "deleted");
+  remove_tree(doomed);
+  move_into_place(checkpoint, doomed);
+  remove_tree(doomed);
+}
+
 void prune_checkpoints(const Path& checkpoints, std::int64_t keep) {
   auto by_step = list_checkpoints(checkpoints);
-  for (; std::ssize(by_step) > std::max<std::int64_t>(keep, 1); by_step.erase(by_step.begin())) {
-    const Path& oldest = by_step.begin()->second;
-    const Path doomed = hidden_beside(oldest, "deleted");
-    remove_tree(doomed);
-    move_into_place(oldest, doomed);
-    remove_tree(doomed);
-  }
+  for (; std::ssize(by_step) > std::max<std::int64_t>(keep, 1); by_step.erase(by_step.begin()))
+    remove_checkpoint(by_step.begin()->second);
 }
 
 void clear_checkpoint_leftovers(const Path& checkpoints) {

@@ -78,6 +78,9 @@ std::optional<Path> last_checkpoint(const Path& checkpoints);
 // Renames a damaged checkpoint so that no run uses or deletes it, and returns its new path.
 Path set_aside(const Path& checkpoint);
 
+// A kill leaves it whole, or as a leftover.
+void remove_checkpoint(const Path& checkpoint);
+
 // Deletes all but the last `keep`, which is at least 1.
 void prune_checkpoints(const Path& checkpoints, std::int64_t keep);
 

@@ -34,6 +34,10 @@ void BestCheckpoint::review(std::int64_t steps) const {
   const Path checkpoint = checkpoint_at(step_);
   try {
     verify_checkpoint(checkpoint);
+    clear_checkpoint_leftovers(folder_);
+    for (const auto& [other, path] : list_checkpoints(folder_)) {
+      if (other < step_) remove_checkpoint(path);
+    }
     if (step_ > steps)
       warn("{} lies beyond this run's last step, and stays until it is beaten",
            checkpoint.string());
@@ -60,7 +64,7 @@ void BestCheckpoint::record(std::int64_t step, double loss) {
       json_file_text(
           {{"version", record_version}, {"step", step}, {"eval_loss", loss}, {"data", data_}}));
   for (const auto& [other, path] : list_checkpoints(folder_)) {
-    if (other != step) remove_tree(path);
+    if (other != step) remove_checkpoint(path);
   }
 }
 

@@ -16,12 +16,13 @@ class BestCheckpoint {
   explicit BestCheckpoint(const PreparedRun& run);
 
   // Before a run of `steps` in all starts. Warns of a checkpoint that is not this run's to make,
-  // and forgets one that is lost.
+  // forgets one that is lost, and deletes a beaten one that a kill has spared.
   void review(std::int64_t steps) const;
 
-  // A resumed run may come to the best step again, and then leaves its checkpoint alone.
+  // A resumed run may come to the best step again, and then leaves its checkpoint alone unless more
+  // than rounding has changed.
   [[nodiscard]] bool is_beaten(std::int64_t step, double loss) const {
-    return loss < loss_ && step != step_;
+    return loss < (step == step_ ? 0.999 * loss_ : loss_);
   }
 
   // Before the checkpoint of `step` is written, and after. The second deletes the one before.

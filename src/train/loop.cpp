@@ -253,9 +253,8 @@ class Loop {
     }
     transport_.share({});  // the first rank to fail ends the others
 
-    const std::optional<Path> kept = last_checkpoint(paths_.checkpoints());
-    fail("{}; {} Start again in a new --out with {}a lower --lr or a longer --warmup", cause,
-         kept ? text("the checkpoint {} is kept.", kept->string()) : "there is no checkpoint.",
+    fail("{}; {}. Start again in a new --out with {}a lower --lr or a longer --warmup", cause,
+         describe_kept(paths_.checkpoints(), state_.step),
          job_.precision == DType::fp16 ? "--precision bf16 or fp32, " : "");
   }
 

@@ -8,6 +8,7 @@
 
 #include "io/checkpoint.h"
 #include "io/json.h"
+#include "train/adapter.h"
 #include "train/disk.h"
 #include "train/wording.h"
 
@@ -20,6 +21,11 @@ constexpr std::string_view delete_record = "delete it; the run's checkpoints and
 bool holds_anything(const Path& path) {
   std::error_code ignored;
   return is_there(path) && !std::filesystem::is_empty(path, ignored);
+}
+
+bool holds_weights(const Path& model) {
+  return std::filesystem::is_directory(model) &&
+         (has_tensor_set(model, "model") || has_tensor_set(model, adapter_stem));
 }
 
 }  // namespace
@@ -63,6 +69,12 @@ RunFolder::RunFolder(Path root) : paths_{std::move(root)} {
   }
   if (access(existing.c_str(), W_OK | X_OK) != 0) {
     refuse("cannot write to {}: {}; choose another --out", existing.string(), last_error());
+  }
+
+  if (const Path link = paths_.checkpoints();
+      std::filesystem::is_symlink(link) && !std::filesystem::exists(link)) {
+    refuse("{} leads to {}, which is not there; mount or make that, or delete the link",
+           link.string(), std::filesystem::read_symlink(link).string());
   }
 
   if (is_there(paths_.lock())) lock();
@@ -162,7 +174,12 @@ void RunFolder::claim(const Identity& identity) {
 }
 
 bool RunFolder::has_export(const std::string& source) const {
-  return exported_ == source && holds_anything(paths_.model());
+  return exported_ == source && holds_weights(paths_.model());
+}
+
+// The record is empty while a lengthened run is under way.
+bool RunFolder::has_any_export() const {
+  return exported_.empty() ? holds_weights(paths_.model()) : holds_anything(paths_.model());
 }
 
 void RunFolder::record_export(const std::string& source) {

@@ -59,7 +59,7 @@ class RunFolder {
 
   // `source` tells exports apart, such as "step 10 in bf16".
   [[nodiscard]] bool has_export(const std::string& source) const;
-  [[nodiscard]] bool has_any_export() const { return !exported_.empty() && has_export(exported_); }
+  [[nodiscard]] bool has_any_export() const;
   void record_export(const std::string& source);
 
  private:

@@ -29,6 +29,17 @@ std::int64_t most_new_checkpoints(const Job& job, std::int64_t start, std::int64
   return keep ? std::clamp<std::int64_t>(*keep + 1 - existing, 1, saves) : saves;
 }
 
+// A run deletes no checkpoint that it has resumed from, since the fault may lie in its new flags.
+std::string describe_kept(const Path& checkpoints, std::int64_t step) {
+  const auto by_step = list_checkpoints(checkpoints);
+  if (by_step.empty()) return "there is no checkpoint";
+  const auto last = by_step.rbegin();
+  if (last->first < step || by_step.size() == 1)
+    return text("the checkpoint {} is kept", last->second.string());
+  return text("the checkpoint {} is kept, and so is step-{}, which may be ruined already",
+              std::next(last)->second.string(), last->first);
+}
+
 Retention::Retention(Path checkpoints, std::optional<std::int64_t> keep)
     : checkpoints_(std::move(checkpoints)), keep_(keep), last_(last_checkpoint(checkpoints_)) {}
 
@@ -41,7 +52,7 @@ void Retention::after_good_step() {
 }
 
 void Retention::after_bad_step() {
-  if (on_trial_ && last_) move_into_place(*on_trial_, hidden_beside(*on_trial_, "deleted"));
+  if (on_trial_ && last_) remove_checkpoint(*on_trial_);
   clear_checkpoint_leftovers(checkpoints_);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "io/file.h"
 #include "train/job.h"
@@ -18,6 +19,9 @@ std::optional<std::int64_t> checkpoints_to_keep(const Job& job);
 
 // The most checkpoints that the steps after `start` add to the disk at any one time.
 std::int64_t most_new_checkpoints(const Job& job, std::int64_t start, std::int64_t existing);
+
+// For the message of a run in which the step after `step` has failed.
+std::string describe_kept(const Path& checkpoints, std::int64_t step);
 
 // Weights can be finite and still ruined, which only the next step shows. So a new checkpoint is on
 // trial until a step has run from it, and displaces no older one before then. Rank 0 has this.

@@ -38,6 +38,10 @@ int launch_ranks(const PreparedRun& run) {
 
 void require_resumable(const PreparedRun& run, const Start& start) {
   if (!start.checkpoint) return;
+  if (const std::string changes = describe_changes(start.manifest.job, run.identity);
+      !changes.empty()) {
+    refuse("{} is of a different job: {}; move it away", start.checkpoint->string(), changes);
+  }
   if (start.manifest.step > run.job.steps) {
     refuse(
         "{} has already trained {}, and this job asks for {}; ask for more, choose another "
@@ -98,10 +102,15 @@ int announce_stop(const PreparedRun& run, std::int64_t step) {
   return 128 + (stop_requested() ? stop_signal() : SIGTERM);
 }
 
-// The report and the model that are there are now out of date.
+// The report that is there is of the job that it replaces.
+void record_job(const Job& job, const RunPaths& paths) {
+  replace_text(paths.job(), to_toml(job));
+  std::filesystem::remove(paths.report());
+}
+
+// The model that is there is now out of date.
 void reopen(const PreparedRun& run, RunFolder& folder) {
-  replace_text(folder.paths().job(), to_toml(run.job));
-  std::filesystem::remove(folder.paths().report());
+  record_job(run.job, folder.paths());
   if (!run.job.no_save) folder.record_export({});
 }
 
@@ -170,6 +179,7 @@ int complete(const PreparedRun& run, RunFolder& folder) {
     warn_of_new_evaluation(run.job, earlier);
     warn_of_new_keep(run.job, earlier);
     note_new_places(run.job, earlier);
+    if (earlier.steps != run.job.steps) record_job(run.job, folder.paths());  // it saved no more
   }
 
   const bool exports = !run.job.no_save && !folder.has_export(source_of_export(run.job));

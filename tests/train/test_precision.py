@@ -101,6 +101,17 @@ def test_ruined_weights_never_replace_the_last_good_checkpoint(job, tmp_path, ch
     assert not (tmp_path / "model").exists()
 
 
+def test_a_run_that_resumes_from_ruined_weights_names_the_checkpoint_before(job, tmp_path):
+    job = job | {"lr": 1e30, "warmup": 1, "lr_schedule": "constant", "save_every": 1}
+    try_train(tmp_path / "first", **job | {"steps": 5})
+    try_train(tmp_path / "run", **job | {"steps": 2, "save_every": 2})
+    shutil.copytree(tmp_path / "first/checkpoints/step-1", tmp_path / "run/checkpoints/step-1")
+
+    result = try_train(tmp_path / "run", **job | {"steps": 5})
+    assert "step-1 is kept, and so is step-2, which may be ruined" in result.stderr
+    assert checkpoints(tmp_path / "run") == ["step-1", "step-2"]
+
+
 def test_a_lone_checkpoint_that_is_ruined_is_never_exported(job, tmp_path):
     for _ in range(2):
         result = try_train(tmp_path, **job | {"lr": 1e30, "warmup": 1, "steps": 2})

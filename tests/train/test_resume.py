@@ -1,5 +1,6 @@
 """The same command goes on where it stopped, and no other command harms the run."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -165,6 +166,7 @@ def test_other_starting_weights_are_a_different_job(job, unbroken, tmp_path):
         ("exp_avg_sq.safetensors", lambda path: flip_byte(path, -9), "match its checksum"),
         ("manifest.json", lambda path: flip_byte(path, path.read_text().index("4,")), "checksum"),
         ("manifest.json", Path.unlink, "No such file"),
+        ("", lambda path: [file.unlink() for file in path.glob("[m-z]*")], "No such file"),
     ],
 )
 def test_a_damaged_checkpoint_is_named_and_the_one_before_used(
@@ -221,12 +223,52 @@ def test_a_live_run_holds_its_folder(job, tmp_path):
     assert len(train(tmp_path, **job | {"steps": 2})) == 2
 
 
-def test_a_finished_model_without_checkpoints_is_not_replaced(job, unbroken, tmp_path):
+@pytest.mark.parametrize("is_lengthened", [False, True])
+def test_a_finished_model_without_checkpoints_is_not_replaced(
+    job, unbroken, tmp_path, is_lengthened
+):
     out = shutil.copytree(unbroken, tmp_path / "run")
+    if is_lengthened:
+        with LiveRun(out, **job | {"steps": 100_000}) as run:
+            run.reach(9)
     shutil.rmtree(out / "checkpoints")
     before = snapshot(out)
     assert "no checkpoint" in refusal(out, **job | {"steps": 1})
     assert snapshot(out) == before
+
+
+def test_a_model_that_has_lost_its_weights_is_exported_again(job, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    (out / WEIGHTS).unlink()
+    train(out, **job)
+    assert (out / WEIGHTS).read_bytes() == (unbroken / WEIGHTS).read_bytes()
+
+
+def test_a_trial_that_saved_nothing_leaves_no_trace_in_a_finished_run(job, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    output_of("train", out / "job.toml", out=out, steps=12, no_save=True)
+    report = (out / "report.html").read_text()
+    assert len(train(out, **job)) == 8
+    settings = (out / "job.toml").read_text()
+    assert "steps = 8" in settings and "no-save = true" not in settings
+    assert (out / "report.html").read_text() != report
+
+
+def test_the_checkpoint_before_a_damaged_one_must_be_of_this_job(job, unbroken, tmp_path):
+    out = rewind(unbroken, 2, tmp_path / "run")
+    train(tmp_path / "other", **job | {"steps": 1, "seed": 7})
+    first = "checkpoints/step-1"
+    shutil.copytree(tmp_path / "other" / first, out / first, dirs_exist_ok=True)
+    flip_byte(out / "checkpoints/step-2/weight.safetensors", -1)
+    assert "step-1 is of a different job" in refusal(out, **job)
+
+
+def test_checkpoints_on_a_disk_that_is_gone_do_not_start_the_run_again(job, unbroken, tmp_path):
+    out = rewind(unbroken, 0, tmp_path / "run")
+    (out / "checkpoints").rmdir()
+    (out / "checkpoints").symlink_to(tmp_path / "disk/checkpoints")
+    assert "disk/checkpoints, which is not there" in refusal(out, **job)
+    assert read_metrics(out) == read_metrics(unbroken)
 
 
 def test_resuming_without_saving_flags_keeps_what_was_kept(job, unbroken, tmp_path):
@@ -301,3 +343,17 @@ def test_the_best_checkpoint_is_this_jobs_and_whole(job, tmp_path):
         shutil.rmtree(out / folder)
     (out / "metrics.jsonl").unlink()
     assert "a different job" in refusal(out, **job, seed=7)
+
+
+def test_the_best_step_is_replaced_only_by_a_clearly_better_one(job, tmp_path):
+    job = job | {"steps": 2, "hold_out": 2, "keep_best": True}
+    loss = train(tmp_path / "run", **job)[-1]["eval_loss"]
+    for recorded, kept in [(1.0001 * loss, 1.0001 * loss), (1.01 * loss, loss)]:
+        out = rewind(tmp_path / "run", 1, tmp_path / str(recorded))
+        record = out / "best/best.json"
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"eval_loss": recorded}))
+        shutil.copytree(out / "checkpoints/step-1", out / "best/step-1")  # as a kill may leave it
+
+        train(out, **job)
+        assert json.loads(record.read_text())["eval_loss"] == pytest.approx(kept)
+        assert sorted(os.listdir(out / "best")) == ["best.json", "step-2"]
