@@ -169,7 +169,8 @@ class Conversation:
             encoding = self._encoder.tokenizer.backend.encode(
                 *map(checked_text, texts), add_special_tokens=not isinstance(example, Chat)
             )
-            ids, types = encoding.ids, encoding.type_ids if self._token_types > 1 else []
+            ids = encoding.ids
+            types = self._encoder.tokenizer.types_of(encoding) if self._token_types > 1 else []
         if not ids:
             raise RowError("the prompt has no tokens; give some text to go on from")
         return ids, types

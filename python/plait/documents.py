@@ -145,7 +145,7 @@ class Encoder:
             backend.no_truncation()
         return {
             "input_ids": kept.ids,
-            "token_type_ids": kept.type_ids,
+            "token_type_ids": self.tokenizer.types_of(kept),
             "label": example.label,
             "cut": len(whole) - len(kept),
         } | ({"paired": True} if len(texts) == 2 else {})

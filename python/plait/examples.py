@@ -30,7 +30,6 @@ TOKEN_LISTS = (
 )
 
 WHOLE_NUMBER = re.compile(r"([-+]?\d{1,18})(\.0*)?", re.ASCII)
-FRACTION = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?", re.ASCII)
 
 
 class Chats(enum.Enum):
@@ -128,8 +127,6 @@ def label_name(value: object) -> str:
     name = "" if _or_none(value) is None else str(value).strip()
     if whole := WHOLE_NUMBER.fullmatch(name):
         return str(int(whole[1]))
-    if FRACTION.fullmatch(name):
-        raise RowError(f"the label {name} is a fraction, but Plait lacks regression; give classes")
     return name.lower() if name.lower() in ("true", "false") else name
 
 

@@ -4,6 +4,7 @@ They stay bytes, a quarter of the size of a model's inputs. The engine does the 
 processor's work, which is to scale and shift each color.
 """
 
+import functools
 import logging
 import os
 import warnings
@@ -34,7 +35,6 @@ class Preparation:
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
         logging.getLogger("transformers").setLevel(logging.ERROR)  # or it recommends torchvision
-        self.folder = folder
         self.colors = colors
         self.mode = "L" if colors == 1 else "RGB"
         try:
@@ -50,7 +50,7 @@ class Preparation:
         probes = [Image.frombytes(self.mode, size, noise) for size in ((40, 24), (24, 40))]
         plain = [Image.new(self.mode, (32, 32), color) for color in ("black", "white")]
         try:
-            black, white = (self._process(image)[0, 0].astype(float) for image in plain)
+            black, white = (_centre_of(self._process(image)) for image in plain)
             inputs = [self._process(probe) for probe in probes]
             stored = [self.bytes_of(probe) for probe in probes]
         except Exception as error:
@@ -67,17 +67,27 @@ class Preparation:
         return Format(height, width, scale.tolist(), black.tolist())
 
     def bytes_of(self, image: Image.Image) -> Array:
-        return self._process(image, do_rescale=False, do_normalize=False).astype(np.uint8)
+        scalings = ["do_rescale", "do_normalize", "include_top"]  # the last is EfficientNet's
+        off = {name: False for name in scalings if hasattr(self.processor, name)}
+        return self._process(image, **off).astype(np.uint8)
+
+    @functools.cached_property
+    def _shape(self) -> tuple[int, int, int]:
+        height, width, *_ = self.measure()
+        return height, width, self.colors
 
     def decode(self, path: str) -> bytes:
         try:
             with Image.open(path) as image:
                 upright = ImageOps.exif_transpose(image)
-                return self.bytes_of(_in_eight_bits(upright).convert(self.mode)).tobytes()
+                pixels = self.bytes_of(_in_eight_bits(upright).convert(self.mode))
         except Exception as error:  # each of Pillow's decoders has errors of its own
             known = isinstance(error, UnidentifiedImageError)
             cause = "it is in no format that Pillow knows" if known else error
             raise InputError(f"the image {path} is broken ({cause}); mend or remove it") from error
+        if pixels.shape != self._shape:
+            raise self._refusal(f"does not give all images one size, as {path} shows")
+        return pixels.tobytes()
 
     def _process(self, image: Image.Image, **settings: bool) -> Array:
         """[height, width, color]"""
@@ -85,9 +95,7 @@ class Preparation:
         return np.asarray(pixels).transpose(1, 2, 0)
 
     def _refusal(self, fault: str) -> InputError:
-        return InputError(
-            f"the image processor in {self.folder} {fault}; mend its preprocessor_config.json"
-        )
+        return InputError(f"the model's image processor {fault}; mend its preprocessor_config.json")
 
 
 def append_images(preparation: Preparation, listing: Path, out: Path) -> None:
@@ -110,12 +118,18 @@ def append_images(preparation: Preparation, listing: Path, out: Path) -> None:
         ) from error
 
 
+def _centre_of(pixels: Array) -> Array:
+    """A corner may be padding."""
+    height, width, _ = pixels.shape
+    return np.asarray(pixels[height // 2, width // 2], dtype=float)
+
+
 def _in_eight_bits(image: Image.Image) -> Image.Image:
     """Pillow's own conversion would clip a deeper image to white."""
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers, of no known range")
-    if image.mode in ("RGBA", "LA"):
-        *colors, alpha = (len(set(band.getextrema())) for band in image.split())
+    if image.mode in ("RGBA", "LA", "P", "PA") and image.has_transparency_data:
+        *colors, alpha = (len(set(band.getextrema())) for band in image.convert("RGBA").split())
         if alpha > max(colors):
             raise ValueError("its picture lies only in its transparency, which is dropped")
     if not image.mode.startswith("I"):

@@ -1,6 +1,7 @@
 """Finds the classes in a data file, and matches those that it declares with a model's."""
 
 import functools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -18,6 +19,8 @@ from plait.progress import with_progress
 # As in src/train/data/labels.h.
 CLASS_LIMIT = 10_000
 LABELLED_WITHIN = 1000  # rows
+
+FRACTION = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?", re.ASCII)
 
 
 class Labels(NamedTuple):
@@ -89,6 +92,9 @@ def _label_column(fields: dict[str, Any], recognizer: Recognizer) -> tuple[str |
 def _add(name: str, spellings: dict[str, str]) -> None:
     """Refuses what looks like a slip, which would otherwise become a class of its own."""
     way_out = "mend it, or list the classes with --labels"
+    if FRACTION.fullmatch(name):
+        raise RowError(f"the label {name} is a fraction, but Plait lacks regression; {way_out}")
+
     earlier = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
     if earlier != name:
         raise RowError(f'the label "{name:.40}" is nearly the same as "{earlier:.40}"; {way_out}')

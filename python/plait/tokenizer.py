@@ -5,16 +5,21 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tokenizers  # type: ignore[import-untyped]
 
 from plait.errors import InputError
 
 Json = dict[str, Any]
-Opened = tuple[tokenizers.Tokenizer, dict[str, str]]  # with its named tokens
 
 GPT2_EOS = "<|endoftext|>"
+
+
+class Opened(NamedTuple):
+    backend: tokenizers.Tokenizer
+    named_tokens: dict[str, str]
+    gives_types: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,11 +29,15 @@ class Tokenizer:
     opening: list[int]  # what the tokenizer itself puts before a text, such as BOS or [CLS]
     closing: list[int]  # and after it
     named_tokens: dict[str, str]  # such as "bos_token", for chat templates
+    gives_types: bool  # to the model; the backend marks a second text either way
+
+    def types_of(self, encoding: tokenizers.Encoding) -> list[int]:
+        return list(encoding.type_ids) if self.gives_types else [0] * len(encoding)
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
     with _opening(folder):
-        backend, named_tokens = open_directly(folder) or open_with_transformers(folder)
+        backend, named_tokens, gives_types = open_directly(folder) or open_with_transformers(folder)
 
     backend.no_truncation()
     backend.no_padding()
@@ -39,7 +48,8 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     eos = backend.token_to_id(named_tokens.get("eos_token", ""))
     if eos is None:
         eos = _configured_eos(folder)
-    return Tokenizer(backend, eos, sample.ids[:first], sample.ids[last + 1 :], named_tokens)
+    opening, closing = sample.ids[:first], sample.ids[last + 1 :]
+    return Tokenizer(backend, eos, opening, closing, named_tokens, gives_types)
 
 
 def auto_tokenizer(folder: Path) -> Any:
@@ -62,7 +72,8 @@ def open_with_transformers(folder: Path) -> Opened:
             f"the data is text, but {type(tokenizer).__name__} is not built on the tokenizers "
             'library, which Plait needs; tokenize the rows with it yourself, and give "input_ids"'
         )
-    return tokenizer.backend_tokenizer, tokenizer.special_tokens_map
+    gives_types = "token_type_ids" in tokenizer.model_input_names
+    return Opened(tokenizer.backend_tokenizer, tokenizer.special_tokens_map, gives_types)
 
 
 def open_directly(folder: Path) -> Opened | None:
@@ -94,7 +105,7 @@ def open_directly(folder: Path) -> Opened | None:
 
     backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     named = ((key, value) for key, value in settings.items() if key.endswith("_token"))
-    return backend, {key: name for key, value in named for name in _names(value)}
+    return Opened(backend, {key: name for key, value in named for name in _names(value)})
 
 
 def read_settings(path: Path) -> Json:

@@ -113,7 +113,9 @@ Encoder read_encoder(const Config& config, const Encoder::Names& names,
       .image = image,
       .embed = embed,
       .heads = heads,
-      .head_dim = divide_into_heads(embed, heads),
+      .head_dim = defaults.reads_head_dim && config["head_dim"].given()
+                      ? Dim{"head_dim", config["head_dim"].size(0)}
+                      : divide_into_heads(embed, heads),
       .mlp = {role::mlp, config["intermediate_size"].size(3072)},
       .patch = patch,
       .layers = read_layers(config["num_hidden_layers"], 12),

@@ -56,6 +56,7 @@ struct EncoderDefaults {
   std::string_view activation;
   double eps = 0;
   bool has_class_token = true;
+  bool reads_head_dim = false;
 };
 
 // Reads the keys that all such models have, which leaves out the dropout rates and `qkv_bias`.

@@ -17,8 +17,8 @@ constexpr Encoder::Names names = {.first_norm = "layernorm_before",
                                   .down = "output.dense"};
 
 Encoder read(const Config& config) {
-  Encoder c = read_encoder(config, names, {.patch = 16, .activation = "gelu", .eps = 1e-12});
-  c.head_dim.size = config["head_dim"].size(c.head_dim.size);
+  Encoder c = read_encoder(
+      config, names, {.patch = 16, .activation = "gelu", .eps = 1e-12, .reads_head_dim = true});
   c.qkv_bias = read_bias(config["qkv_bias"], true);
   c.hidden_dropout = config["hidden_dropout_prob"].rate(0);
   c.attention_dropout = config["attention_probs_dropout_prob"].rate(0);

@@ -47,12 +47,6 @@ std::string describe_model(const PreparedRun& run) {
   return line;
 }
 
-std::int64_t image_count(const Corpus& corpus) {
-  std::int64_t count = 0;
-  for (const Images& some : corpus.images) count += some.documents_with_one();
-  return count;
-}
-
 std::string describe_reading(const Corpus& corpus) {
   std::string line;
   if (!corpus.notes.forms.empty()) line += text("; read {}", join(corpus.notes.forms, ", "));
@@ -133,7 +127,7 @@ std::string describe_data(const Dataset& data, std::int64_t seq) {
   std::string line = text("{} in {} of up to {}, from {}", counted(summary.tokens, "token"),
                           counted(summary.rows, "row"), with_commas(seq),
                           counted(std::ssize(data.corpus().sources), "file"));
-  if (facts.image) line += text(", with {}", counted(image_count(data.corpus()), "image"));
+  if (facts.image) line += text(", with {}", counted(data.image_count(), "image"));
   if (summary.documents > summary.rows) {
     line += text("; the rows pack {}", counted(summary.documents, "document"));
   }
@@ -166,8 +160,7 @@ std::string describe_run(const PreparedRun& run, const Start& start) {
   const PlanAnswer& answer = run.forecast.value().answer;
   facts.emplace_back("plan", which_and_why(answer));
   if (!answer.suggestion.empty()) facts.emplace_back("note", answer.suggestion);
-  if (const Corpus& corpus = run.inputs.data.corpus();
-      corpus.facts.image && image_count(corpus) == 0) {
+  if (const Dataset& data = run.inputs.data; data.corpus().facts.image && data.image_count() == 0) {
     facts.emplace_back("note", R"(no row has an "image", so only the decoder can learn)");
   }
   if (is_under_outside_launcher() && run.forecast->request.cluster == nominal_cluster(run.job)) {

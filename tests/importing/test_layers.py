@@ -83,6 +83,8 @@ def test_dropout_may_drop_nearly_everything(engine, rate):
 
 
 def test_a_distribution_need_not_be_told_to_skip_its_checks(engine):
+    torch.distributions.Distribution.set_default_validate_args(True)  # torch.compile turns it off
+
     def loss(model, inputs):
         mean, log_deviation = model(inputs["x"]).chunk(2, 1)
         return -torch.distributions.Normal(mean, log_deviation.exp()).log_prob(inputs["x"]).mean()

@@ -1,12 +1,22 @@
 """LLaVA against transformers, whole and with parts frozen."""
 
 import functools
+import re
 import shutil
 
 import pytest
 
 import pictures
-from harness import NO_LABEL, assert_same_steps, flags, refusal, train, write_config, write_rows
+from harness import (
+    NO_LABEL,
+    assert_same_steps,
+    flags,
+    refusal,
+    train,
+    try_train,
+    write_config,
+    write_rows,
+)
 from pictures import IMAGE_TOKEN
 from reference import assert_same_training, libraries
 
@@ -105,6 +115,13 @@ def test_a_stored_head_that_differs_from_the_table_it_is_tied_to_is_refused(llav
     write_config(folder, pictures.LLAVA | {"text_config": text_config})
     message = refusal(tmp_path / "run", **llava.settings(model=folder))
     assert "different values" in message and "language_model.lm_head.weight" in message
+
+
+def test_the_summary_counts_each_parts_images(llava, tmp_path):
+    named = {"input_ids": [IMAGE_TOKEN, 6], "image_path": str(llava.data.parent / "0.png")}
+    rows = write_rows(tmp_path / "rows.jsonl", [named, named, {"input_ids": [5, 6]}, named])
+    result = try_train(tmp_path / "run", **llava.settings(data=rows, hold_out=1, steps=1))
+    assert re.findall(r"with (\d+) image", result.stderr) == ["2", "1"]
 
 
 def test_bad_rows_are_refused(llava, tmp_path):

@@ -100,8 +100,8 @@ def test_flags_that_cannot_act_on_a_resnet_are_refused(resnet, tmp_path):
     assert "freeze both, or neither" in refusal(tmp_path, **resnet.settings(freeze=mean))
 
 
-def test_a_vit_with_narrow_heads(tmp_path_factory, data):
-    config = pictures.VIT | {"head_dim": 4}
+def test_a_vit_with_narrow_heads_that_do_not_divide_its_width(tmp_path_factory, data):
+    config = pictures.VIT | {"head_dim": 4, "num_attention_heads": 5}
     Classifier(tmp_path_factory, data, config, pictures.STRETCHING).check(tp=2)
 
 

@@ -91,6 +91,8 @@ def model(backends, tmp_path_factory):
         backend = tokenizers.Tokenizer.from_str(backends[design].to_str())
         backend.add_special_tokens(list(special))
         settings = {"bos_token": "<s>", "eos_token": eos, "chat_template": template}
+        if design == "bert":
+            settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
         return write_tokenizer(folder, backend, GENERIC_TOKENIZER | settings)
 
     return model

@@ -112,7 +112,7 @@ def test_classification_takes_a_text_or_a_pair_and_cuts_the_longer_text(model, p
     ]
     records = prepare(folder, [row for row, _, _ in cases], "classification", seq=11).records
     for record, (_, texts, label) in zip(records, cases, strict=True):
-        expected = encode(*texts, truncation=True, max_length=11, return_token_type_ids=True)
+        expected = encode(*texts, truncation=True, max_length=11)
         assert record == {
             "input_ids": expected.input_ids,
             "token_type_ids": expected.token_type_ids,
@@ -163,7 +163,6 @@ def test_every_row_is_used_or_counted(model, prepare):
         ({"text": "a"}, {"text": "body"}, 'no column "body" for --text-column'),
         ({"text": "a", "y": 1}, {"label": "y"}, "--label-column does not suit"),
         ({"text": "a"}, {"task": "seq2seq"}, '"prompt" and "completion"'),
-        ({"text": "a", "label": 0.5}, {"task": "classification"}, "regression"),
         ({"text": "a", "labels": [0, 1]}, {"task": "classification"}, "multi-label"),
     ],
 )

@@ -18,7 +18,14 @@ def preparation(folder, processor, colors=3):
     return Preparation(folder, colors)
 
 
-@pytest.mark.parametrize("processor", [pictures.CROPPING, pictures.STRETCHING, pictures.CLIP])
+DIVIDING_TWICE = {"image_processor_type": "EfficientNetImageProcessor", "size": 12}
+CROPPING_BEYOND = pictures.CLIP | {"size": {"shortest_edge": 10}, "crop_size": 16}
+
+
+@pytest.mark.parametrize(
+    "processor",
+    [pictures.CROPPING, pictures.STRETCHING, pictures.CLIP, DIVIDING_TWICE, CROPPING_BEYOND],
+)
 def test_bytes_scaled_and_shifted_are_the_processors_pixels(tmp_path, processor):
     prepare = preparation(tmp_path, processor)
     height, width, scale, shift = prepare.measure()
@@ -49,10 +56,21 @@ def test_every_kind_of_image_gives_what_a_viewer_shows(tmp_path):
         assert prepare.decode(tmp_path / name) == grey.repeat(3).tobytes(), name
 
 
-def test_an_image_that_would_become_plain_is_refused(tmp_path):
+def test_a_size_that_only_some_images_get_is_refused(tmp_path):
+    prepare = preparation(
+        tmp_path, {"image_processor_type": "GLPNImageProcessor", "size_divisor": 22}
+    )
+    assert prepare.measure()[:2] == (22, 22)
+    Image.new("RGB", (50, 30)).save(tmp_path / "wide.png")
+    with pytest.raises(InputError, match=r"one size, as .*wide\.png shows"):
+        prepare.decode(tmp_path / "wide.png")
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P"])
+def test_an_image_that_would_become_plain_is_refused(tmp_path, mode):
     ink = Image.new("RGBA", (4, 4))
     ink.putpixel((1, 1), (0, 0, 0, 255))
-    ink.save(tmp_path / "ink.png")
+    ink.convert(mode).save(tmp_path / "ink.png")
     with pytest.raises(InputError, match="only in its transparency"):
         preparation(tmp_path, pictures.STRETCHING).decode(tmp_path / "ink.png")
 

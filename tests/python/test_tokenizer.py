@@ -50,7 +50,7 @@ def test_ids_are_those_of_transformers(
 
 def test_the_real_gpt2_takes_the_short_cut(hub_model, awkward_text):
     folder = Path(hub_model("distilbert/distilgpt2"))
-    backend, named_tokens = open_directly(folder)
+    backend, named_tokens, _ = open_directly(folder)
     reference = AutoTokenizer.from_pretrained(folder)
     assert backend.encode(awkward_text).ids == reference(awkward_text).input_ids
     assert named_tokens == reference.special_tokens_map

@@ -18,7 +18,7 @@ namespace plait {
 namespace {
 
 // Raise it whenever the same input would give another result.
-constexpr int cache_version = 7;
+constexpr int cache_version = 8;
 
 std::string contents_key(const Path& path) {
   const File file(path, File::Mode::read);

@@ -78,6 +78,12 @@ Dataset::Dataset(Corpus corpus, const DataOptions& options)
   require_labels();
 }
 
+std::int64_t Dataset::image_count() const {
+  return std::ranges::count_if(rows_.pieces, [&](const Piece& piece) {
+    return corpus_.images[piece.file].of_document(piece.document).file != nullptr;
+  });
+}
+
 Document Dataset::document_of(const Piece& piece) const {
   return slice(corpus_.files[piece.file].document(piece.document), piece);
 }

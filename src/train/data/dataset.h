@@ -58,6 +58,9 @@ class Dataset {
   [[nodiscard]] const Corpus& corpus() const { return corpus_; }
   [[nodiscard]] const DataSummary& summary() const { return rows_.summary; }
 
+  // For a model that reads images.
+  [[nodiscard]] std::int64_t image_count() const;
+
   // What the list of rows takes of the process's memory.
   [[nodiscard]] Bytes index_bytes() const;
 

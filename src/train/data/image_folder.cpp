@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -28,18 +29,24 @@ bool is_image(const Path& file) {
   return std::ranges::count(extensions, in_lower_case(file.extension().string())) > 0;
 }
 
-std::vector<Path> entries_of(const Path& folder) {
-  std::vector<Path> entries = list_folder(folder);
-  std::erase_if(entries, [](const Path& entry) {
-    return entry.filename() == "__MACOSX" || (is_incidental(entry) && !is_image(entry)) ||
-           entry.filename().string().starts_with('.');
-  });
-  return entries;
-}
-
 bool is_folder(const Path& path) {
   std::error_code ignored;
   return std::filesystem::is_directory(path, ignored);
+}
+
+// LICENSE_PLATE may be a class, while README_files has the pictures of a page.
+bool is_ignored(const Path& entry) {
+  const std::string name = entry.filename();
+  if (name == "__MACOSX" || name.starts_with('.')) return true;
+  if (name.starts_with("LICENSE") && is_folder(entry))
+    return std::ranges::none_of(list_folder(entry), is_image);
+  return is_incidental(entry) && !is_image(entry);
+}
+
+std::vector<Path> entries_of(const Path& folder) {
+  std::vector<Path> entries = list_folder(folder);
+  std::erase_if(entries, is_ignored);
+  return entries;
 }
 
 // The files under a class's folder, which lies in `data`.
@@ -179,6 +186,18 @@ Path token_file_of(std::span<const Example> examples) {
   return CacheShelf("tokens", "classes of images").find_or_make(text("{:016x}.tokens", key), write);
 }
 
+// It is no refusal, since "A" and "a" may well be two letters.
+void warn_of_like_names(const std::set<std::string>& classes) {
+  std::map<std::string, std::string> spellings;
+  for (const std::string& name : classes) {
+    const auto [earlier, is_new] = spellings.try_emplace(in_lower_case(name), name);
+    if (is_new) continue;
+    warn("the folders {} and {} become two classes; if they are one, name them alike",
+         earlier->second, name);
+    return;
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> new_image_classes(std::span<const std::string> folders,
@@ -199,6 +218,7 @@ std::vector<std::string> new_image_classes(std::span<const std::string> folders,
   if (keeps_head && std::ranges::all_of(found, is_known)) return {};
 
   if (std::ranges::all_of(found, names_a_split)) refuse_split(class_folders(folders[0]).back());
+  warn_of_like_names(found);
   return in_order_of_classes(found);
 }
 

@@ -6,7 +6,11 @@ namespace plait {
 namespace {
 
 std::string image_named_by(const JsonRow& row) {
-  Json image = row.fields.value(row.has("image") ? "image" : "images", Json());
+  // As in python/plait/pictured.py.
+  Json image;
+  for (const char* key : {"image", "images", "image_path", "image_file", "file_name"}) {
+    if (image.is_null() && row.has(key)) image = row.fields[key];
+  }
   if (image.is_array() && image.size() > 1) row.reject("Plait reads one image in a row; divide it");
   if (image.is_array()) image = image.empty() ? Json() : Json(image[0]);
   if (image.is_null()) return "";

@@ -124,10 +124,6 @@ Image Images::of_document(std::int64_t document) const {
   return index < 0 ? Image{} : Image{.file = &*file_, .index = index};
 }
 
-std::int64_t Images::documents_with_one() const {
-  return std::ssize(indices_) - std::ranges::count(indices_, -1);
-}
-
 std::uint64_t Images::checksum() const {
   Checksum checksum;
   checksum.add(std::as_bytes(std::span(indices_)));

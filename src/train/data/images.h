@@ -35,8 +35,6 @@ class Images {
 
   [[nodiscard]] Image of_document(std::int64_t document) const;
 
-  [[nodiscard]] std::int64_t documents_with_one() const;
-
   // Of the pixels, and of which document has which.
   [[nodiscard]] std::uint64_t checksum() const;
 

@@ -239,14 +239,32 @@ def test_minus_one_is_a_class_only_where_it_may_well_be_one(tmp_path):
     assert "-1, 0, 1, 2" in output_of("prepare", **job(4), labels=["-1", "0", "1", "2"])
 
 
-def test_a_model_without_token_types_takes_pairs_of_texts(tmp_path):
-    config = tiny_config("bert_classifier", type_vocab_size=1)
+@pytest.mark.parametrize(("types", "are_given"), [(1, True), (2, True), (2, False)])
+def test_pairs_have_token_types_if_the_tokenizer_gives_them_and_the_model_reads_them(
+    tmp_path, types, are_given
+):
+    config = tiny_config("bert_classifier", type_vocab_size=types)
     model = with_tokenizer(write_model(tmp_path / "model", config), frames=True)
+    names = ["input_ids", *["token_type_ids"] * are_given]
+    AutoTokenizer.from_pretrained(model, model_input_names=names).save_pretrained(model)
     data = write_rows(tmp_path / "a.jsonl", [{"premise": "So", "hypothesis": "No", "label": 1}])
     metrics = train(tmp_path / "run", model=model, data=data, **TRAINING, **EXACT)
 
-    rows = [{"input_ids": AutoTokenizer.from_pretrained(model)("So", "No").input_ids, "label": 1}]
+    encoded = AutoTokenizer.from_pretrained(model)("So", "No")
+    assert any(encoded.get("token_type_ids", [])) == are_given
+    rows = [{name: encoded[name] for name in names[:types]} | {"label": 1}]
     assert_same_steps(metrics, train_reference(open_model(model), rows, **TRAINING))
+
+
+def test_fractions_are_classes_only_if_they_are_listed(tmp_path):
+    model = with_tokenizer(write_model(tmp_path / "model", tiny_config("bert")), frames=True)
+    rows = [{"text": "So", "label": label} for label in (0.5, 1.0, "1.5")]
+    job = {"model": model, "data": write_rows(tmp_path / "a.jsonl", rows)}
+    assert "line 1: the label 0.5 is a fraction, but Plait lacks regression" in refusal(
+        tmp_path / "run", **job
+    )
+    assert "not one of the model's classes" in refusal(tmp_path / "run", **job, labels=[0, 1])
+    assert "3 classes: 0.5, 1.0, 1.5" in output_of("prepare", **job, labels=[0.5, 1.0, 1.5])
 
 
 def test_an_adapters_folder_names_the_tokenizer_that_its_model_implies(tmp_path):

@@ -42,6 +42,17 @@ def test_images_are_decoded_once_and_again_when_they_change(job, tmp_path, monke
     assert not list(Path(os.environ["PLAIT_CACHE"]).glob("images/*/*.partial"))
 
 
+def test_classes_with_unusual_names_are_kept(job):
+    for name in ("LICENSE_PLATE", "Cat", "README_files"):
+        pictures.write_image(job["data"] / name / "0.png", 0)
+    (job["data"] / "LICENSES").mkdir()
+    (job["data"] / "LICENSES/MIT.txt").write_text("no image")
+
+    result = plait("prepare", **job)
+    assert "5 classes: Cat, LICENSE_PLATE, ant, bee, cat" in result.stdout
+    assert "Cat and cat become two classes" in result.stderr
+
+
 def test_a_link_to_a_folder_is_followed_once(job, tmp_path):
     pictures.write_image(tmp_path / "elsewhere/0.png", 0)
     (job["data"] / "cat/more").symlink_to(tmp_path / "elsewhere")
