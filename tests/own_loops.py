@@ -99,3 +99,18 @@ def plain_gan_steps(gan, batches):
 
 def assert_same_weights(actual, expected, tolerance=2e-5):
     torch.testing.assert_close(dict(actual), dict(expected), rtol=0, atol=tolerance)
+
+
+def ids(rows, length):
+    return torch.randint(67, [rows, length])
+
+
+def assert_trains_alike(model, batches, loss=None, **layout):
+    engine = plait.parallelize(
+        model.eval(), batches[0], loss=loss, optimizer=plait.SGD(0.1), **HERE | layout
+    )
+    actual = [(engine.step(batch), engine.grad_norm) for batch in batches]
+    expected = plain_steps(model, batches, torch.optim.SGD(model.parameters(), 0.1), loss)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
+    assert_same_weights(engine.state_dict(), model.state_dict())
+    return engine

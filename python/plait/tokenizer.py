@@ -19,7 +19,7 @@ GPT2_EOS = "<|endoftext|>"
 class Opened(NamedTuple):
     backend: tokenizers.Tokenizer
     named_tokens: dict[str, str]
-    gives_types: bool = False
+    gives_types: bool
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,8 @@ def open_directly(folder: Path) -> Opened | None:
 
     backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     named = ((key, value) for key, value in settings.items() if key.endswith("_token"))
-    return Opened(backend, {key: name for key, value in named for name in _names(value)})
+    named_tokens = {key: name for key, value in named for name in _names(value)}
+    return Opened(backend, named_tokens, "token_type_ids" in settings.get("model_input_names", ()))
 
 
 def read_settings(path: Path) -> Json:

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/op.h"
+#include "runtime/arena.h"
 #include "train/data/step_rows.h"
 
 namespace plait {
@@ -173,6 +174,11 @@ std::vector<MicroBatch> BatchForm::split(const MicroBatch& batch, Range rows,
     for (const auto& [name, input] : inputs_) {
       const HostArray& array = batch.at(name);
       micro_batches[index][name] = input.has_rows() ? rows_of(array, part) : array;
+    }
+    micro_batches[index][size_entry(role::batch)] = {.shape = {1}, .values = {part.size()}};
+    for (const std::string_view length : {role::seq, role::source}) {
+      if (const auto stated = batch.find(size_entry(length)); stated != batch.end())
+        micro_batches[index].insert(*stated);
     }
   }
   return micro_batches;

@@ -43,21 +43,28 @@ std::byte* Arena::address_at(Bytes offset) const {
 
 Arena::Sizes Arena::sizes_of(const MicroBatch& micro_batch) const {
   Sizes sizes;
+  const auto note = [&](const std::string& input, const Dim& dim, std::int64_t size) {
+    // Replicas differ in their number of rows, but each sees a batch in which all have its own.
+    if (dim.name == role::batch) size *= program_.mesh.dp;
+    if (size > dim.size || sizes.try_emplace(dim.name, size).first->second != size)
+      fail("the input '{}' has {} = {}, which does not fit the program", input, dim.name, size);
+  };
+
   for (const ValueInfo& value : program_.graph.values) {
     if (!value.is_input() || value.lifetime != Lifetime::micro_batch) continue;
     const HostArray& array = input_of(micro_batch, value.name);
-
     for (std::size_t i = 0; i < value.type.shape.size(); ++i) {
       const Dim& dim = value.type.shape[i];
-      if (dim.name != role::batch && !is_length(dim.name)) continue;
+      if (dim.name == role::batch || is_length(dim.name)) note(value.name, dim, array.shape.at(i));
+    }
+  }
 
-      // Replicas differ in their number of rows, but each sees a batch in which all have its own.
-      const std::int64_t size =
-          array.shape.at(i) * (dim.name == role::batch ? program_.mesh.dp : 1);
-      if (size > dim.size || sizes.try_emplace(dim.name, size).first->second != size) {
-        fail("the input '{}' has {} = {}, which does not fit the program", value.name, dim.name,
-             size);
-      }
+  for (const std::string_view name : {role::batch, role::seq, role::source}) {
+    const auto stated = micro_batch.find(size_entry(name));
+    if (stated == micro_batch.end() || sizes.contains(std::string(name))) continue;
+    for (const ValueInfo& value : program_.graph.values) {
+      const auto dim = std::ranges::find(value.type.shape, name, &Dim::name);
+      if (dim != value.type.shape.end()) note(stated->first, *dim, stated->second.values.at(0));
     }
   }
   return sizes;

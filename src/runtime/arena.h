@@ -14,6 +14,10 @@
 
 namespace plait {
 
+// A micro-batch may state its rows or a length as the one value of an array with this name, for a
+// program that depends on that size and reads no input that has it.
+inline std::string size_entry(std::string_view dim) { return std::string("size of ").append(dim); }
+
 // All ones is NaN in every floating-point type.
 constexpr std::byte not_a_number{0xFF};
 

@@ -9,28 +9,13 @@ from torch import nn
 from torch.nn import functional
 
 import plait
-from own_loops import HERE, assert_same_weights, plain_steps, text_batch
+from own_loops import assert_trains_alike, ids, text_batch
 
 pytestmark = pytest.mark.usefixtures("seeded_in_own_folder")
 
 SIZES = {"hidden_size": 16, "intermediate_size": 19, "num_attention_heads": 2}
 SIZES |= {"num_hidden_layers": 1}
 TEXT = SIZES | {"vocab_size": 67, "max_position_embeddings": 64}
-
-
-def ids(rows, length):
-    return torch.randint(67, [rows, length])
-
-
-def assert_trains_alike(model, batches, loss=None, **layout):
-    engine = plait.parallelize(
-        model.eval(), batches[0], loss=loss, optimizer=plait.SGD(0.1), **HERE | layout
-    )
-    actual = [(engine.step(batch), engine.grad_norm) for batch in batches]
-    expected = plain_steps(model, batches, torch.optim.SGD(model.parameters(), 0.1), loss)
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
-    assert_same_weights(engine.state_dict(), model.state_dict())
-    return engine
 
 
 def bag_of_words():
@@ -163,51 +148,6 @@ def test_a_dataclass_may_bring_the_order_in_which_rows_are_mixed():
 
     batches = [Mixed(torch.randn(rows, 4), torch.arange(rows).flip(0)) for rows in (8, 6)]
     assert_trains_alike(nn.Linear(4, 3), batches, loss, dp=2)
-
-
-def test_a_number_of_rows_that_the_loss_treats_apart_is_refused():
-    def doubled_if(condition):
-        return lambda model, x: model(x).square().mean() * (2 if condition(len(x)) else 1)
-
-    model = nn.Linear(4, 3)
-    with pytest.raises(plait.InputError, match="branches on sizes"):
-        plait.parallelize(model, torch.ones(128, 4), loss=doubled_if(lambda n: n > 99), **HERE)
-
-    engine = assert_trains_alike(model, [torch.randn(5, 4)], doubled_if(lambda n: n > 1))
-    with pytest.raises(plait.InputError, match="treats one row apart"):
-        engine.step(torch.randn(1, 4))
-
-
-@pytest.mark.parametrize(
-    "pick", [lambda x: x[:, -2:], lambda x: x if x.shape[1] > 1 else 2 * x], ids=["slice", "branch"]
-)
-def test_rows_of_one_token_are_refused_if_the_loss_treats_them_apart(pick):
-    def loss(model, tokens):
-        return pick(model(tokens)).square().mean()
-
-    batches = [torch.randint(9, (4, length)) for length in (6, 2)]
-    engine = assert_trains_alike(nn.Embedding(9, 4), batches, loss)
-    with pytest.raises(plait.InputError, match="treats rows of one token apart"):
-        engine.step(batches[0][:, :1])
-    assert engine.step(batches[0]) > 0
-
-
-def test_a_loss_on_the_last_three_tokens_fixes_the_length():
-    def loss(model, tokens):
-        return model(tokens)[:, -3:].square().mean()
-
-    engine = assert_trains_alike(nn.Embedding(9, 4), [torch.randint(9, (4, 6))], loss)
-    with pytest.raises(plait.InputError, match="fixes its lengths"):
-        engine.step(torch.randint(9, (4, 2)))
-
-
-def test_a_scale_of_attention_may_change_only_beyond_the_examples_length():
-    def loss(model, tokens):
-        x = model(tokens).unflatten(-1, (2, 4)).transpose(1, 2)
-        scale = (torch.arange(tokens.shape[1]) / 12).clamp(min=1)[:, None]
-        return ((x @ x.mT * scale).softmax(-1) @ x).square().mean()
-
-    assert_trains_alike(bag_of_words(), [ids(2, 6), ids(2, 40)], loss, seq=40)
 
 
 def test_sgd_leaves_a_class_switched_off():

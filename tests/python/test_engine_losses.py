@@ -14,6 +14,7 @@ from own_loops import (
     HERE,
     Regressor,
     assert_same_weights,
+    assert_trains_alike,
     gan_example,
     plain_gan_steps,
     regress,
@@ -65,6 +66,29 @@ def test_the_gan_example_matches_a_plain_loop_across_a_resume(tmp_path):
     engine.save_pretrained("out")
     for weights in (engine.state_dict(), safetensors.torch.load_file("out/model.safetensors")):
         assert_same_weights(weights, gan.state_dict(), tolerance=1e-4)
+
+
+def gradient_penalty(model, x):
+    x = x.detach().requires_grad_()
+    (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    return (slope.flatten(1).norm(dim=1) - 1).square().mean()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [nn.LayerNorm(8), nn.InstanceNorm1d(4, affine=True), nn.BatchNorm1d(4), nn.LogSigmoid()],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_a_gradient_penalty_passes_through_layers_that_save_results(layer):
+    model = nn.Sequential(nn.Linear(8, 8), layer, nn.Tanh(), nn.Linear(8, 1))
+    batches = [torch.randn(rows, 4, 8) for rows in (6, 4)]
+    assert_trains_alike(model, batches, gradient_penalty, dp=2)
+
+
+def test_a_gradient_penalty_through_running_statistics_is_refused():
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Tanh())
+    with pytest.raises(plait.InputError, match=r"changes 1\.running_mean"):
+        plait.parallelize(model, torch.randn(6, 8), loss=gradient_penalty, **HERE)
 
 
 def test_what_a_later_loss_refuses_reaches_no_earlier_one(tmp_path):

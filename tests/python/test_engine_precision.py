@@ -56,6 +56,13 @@ def test_a_penalty_sees_weights_whole_that_layers_read_rounded(layout):
     assert_as_under_autocast(model, loss, torch.randint(9, (4, 5)), **layout)
 
 
+def test_a_tanh_is_not_rounded_on_its_way_into_a_logarithm():
+    def loss(model, x):
+        return -(1 - model(x).float().tanh().square() + 1e-6).log().mean()
+
+    assert_as_under_autocast(nn.Linear(8, 8), loss, 3 * torch.randn(32, 8))
+
+
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("masks_bias", [False, True])
 def test_a_query_that_sees_no_key_survives_a_learned_bias(precision, masks_bias):

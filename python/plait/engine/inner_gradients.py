@@ -9,15 +9,25 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch._decomp import get_decompositions
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from plait.engine.batches import Inputs
 from plait.importing.tracing import Call, quiet
 
 aten = torch.ops.aten
+
+# Each hands its backward op a result through which no second gradient could flow.
+_IN_PIECES = [
+    *(aten.native_layer_norm, aten.native_layer_norm_backward),
+    *(aten.native_batch_norm, aten._native_batch_norm_legit, aten.native_batch_norm_backward),
+    *(aten.log_sigmoid_forward, aten.log_sigmoid_backward),
+]
 
 
 class _Watcher(TorchFunctionMode):
@@ -80,6 +90,20 @@ def _make_differentiable(graph: fx.Graph, own_detaches: set[fx.Node]) -> None:
     graph.eliminate_dead_code()
 
 
+def _branch_alike(mode: FakeTensorMode, fakes: list[Tensor], inputs: list[Tensor]) -> None:
+    """Asks about the export's sizes what the first trace asked, so that the export notes it."""
+    sizes = {
+        theirs.node._expr: own
+        for fake, tensor in zip(fakes, inputs, strict=True)
+        for theirs, own in zip(fake.shape, tensor.shape, strict=True)
+        if isinstance(theirs, torch.SymInt)
+    }
+    assert mode.shape_env is not None
+    for guard in mode.shape_env.guards:
+        if guard.expr.free_symbols <= sizes.keys():
+            bool(sympy_interp(PythonReferenceAnalysis, sizes, guard.expr))
+
+
 def with_gradients_spelled_out(
     model: nn.Module, call: Call, example: Inputs, varying: Mapping[str, Sequence[int]]
 ) -> Call | None:
@@ -87,7 +111,7 @@ def with_gradients_spelled_out(
     names = list(_state_of(model))
     mode = FakeTensorMode(shape_env=symbolic_shapes.ShapeEnv(), allow_non_fake_inputs=True)
     state = [_fake(mode, tensor, []) for tensor in _state_of(model).values()]
-    inputs = [_fake(mode, tensor, varying[name]) for name, tensor in example.items()]
+    fakes = [_fake(mode, tensor, varying[name]) for name, tensor in example.items()]
     watcher = _Watcher()
 
     def loss(state: list[Tensor], inputs: list[Tensor]) -> Any:
@@ -99,7 +123,8 @@ def with_gradients_spelled_out(
 
     try:
         with quiet():
-            traced = proxy_tensor.make_fx(loss, tracing_mode="symbolic")(state, inputs)
+            pieces = get_decompositions(_IN_PIECES)
+            traced = proxy_tensor.make_fx(loss, pieces, tracing_mode="symbolic")(state, fakes)
     except Exception:
         return None
     if not watcher.differentiates:
@@ -110,6 +135,8 @@ def with_gradients_spelled_out(
     def spelled_out(model: nn.Module, inputs: Inputs) -> Any:
         if not torch.compiler.is_exporting():
             return call(model, inputs)
-        return traced.forward(list(_state_of(model).values()), [inputs[name] for name in example])
+        tensors = [inputs[name] for name in example]
+        _branch_alike(mode, fakes, tensors)
+        return traced.forward(list(_state_of(model).values()), tensors)
 
     return spelled_out

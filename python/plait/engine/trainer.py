@@ -107,4 +107,6 @@ class Trainer:
 
         tally = imported.tally(inputs)
         arrays = {name: _array_of(x) for name, x in imported.feed(inputs, tally).items()}
+        for side, length in traced.problem.sizes_of(inputs).lengths.items():
+            arrays[f"size of {side}"] = numpy.array([length])  # as in src/runtime/arena.h
         return Feed(arrays, imported.labels(tally), rows_of(inputs))

@@ -5,6 +5,7 @@ with a bias on the scores, runs as two products and a softmax.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,7 @@ from plait.importing.program import (
     replace,
 )
 from plait.importing.rules import is_elementwise
-from plait.importing.sizes import BATCH, LENGTHS, Limits, bind, is_symbolic
+from plait.importing.sizes import BATCH, LENGTHS, Binding, Limits, bind, is_symbolic
 
 _HIDDEN = -9000  # a score below this has no weight in fp32
 
@@ -131,6 +132,14 @@ def _attention_ending_in(op: Op) -> Attention | None:
     return Attention(query, key, value, scores, steps, rate) if fits else None
 
 
+def _halvings(limits: Limits) -> Iterator[Binding]:
+    """Ever shorter lengths, which show a window or a scale that follows the length."""
+    counts = {symbol: len(values) // 2 for symbol, values in limits.items()}
+    while max(counts.values(), default=0) > 1:
+        yield {symbol: limits[symbol][count] for symbol, count in counts.items()}
+        counts = {symbol: count // 2 for symbol, count in counts.items()}
+
+
 class _MaskFinder:
     def __init__(self, examples: Examples, limits: Limits) -> None:
         self.examples = examples
@@ -138,6 +147,7 @@ class _MaskFinder:
         usual = examples.usual if limits else longest
         # Short rows with padding tell the spans apart, and a full one shows a window.
         sizes = [usual, longest | {BATCH: 1}]
+        sizes += [{**longest, **shorter, BATCH: 1} for shorter in _halvings(limits)]
         self.trials = [Evaluator(examples.sample(binding), binding) for binding in sizes]
         self.found: dict[str, Masking | None] = {}
 

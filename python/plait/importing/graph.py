@@ -9,7 +9,8 @@ import torch
 
 from plait.importing.factors import Factor
 from plait.importing.program import Kind, Source
-from plait.importing.sizes import BATCH, LENGTHS, Limits, is_symbolic, largest
+from plait.importing.ranges import largest
+from plait.importing.sizes import BATCH, LENGTHS, Limits, is_symbolic
 
 # The inputs that last a step, which the executor supplies.
 LOSS_WEIGHT = "loss_weight"

@@ -44,6 +44,7 @@ from plait.importing.tracing import (
     Call,
     Trace,
     explained,
+    quiet,
     require_any_rows,
     trace_longest,
     trace_model,
@@ -170,7 +171,7 @@ class Imported:
     def _differs_from(self, model: nn.Module, call: Call, inputs: Inputs) -> bool:
         """In the loss, where the model has one."""
         expected = math.nan
-        with contextlib.suppress(Exception), SteadyDraws(), RunningStatistics():
+        with contextlib.suppress(Exception), quiet(), SteadyDraws(), RunningStatistics():
             expected = float(call(model, inputs).detach())
         if math.isnan(expected):
             return False

@@ -13,7 +13,7 @@ from plait.importing.aten_nodes import SHAPE, AtenWriter
 from plait.importing.canonical import CONVOLUTIONS
 from plait.importing.factors import Factor, Factoring
 from plait.importing.graph import UPDATE, AtenCall, Element, Graph, Layout, Operand, Stored
-from plait.importing.precision import precise_values, scores_in
+from plait.importing.precision import SOFTMAXES, STEEP, precise_values, read_by
 from plait.importing.program import (
     NOISE,
     Kind,
@@ -24,7 +24,8 @@ from plait.importing.program import (
     map_leaves,
     named_arguments,
 )
-from plait.importing.sizes import BATCH, LENGTHS, Limits, element_count, largest
+from plait.importing.ranges import largest
+from plait.importing.sizes import BATCH, LENGTHS, Limits, element_count
 
 _EXACT_IN_FP32 = 1 << 24
 
@@ -56,7 +57,7 @@ def _element_for(dtype: torch.dtype) -> Element:
 def _product_depth(op: Op, limits: Limits) -> int:
     """How many products go into each element of the result; 0 for an op of another kind."""
     if op.name == "matmul":
-        return largest(op.first.shape[-1], {BATCH: [1], **limits})
+        return largest(op.first.shape[-1], {BATCH: (1,), **limits})
     if op.name in CONVOLUTIONS.split():
         return int(element_count(op.args["weight"].shape[1:]))
     return 0
@@ -78,7 +79,8 @@ class Lowering(AtenWriter):
             if self.live.intersection(op.results):
                 self.live.update(x for x in op.inputs if x.trained)
         self.precise = precise_values(ops)
-        self.scores = scores_in(ops)
+        self.scores = read_by(SOFTMAXES, ops)
+        self.magnified = read_by(STEEP, ops)
         self.used = {x for op in ops for x in op.inputs}
         graph.trained = {x.source for x in self.live if x.source}
 

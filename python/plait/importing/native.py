@@ -84,6 +84,8 @@ def _elementwise(
 
 def _activate(low: Lowering, op: Op) -> bool:
     kind = activation_of(op)
+    if kind == "tanh" and op.result in low.magnified:
+        return False
     return _is_activation(low, op.first) and _elementwise(
         low, op, "activate", [op.first], kind=kind
     )

@@ -10,6 +10,12 @@ from plait.importing.sizes import BATCH, element_count
 # Their results are rounded under autocast too, or are normalized, so that rounding does no harm.
 _ROUNDING = f"matmul attention layer_norm rms_norm normalize {CONVOLUTIONS}".split()
 
+# They may read a mask, which is beyond the range of 16 bits.
+SOFTMAXES = "softmax _softmax _safe_softmax log_softmax _log_softmax"
+
+# They are steep at 0 or 1, where a tanh that has been rounded to 1 would put them.
+STEEP = "log log1p log2 log10 xlogy logit atanh acos asin div reciprocal sqrt rsqrt pow"
+
 
 def precise_values(ops: list[Op]) -> set[Value]:
     """The batch's real numbers, random ones, and what is made of them before any is rounded."""
@@ -24,14 +30,14 @@ def precise_values(ops: list[Op]) -> set[Value]:
     return precise
 
 
-def scores_in(ops: list[Op]) -> set[Value]:
-    """What a softmax reads, back to the products. A mask among them may be beyond 16 bits."""
-    scores: set[Value] = set()
+def read_by(names: str, ops: list[Op]) -> set[Value]:
+    """What such ops read, and what that is made of, back to the last product or norm."""
+    values: set[Value] = set()
     for op in reversed(ops):
-        passes_on = op.name not in _ROUNDING and scores.intersection(op.results)
-        if passes_on or op.name.endswith("softmax"):
-            scores.update(op.inputs)
-    return scores
+        passes_on = op.name not in _ROUNDING and values.intersection(op.results)
+        if passes_on or op.name in names.split():
+            values.update(op.inputs)
+    return values
 
 
 def with_wide_weights(graph: Graph) -> Graph:

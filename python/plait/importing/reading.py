@@ -24,13 +24,13 @@ from plait.importing.program import (
     ops_for,
     source_value,
 )
+from plait.importing.ranges import without_needless_limits
 from plait.importing.sizes import (
     BATCH,
     Size,
     plain,
     symbols_in,
     without_needless_division,
-    without_needless_limits,
 )
 from plait.importing.tracing import PREFIX, Trace, origin_of
 

@@ -1,9 +1,8 @@
 """Sizes, which are numbers or expressions in the rows and lengths of a micro-batch."""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
@@ -42,34 +41,6 @@ def bind(size: Size, binding: Binding) -> Size:
 
 def element_count(shape: Shape) -> Size:
     return math.prod(shape)
-
-
-def bindings(size: Size, limits: Limits) -> Iterator[Binding]:
-    """The short, the long and the round values of the expression's symbols, in all combinations."""
-
-    def telling(values: Sequence[int]) -> list[int]:
-        return sorted({*values[:17], *values[-2:], *(n for n in values if n & (n - 1) == 0)})
-
-    symbols = [symbol for symbol in limits if symbol in symbols_in([size])]
-    for values in itertools.product(*(telling(limits[symbol]) for symbol in symbols)):
-        yield dict(zip(symbols, values, strict=True))
-
-
-def largest(size: Size, limits: Limits) -> int:
-    return int(max(bind(size, binding) for binding in bindings(size, limits)))
-
-
-def without_needless_limits(size: Size, limits: Limits) -> Size:
-    """Makes `seq` of Min(seq, 2048), which a slice of a table has, if no row is longer."""
-
-    def winner(choice: Size) -> Size:
-        cases = list(bindings(choice, {BATCH: (1, 2, 1 << 20), **limits}))
-        for argument in choice.args:
-            if all(bind(argument, case) == bind(choice, case) for case in cases):
-                return argument
-        return choice
-
-    return plain(size.replace(lambda part: type(part).__name__ in ("Min", "Max"), winner))
 
 
 def without_needless_division(size: Size) -> Size:

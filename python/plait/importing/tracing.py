@@ -17,15 +17,8 @@ from torch import nn
 from plait.errors import InputError
 from plait.importing.examples import Examples, Inputs
 from plait.importing.program import Origin
-from plait.importing.sizes import (
-    BATCH,
-    Binding,
-    Limits,
-    Size,
-    bind,
-    bindings,
-    symbols_in,
-)
+from plait.importing.ranges import bindings
+from plait.importing.sizes import BATCH, Binding, Limits, Size, bind, symbols_in
 from plait.importing.traceable import traceable, without_caches
 
 Call = Callable[[nn.Module, Inputs], torch.Tensor]
