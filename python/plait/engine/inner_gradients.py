@@ -90,7 +90,7 @@ def _make_differentiable(graph: fx.Graph, own_detaches: set[fx.Node]) -> None:
     graph.eliminate_dead_code()
 
 
-def _branch_alike(mode: FakeTensorMode, fakes: list[Tensor], inputs: list[Tensor]) -> None:
+def _branch_alike(mode: FakeTensorMode, fakes: list[Any], inputs: list[Tensor]) -> None:
     """Asks about the export's sizes what the first trace asked, so that the export notes it."""
     sizes = {
         theirs.node._expr: own
@@ -123,7 +123,7 @@ def with_gradients_spelled_out(
 
     try:
         with quiet():
-            pieces = get_decompositions(_IN_PIECES)
+            pieces: Any = get_decompositions(_IN_PIECES)
             traced = proxy_tensor.make_fx(loss, pieces, tracing_mode="symbolic")(state, fakes)
     except Exception:
         return None
