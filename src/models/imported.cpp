@@ -161,7 +161,11 @@ std::string describe_import(std::string_view config_json) {
   if (!facts.packs && facts.task != Task::classification) line += "; one document a row";
   if (facts.fixed_length) line += "; every row is padded to --seq";
 
-  const Config counts = result_in(config_json)["fallback_ops"];
+  const Config result = result_in(config_json);
+  if (const std::string switched = result["facts"]["switched"].word(""); !switched.empty())
+    line += text("; its code has switched to {}, whatever config.json says", switched);
+
+  const Config counts = result["fallback_ops"];
   std::vector<std::string> ops;
   for (const std::string& name : counts.keys()) {
     ops.push_back(text("{} ({})", name, counts[name].size(1)));

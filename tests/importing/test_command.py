@@ -102,6 +102,16 @@ def test_what_needs_a_built_in_model_is_refused(tmp_path, settings, words):
     assert f"{words} needs a model that is built in; leave out --import" in message
 
 
+ENCODER = {"vocab_size": 67, "hidden_size": 16, "intermediate_size": 19, "num_hidden_layers": 2}
+ENCODER |= {"num_attention_heads": 4, "pad_token_id": 0}
+
+
+def test_a_mode_that_the_model_switches_to_is_named(tmp_path):
+    config = ENCODER | {"model_type": "big_bird", "architectures": ["BigBirdForMaskedLM"]}
+    plan = plait("plan", model=write_config(tmp_path / "model", config), seq=32, cluster="H100")
+    assert 'switched to attention_type = "original_full"' in plan.stdout, plan.stderr
+
+
 def test_replicas_with_rows_of_unlike_lengths_sum_a_position_bias(tmp_path):
     """In the last step one replica has no rows."""
     write_model(tmp_path / "model", tiny_config("t5", num_layers=1))

@@ -178,6 +178,37 @@ def test_a_model_may_return_its_loss_after_its_logits():
     assert engine.step(batch) == pytest.approx(model(*batch)[1].item(), rel=1e-5)
 
 
+def capped_attention(x):
+    x = x.view(-1, 1, 2, 8)
+    return (x @ x.mT).clamp(max=30).softmax(-1) @ x
+
+
+GUARDED = {
+    "relu": lambda x: (x.relu() + 1e-6) * (x.relu() + 1e-6).log(),
+    "tanh": lambda x: x.tanh().clamp(-1 + 1e-5, 1 - 1e-5).atanh(),
+    "norm": lambda x: (x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).clamp(-3.5, 3.5),
+    "attention": capped_attention,
+}
+
+
+@pytest.mark.parametrize("layer", GUARDED)
+def test_a_guard_is_not_fused_away_with_its_layer(layer):
+    def loss(model, x):
+        return GUARDED[layer](model(x)).mean()
+
+    model = nn.Linear(4, 16)
+    with torch.no_grad():
+        model.bias[0] = 40
+    assert_trains_alike(model, [torch.randn(5, 4)], loss)
+
+
+def test_float64_brings_a_warning():
+    with pytest.warns(UserWarning, match="computes in float64"):
+        plait.parallelize(
+            nn.Linear(4, 3), torch.randn(5, 4), loss=lambda m, x: m(x).double().sum(), **HERE
+        )
+
+
 def test_a_lazy_model_must_have_been_called():
     with pytest.raises(plait.InputError, match="call it once first"):
         regress(nn.LazyLinear(3))

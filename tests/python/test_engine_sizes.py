@@ -41,6 +41,17 @@ def test_rows_of_one_token_are_refused_if_the_loss_treats_them_apart(pick):
     assert engine.step(batches[0]) > 0
 
 
+def test_a_layer_that_the_model_swaps_for_short_rows_is_put_back():
+    def loss(model, tokens):
+        if tokens.shape[1] == 1:
+            model[1] = nn.Identity()
+        return model(tokens).square().mean()
+
+    model = nn.Sequential(nn.Embedding(67, 4), nn.Tanh())
+    plait.parallelize(model, ids(4, 6), loss=loss, **HERE)
+    assert isinstance(model[1], nn.Tanh)
+
+
 def test_a_loss_on_the_last_three_tokens_fixes_the_length():
     def loss(model, tokens):
         return model(tokens)[:, -3:].square().mean()
@@ -75,14 +86,37 @@ def test_a_loss_that_reads_no_token_still_has_the_batchs_sizes(loss, layout):
     assert engine.evaluate(batches[1]) == pytest.approx(loss(model, batches[1]).item(), rel=1e-4)
 
 
-def test_a_window_of_attention_may_follow_the_length():
-    def loss(model, tokens):
-        x, places = model(tokens)[:, None] / 3, torch.arange(tokens.shape[1])
-        back = places[:, None] - places
-        mask = (back >= 0) & (back <= tokens.shape[1] // 4)
-        return functional.scaled_dot_product_attention(x, x, x, mask).square().mean()
+MASKS = {
+    "window": lambda i, j, rows: (j <= i) & (i - j <= len(i) // 4),
+    "prefix": lambda i, j, rows: (j <= i) | (j < (len(i) + 2) % 4),
+    "offset": lambda i, j, rows: j <= (i + len(j) - len(i)).clamp(min=0),
+    "row": lambda i, j, rows: (j <= i) | (rows % 16 == 15),
+    "rows": lambda i, j, rows: (j <= i) | (j < len(rows) // 2 - 1),
+}
 
-    assert_trains_alike(nn.Embedding(67, 8), [ids(2, length) for length in (62, 40, 16)], loss)
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_a_mask_of_attention_may_follow_the_sizes(mask):
+    def loss(model, batch):
+        query, key = (model(tokens)[:, None] / 3 for tokens in batch)
+        i, j, rows = (torch.arange(n) for n in (query.shape[2], key.shape[2], len(query)))
+        seen = MASKS[mask](i[:, None], j, rows[:, None, None, None])
+        return functional.scaled_dot_product_attention(query, key, key, seen).square().mean()
+
+    lengths = [(30, 30), (20, 29 if mask == "offset" else 20), (11, 11)]
+    batches = [(ids(16, queries), ids(16, keys)) for queries, keys in lengths]
+    assert_trains_alike(nn.Embedding(67, 8), batches, loss)
+
+
+def test_a_column_of_labels_is_no_length_until_it_grows():
+    def chosen(model, batch):
+        states, actions = batch
+        return functional.cross_entropy(model(states), actions.squeeze(1))
+
+    assert_trains_alike(nn.Linear(4, 67), [(torch.randn(n, 4), ids(n, 1)) for n in (5, 3)], chosen)
+
+    batches = [ids(4, length) for length in (1, 6, 1)]
+    assert_trains_alike(nn.Embedding(67, 4), batches, lambda model, x: model(x).square().mean())
 
 
 def test_a_branch_on_an_unremarkable_size_is_noticed():

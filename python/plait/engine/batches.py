@@ -133,9 +133,10 @@ def _holds_tokens(tensor: Tensor) -> bool:
     return tensor.ndim == 2 and not tensor.is_floating_point()
 
 
-def length_groups(inputs: Inputs, has_encoder: bool) -> Groups:
+def length_groups(inputs: Inputs, has_encoder: bool, least: int) -> Groups:
     """The inputs whose second dimension may be a number of tokens, by the name of that length."""
-    names = [name for name in has_rows(inputs) if inputs[name].ndim > 1]
+    matrices = [name for name in has_rows(inputs) if inputs[name].ndim > 1]
+    names = [name for name in matrices if inputs[name].shape[1] >= least]
     sides = {"seq": names}
     if has_encoder:
         targets = [name for name in names if re.search("labels|decoder_", name)]

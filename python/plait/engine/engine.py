@@ -55,7 +55,7 @@ class Engine(Generic[Figure]):
         example = form.inputs(example_batch)
         if per_rank:
             example = joined(self._peers.gather(example), has_rows(example))
-        self._problem = Problem(model, form, self._peers.gather(example)[0])
+        self._problem = Problem(model, form, self._peers.gather(example)[0], settings)
 
         own = [*model.parameters(), *model.buffers()]
         self._peers.copy_from_first(tensor for tensor in own if not tensor.is_meta)

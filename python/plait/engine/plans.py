@@ -64,7 +64,7 @@ def plan(
     check_settings(settings)
     model, _ = unwrapped(model)
     form = BatchForm(example_batch)
-    problem = Problem(model, form, form.inputs(example_batch))
+    problem = Problem(model, form, form.inputs(example_batch), settings)
     only = Loss(loss or models_own_loss, optimizer=optimizer or AdamW())
     with ModelWeights(model, None, seed=0).real_buffers():
         traced = TracedLoss(problem, only, problem.first_limits(settings))

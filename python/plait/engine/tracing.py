@@ -47,7 +47,9 @@ def unwrapped(model: nn.Module) -> tuple[nn.Module, str]:
 class Problem:
     """A model and the form of its batches."""
 
-    def __init__(self, model: nn.Module, form: BatchForm, example: Inputs) -> None:
+    def __init__(
+        self, model: nn.Module, form: BatchForm, example: Inputs, settings: Settings
+    ) -> None:
         if not isinstance(model, nn.Module):
             raise InputError(f"the model is a {type(model).__name__}; pass a torch.nn.Module")
         if any(map(nn.parameter.is_lazy, model.parameters())):
@@ -57,7 +59,10 @@ class Problem:
         self.example = example
         self.by_row = has_rows(example)
         self.config = getattr(model, "config", None)
-        self.groups = length_groups(example, getattr(self.config, "is_encoder_decoder", False))
+
+        # A lone column holds labels or actions, unless `seq` or a later batch shows otherwise.
+        has_encoder = getattr(self.config, "is_encoder_decoder", False)
+        self.groups = length_groups(example, has_encoder, least=1 if settings.get("seq") else 2)
         self.training = [module for module in model.modules() if module.training]
         self._modes: list[tuple[object, str, bool]] = [
             *((module, "training", module.training) for module in model.modules()),

@@ -4,6 +4,7 @@ A mask is recognized by computing it for some inputs. Attention that Plait's ker
 with a bias on the scores, runs as two products and a softmax.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,10 +23,12 @@ from plait.importing.program import (
     ops_for,
     replace,
 )
+from plait.importing.rows import mixes_rows
 from plait.importing.rules import is_elementwise
 from plait.importing.sizes import BATCH, LENGTHS, Binding, Limits, bind, is_symbolic
 
 _HIDDEN = -9000  # a score below this has no weight in fp32
+_SHORT_TRIALS = 10
 
 
 @dataclass
@@ -132,12 +135,19 @@ def _attention_ending_in(op: Op) -> Attention | None:
     return Attention(query, key, value, scores, steps, rate) if fits else None
 
 
-def _halvings(limits: Limits) -> Iterator[Binding]:
-    """Ever shorter lengths, which show a window or a scale that follows the length."""
-    counts = {symbol: len(values) // 2 for symbol, values in limits.items()}
-    while max(counts.values(), default=0) > 1:
-        yield {symbol: limits[symbol][count] for symbol, count in counts.items()}
-        counts = {symbol: count // 2 for symbol, count in counts.items()}
+def _other_sizes(limits: Limits) -> Iterator[Binding]:
+    """Short lengths, and ever shorter ones, which show a mask or a scale that follows the sizes."""
+    most = max(map(len, limits.values()), default=0)
+    halves = {most >> times for times in range(1, most.bit_length())}
+    for place in sorted(halves | set(range(min(most, _SHORT_TRIALS)))):
+        rows = {BATCH: 1 + place if place < _SHORT_TRIALS else 1}
+
+        # Two lengths are unequal, and each is sometimes the longer.
+        places = (place, place ^ 1)
+        yield rows | {
+            symbol: values[min(own, len(values) - 1)]
+            for own, (symbol, values) in zip(places, limits.items(), strict=False)
+        }
 
 
 class _MaskFinder:
@@ -147,7 +157,7 @@ class _MaskFinder:
         usual = examples.usual if limits else longest
         # Short rows with padding tell the spans apart, and a full one shows a window.
         sizes = [usual, longest | {BATCH: 1}]
-        sizes += [{**longest, **shorter, BATCH: 1} for shorter in _halvings(limits)]
+        sizes += [{**longest, **other} for other in _other_sizes(limits)]
         self.trials = [Evaluator(examples.sample(binding), binding) for binding in sizes]
         self.found: dict[str, Masking | None] = {}
 
@@ -163,7 +173,10 @@ class _MaskFinder:
         steps = [(step.target, map_leaves(step.args, spell)) for step in attention.steps]
         key = str([attention.product.shape, steps, candidates])
         if key not in self.found:
-            self.found[key] = self.find(attention, candidates)
+            self.found[key] = None
+            if not any(mixes_rows(op) for x in others for op in ops_for(x)):
+                with contextlib.suppress(RuntimeError, IndexError):  # at a length that is too short
+                    self.found[key] = self.find(attention, candidates)
         return self.found[key]
 
     def scores(self, attention: Attention, trial: Evaluator, product: float) -> torch.Tensor:
@@ -189,7 +202,7 @@ class _MaskFinder:
         if not scale > 0 or any(
             ((self.scores(attention, trial, n) != n * scale) & mask).any()
             for trial, mask in zip(self.trials, masks, strict=True)
-            for n in (1.0, -256.0)
+            for n in (1.0, 2.0**15, -(2.0**15))
         ):
             return None
 

@@ -28,6 +28,7 @@ class Facts:
     first_position: int = 0
     packs: bool = False
     fixed_length: bool = False
+    switched: str = ""  # the modes that the model's code has changed as it was tried
     image: Sequence[int] = ()  # its height, width and colors
 
 
@@ -127,12 +128,12 @@ class Documents(Examples):
 
     def documents(self, binding: Binding) -> list[Document]:
         length, source = binding[SEQ], binding.get(SOURCE, 1)
+
+        # Where padding matters, it may do so only near a classifier's first token.
+        last = min(3, length) if self.facts.fixed_length else length - 2 * length // 3
+        lengths = [length, length - length // 3, last]
         return [
-            Document(
-                row,
-                max(1, length - length * (row % 3) // 3),
-                max(1, source - source * (2 * row % 3) // 4),
-            )
+            Document(row, lengths[row % 3], max(1, source - source * (2 * row % 3) // 4))
             for row in range(binding[BATCH])
         ]
 

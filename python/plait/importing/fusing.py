@@ -36,6 +36,13 @@ ACTIVATIONS: dict[str, Function] = {
     "tanh": (aten.tanh.default, {}),
 }
 
+# Relative and absolute. A model may cut GELU's constants short, but these have none, and an epsilon
+# beside them keeps a logarithm or a division finite.
+_TOLERANCES = {
+    aten.relu.default: (0.0, 0.0),
+    **dict.fromkeys([aten.silu.default, aten.tanh.default], (1e-14, 1e-14)),
+}
+
 
 def activation_of(op: Op | None) -> str | None:
     for kind, (target, args) in ACTIVATIONS.items():
@@ -79,10 +86,12 @@ def _runs_ending_in(op: Op, places: dict[Op, int]) -> Iterator[tuple[Value, list
 
 @functools.cache
 def _trial_numbers(width: int) -> torch.Tensor:
-    """Rows so small that an epsilon matters, and so large that a limit does."""
-    scales = torch.tensor([1e-7, 1e-5, 1e-3, 0.1, 1, 3, 30, 1e4], dtype=torch.float64)
+    """Rows so small that an epsilon matters, and so large or so uneven that a limit does."""
+    scales = torch.tensor([1e-7, 1e-5, 1e-3, 0.1, 1, 3, 30, 1e4, 1, 1], dtype=torch.float64)
     generator = torch.Generator().manual_seed(0)
-    return (torch.randn(8, width, generator=generator, dtype=torch.float64) + 0.3) * scales[:, None]
+    numbers = torch.randn(len(scales), width, generator=generator, dtype=torch.float64) + 0.3
+    numbers[-2:, 0] = torch.tensor([-1e3, 1e3])
+    return numbers * scales[:, None]
 
 
 @torch.enable_grad()
@@ -110,11 +119,12 @@ def _recognize(x: Value, pieces: list[Op]) -> Function | None:
         evaluate.known[x] = numbers
         return evaluate(pieces[0].result)
 
-    trial = _trial_numbers(width).reshape((1,) * (x.rank - 2) + (8, width))
+    trial = _trial_numbers(width).reshape((1,) * (x.rank - 2) + (-1, width))
     result = in_pieces(trial)
     for target, args in candidates:
         expected = target(trial, **args)
-        if result.shape == trial.shape and torch.allclose(result.double(), expected, 1e-5, 1e-6):
+        tolerances = _TOLERANCES.get(target, (1e-5, 1e-6))
+        if result.shape == trial.shape and torch.allclose(result.double(), expected, *tolerances):
             is_alike = target is not aten.relu.default or _is_flat_at_zero(in_pieces, x.rank)
             return (target, args) if is_alike else None
     return None

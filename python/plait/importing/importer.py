@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -26,8 +27,8 @@ from plait.importing.losses import RowsMix, root_by_rows, tally_name, whole_root
 from plait.importing.mutation import without_shared_changes
 from plait.importing.native import lower
 from plait.importing.other_state import without_changes_in_place, without_drift
-from plait.importing.precision import with_wide_weights
-from plait.importing.program import NOISE, Evaluator, Kind, Source, Value
+from plait.importing.precision import first_in_fp64, with_wide_weights
+from plait.importing.program import NOISE, Evaluator, Kind, Source, Value, ops_for
 from plait.importing.randomness import SteadyDraws
 from plait.importing.reading import Reader
 from plait.importing.replay import replay
@@ -81,6 +82,7 @@ class Imported:
             for x in self.nodes.state()
             if x.kind is Kind.CONSTANT and x.tensor is not None
         }
+        self.fp64_op = first_in_fp64(ops_for(self._root.loss))
         self.fallback_ops = dict(lowering.fallback_ops.most_common())
         self.mixes_rows = not by_rows
         self.statistics = {x.name for x in self.nodes.state() if x.is_statistic}
@@ -315,5 +317,11 @@ def import_model(
         examples = Examples(example, lengths or {}, most_rows)
         imported = import_checked(module, call, examples, sources)
         imported.try_sizes_of_one(module, call)
+        if op := imported.fp64_op:
+            warnings.warn(
+                f"{op.origin.line or 'the loss'} computes in float64, and Plait rounds each such "
+                "result to float32; do what needs more digits in integers, or in the data loader",
+                stacklevel=1,
+            )
         warn_of_idle_statistics(sources.values(), imported.statistics)
         return imported

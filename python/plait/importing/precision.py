@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import torch
+
 from plait.importing.canonical import CONVOLUTIONS
 from plait.importing.graph import Element, Graph, Node, Stored
 from plait.importing.program import Kind, Op, Value
@@ -38,6 +40,12 @@ def read_by(names: str, ops: list[Op]) -> set[Value]:
         if passes_on or op.name in names.split():
             values.update(op.inputs)
     return values
+
+
+def first_in_fp64(ops: list[Op]) -> Op | None:
+    """Of those that work on the batch. The graph has no type for its result."""
+    wide = (op for op in ops for x in op.results if x.dtype == torch.float64 and x.reads)
+    return next(wide, None)
 
 
 def with_wide_weights(graph: Graph) -> Graph:

@@ -37,9 +37,20 @@ def _stay_apart(
     return imported.difference_from(expected, packed, sources) is None
 
 
+def _modes_of(model: Any) -> set[str]:
+    """A model may change one for good, as BigBird does its attention once it reads a short row."""
+    return {
+        f'{name} = "{value}"'
+        for module in model.modules()
+        for name, value in vars(module).items()
+        if isinstance(value, str)
+    }
+
+
 def _import_reader(model: Any, facts: Facts, seq: int | None) -> tuple[Imported, int]:
     adapter = Adapter(model, facts)
     with stand_ins(model) as sources:
+        modes = _modes_of(model)
         adapter.probe(min(_TRIAL_LENGTH, facts.max_length or _TRIAL_LENGTH))
         seq = min(seq or _DEFAULT_SEQ, facts.max_length or seq or _DEFAULT_SEQ)
         examples = Documents(facts, seq)
@@ -53,6 +64,7 @@ def _import_reader(model: Any, facts: Facts, seq: int | None) -> tuple[Imported,
             and _stay_apart(imported, adapter, examples, sources)
         )
         facts.fixed_length = not imported.nodes.limits and seq > LENGTH_MULTIPLE
+        facts.switched = ", ".join(sorted(_modes_of(model) - modes))
     return imported, seq
 
 

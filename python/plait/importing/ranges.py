@@ -1,5 +1,6 @@
 """What a size, or a condition on sizes, does over all the rows and lengths that may occur."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,13 @@ from plait.importing.sizes import BATCH, Binding, Limits, Size, bind, plain, sym
 _ON_ARRAYS: dict[str, np.ufunc] = {
     "Add": np.add,
     "Mul": np.multiply,
-    "Pow": np.power,
+    **dict.fromkeys(["Pow", "PowByNatural", "FloatPow"], np.power),
+    **dict.fromkeys(["IntTrueDiv", "FloatTrueDiv"], np.divide),
+    **dict.fromkeys(["floor", "FloorToInt"], np.floor),
+    **dict.fromkeys(["ceiling", "CeilToInt"], np.ceil),
+    "TruncToInt": np.trunc,
+    "OpaqueUnaryFn_sqrt": np.sqrt,
+    "ToFloat": np.positive,
     "Min": np.minimum,
     "Max": np.maximum,
     **dict.fromkeys(["FloorDiv", "CleanDiv"], np.floor_divide),
@@ -30,19 +37,13 @@ _ON_ARRAYS: dict[str, np.ufunc] = {
 
 
 def _on_arrays(size: Size, arrays: Mapping[Size, Any]) -> Any:
+    """sympy would take a thousand times as long. Raises KeyError for a name that it lacks."""
     if not size.free_symbols:
         return float(plain(size))
     if size.is_Symbol:
         return arrays[size].astype(float)
-    if function := _ON_ARRAYS.get(type(size).__name__):
-        return functools.reduce(function, (_on_arrays(part, arrays) for part in size.args))
-
-    # sympy takes a thousand times as long.
-    def one_by_one(*values: int) -> float:
-        return float(bind(size, dict(zip(symbols, values, strict=True))))
-
-    symbols = list(size.free_symbols)
-    return np.vectorize(one_by_one)(*(arrays[symbol] for symbol in symbols))
+    function, parts = _ON_ARRAYS[type(size).__name__], [_on_arrays(x, arrays) for x in size.args]
+    return function(*parts) if function.nin == 1 else functools.reduce(function, parts)
 
 
 def _telling(values: Sequence[int]) -> list[int]:
@@ -72,7 +73,7 @@ def _bindings(size: Size, limits: tuple[tuple[Size, Sequence[int]], ...]) -> lis
     cases: list[Binding] = [
         dict(zip(telling, values, strict=True)) for values in itertools.product(*telling.values())
     ]
-    if symbols_in([size]) <= telling.keys():
+    with contextlib.suppress(KeyError):
         for symbol, values in limits:
             if others := sorted(set(values) - set(telling[symbol])):
                 cases += _extremes(size, telling | {symbol: others})

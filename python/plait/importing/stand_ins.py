@@ -73,9 +73,9 @@ def _put(owner: nn.Module, key: str, tensor: Any) -> None:
     (owner._parameters if key in owner._parameters else owner._buffers)[key] = tensor
 
 
-def _restore(owner: nn.Module, attributes: dict[str, Any]) -> None:
-    vars(owner).clear()
-    vars(owner).update(attributes)
+def _restore(table: dict[str, Any], contents: dict[str, Any]) -> None:
+    table.clear()
+    table.update(contents)
 
 
 @contextlib.contextmanager
@@ -100,8 +100,9 @@ def stand_ins(module: nn.Module) -> Iterator[dict[str, Source]]:
     ):
         torch.default_generator.manual_seed(0)
         undo.enter_context(without_own_economies())
-        for owner in module.modules():  # which may keep something of a call, such as a cache
-            undo.callback(_restore, owner, dict(vars(owner)))
+        for owner in module.modules():  # which may keep a cache of a call, or replace a layer
+            for table in (vars(owner), owner._modules):
+                undo.callback(_restore, table, dict(table))
         for name, owner, key, own in places:
             if id(own) in by_identity:
                 by_identity[id(own)].aliases.append(name)
