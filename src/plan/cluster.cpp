@@ -89,14 +89,12 @@ Cluster parse_name(std::string_view name) {
 
 }  // namespace
 
-bool is_cluster_file(std::string_view name_or_path) {
+Cluster find_cluster(std::string_view name_or_path) {
   const std::filesystem::path path(name_or_path);
   std::error_code ignored;
-  return path.extension() == ".toml" || path.has_parent_path() || is_regular_file(path, ignored);
-}
-
-Cluster find_cluster(std::string_view name_or_path) {
-  if (is_cluster_file(name_or_path)) return read_cluster_file(name_or_path);
+  if (path.extension() == ".toml" || path.has_parent_path() || is_regular_file(path, ignored)) {
+    return read_cluster_file(path);
+  }
   try {
     return parse_name(name_or_path);
   } catch (const InputError& error) {

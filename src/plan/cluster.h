@@ -84,7 +84,6 @@ struct Cluster {
 // From a file's path, or a name: `[NODESx][DEVICESx]GPU[+LINK…][@PRICE]`, such as `4x8xH100`,
 // `2xRTX-3090+nvlink` or `2x8xA100+ethernet@1.5`. The price is for a GPU and an hour.
 Cluster find_cluster(std::string_view name_or_path);
-bool is_cluster_file(std::string_view name_or_path);
 
 int device_count(const Cluster& cluster);
 int node_count(const Cluster& cluster);

@@ -49,7 +49,6 @@ Workload read_workload(Job& job) {
 struct Venue {
   Job job;
   Cluster cluster;
-  std::string given_as;  // to --cluster
 };
 
 Venue this_machine(Job job) {
@@ -65,13 +64,20 @@ Venue venue_at(Job job, const std::string& name) {
   // A job that is set up for this machine may be planned for any other.
   const bool is_one_node = berths_of(cluster).back().node == 0;
   if (job.transport != TransportKind::threads || !is_one_node) job.transport.reset();
-  return {std::move(job), std::move(cluster), name};
+  job.cluster = {name};
+  return {std::move(job), std::move(cluster)};
 }
 
 // GPU ranks find each other through rank 0's host, and CPU ranks through MPI.
 std::string mpirun_command(std::int64_t ranks, DeviceKind device) {
   return text("mpirun -n {} --bind-to none{}", ranks,
               device == DeviceKind::cuda ? " -x MASTER_ADDR=FIRST_HOST" : "");
+}
+
+bool is_uneven(const Cluster& cluster) {
+  const std::vector<Processor>& devices = cluster.machines[0].devices;
+  return cluster.machines.size() > 1 ||
+         std::ranges::count(devices, devices[0]) < std::ssize(devices);
 }
 
 // Without the flags that a plan supplies, or that the cluster rules out.
@@ -91,10 +97,9 @@ std::string train_command(const Job& asked, const Venue& venue, const RunPlan& p
     job.max_restarts = 0;
   }
 
-  // A run finds for itself what a name says, but only a file can tell it of unequal hosts.
-  job.cluster.clear();
-  if (is_cluster_file(venue.given_as) && ranks == device_count(venue.cluster))
-    job.cluster.push_back(venue.given_as);
+  // Without the file, a run would take all hosts to be alike.
+  const bool needs_file = is_uneven(venue.cluster) && ranks == device_count(venue.cluster);
+  job.cluster = needs_file ? venue.job.cluster : Words();
 
   std::string command =
       needs_launcher ? mpirun_command(ranks, device) + " plait train" : "plait train";

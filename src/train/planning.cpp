@@ -93,8 +93,8 @@ bool is_started_by_plait() {
 
 void require_devices_of(const Cluster& cluster, const Job& job) {
   if (job.devices && job.devices != device_count(cluster)) {
-    refuse("--devices is {}, but {} has {}; leave it out", *job.devices, cluster.name,
-           device_count(cluster));
+    refuse("--devices is {}, but {} has {}; leave it out, or the flag or the key `cluster`",
+           *job.devices, cluster.name, device_count(cluster));
   }
 }
 
@@ -132,8 +132,10 @@ PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
 void warn_of_idle_layout(const Job& job, const Mesh& mesh) {
   for (const auto& [name, axis] : idle_flags(fixed_flags(job), mesh)) {
     const bool is_used_by_cp = name == "reduce" && mesh.cp > 1;
-    if (is_used_by_cp || std::ranges::count(job.planned, name) > 0) continue;
-    warn("--{0} gains nothing with --{1} 1; leave it out, or raise --{1}", name, name_of(axis));
+    const bool is_usual = name == "schedule" && job.schedule == ScheduleName::one_f_one_b;
+    if (is_used_by_cp || is_usual || std::ranges::count(job.planned, name) > 0) continue;
+    warn("--{0} gains nothing with --{1} 1{2}; leave it out, or raise --{1}", name, name_of(axis),
+         job.islands > 1 ? " in each island" : "");
   }
 }
 

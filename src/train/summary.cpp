@@ -166,7 +166,7 @@ std::string describe_run(const PreparedRun& run, const Start& start) {
   if (is_under_outside_launcher() && run.forecast->request.cluster == nominal_cluster(run.job)) {
     facts.emplace_back("note",
                        "the plan assumes typical rates; for measured ones, run `plait doctor` once "
-                       "under this launcher");
+                       "under this launcher, with the same --threads");
   }
   facts.emplace_back("steps", describe_steps(run, start));
 

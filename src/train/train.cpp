@@ -179,7 +179,7 @@ int complete(const PreparedRun& run, RunFolder& folder) {
     warn_of_new_evaluation(run.job, earlier);
     warn_of_new_keep(run.job, earlier);
     note_new_places(run.job, earlier);
-    if (earlier.steps != run.job.steps) record_job(run.job, folder.paths());  // it saved no more
+    if (earlier.steps > run.job.steps) record_job(run.job, folder.paths());  // it saved no more
   }
 
   const bool exports = !run.job.no_save && !folder.has_export(source_of_export(run.job));

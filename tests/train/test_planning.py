@@ -174,6 +174,8 @@ def test_the_command_for_unequal_devices_runs_the_plan_that_was_shown(tmp_path):
 
     part = plait("plan", **job, dp=1, tp=1, cp=1, pp=1, cluster=cluster).stdout
     assert "--cluster" not in part.splitlines()[-1]
+    even = plait("plan", **job, cluster=cpu_cluster(tmp_path / "even.toml", 0.003, 0.003)).stdout
+    assert "--cluster" not in even.splitlines()[-1]
 
 
 def test_layout_flags_that_gain_nothing_bring_a_warning(tmp_path):

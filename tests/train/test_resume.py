@@ -251,7 +251,7 @@ def test_a_trial_that_saved_nothing_leaves_no_trace_in_a_finished_run(job, unbro
     assert len(train(out, **job)) == 8
     settings = (out / "job.toml").read_text()
     assert "steps = 8" in settings and "no-save = true" not in settings
-    assert (out / "report.html").read_text() != report
+    assert (out / "report.html").read_text() != report and not (out / "trace.json").exists()
 
 
 def test_the_checkpoint_before_a_damaged_one_must_be_of_this_job(job, unbroken, tmp_path):
