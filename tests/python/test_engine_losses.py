@@ -209,6 +209,13 @@ def test_float64_brings_a_warning():
         )
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_is_refused():
+    model = nn.Sequential(nn.Linear(4, 3), torch.jit.script(nn.Tanh()))
+    with pytest.raises(plait.InputError, match="module 1: it is TorchScript"):
+        regress(model)
+
+
 def test_a_lazy_model_must_have_been_called():
     with pytest.raises(plait.InputError, match="call it once first"):
         regress(nn.LazyLinear(3))

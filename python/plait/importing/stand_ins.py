@@ -15,7 +15,7 @@ from torch import nn
 
 from plait.errors import InputError
 from plait.importing.examples import as_traced
-from plait.importing.program import Kind, Source
+from plait.importing.program import Kind, Origin, Source
 from plait.importing.traceable import without_own_economies
 
 _LARGE = 1 << 20  # elements; larger weights share their memory
@@ -78,9 +78,16 @@ def _restore(table: dict[str, Any], contents: dict[str, Any]) -> None:
     table.update(contents)
 
 
+def _require_python(module: nn.Module) -> None:
+    for path, own in module.named_modules():
+        if isinstance(own, torch.jit.ScriptModule):
+            raise Origin(module=path).refusal("it is TorchScript; give the module it was made from")
+
+
 @contextlib.contextmanager
 def stand_ins(module: nn.Module) -> Iterator[dict[str, Source]]:
     """Yields the parameters and buffers under all their names. Randomness within it repeats."""
+    _require_python(module)
     weights = _Weights()
     by_identity: dict[int, Source] = {}
     sources: dict[str, Source] = {}
