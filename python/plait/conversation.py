@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import compress
@@ -46,6 +47,12 @@ def prompts_in(path: Path, usefulness: Usefulness) -> Iterator[tuple[str, Prompt
         if (rows := _rows_in(file, usefulness)) is not None:
             yield from ((f"{path}, {place}", fields) for place, fields in rows)
             return
+        if file.suffix in TABLE_SUFFIXES:
+            print(
+                f'plait: warning: {path} does not begin with a header such as "prompt", so each '
+                "whole line is a prompt",
+                file=sys.stderr,
+            )
         for number, line in enumerate(file.open_text().lines(), start=1):
             if line.strip():
                 yield f"{path}, line {number}", line.rstrip("\n")

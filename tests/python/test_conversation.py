@@ -31,7 +31,7 @@ def test_a_text_has_one_bos_and_no_eos(model, prepare, prompted, design, text):
     assert prompted(folder, rows) == [trained["input_ids"][:-1]]
 
 
-def test_a_table_gives_its_rows_and_any_other_file_its_lines(model, prompted, tmp_path):
+def test_a_table_gives_its_rows_and_any_other_file_its_lines(model, prompted, tmp_path, capsys):
     def saved(name, contents):
         (tmp_path / name).write_text(contents)
         return tmp_path / name
@@ -45,7 +45,9 @@ def test_a_table_gives_its_rows_and_any_other_file_its_lines(model, prompted, tm
     assert prompted(folder, tmp_path / "a.parquet") == expected
 
     lines = prompted(folder, [{"text": "the, cat"}, {"text": "cat"}])
+    assert "warning" not in capsys.readouterr().err
     assert prompted(folder, saved("c.csv", "the, cat\ncat")) == lines
+    assert "each whole line is a prompt" in capsys.readouterr().err
     with pytest.raises(InputError, match="not a JSON object"):
         prompted(folder, saved("a.json", '["the", "cat"]'))
 
