@@ -30,20 +30,17 @@ def step_seconds(title: str, work: Workload) -> list[float] | None:
 def import_table(smaller: dict[str, int]) -> bool:
     """Returns whether all rows ran."""
     job = Workload("cpu", "fp32", 1, WARM_UP_STEPS + 3, batch=2, pipeline_micro_batch=1, seq=256)
-    job = dataclasses.replace(job, **smaller)
     lines = []
     for model in (MODELS["gpt2"], MODELS["smollm2"]):
-        work = dataclasses.replace(job, **model.sizes | smaller)
-        if not (
-            seconds := step_seconds(model.title, work.with_small_blocks() if smaller else work)
-        ):
+        work = dataclasses.replace(job, **model.sizes).shrunk(smaller)
+        if not (seconds := step_seconds(model.title, work)):
             return False
         built_in, imported = seconds
         ratios = f"{imported / built_in:.2f} | {TARGET:.2f}"
         lines.append(f"| {model.title} | {built_in:.2f} s | {imported:.2f} s | {ratios} |")
 
     print(f"\n## Imported models in {job.precision}\n")
-    print(f"One {job.device} rank. A step: {job.batch} x {job.seq} tokens.\n")
+    print(f"One {job.device} rank. A step: {work.batch} x {work.seq} tokens.\n")
     print("| model | built in | imported | ratio | at most |\n| --- | --- | --- | --- | --- |")
     print(*lines, sep="\n")
     return True

@@ -1,7 +1,5 @@
 """Plait on one GPU, on the job for which llmq's authors have published their speed."""
 
-import dataclasses
-
 import torch
 
 from rows import plait_command, run_row
@@ -16,8 +14,7 @@ def large_batch_table(smaller: dict[str, int], steps: int) -> bool:
     """Says whether the row ran. `smaller` overrides the model's sizes."""
     model = MODELS["qwen"]
     work = Workload("cuda", "bf16", 1, WARM_UP_STEPS + steps, ROWS, 1, SEQ, **model.sizes)
-    if smaller:
-        work = dataclasses.replace(work, **smaller).with_small_blocks()
+    work = work.shrunk(smaller)
     print(f"\n## {model.title} with a large batch on {torch.cuda.get_device_name()}\n")
     print(f"A step: {work.batch} x {work.seq} tokens, with AdamW's moments in bf16.", flush=True)
 

@@ -1,7 +1,6 @@
 """Measures Plait's strategies beside PyTorch's, and against the machine's matmul rate."""
 
 import argparse
-import dataclasses
 import re
 import sys
 from collections.abc import Iterator
@@ -136,7 +135,7 @@ def model_tables(
         title = MODELS[model].title
         if smaller:
             title = f"A toy for {title}"
-            work = dataclasses.replace(work, **smaller).with_small_blocks()
+            work = work.shrunk(smaller)
 
         results = compare(title, work, strategies, arguments, rates)
         complete &= None not in results.values()

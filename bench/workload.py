@@ -44,6 +44,10 @@ class Workload:
     def with_small_blocks(self) -> Self:
         return replace(self, kv_heads=1, mlp=3 * self.embed)
 
+    def shrunk(self, smaller: dict[str, Any]) -> Self:
+        """A toy of these sizes, if there are any."""
+        return replace(self, **smaller).with_small_blocks() if smaller else self
+
     def block_weights(self) -> int:
         """Those in matrices."""
         if self.family == "gpt2":

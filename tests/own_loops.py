@@ -105,6 +105,10 @@ def ids(rows, length):
     return torch.randint(67, [rows, length])
 
 
+def bag_of_words():
+    return nn.Sequential(nn.Embedding(67, 8), nn.Linear(8, 8))
+
+
 def assert_trains_alike(model, batches, loss=None, **layout):
     engine = plait.parallelize(
         model.eval(), batches[0], loss=loss, optimizer=plait.SGD(0.1), **HERE | layout

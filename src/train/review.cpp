@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "report/history.h"
-#include "report/lanes.h"
 #include "report/report.h"
 #include "train/run_folder.h"
 #include "train/summary.h"
@@ -42,9 +41,6 @@ std::string compare_with_forecast(const PreparedRun& run, std::int64_t first_ste
 
 void write_report(const PreparedRun& run, std::int64_t first_step) {
   const RunPaths paths{run.job.out};
-  if (report::read_trace(paths.trace(), run.program.mesh).step > *run.job.steps)
-    std::filesystem::remove(paths.trace());  // of a step that the run has taken back
-
   const Forecast& forecast = run.forecast.value();
   const RunPlan plan = plan_as_compiled(run);
   const ReportSubject subject{

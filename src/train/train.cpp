@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "report/lanes.h"
 #include "train/adapter.h"
 #include "train/best.h"
 #include "train/curves.h"
@@ -172,6 +173,12 @@ void note_new_places(const Job& job, const Job& earlier) {
   if (to_toml(moved) != to_toml(earlier)) replace_text(RunPaths{job.out}.job(), to_toml(moved));
 }
 
+// A run that takes further steps writes a new trace anyway.
+void drop_trace_of_lost_step(const PreparedRun& run, const RunPaths& paths) {
+  if (report::read_trace(paths.trace(), run.program.mesh).step > *run.job.steps)
+    std::filesystem::remove(paths.trace());
+}
+
 // For a run that has taken all its steps. The ranks try a last checkpoint that is not yet exported.
 int complete(const PreparedRun& run, RunFolder& folder) {
   if (std::filesystem::exists(folder.paths().job())) {
@@ -190,7 +197,10 @@ int complete(const PreparedRun& run, RunFolder& folder) {
 
   if (exports) export_result(run, folder);
   if (run.job.tensorboard) Curves::catch_up(folder.paths());
-  if (!std::filesystem::exists(folder.paths().report())) write_report(run, *run.job.steps);
+  if (!std::filesystem::exists(folder.paths().report())) {
+    drop_trace_of_lost_step(run, folder.paths());
+    write_report(run, *run.job.steps);
+  }
   std::cerr << text("already finished {}{}; {}\n", counted(*run.job.steps, "step"),
                     exports ? ", and has now exported the result" : "", where_the_model_is(run));
   return 0;

@@ -9,17 +9,13 @@ from torch import nn
 from torch.nn import functional
 
 import plait
-from own_loops import assert_trains_alike, ids, text_batch
+from own_loops import assert_trains_alike, bag_of_words, ids, text_batch
 
 pytestmark = pytest.mark.usefixtures("seeded_in_own_folder")
 
 SIZES = {"hidden_size": 16, "intermediate_size": 19, "num_attention_heads": 2}
 SIZES |= {"num_hidden_layers": 1}
 TEXT = SIZES | {"vocab_size": 67, "max_position_embeddings": 64}
-
-
-def bag_of_words():
-    return nn.Sequential(nn.Embedding(67, 8), nn.Linear(8, 8))
 
 
 @pytest.mark.parametrize("first", [6, 9])

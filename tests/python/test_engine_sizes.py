@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import plait
-from own_loops import HERE, assert_trains_alike, ids
+from own_loops import HERE, assert_trains_alike, bag_of_words, ids
 from plait.importing.ranges import largest, without_needless_limits
 from plait.importing.sizes import SEQ
 
@@ -67,7 +67,7 @@ def test_a_scale_of_attention_may_change_only_beyond_the_examples_length():
         scale = (torch.arange(tokens.shape[1]) / 12).clamp(min=1)[:, None]
         return ((x @ x.mT * scale).softmax(-1) @ x).square().mean()
 
-    assert_trains_alike(nn.Embedding(67, 8), [ids(2, 6), ids(2, 40)], loss, seq=40)
+    assert_trains_alike(bag_of_words(), [ids(2, 6), ids(2, 40)], loss, seq=40)
 
 
 @pytest.mark.parametrize("layout", [{}, {"dp": 2, "micro_batch": 2}], ids=str)

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -27,8 +26,8 @@ from plait.importing.losses import RowsMix, root_by_rows, tally_name, whole_root
 from plait.importing.mutation import without_shared_changes
 from plait.importing.native import lower
 from plait.importing.other_state import without_changes_in_place, without_drift
-from plait.importing.precision import first_in_fp64, with_wide_weights
-from plait.importing.program import NOISE, Evaluator, Kind, Source, Value, ops_for
+from plait.importing.precision import warn_of_fp64, with_wide_weights
+from plait.importing.program import NOISE, Evaluator, Kind, Source, Value
 from plait.importing.randomness import SteadyDraws
 from plait.importing.reading import Reader
 from plait.importing.replay import replay
@@ -82,12 +81,15 @@ class Imported:
             for x in self.nodes.state()
             if x.kind is Kind.CONSTANT and x.tensor is not None
         }
-        self.fp64_op = first_in_fp64(ops_for(self._root.loss))
         self.fallback_ops = dict(lowering.fallback_ops.most_common())
         self.mixes_rows = not by_rows
         self.statistics = {x.name for x in self.nodes.state() if x.is_statistic}
         self.fixed_length = bool(examples.limits) and not limits
         self.not_one: set[str] = set()  # the sizes of a whole step that must not be 1
+
+    @property
+    def loss(self) -> Value:
+        return self._root.loss
 
     @property
     def graph(self) -> str:
@@ -178,12 +180,9 @@ class Imported:
         if math.isnan(expected):
             return False
         try:
-            actual = float(self._loss(inputs).detach())
+            return self.difference_from(Outcome(expected, {}), inputs, {}) is not None
         except InputError:
             return False  # which a step will raise too
-        except (RuntimeError, IndexError):
-            return True
-        return bool(Outcome(actual, {}).difference_from(Outcome(expected, {})))
 
     def _loss(self, inputs: Inputs) -> torch.Tensor:
         """As the engine would compute it from the stand-in weights, with the first row apart."""
@@ -317,11 +316,6 @@ def import_model(
         examples = Examples(example, lengths or {}, most_rows)
         imported = import_checked(module, call, examples, sources)
         imported.try_sizes_of_one(module, call)
-        if op := imported.fp64_op:
-            warnings.warn(
-                f"{op.origin.line or 'the loss'} computes in float64, and Plait rounds each such "
-                "result to float32; do what needs more digits in integers, or in the data loader",
-                stacklevel=1,
-            )
+        warn_of_fp64(imported.loss)
         warn_of_idle_statistics(sources.values(), imported.statistics)
         return imported

@@ -1,12 +1,13 @@
 """What stays fp32 in mixed precision, beyond the results of the ops that are left to ATen."""
 
+import warnings
 from dataclasses import replace
 
 import torch
 
 from plait.importing.canonical import CONVOLUTIONS
 from plait.importing.graph import Element, Graph, Node, Stored
-from plait.importing.program import Kind, Op, Value
+from plait.importing.program import Kind, Op, Value, ops_for
 from plait.importing.sizes import BATCH, element_count
 
 # Their results are rounded under autocast too, or are normalized, so that rounding does no harm.
@@ -42,10 +43,15 @@ def read_by(names: str, ops: list[Op]) -> set[Value]:
     return values
 
 
-def first_in_fp64(ops: list[Op]) -> Op | None:
-    """Of those that work on the batch. The graph has no type for its result."""
-    wide = (op for op in ops for x in op.results if x.dtype == torch.float64 and x.reads)
-    return next(wide, None)
+def warn_of_fp64(loss: Value) -> None:
+    """Of the first such op that works on the batch. The graph has no type for its result."""
+    wide = (op for op in ops_for(loss) for x in op.results if x.dtype == torch.float64 and x.reads)
+    if op := next(wide, None):
+        warnings.warn(
+            f"{op.origin.line or 'the loss'} computes in float64, and Plait rounds each such "
+            "result to float32; do what needs more digits in integers, or in the data loader",
+            stacklevel=1,
+        )
 
 
 def with_wide_weights(graph: Graph) -> Graph:
