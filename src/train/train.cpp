@@ -248,9 +248,9 @@ int train(Job job) {
   inherit_chat_date(job);
   const Path model_folder = find_model(job, !job.from_scratch);
   if (job.tensorboard) Curves::require_library();
-  PreparedRun run = prepare_run(std::move(job), model_folder);
+  PreparedRun run = prepare_run(job, model_folder);
   note_planned(run.job, asked);
-  warn_of_idle_layout(run.job, run.strategy.mesh);
+  warn_of_idle_layout(job, run.strategy.mesh);
   folder.require_same_job(run.identity);
   if (!run.job.no_save) export_source(model_folder, run.identity);  // to refuse before training
 

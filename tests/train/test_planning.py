@@ -192,6 +192,9 @@ def test_layout_flags_that_gain_nothing_bring_a_warning(tmp_path):
     assert plait("train", **job, zero=1).stderr.count("gains nothing") == 1
     again = plait("train", tmp_path / "run/job.toml", steps=2, zero=0)
     assert again.returncode == 0 and "gains nothing" not in again.stderr
+    for name, value in {"schedule": "auto", "servers": 1}.items():
+        resolved = plait("train", **job | {"out": tmp_path / name, name: value})
+        assert resolved.stderr.count("gains nothing") == 1
 
 
 def test_two_links_for_one_place_bring_a_warning():
