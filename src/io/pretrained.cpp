@@ -119,13 +119,13 @@ std::string read_model_config(const Path& folder) {
 }
 
 // Earlier versions of transformers wrote an object.
-std::string named_token(const Path& folder, const std::string& name) {
+std::string tokenizer_setting(const Path& folder, const std::string& name) {
   const Path file = folder / "tokenizer_config.json";
   if (!std::filesystem::exists(file)) return {};
   return read_json(file, [&](const Json& settings) {
-    const Json token = settings.value(name, Json());
-    if (token.is_null()) return std::string();
-    return (token.is_object() ? token.at("content") : token).get<std::string>();
+    const Json value = settings.value(name, Json());
+    if (value.is_null()) return std::string();
+    return (value.is_object() ? value.at("content") : value).get<std::string>();
   });
 }
 

@@ -16,8 +16,8 @@ namespace plait {
 // The text of the folder's config.json.
 std::string read_model_config(const Path& folder);
 
-// The text of a token that tokenizer_config.json names, such as "eos_token". Empty if it has none.
-std::string named_token(const Path& folder, const std::string& name);
+// A text or a token in tokenizer_config.json, such as "eos_token". Empty if it is not there.
+std::string tokenizer_setting(const Path& folder, const std::string& name);
 
 // How a folder's config.json has been changed on purpose, so that its weights no longer fit.
 struct StoredChanges {

@@ -85,6 +85,9 @@ ModelFacts model_facts(std::string_view config_json);
 // The graph reads the inputs in base/batch.h, and has one result, "loss".
 Graph build_model(std::string_view config_json, const ModelOptions& options);
 
+// A config's "problem_type" for a classifier that chooses one class, which is all that Plait has.
+constexpr std::string_view single_label_problem = "single_label_classification";
+
 // The transformers class with which this kind of model classifies, if Plait has one.
 std::optional<std::string> classifier_for(std::string_view config_json);
 

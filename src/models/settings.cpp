@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "models/model.h"
 
 namespace plait {
 namespace {
@@ -73,10 +74,9 @@ std::string read_architecture(const Config& config, std::string_view bare,
 }
 
 std::vector<std::string> read_classes(const Config& config) {
-  constexpr std::string_view single = "single_label_classification";
-  if (const Config problem = config["problem_type"]; problem.word(single) != single) {
-    problem.reject(text("Plait has only \"{}\"", single));
-  }
+  const Config problem = config["problem_type"];
+  if (problem.word(single_label_problem) != single_label_problem)
+    problem.reject(text("Plait has only \"{}\"", single_label_problem));
 
   const Config names = config["id2label"];
   const Config count = config["num_labels"];

@@ -2,11 +2,13 @@
 
 #include "base/error.h"
 #include "io/pretrained.h"
+#include "models/config.h"
 #include "models/model.h"
 #include "train/data/adapt_model.h"
 #include "train/data/image_folder.h"
 #include "train/data/labels.h"
 #include "train/import_model.h"
+#include "train/launch.h"
 
 namespace plait {
 namespace {
@@ -31,6 +33,12 @@ Path with_adapters_ends(const Job& job, const Path& folder) {
   return with_stop_tokens(with_adapters_eos(folder, *job.adapter), stop_tokens_of(*job.adapter));
 }
 
+void warn_of_other_problem(const Path& folder) {
+  const std::string problem = Config::parse(read_model_config(folder))["problem_type"].word("");
+  if (problem.empty() || problem == single_label_problem) return;
+  warn("the model was trained for {}, but its result will choose one class for each row", problem);
+}
+
 Path with_classes_of(Job& job, const Path& folder) {
   if (job.label_column == "none" && classifier_for(read_model_config(folder)) &&
       (!job.labels.empty() || !lacks_classes(folder))) {
@@ -48,6 +56,7 @@ Path with_classes_of(Job& job, const Path& folder) {
   }
   if (job.labels.empty()) return folder;
   if (!job.from_scratch) require_places_kept(trained_classes(folder), job.labels);
+  if (!job.from_scratch && speaks_for_job()) warn_of_other_problem(folder);
   return with_classes(folder, job.labels);
 }
 

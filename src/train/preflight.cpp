@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "io/pretrained.h"
 #include "models/imported.h"
 #include "models/model.h"
 #include "train/adapter.h"
@@ -85,6 +86,15 @@ std::optional<Range> held_documents(const Job& job, const Corpus& corpus) {
            *job.hold_out, counted(documents, "document"));
   }
   return Range{.begin = documents - *job.hold_out, .end = documents};
+}
+
+void warn_of_cut_ends(const Inputs& inputs) {
+  const auto is_cut = [](const Dataset& data) { return data.summary().cut_documents > 0; };
+  if (!is_cut(inputs.data) && !(inputs.eval_data && is_cut(*inputs.eval_data))) return;
+  if (tokenizer_setting(inputs.model_folder, "truncation_side") != "left") return;
+  warn(
+      "the tokenizer would cut a long text's start, but --seq cuts its end; raise --seq, or "
+      "shorten the texts beforehand");
 }
 
 void check_evaluation_settings(const Job& job) {
@@ -175,6 +185,7 @@ Inputs open_inputs(Job& job, const Path& model_folder) {
     inputs.eval_data.emplace(open(held ? job.data : job.eval_data), options);
   if (!job.chat_date && inputs.eval_data && inputs.data.corpus().notes.is_date_known)
     job.chat_date = inputs.eval_data->corpus().notes.date;
+  if (speaks_for_job()) warn_of_cut_ends(inputs);
   return inputs;
 }
 

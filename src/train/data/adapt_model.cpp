@@ -186,8 +186,9 @@ Path with_adapters_tokens(const Path& folder, const Path& adapter) {
 }
 
 Path with_adapters_eos(const Path& folder, const Path& adapter) {
-  const std::string eos = named_token(adapter, "eos_token");
-  if (eos.empty() || eos == named_token(folder, "eos_token") || tokenizer_files(folder).empty())
+  const std::string eos = tokenizer_setting(adapter, "eos_token");
+  if (eos.empty() || eos == tokenizer_setting(folder, "eos_token") ||
+      tokenizer_files(folder).empty())
     return folder;
   return derive_model(folder, "eos " + eos, [&](const Path& derived) {
     const Json stops = Json::parse(call_on_model("give-eos", folder, derived, {"--eos=" + eos}));
@@ -255,7 +256,7 @@ Path with_classes(const Path& folder, std::span<const std::string> names) {
   }
 
   Json changes = {{"architectures", Json::array({*classifier})},
-                  {"problem_type", "single_label_classification"},
+                  {"problem_type", single_label_problem},
                   {"num_labels", nullptr}};
   for (std::size_t index = 0; index < names.size(); ++index) {
     changes["id2label"][std::to_string(index)] = names[index];

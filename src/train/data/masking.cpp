@@ -59,7 +59,7 @@ Masking read_masking(const Path& model_folder, const ModelFacts& facts) {
   };
   take_mask("<mask>");
   take_mask("[MASK]");
-  take_mask(named_token(model_folder, "mask_token"));
+  take_mask(tokenizer_setting(model_folder, "mask_token"));
   visit_json(model_folder / "config.json", [&](const Json& config) {
     const Json id = config.value("mask_token_id", Json());
     if (!id.is_null()) masking.mask_token = id;

@@ -13,6 +13,7 @@ from harness import (
     NO_LABEL,
     assert_same_steps,
     output_of,
+    plait,
     random_rows,
     refusal,
     tiny_config,
@@ -225,6 +226,29 @@ def test_a_trained_class_keeps_its_place_however_its_number_is_spelt(tmp_path):
     job["data"] = write_rows(tmp_path / "a.jsonl", [{"input_ids": [5, 6], "label": 1}])
     assert 'learnt "1.0" as class 0' in refusal(tmp_path / "run", **job, labels=[2, 1])
     assert "1, 2" in output_of("prepare", **job, labels=[1, 2])
+
+
+def test_a_model_of_several_labels_becomes_one_of_a_single_label_with_a_warning(tmp_path):
+    config = tiny_config("bert_classifier", problem_type="multi_label_classification")
+    job = {"model": write_model(tmp_path / "model", config), "labels": ["off", "on"]}
+    job["data"] = write_rows(tmp_path / "a.jsonl", [{"input_ids": [5, 6], "label": 1}])
+    first = plait("train", **job, out=tmp_path / "run", devices=2)
+    assert first.stderr.count("was trained for multi_label_classification") == 1
+    assert "warning" not in plait("prepare", **job | {"model": tmp_path / "run/model"}).stderr
+
+
+@pytest.mark.parametrize(
+    ("side", "seq", "warns"), [("left", 8, True), ("left", 16, False), ("right", 8, False)]
+)
+def test_a_tokenizer_that_cuts_the_start_brings_a_warning_if_a_text_is_cut(
+    tmp_path, side, seq, warns
+):
+    model = write_model(tmp_path / "model", tiny_config("bert_classifier"))
+    tokenizer = AutoTokenizer.from_pretrained(with_tokenizer(model), truncation_side=side)
+    tokenizer.save_pretrained(model)
+    data = write_rows(tmp_path / "a.jsonl", [{"text": "A long text", "label": 1}])
+    result = plait("prepare", model=model, data=data, seq=seq)
+    assert result.returncode == 0 and ("--seq cuts its end" in result.stderr) == warns
 
 
 def test_minus_one_is_a_class_only_where_it_may_well_be_one(tmp_path):
