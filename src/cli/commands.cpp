@@ -8,7 +8,7 @@
 #include "cli/idle_settings.h"
 #include "train/doctor/doctor.h"
 #include "train/eval_command.h"
-#include "train/export_model.h"
+#include "train/export_command.h"
 #include "train/inference_job.h"
 #include "train/job_file.h"
 #include "train/plan_command.h"

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <iterator>
-#include <sstream>
 
 #include "base/error.h"
 #include "io/checkpoint.h"
@@ -14,36 +12,13 @@
 #include "train/adapter.h"
 #include "train/batch_statistics.h"
 #include "train/data/adapt_model.h"
-#include "train/disk.h"
-#include "train/export_folder.h"
-#include "train/job_file.h"
 #include "train/merge.h"
-#include "train/preflight.h"
-#include "train/run_folder.h"
+#include "train/weights.h"
 
 namespace plait {
 namespace {
 
 constexpr float most_counted_updates = 32760;  // which even fp16 holds
-
-Path find_checkpoint(const Path& source) {
-  if (std::filesystem::exists(source / manifest_name)) return source;
-  for (const Path& folder : {RunPaths{source}.checkpoints(), source}) {
-    if (const std::optional<Path> last = last_checkpoint(folder)) return *last;
-  }
-  refuse(
-      "there is no checkpoint in {}; name a run's folder, or one such as run/checkpoints/step-100",
-      source.string());
-}
-
-// A link may lead to the checkpoint from outside its run, or from its run to another disk.
-std::optional<Path> job_file_above(const Path& checkpoint) {
-  for (const Path& path : {absolute_path(checkpoint), checkpoint}) {
-    Path file = RunPaths{(path / "../..").lexically_normal()}.job();
-    if (std::filesystem::exists(file)) return file;
-  }
-  return std::nullopt;
-}
 
 void write_folder(const ExportOptions& options, std::span<const Parameter> parameters,
                   const WeightReader& read) {
@@ -57,18 +32,6 @@ void write_folder(const ExportOptions& options, std::span<const Parameter> param
     std::error_code ignored;
     std::filesystem::remove_all(hidden_beside(options.destination, "partial"), ignored);
     throw;
-  }
-}
-
-// Those that say which weights a checkpoint lacks, and how they started.
-void take_model_settings(Job& job, const Manifest& manifest) {
-  for (const auto& [key, value] : manifest.job) {
-    if (!key.starts_with("--lora-") && key != "--freeze" && key != "--from-scratch" &&
-        key != "--seed")
-      continue;
-    std::istringstream words(value);
-    assign(job, find_setting(key.substr(2), "setting", "--"),
-           Words(std::istream_iterator<std::string>(words), {}), key);
   }
 }
 
@@ -98,15 +61,6 @@ void require_same_start(const Job& job, const Path& checkpoint, const StartingWe
     return;
   refuse("{} was trained on other weights than {}; pass the --model{} that it was trained from",
          checkpoint.string(), *job.model, job.adapter ? " and the --adapter" : "");
-}
-
-// Whether an export has weights that only the starting model holds.
-bool needs_start(const Job& job, const Path& model_folder) {
-  const std::string config = read_model_config(model_folder);
-  if ((job.from_scratch && !is_imported(config)) || lora_of(job)) return false;
-  const Graph model = build_model(config, {.training = training_of(job)});
-  return std::ranges::any_of(model.parameters, &Parameter::frozen) ||
-         !with_unread({}, config).empty();
 }
 
 // An imported model is saved as transformers would: with what it never reads, and without
@@ -148,7 +102,56 @@ void export_adapter(const Graph& model, const CheckpointReader& trained,
                });
 }
 
-// Without a checkpoint, the job's own adapter is merged.
+}  // namespace
+
+Path export_source(const Path& model_folder, const Identity& run) {
+  return with_stop_tokens(model_folder, recorded_stop_tokens(run));
+}
+
+bool export_needs_start(const Job& job, const Path& model_folder) {
+  const std::string config = read_model_config(model_folder);
+  if ((job.from_scratch && !is_imported(config)) || lora_of(job)) return false;
+  const Graph model = build_model(config, {.training = training_of(job)});
+  return std::ranges::any_of(model.parameters, &Parameter::frozen) ||
+         !with_unread({}, config).empty();
+}
+
+void export_model(const Job& job, const Path& checkpoint, const Path& model_folder,
+                  const Path& destination) {
+  const std::string config = read_model_config(model_folder);
+  const ModelFacts facts = model_facts(config);
+  const Graph model = build_model(config, {.lora = lora_of(job), .training = training_of(job)});
+  const CheckpointReader trained = open_checkpoint(job, checkpoint, model_folder, model);
+  const Manifest manifest = read_manifest(checkpoint);
+  ExportOptions options{export_source(model_folder, manifest.job), destination, facts.architecture,
+                        job.export_dtype.value_or(DType::fp32)};
+  if (lora_of(job)) {
+    options.adapter_files = adapter_files(job, model, facts.task, manifest.job);
+    return export_adapter(model, trained, options);
+  }
+
+  std::optional<StartingWeights> start;
+  if (export_needs_start(job, model_folder)) {
+    start.emplace(job, model_folder, with_unread(model.parameters, config), facts.base_prefix);
+    require_same_start(job, checkpoint, *start, model);
+  }
+  const float updates = std::min<float>(manifest.updates, most_counted_updates);
+
+  write_folder(options,
+               with_counters(start ? as_saved(model.parameters, config, *start) : model.parameters),
+               [&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
+                 if (parameter.name.ends_with(counter_name)) {
+                   values[0] = parameter.frozen ? 0 : updates;
+                 } else if (!parameter.frozen) {
+                   trained.read("weight", parameter, begin, values);
+                 } else if (start) {
+                   start->read(parameter, begin, values);
+                 } else {
+                   initialize(parameter, job.seed, begin, values);
+                 }
+               });
+}
+
 void export_merged(const Job& job, const std::optional<Path>& checkpoint, const Path& model_folder,
                    const Path& destination) {
   const std::optional<Lora> lora = lora_of(job);
@@ -173,81 +176,6 @@ void export_merged(const Job& job, const std::optional<Path>& checkpoint, const 
   write_folder({export_source(model_folder, run), destination, facts.architecture,
                 job.export_dtype.value_or(start.dtype())},
                plain, merging(model, lora->scale(), read));
-}
-
-}  // namespace
-
-Path export_source(const Path& model_folder, const Identity& run) {
-  return with_stop_tokens(model_folder, recorded_stop_tokens(run));
-}
-
-void export_model(const Job& job, const Path& checkpoint, const Path& model_folder,
-                  const Path& destination) {
-  const std::string config = read_model_config(model_folder);
-  const ModelFacts facts = model_facts(config);
-  const Graph model = build_model(config, {.lora = lora_of(job), .training = training_of(job)});
-  const CheckpointReader trained = open_checkpoint(job, checkpoint, model_folder, model);
-  const Manifest manifest = read_manifest(checkpoint);
-  ExportOptions options{export_source(model_folder, manifest.job), destination, facts.architecture,
-                        job.export_dtype.value_or(DType::fp32)};
-  if (lora_of(job)) {
-    options.adapter_files = adapter_files(job, model, facts.task, manifest.job);
-    return export_adapter(model, trained, options);
-  }
-
-  std::optional<StartingWeights> start;
-  if (needs_start(job, model_folder)) {
-    start.emplace(job, model_folder, with_unread(model.parameters, config), facts.base_prefix);
-    require_same_start(job, checkpoint, *start, model);
-  }
-  const float updates = std::min<float>(manifest.updates, most_counted_updates);
-
-  write_folder(options,
-               with_counters(start ? as_saved(model.parameters, config, *start) : model.parameters),
-               [&](const Parameter& parameter, std::int64_t begin, std::span<float> values) {
-                 if (parameter.name.ends_with(counter_name)) {
-                   values[0] = parameter.frozen ? 0 : updates;
-                 } else if (!parameter.frozen) {
-                   trained.read("weight", parameter, begin, values);
-                 } else if (start) {
-                   start->read(parameter, begin, values);
-                 } else {
-                   initialize(parameter, job.seed, begin, values);
-                 }
-               });
-}
-
-Path export_command(const Path& source, const Path& destination, const Flags& flags, bool merges) {
-  std::optional<Path> checkpoint;
-  if (!merges || !is_adapter(source))
-    checkpoint = find_checkpoint(std::filesystem::absolute(source));
-
-  Job job;
-  if (!checkpoint) {
-    (flags.contains("model") ? job.adapter : job.model) = source;
-  } else if (const std::optional<Path> file = job_file_above(*checkpoint)) {
-    job = read_job_file(*file);
-    job.planned.clear();  // --model only says where the run's model is now
-  }
-  if (checkpoint) take_model_settings(job, read_manifest(*checkpoint));
-  job = with_flags(job, flags);
-  if (!job.model) {
-    refuse("{} is not in a run's folder; add the --model that it was trained from",
-           source.string());
-  }
-
-  job.data.clear();  // which may be gone; the job has what the model needs of it
-  Path model_folder = find_model(job, /*with_weights=*/merges);
-  if (!merges && needs_start(job, model_folder))
-    model_folder = find_model(job, /*with_weights=*/true);
-
-  const ExportFolder folder(destination);  // only now, or it could hide a name on the Hub
-  if (merges) {
-    export_merged(job, checkpoint, model_folder, folder.path());
-  } else {
-    export_model(job, *checkpoint, model_folder, folder.path());
-  }
-  return checkpoint ? absolute_path(*checkpoint) : source;
 }
 
 }  // namespace plait

@@ -1,9 +1,11 @@
 // From a checkpoint to a folder that transformers or PEFT opens.
 #pragma once
 
+#include <optional>
+
 #include "io/file.h"
 #include "train/identity.h"
-#include "train/settings.h"
+#include "train/job.h"
 
 namespace plait {
 
@@ -11,15 +13,16 @@ namespace plait {
 // chat template and not stop where that ends an answer; once it has learnt chats, it must.
 Path export_source(const Path& model_folder, const Identity& run);
 
+// Whether an export has weights that only the starting model holds.
+bool export_needs_start(const Job& job, const Path& model_folder);
+
 // Writes the model, or the adapter if the job has LoRA. It streams the weights, so it needs neither
 // the ranks nor memory for the model. Replaces a folder that is at `destination`.
 void export_model(const Job& job, const Path& checkpoint, const Path& model_folder,
                   const Path& destination);
 
-// `plait export`. `source` is a checkpoint, or a run's folder for its last one. `flags` may
-// describe the model and set the type; the run's job.toml supplies what they do not. With `merges`,
-// an adapter is added into its base model, and `source` may be an adapter's folder too. Returns
-// what was exported.
-Path export_command(const Path& source, const Path& destination, const Flags& flags, bool merges);
+// Writes the base model with an adapter added in: the checkpoint's, or else the job's own.
+void export_merged(const Job& job, const std::optional<Path>& checkpoint, const Path& model_folder,
+                   const Path& destination);
 
 }  // namespace plait

@@ -22,6 +22,7 @@
 #include "train/run_folder.h"
 #include "train/saving.h"
 #include "train/setting_kinds.h"
+#include "train/settings.h"
 #include "train/state.h"
 #include "train/summary.h"
 #include "train/sync/slots.h"

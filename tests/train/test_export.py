@@ -10,10 +10,20 @@ import shutil
 import stat
 import struct
 import subprocess
+import sys
 
 import pytest
 
-from harness import ended_with, plait, refusal, tiny_config, train, try_train, write_config
+from harness import (
+    ended_with,
+    plait,
+    refusal,
+    tiny_config,
+    train,
+    try_train,
+    with_tokenizer,
+    write_config,
+)
 from runs import WEIGHTS, flip_byte, tiny_job
 
 export = functools.partial(plait, "export")
@@ -143,6 +153,26 @@ def test_damaged_weights_are_not_exported(two_steps, tmp_path):
     result = export(run, "--out", tmp_path / "model")
     assert (result.returncode, "step-2 is damaged" in result.stderr) == (2, True)
     assert not (tmp_path / "model").exists()
+
+
+def test_an_export_takes_the_next_checkpoint_if_the_run_deletes_its_own(job, tmp_path, monkeypatch):
+    model = with_tokenizer(shutil.copytree(job["model"], tmp_path / "model"))
+    run, later = tmp_path / "run", tmp_path / "step-2"
+    train(run, **job | {"model": model}, steps=2, chat_template="chatml")
+    (run / "checkpoints/step-2").rename(later)
+
+    # With an empty cache, Python adds the template between the choice of a checkpoint and its use.
+    python = tmp_path / "python"
+    python.write_text(
+        f"#!/bin/sh\nmv {later} {run}/checkpoints && rm -r {run}/checkpoints/step-1\n"
+        f'exec {sys.executable} "$@"\n'
+    )
+    python.chmod(0o755)
+    monkeypatch.setenv("PLAIT_PYTHON", str(python))
+    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path / "cache"))
+
+    ended_with(0, export(run, out=tmp_path / "latest"))
+    assert (tmp_path / "latest/model.safetensors").read_bytes() == (run / WEIGHTS).read_bytes()
 
 
 def test_a_checkpoint_on_its_own_needs_its_model(job, two_steps, tmp_path):
