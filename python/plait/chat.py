@@ -11,13 +11,14 @@ from typing import Any
 
 from plait.clock import CLOCK, stopped_at
 from plait.errors import InputError, RowError
-from plait.messages import Message, is_answer
+from plait.messages import CALLS, Message, is_answer
 from plait.tokenizer import Tokenizer
 
 Span = tuple[int, int]  # of characters
 
 GENERATION_MARKER = re.compile(r"\{%-?\s*generation\s*-?%\}")
 STAND_IN = "\ue000answer\ue001"  # within characters for private use, which no template writes
+QUESTION: Message = {"role": "user", "content": "?"}
 
 
 def read_templates(folder: Path) -> dict[str, str]:
@@ -44,20 +45,29 @@ def _replaced(messages: list[Message], index: int, other: Message) -> list[Messa
     return [*messages[:index], other, *messages[index + 1 :]]
 
 
+def _calls_in(message: Message) -> str | None:
+    """The key that holds them."""
+    return next((key for key in CALLS if message.get(key)), None)
+
+
 class ChatTemplate:
     def __init__(self, templates: dict[str, str], tokenizer: Tokenizer) -> None:
         self._templates = templates
         self._tokenizer = tokenizer
 
-    def render(self, messages: list[Message], **variables: Any) -> str:
+    def render(self, messages: list[Message], /, **variables: Any) -> str:
         return self._render(messages, variables)[0]
 
+    def render_prompt(self, messages: list[Message], variables: dict[str, Any]) -> str:
+        """As far as the start of the answer to them."""
+        return self._render(messages, variables | {"add_generation_prompt": True})[0]
+
     def render_with_answers(
-        self, messages: list[Message], **variables: Any
+        self, messages: list[Message], /, **variables: Any
     ) -> tuple[str, list[Span]]:
         """Each span reaches to the end of the answer's stop token."""
         for index, message in enumerate(messages):
-            if message.get("tool_calls"):
+            if _calls_in(message):
                 messages = self._showing_calls(messages, index, variables)
         text, marked = self._render(messages, variables, with_markers=True)
         turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
@@ -70,32 +80,47 @@ class ChatTemplate:
         else:
             spans = [self._find_answer(text, messages, index, variables) for index in answers]
 
-        closing, _ = self.closing
-        return text, [
-            (begin, end + len(closing) if text.startswith(closing, end) else end)
-            for begin, end in spans
-        ]
+        return text, [(begin, self._closed(text, end)) for begin, end in spans]
 
     @functools.cached_property
     def closing(self) -> tuple[str, int | None]:
-        """What follows an answer, as far as its stop token, and that token if there is one."""
-        probe = [{"role": "user", "content": "?"}, {"role": "assistant", "content": STAND_IN}]
-        _, found, rest = self.render(probe).partition(STAND_IN)
+        """What follows a last answer, as far as its stop token, and that token if there is one."""
+        return self._closing_before([])
+
+    def _closed(self, text: str, end: int) -> int:
+        closings = (self.closing[0], self._earlier_closing)
+        return end + next((len(each) for each in closings if text.startswith(each, end)), 0)
+
+    @functools.cached_property
+    def _earlier_closing(self) -> str:
+        """Some templates end an answer with another token if the chat goes on."""
+        with contextlib.suppress(RowError):
+            closing, stop = self._closing_before([QUESTION, QUESTION | {"role": "assistant"}])
+            if stop is not None and self.closing[1] is not None:
+                return closing
+        return ""
+
+    def _closing_before(self, later: list[Message]) -> tuple[str, int | None]:
+        probe = [QUESTION, {"role": "assistant", "content": STAND_IN}, *later]
+        with_system = [QUESTION | {"role": "system"}, *probe]  # which a few templates require
+        text = self.attempt(probe, {}) or self.attempt(with_system, {}) or self.render(probe)
+        _, found, rest = text.partition(STAND_IN)
         if not found:
             raise RowError("the chat template leaves answers out; give another --chat-template")
 
         added = self._tokenizer.backend.get_added_tokens_decoder()
-        for token in self._tokenizer.backend.encode(rest, add_special_tokens=False).ids:
+        eos = self._tokenizer.eos
+        for token in self._tokenizer.encode_bare(rest).ids:
             if token in added and (name := added[token].content).strip() and name in rest:
-                return rest[: rest.index(name) + len(name)], token
+                end = rest.index(name) + len(name)
+                # That may only close the answer's text, with EOS next to close the turn.
+                if eos in added and token != eos and rest.startswith(added[eos].content, end):
+                    return rest[:end] + added[eos].content, eos
+                return rest[:end], token
         return rest, None
 
-    def hides_first(self, messages: list[Message], **variables: Any) -> bool:
-        """Some templates write a system message only in a chat that ends with a question."""
-        marked = _replaced(messages, 0, messages[0] | {"content": STAND_IN})
-        return STAND_IN not in (self._attempt(marked, variables) or STAND_IN)
-
-    def _attempt(self, messages: list[Message], variables: dict[str, Any]) -> str | None:
+    def attempt(self, messages: list[Message], variables: dict[str, Any]) -> str | None:
+        """None if the template fails."""
         with contextlib.suppress(RowError):
             return self.render(messages, **variables)
         return None
@@ -106,25 +131,25 @@ class ChatTemplate:
         """Some templates write a message's calls only if its content is null, and some never."""
 
         def shows_calls(chat: list[Message], text: str | None) -> bool:
-            bare = {key: value for key, value in chat[index].items() if key != "tool_calls"}
-            return text not in (None, self._attempt(_replaced(chat, index, bare), variables))
+            bare = {key: value for key, value in chat[index].items() if key not in CALLS}
+            return text not in (None, self.attempt(_replaced(chat, index, bare), variables))
 
         if shows_calls(messages, self.render(messages, **variables)):
             return messages
         if not messages[index]["content"]:
             with_null = _replaced(messages, index, messages[index] | {"content": None})
-            if shows_calls(with_null, self._attempt(with_null, variables)):
+            if shows_calls(with_null, self.attempt(with_null, variables)):
                 return with_null
         raise RowError(
-            f'the chat template leaves out the "tool_calls" of message {index + 1}; give another '
-            '--chat-template, or write the calls into "content"'
+            f'the chat template leaves out the "{_calls_in(messages[index])}" of message '
+            f'{index + 1}; give another --chat-template, or write the calls into "content"'
         )
 
     def _find_call(
         self, text: str, messages: list[Message], index: int, variables: dict[str, Any]
     ) -> Span:
         """For a template that takes no plain answer in its place, as Mistral's."""
-        prompt = self.render(messages[:index], **variables, add_generation_prompt=True)
+        prompt = self.render_prompt(messages[:index], variables)
         so_far = self.render(messages[: index + 1], **variables)
         call = so_far.removeprefix(prompt)
         places = [match.span() for match in re.finditer(re.escape(call), text)]
@@ -144,7 +169,7 @@ class ChatTemplate:
         try:
             before, found, after = self.render(other, **variables).partition(STAND_IN)
         except RowError:
-            if not messages[index].get("tool_calls"):
+            if not _calls_in(messages[index]):
                 raise
             return self._find_call(text, messages, index, variables)
         if not found:
@@ -154,7 +179,7 @@ class ChatTemplate:
 
         # The model also has to write what the template puts between its prompt and the answer.
         if index > 0:
-            prompt = self.render(messages[:index], **variables, add_generation_prompt=True)
+            prompt = self.render_prompt(messages[:index], variables)
             if text.startswith(prompt):
                 begin = min(begin, len(prompt))
         return begin, max(begin, len(text) - len(kept))

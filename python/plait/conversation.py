@@ -24,9 +24,10 @@ from plait.examples import (
 )
 from plait.formats.columnar import is_columnar, read_columnar
 from plait.formats.data_file import DataFile
+from plait.formats.headers import find_header
 from plait.formats.json_rows import read_json, starts_like_json
 from plait.formats.row import Row, Usefulness
-from plait.formats.tables import TABLE_SUFFIXES, find_header, read_table
+from plait.formats.tables import TABLE_SUFFIXES, read_table
 from plait.forms import Form, Recognizer, Task
 from plait.messages import Message, read_messages
 from plait.tokenizer import Json, read_settings
@@ -191,7 +192,7 @@ class Conversation:
             messages = [{"role": "system", "content": system}, *messages]
         if self._keeps_controls_out:
             self._refuse_controls(json.dumps([messages, chat.variables], ensure_ascii=False))
-        return self._encoder.template.render(messages, **chat.variables, add_generation_prompt=True)
+        return self._encoder.template.render_prompt(messages, chat.variables)
 
     def _refuse_controls(self, given: str) -> None:
         """transformers would spell them out, so that a user's text cannot begin another turn."""

@@ -117,7 +117,7 @@ class Encoder:
         text, answers = self.template.render_with_answers(chat.messages, **self.variables_for(chat))
 
         # The template writes BOS itself if the model wants one.
-        encoding = self.tokenizer.backend.encode(checked_text(text), add_special_tokens=False)
+        encoding = self.tokenizer.encode_bare(checked_text(text))
         ids, offsets = encoding.ids, encoding.offsets
         labels = [NO_LABEL] * len(ids)
         for begin, end in answers:

@@ -4,6 +4,7 @@ import enum
 import math
 import re
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from plait.errors import RowError
@@ -85,10 +86,12 @@ class _Cells:
 
     def text(self, role: str) -> str:
         value = self.values.get(role)
-        if role == "completion" and type(value) in (int, float):
+        if role in ("completion", "context") and type(value) in (int, float, Decimal):
             return str(value)
         if not isinstance(value, str | None):
-            raise RowError(f'the row needs a string "{self.columns[role]}"; mend or remove it')
+            is_column = isinstance(value, dict) and "0" in value
+            advice = 'write it with orient="records"' if is_column else "mend or remove it"
+            raise RowError(f'the row needs a string "{self.columns[role]}"; {advice}')
         return value or ""
 
     def structure(self, role: str) -> Any:

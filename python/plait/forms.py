@@ -3,7 +3,7 @@
 import enum
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +72,11 @@ OPTIONAL_ROLES = {
     Form.QUESTION: _OF_QUESTIONS,
     Form.ALPACA: _OF_QUESTIONS,
 }
+_MEANINGFUL = {
+    "functions",  # OpenAI's older form of "tools"
+    *(name for names in _OF_QUESTIONS.values() for name in names),
+    *(name for _, roles in CHATS + PAIRS + CLASSES for names in roles.values() for name in names),
+}
 
 NEEDS = {
     Task.CAUSAL_LM: '"text", "messages", or "prompt" and "completion"',
@@ -129,6 +134,14 @@ class Recognizer:
         layout = self._find(filled) or self._find(tuple(fields))
         if layout is None:
             raise RowError(self._explain(tuple(fields)))
+
+        # An empty text gives way to another column for the same role.
+        written = self._find(tuple(column for column in filled if fields[column] != ""))
+        if written and (written.form, written.columns.keys()) == (
+            layout.form,
+            layout.columns.keys(),
+        ):
+            return written
         return layout
 
     def _first_that_fits(self, columns: tuple[str, ...]) -> Layout | None:
@@ -165,13 +178,14 @@ def _without(roles: Roles, chosen: Roles) -> Roles:
     }
 
 
-def unread_companions(layout: Layout, columns: Iterable[str]) -> list[str]:
-    """Those that would join a question, but not a prompt and its completion."""
-    if layout.form is not Form.COMPLETION:
-        return []
-    names = {name for names in _OF_QUESTIONS.values() for name in names}
+def unread_columns(layout: Layout, fields: Mapping[str, Any]) -> list[str]:
+    """Those with a value, which the row's form leaves out though their names mean something."""
     read = layout.columns.values()
-    return [column for column in columns if plain_name(column) in names and column not in read]
+    return [
+        column
+        for column, value in fields.items()
+        if plain_name(column) in _MEANINGFUL and column not in read and value not in (None, "", [])
+    ]
 
 
 def _fill(roles: Roles, columns: tuple[str, ...]) -> dict[str, str]:

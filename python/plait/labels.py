@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from plait.errors import RowError, located
-from plait.examples import WHOLE_NUMBER, Example, Labelled, Tokens, label_column, label_name
+from plait.examples import (
+    WHOLE_NUMBER,
+    Example,
+    Labelled,
+    Skipped,
+    Tokens,
+    label_column,
+    label_name,
+)
 from plait.formats import read_rows
 from plait.formats.columnar import declared_classes
 from plait.formats.data_file import DataFile
@@ -20,6 +28,7 @@ from plait.progress import with_progress
 CLASS_LIMIT = 10_000
 LABELLED_WITHIN = 1000  # rows
 
+UNLABELLED = "-1"  # as the `datasets` library writes it beside the numbers of classes
 FRACTION = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?", re.ASCII)
 
 
@@ -36,23 +45,31 @@ class ClassNames:
         self._places = {name.casefold(): place for place, name in enumerate(classes)}
         self._names_in = functools.cache(self._find)
 
-    def named(self, example: Example, column: str | None) -> Example:
+    def named(self, example: Example, column: str | None) -> Example | Skipped:
         """With the name in place of the number."""
         names = self._names_in(column) if column else {}
         match example:
             case Labelled(texts, label) if label in names:
-                return Labelled(texts, names[label])
+                name = names[label]
+                return Skipped("with no label") if name is None else Labelled(texts, name)
             case Tokens(fields) if str(fields.get("label")) in names:
-                return Tokens(fields | {"label": names[str(fields["label"])]})
+                name = names[str(fields["label"])]
+                return (
+                    Skipped("with no label") if name is None else Tokens(fields | {"label": name})
+                )
         return example
 
-    def _find(self, column: str) -> dict[str, str]:
-        """Empty if the model has other names for the same places, such as LABEL_0."""
+    def _find(self, column: str) -> dict[str, str | None]:
+        """Numbers stay if the model has other names for the same places, such as LABEL_0."""
         names = declared_classes(self._path, column)
+        unlabelled: dict[str, str | None] = {}
+        if names and UNLABELLED not in self._places:
+            unlabelled[UNLABELLED] = None
+
         places = [self._places.get(name.casefold()) for name in names]
         if None in places and all(place in (None, own) for own, place in enumerate(places)):
-            return {}
-        return {str(number): name for number, name in enumerate(names)}
+            return unlabelled
+        return unlabelled | {str(number): name for number, name in enumerate(names)}
 
 
 def find_labels(path: Path, named: Mapping[str, str]) -> Labels:

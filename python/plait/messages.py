@@ -11,6 +11,7 @@ Message = dict[str, Any]
 
 MESSAGE_LIMIT = 1000  # finding the answers renders the chat twice for each of them
 
+CALLS = ("tool_calls", "function_call")  # the second is OpenAI's older key
 KEYS = {"from": "role", "value": "content"}
 ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
@@ -29,7 +30,11 @@ def structured(value: object, column: str) -> Any:
     except RecursionError:
         raise RowError(TOO_DEEP) from None
     except ValueError as error:
-        raise RowError(f'"{column}" is not valid JSON ({error}); mend or remove the row') from error
+        is_python = value.startswith(("[{'", "{'"))  # as pandas writes a list into a cell
+        advice = (
+            "write it with json.dumps, or as Parquet" if is_python else "mend or remove the row"
+        )
+        raise RowError(f'"{column}" is not valid JSON ({error}); {advice}') from error
     if nests_too_deeply(parsed):
         raise RowError(TOO_DEEP)
     return parsed
@@ -62,7 +67,7 @@ def _message(fields: dict[str, Any], number: int) -> Message:
     if message.get("weight", 1) not in (0, 1):
         raise RowError(f'message {number} has a "weight" other than 0 or 1; use one of these')
 
-    content = message.get("content", "" if "tool_calls" in message else None)
+    content = message.get("content", "" if message.keys() & CALLS else None)
     if isinstance(content, list) and all(_is_text(part) for part in content):
         content = "".join(part["text"] for part in content)
     if not isinstance(content, str):

@@ -27,18 +27,19 @@ def give_template(model: Path, source: str, out: Path) -> tuple[int, int, list[i
 
     `source` is "chatml", a Jinja file, or the folder of a model that has a template.
     """
-    template, kind = _read_template(source), ChatTemplate
+    templates, kind = _read_templates(source), ChatTemplate
     if "vision_config" in read_settings(model / "config.json"):
-        template, kind = taking_parts(template, load_tokenizer(model)), PartsTemplate
-    wanted = _special_tokens(template, kind, source, model)
+        templates = {"default": taking_parts(templates["default"], load_tokenizer(model))}
+        kind = PartsTemplate
+    wanted = _special_tokens(templates, kind, source, model)
     tokenizer = auto_tokenizer(model)
     missing = {x.content: x for x in wanted if x.content not in tokenizer.get_added_vocab()}
     tokenizer.add_tokens(list(missing.values()))
-    tokenizer.chat_template = template
+    tokenizer.chat_template = templates if len(templates) > 1 else templates["default"]
     tokenizer.save_pretrained(out)
 
     try:
-        _, stop = kind({"default": template}, load_tokenizer(out)).closing
+        _, stop = kind(templates, load_tokenizer(out)).closing
     except RowError as error:
         raise InputError(f"--chat-template {source}: {error}") from error
 
@@ -46,25 +47,26 @@ def give_template(model: Path, source: str, out: Path) -> tuple[int, int, list[i
     return int(max(tokenizer.get_vocab().values())) + 1, len(missing), stops
 
 
-def _read_template(source: str) -> str:
+def _read_templates(source: str) -> dict[str, str]:
     if source == "chatml":
-        return CHATML
+        return {"default": CHATML}
     if Path(source).is_file():
         with DataFile(Path(source)) as file:
-            return file.open_text().read(ROW_LIMIT)
-    if template := read_processors_templates(Path(source)).get("default"):
-        return template
+            return {"default": file.open_text().read(ROW_LIMIT)}
+    lent = read_processors_templates(Path(source))
+    if lent.get("default"):
+        return {name: lent[name] for name in ("default", "tool_use") if name in lent}
     raise InputError(
         f"--chat-template {source} has no template; name a chat model, a Jinja file or chatml"
     )
 
 
 def _special_tokens(
-    template: str, kind: type[ChatTemplate], source: str, model: Path
+    templates: dict[str, str], kind: type[ChatTemplate], source: str, model: Path
 ) -> list[AddedToken]:
     """The texts that should each be one token. Some exist only once a role's name is filled in."""
-    written = template
-    renderer = kind({"default": template}, load_tokenizer(model))
+    written = "".join(templates.values())
+    renderer = kind(templates, load_tokenizer(model))
     for roles in (("user", "assistant"), ("system", "user")):
         with contextlib.suppress(RowError):  # some templates take no system message
             written += renderer.render([{"role": role, "content": ""} for role in roles])

@@ -15,14 +15,14 @@ from plait.examples import Chat, Chats, Example, Skipped, example_of, label_colu
 from plait.formats import read_rows
 from plait.formats.data_file import SAMPLE, DataFile
 from plait.formats.row import Row
-from plait.forms import NEEDS, Form, Layout, Recognizer, Task, unread_companions
+from plait.forms import NEEDS, Recognizer, Task
 from plait.labels import ClassNames
 from plait.pictured import PicturedEncoder, split_off_image, with_marker
 from plait.progress import with_progress
+from plait.remarks import Remarks
 from plait.workers import map_on_all_cores
 
 BATCH_SIZE = 1 << 17  # characters for a worker at a time
-MOST_FORMS_NOTED = 4
 
 
 class Placed(NamedTuple):
@@ -91,8 +91,7 @@ def _examples(
 ) -> Iterator[Placed]:
     has_images = isinstance(encoder, PicturedEncoder)
     classes = ClassNames(path, encoder.classes)
-    noted = None
-    has_seen_system = False
+    remarks = Remarks(encoder, recognizer, notes.forms)
     for place, row in rows:
         if not row:
             notes.skipped["with no text"] += 1
@@ -101,40 +100,18 @@ def _examples(
             fields, image = split_off_image(row) if has_images else (row, None)
             layout = recognizer.layout_of(fields)
             example = example_of(fields, layout, recognizer.task, chats)
+        if recognizer.task is Task.CLASSIFICATION and not isinstance(example, Skipped):
+            example = classes.named(example, label_column(fields, layout))
         if isinstance(example, Skipped):
             notes.skipped[example.reason] += 1
             continue
-        if recognizer.task is Task.CLASSIFICATION:
-            example = classes.named(example, label_column(fields, layout))
 
         if isinstance(example, Chat) and notes.stop_token is None:
             notes.date = encoder.date.isoformat() if encoder.writes_date else None
             with contextlib.suppress(RowError):  # for which the row's encoding has better words
                 notes.stop_token = encoder.stop_token
-        if layout is not noted and len(notes.forms) < MOST_FORMS_NOTED:
-            noted, form = layout, _describe(layout, example, fields)
-            notes.forms += [form] if form and form not in notes.forms else []
-        if not has_seen_system and isinstance(example, Chat) and _has_system(example):
-            has_seen_system = True
-            template = encoder.template
-            if template and template.hides_first(example.messages, **example.variables):
-                notes.forms.append("no system messages, since the chat template leaves them out")
+        remarks.see(fields, layout, example)
         yield Placed(place, with_marker(example) if image else example, image)
-
-
-def _has_system(chat: Chat) -> bool:
-    return bool(chat.messages[0]["role"] == "system")
-
-
-def _describe(layout: Layout, example: Example, columns: Iterable[str]) -> str:
-    if layout.form is Form.TOKENS:
-        return ""
-    form = " and ".join(f'"{column}"' for column in layout.columns.values())
-    if isinstance(example, Chat):
-        form += " as a chat"
-    elif layout.form is Form.ALPACA:
-        form += " in Alpaca's form"
-    return form + "".join(f', without "{column}"' for column in unread_companions(layout, columns))
 
 
 def _batches(examples: Iterable[Placed]) -> Iterator[Batch]:

@@ -31,6 +31,14 @@ class Tokenizer:
     named_tokens: dict[str, str]  # such as "bos_token", for chat templates
     gives_types: bool  # to the model; the backend marks a second text either way
 
+    def encode_bare(self, text: str) -> tokenizers.Encoding:
+        """Without the last step, which frames a text, and may take spaces out of the offsets."""
+        framing, self.backend.post_processor = self.backend.post_processor, None
+        try:
+            return self.backend.encode(text)
+        finally:
+            self.backend.post_processor = framing
+
     def types_of(self, encoding: tokenizers.Encoding) -> list[int]:
         return list(encoding.type_ids) if self.gives_types else [0] * len(encoding)
 
@@ -157,6 +165,15 @@ def _changes_tokens(settings: Json, stored: Json) -> bool:
     """Whether tokenizer_config.json asks for anything that tokenizer.json does not already do."""
     switches = ("add_bos_token", "add_eos_token", "split_special_tokens", "fix_mistral_regex")
     if any(settings.get(switch) for switch in switches):
+        return True
+
+    # Tokens get names in these ways too.
+    groups = (
+        settings.get(key) for key in ("extra_special_tokens", "model_specific_special_tokens")
+    )
+    if any(group and isinstance(group, dict) for group in groups):
+        return True
+    if stored.get("padding") and "pad_token" not in settings:
         return True
 
     added = {token["content"]: token for token in stored["added_tokens"]}

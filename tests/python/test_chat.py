@@ -86,9 +86,11 @@ def test_labels_equal_the_assistant_mask(model, prepare, name, design, marked):
     assert record["input_ids"].count(0) == (name == "instructions")  # BOS
 
 
-def test_offsets_without_their_spaces_give_the_same_labels(model, prepare):
+@pytest.mark.parametrize("name", ["instructions", "chatml"])
+def test_offsets_without_their_spaces_give_the_same_labels(model, prepare, name):
     """Under such a tokenizer, transformers' own mask loses an answer that starts with a space."""
-    folder, rows = model("gpt2", template=TEMPLATES["instructions"]), [{"messages": THREE_TURNS}]
+    folder = model("gpt2", template=TEMPLATES[name], special=SPECIAL)
+    rows = [{"messages": THREE_TURNS}, {"messages": chat("a", "    b ")}]
     expected = prepare(folder, rows).records
     backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     backend.post_processor = tokenizers.processors.ByteLevel(trim_offsets=True)
@@ -171,6 +173,44 @@ def test_a_stop_token_is_learned_where_the_markers_or_the_template_lack_it(model
         assert trained(folder, record) == expected
 
 
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ("<|im_end|></s>", ["b<|im_end|></s>", "d<|im_end|></s>"]),
+        ("{{ '</s>' if loop.last else '<|im_end|>' }}", ["b<|im_end|>", "d</s>"]),
+        ("<|im_end|>{{ '</s>' if loop.last }}", ["b<|im_end|>", "d<|im_end|></s>"]),
+        ("<|im_end|>\n{{ '</s>' if loop.last }}", ["b<|im_end|>", "d<|im_end|>"]),
+    ],
+)
+def test_the_token_that_ends_a_turn_is_learned_in_every_turn(model, prepare, ending, expected):
+    template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+    template += ending + "{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+    folder = model("gpt2", template=template, special=SPECIAL)
+    (record,) = prepare(folder, [{"messages": chat("a", "b", "c", "d")}]).records
+    assert trained(folder, record) == expected
+
+
+def test_a_template_may_require_a_system_message(model, prepare):
+    strict = "{{ raise_exception('No system') if messages[0].role != 'system' }}"
+    folder = model("gpt2", template=strict + TEMPLATES["chatml"], special=SPECIAL)
+    assert prepare(folder, [{"messages": THREE_TURNS}]).records == [reference(folder, THREE_TURNS)]
+
+
+def test_a_rows_variables_may_have_the_names_of_plaits_own(chatml, prepare):
+    row = {"messages": THREE_TURNS}
+    given = row | {"chat_template_kwargs": {"add_generation_prompt": False}}
+    assert prepare(chatml, [given]).records == prepare(chatml, [row]).records
+    with pytest.raises(InputError, match="template fails"):
+        prepare(chatml, [row | {"chat_template_kwargs": {"messages": []}}])
+
+
+@pytest.mark.parametrize(("start", "is_hidden"), [("{{ tools | tojson }}", False), ("", True)])
+def test_tools_that_the_template_leaves_out_are_noted(model, prepare, start, is_hidden):
+    folder = model("gpt2", template=start + TEMPLATES["chatml"])
+    forms = prepare(folder, [{"messages": THREE_TURNS, "tools": [{"name": "add"}]}]).forms
+    assert any("no tools" in form for form in forms) == is_hidden
+
+
 def test_tools_reach_the_template_and_their_calls_are_learned(model, prepare):
     template = "{{ tools | tojson }}" + without_markers(TEMPLATES["chatml"]).replace(
         "{{ m.content +", "{{ m.tool_calls | tojson if m.tool_calls }}{{ m.content +"
@@ -217,9 +257,20 @@ def test_calls_are_learned_under_templates_that_set_them_apart(model, prepare, n
     assert record["labels"][-1] != NO_LABEL
 
 
+@pytest.mark.parametrize("arguments", [{"a": 1}, '{"a": 1}'])
+def test_arguments_that_are_quoted_twice_are_noted(model, prepare, arguments):
+    messages = [*chat("a"), calling({"function": {"name": "add", "arguments": arguments}})]
+    forms = prepare(model("gpt2", template=CALLS["for_null"]), [{"messages": messages}]).forms
+    assert any("quotes again" in form for form in forms) == isinstance(arguments, str)
+
+
+OLDER_CALL = {"role": "assistant", "function_call": {"name": "add"}}
+
+
 @pytest.mark.parametrize(
     ("messages", "template", "cause"),
     [
+        ([*chat("a"), OLDER_CALL], TEMPLATES["chatml"], '"function_call" of message 2'),
         ([*chat("a"), calling("add")], TEMPLATES["chatml"], '"tool_calls" of message 2'),
         (chat("a", "b"), None, "add --chat-template"),
         (chat("a", "b"), "{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
@@ -227,7 +278,7 @@ def test_calls_are_learned_under_templates_that_set_them_apart(model, prepare, n
         ([{"role": "narrator", "content": "a"}], None, 'message 1 has the role "narrator"'),
         (chat("a", [{"type": "image"}]), None, "message 2 needs text"),
         (["a"], None, "a list of objects"),
-        ("[{'role': 'user'}]", None, "not valid JSON"),
+        ("[{'role': 'user'}]", None, "not valid JSON.*json.dumps"),
         (chat(*"ab" * 501), None, "limit of 1,000 messages"),
     ],
 )
@@ -248,6 +299,17 @@ def test_a_base_model_takes_a_template_and_its_tokens(model, chatml, prepare, tm
     assert stops == [words - 1, 1]
     rows = [{"messages": THREE_TURNS}]
     assert prepare(out, rows).records == prepare(chatml, rows).records
+
+
+def test_a_model_lends_its_template_for_tools_too(model, prepare, tmp_path):
+    templates = {"default": TEMPLATES["chatml"], "tool_use": "{{ tools }}" + TEMPLATES["chatml"]}
+    listed = [{"name": name, "template": text} for name, text in templates.items()]
+    lender = model("gpt2", template=listed, special=SPECIAL)
+    give_template(model("gpt2"), str(lender), tmp_path / "out")
+
+    rows = [{"messages": THREE_TURNS}, {"messages": THREE_TURNS, "tools": [{"name": "add"}]}]
+    plain, with_tools = prepare(tmp_path / "out", rows).records
+    assert plain != with_tools and [plain, with_tools] == prepare(lender, rows).records
 
 
 def test_tokens_that_a_template_puts_together_are_added(model, tmp_path):

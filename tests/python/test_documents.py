@@ -137,6 +137,27 @@ def test_the_summary_names_an_input_that_the_flags_leave_out(model, prepare):
     assert one.records == prepare(folder, rows, "seq2seq").records != both.records
 
 
+@pytest.mark.parametrize(
+    ("row", "options", "remark"),
+    [
+        ({"instruction": "a", "question": "b", "output": "c"}, {}, 'without "question"'),
+        ({"prompt": "a", "completion": "b", "label": False}, {}, 'without "label"'),
+        ({"question": "a", "sentence": "b", "label": 1}, {"task": "classification"}, '"question"'),
+        ({"question": "a", "answer": ""}, {}, "empty answers"),
+        ({"input_ids": [5], "text": "a"}, {"text": "txet"}, 'rows without "txet"'),
+    ],
+)
+def test_the_summary_names_what_may_be_a_slip(model, prepare, row, options, remark):
+    assert remark in prepare(model("bert"), [row], **options).forms[-1]
+
+
+def test_an_empty_text_gives_way_to_another_for_its_role(model, prepare):
+    folder, row = model("gpt2"), {"question": "the", "context": 12345, "answer": "cat"}
+    result = prepare(folder, [{"input": "", "solution": ""} | row])
+    assert result.records == prepare(folder, [row | {"context": "12345"}]).records
+    assert result.forms == ['"question" and "answer" and "context"']
+
+
 def test_every_row_is_used_or_counted(model, prepare):
     rows = [
         {"question": "the", "answer": "cat", "text": None},

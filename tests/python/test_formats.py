@@ -109,6 +109,12 @@ def test_plain_text(model, prepare, tmp_path, name, contents):
         ("a.tsv", 'id\ttext\n1\t"a" b\n2\t"c\n', [{"text": '"a" b'}, {"text": '"c'}]),
         ("a.tsv", 'text\tid\n"a\t1\nb"\t2\n', [{"text": '"a'}, {"text": 'b"'}]),
         ("a.tsv", 'text\tid\n"a\n\tb"\t2\n', [{"text": "a\n\tb"}]),
+        ("a.csv", "text,act,next\nHow?,question,answer\n", [{"text": "How?"}]),
+        ("a.csv", "text,id,from,to\na,1,text,text\n", [{"text": "a"}]),
+        ("a.csv", "id,text\n1,a|input|output\n", [{"text": "a|input|output"}]),
+        ("a.csv", 'text\n"a\n|Input|Output|"\n', [{"text": "a\n|Input|Output|"}]),
+        ("a.csv", "Source,Cats\nid,text\n1,a\n", [{"text": "a"}]),
+        ("a.csv", "Text,2024\nprompt,completion\na,b\n", [{"prompt": "a", "completion": "b"}]),
         ("a.csv", 'id, text\n1, "a, b"\n', [{"text": "a, b"}]),
         ("a.csv", 'Input IDs,id\n"[1, 2]",7\n', [{"input_ids": [1, 2]}]),
     ],
@@ -125,6 +131,24 @@ def test_a_float32_answer_has_its_shortest_spelling(model, prepare, tmp_path):
     schema = pyarrow.schema({"question": pyarrow.string(), "answer": pyarrow.float32()})
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema), tmp_path / "a.parquet")
     assert prepare(folder, tmp_path / "a.parquet").records == prepare(folder, rows).records
+
+
+@pytest.mark.parametrize(("time", "unit"), [(1700000000123456789, "ns"), (2**60, "us")])
+def test_a_time_that_python_lacks_matters_only_if_it_is_read(model, prepare, tmp_path, time, unit):
+    folder, path = model("gpt2"), tmp_path / "a.parquet"
+    times = pyarrow.array([time], pyarrow.timestamp(unit))
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["cat"], "made": times}), path)
+    assert prepare(folder, path).records == prepare(folder, [{"text": "cat"}]).records
+    with pytest.raises(InputError, match=r'row 1: .*a string "made"'):
+        prepare(folder, path, text="made")
+
+
+def test_minus_one_beside_stored_class_names_is_no_label(model, prepare, tmp_path):
+    features = {"info": {"features": {"label": {"names": ["yes", "no"]}}}}
+    rows = [{"text": "cat", "label": label} for label in (-1, 1)]
+    contents = columnar(pyarrow.parquet.ParquetWriter, rows, {"huggingface": json.dumps(features)})
+    result = prepare(model("bert"), write(tmp_path / "a.parquet", contents), task="classification")
+    assert (result.places, result.skipped) == (["row 2"], {"with no label": 1})
 
 
 def test_plain_text_says_that_it_has_no_column_for_a_flag(model, prepare, tmp_path):
@@ -173,6 +197,9 @@ BROKEN = {
     "quote.csv": ('id,text\n1,"a\n2,b\n', "line 2: a quoted cell does not end"),
     "twice.csv": ("text,text\na,b\n", "line 1: .*could both"),
     "unknown.csv": ("a;b\n1;2\n", 'line 2: .*the columns are "a", "b"'),
+    "numbered.csv": ("id,type,body\n1,text,a\n2,code,b\n", 'line 2: .*the columns are "id"'),
+    "typed.csv": ("type,body\ntext,a\ntext,b\n", 'line 2: .*the columns are "type"'),
+    "pandas.json": ('{"text": {"0": "a", "1": "b"}}', 'line 1: .*orient="records"'),
     "latin.txt": (b"a\nb \xe9", "line 2: .*UTF-8"),
     "half.txt": ("a\n\ud83d b".encode("utf-16", "surrogatepass"), "line 2: .*UTF-16"),
     "binary.txt": (b"\x7fELF\x02\x01\x01\0\0\0\0\x03", "line 1: .*binary"),

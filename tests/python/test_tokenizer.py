@@ -32,6 +32,7 @@ def write_model(folder, backend, family, settings):
         ("gpt2", "gpt2", GPT2 | {"pad_token": "cat"}, False),
         ("gpt2", "gpt2", GPT2 | STRIPPING, False),
         ("gpt2", "gpt2", GENERIC | {"split_special_tokens": True}, False),
+        ("gpt2", "gpt2", GENERIC | {"extra_special_tokens": {"eot_token": "</s>"}}, False),
         ("gpt2", "qwen2", GENERIC, False),
         ("llama", "gpt2", GPT2, False),
         ("llama", "llama", {"tokenizer_class": "LlamaTokenizer"}, False),
@@ -46,6 +47,7 @@ def test_ids_are_those_of_transformers(
     assert (open_directly(folder) is not None) == direct
     assert tokenizer.backend.encode(awkward_text).ids == reference(awkward_text).input_ids
     assert tokenizer.eos == reference.eos_token_id
+    assert tokenizer.named_tokens == reference.special_tokens_map
 
 
 def test_the_real_gpt2_takes_the_short_cut(hub_model, awkward_text):

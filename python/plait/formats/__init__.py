@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from plait.errors import InputError
 from plait.formats.columnar import is_columnar, read_columnar
 from plait.formats.data_file import DataFile
+from plait.formats.headers import find_header, header_in_text
 from plait.formats.json_rows import read_json_table, starts_like_json
 from plait.formats.row import Row, Usefulness
-from plait.formats.tables import TABLE_SUFFIXES, find_header, header_in_text, read_table
+from plait.formats.tables import TABLE_SUFFIXES, read_table
 
 # None of these may be mistaken for plain text.
 FOREIGN = {

@@ -23,25 +23,29 @@ def is_columnar(file: DataFile) -> bool:
 
 def read_columnar(file: DataFile) -> Iterator[Row]:
     count = 0
-    with _opened(file) as (_, batches):
+    with _opened(file) as (schema, batches):
+        names = schema.names
         for batch in batches:
             for begin in range(0, batch.num_rows, ROWS_AT_ONCE):
                 part = batch.slice(begin, ROWS_AT_ONCE)
                 may_be_too_long = part.nbytes > ROW_LIMIT
-                for index, fields in enumerate(_with_short_floats(part).to_pylist()):
+                for index, cells in enumerate(zip(*map(_cells_of, part.columns), strict=True)):
                     count += 1
                     if may_be_too_long and part.slice(index, 1).nbytes > ROW_LIMIT:
                         raise InputError(f"{file.path}, row {count}: {TOO_LONG}")
-                    yield Row(f"row {count}", {key: _as_written(x) for key, x in fields.items()})
+                    yield Row(f"row {count}", dict(zip(names, cells, strict=True)))
 
 
-def _with_short_floats(batch: Any) -> Any:
-    """Widened as it is, a float32 of 0.1 would be spelt 0.10000000149011612."""
-    for place, column in enumerate(batch.columns):
-        if column.type == "float32":
-            widened = column.cast("string").cast("float64")
-            batch = batch.set_column(place, batch.schema.names[place], widened)
-    return batch
+def _cells_of(column: Any) -> list[Any]:
+    if column.type == "float32":  # widened as it is, 0.1 would be spelt 0.10000000149011612
+        column = column.cast("string").cast("float64")
+    try:
+        return list(map(_as_written, column.to_pylist()))
+    except UnicodeDecodeError:
+        raise
+    except (ValueError, OverflowError):
+        # Python lacks some times, such as nanoseconds. Left as they are, they matter only if read.
+        return list(column)
 
 
 def _as_written(cell: Any) -> Any:

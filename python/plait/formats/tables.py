@@ -4,50 +4,13 @@ import csv
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
-from plait.errors import InputError, located
+from plait.errors import InputError
 from plait.formats.data_file import DataFile
-from plait.formats.row import ROW_LIMIT, TOO_LONG, Row, Usefulness
+from plait.formats.headers import DELIMITERS, Header
+from plait.formats.row import ROW_LIMIT, TOO_LONG, Row
 
 TABLE_SUFFIXES = (".csv", ".tsv")
-DELIMITERS = ",\t;|"
-NO_DELIMITER = "\x1f"  # in a table of one column, a comma is part of the text
-HEADER_WITHIN = 30  # lines
-
-
-@dataclass(frozen=True)
-class Header:
-    line: int
-    names: tuple[str, ...]
-    delimiter: str
-    spaced: bool  # a space follows each delimiter, and is not part of the cell
-
-
-def find_header(
-    file: DataFile, usefulness: Usefulness, within: int = HEADER_WITHIN
-) -> Header | None:
-    """The first line that names the most useful columns, or else the first that is not blank."""
-    headers = [
-        _as_header(number, line, delimiter)
-        for number, line in enumerate(file.sample().split("\n")[:within], start=1)
-        for delimiter in DELIMITERS
-        if line.strip()
-    ]
-
-    def merit(header: Header) -> tuple[int, int, int]:
-        with located(file.path, f"line {header.line}"):
-            return usefulness(header.names), -header.line, len(header.names)
-
-    return max(headers, key=merit, default=None)
-
-
-def header_in_text(file: DataFile, usefulness: Usefulness) -> Header | None:
-    """Spreadsheets save tables as .txt too, but prose may also have "text" between two commas."""
-    header = find_header(file, usefulness, within=1)
-    if header and usefulness(header.names) >= (1 if header.delimiter == "\t" else 2):
-        return header
-    return None
 
 
 def read_table(file: DataFile, header: Header, skipped: Counter[str]) -> Iterator[Row]:
@@ -67,14 +30,6 @@ def read_table(file: DataFile, header: Header, skipped: Counter[str]) -> Iterato
         else:
             named = zip(header.names, cells, strict=False)
             yield Row(place, {name: cell or None for name, cell in named if name})
-
-
-def _as_header(number: int, line: str, delimiter: str) -> Header:
-    cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True))
-    names = tuple(cell.strip() for cell in cells)
-    if len(names) == 1:
-        return Header(number, names, NO_DELIMITER, spaced=False)
-    return Header(number, names, delimiter, line.count(delimiter + " ") >= len(names) - 1)
 
 
 def _reads_as_quoted(file: DataFile, header: Header) -> bool:

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/random.h"
+#include "base/strings.h"
 #include "io/checksum.h"
 #include "io/export.h"
 
@@ -18,7 +19,7 @@ namespace plait {
 namespace {
 
 // Raise it whenever the same input would give another result.
-constexpr int cache_version = 8;
+constexpr int cache_version = 9;
 
 std::string contents_key(const Path& path) {
   const File file(path, File::Mode::read);
@@ -57,7 +58,7 @@ CacheShelf::CacheShelf(std::string_view kind, std::string_view settings)
 
 Path CacheShelf::entry_for(const Path& source, std::string_view extension) const {
   // The source's extension takes part in telling its format.
-  const Path name = source.filename();
+  const Path name = in_lower_case(source.filename().string());
   const bool is_packed =
       name.extension() == ".gz" || name.extension() == ".xz" || name.extension() == ".bz2";
   return folder_ / text("{}{:.9}.{}", contents_key(source),

@@ -168,6 +168,12 @@ class Preparer {
   const std::function<void(const Path&)>& on_tokenize_;
 };
 
+// Programs that write a folder of parts may leave one without a row.
+bool is_blank_part(const Work& work, std::span<const std::string> named) {
+  return work.tokens->documents() == 0 && work.notes.skipped.empty() &&
+         std::ranges::count(named, work.source.string()) == 0;
+}
+
 void require_documents(const Work& work) {
   if (work.tokens->documents() > 0) return;
   std::string skipped;
@@ -208,13 +214,14 @@ Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_fold
                       const std::function<void(const Path&)>& on_tokenize) {
   if (classifies_images(facts))
     return read_image_folders(paths, model_folder, facts, reading, on_tokenize);
-  Corpus corpus{.model_folder = model_folder, .facts = facts, .sources = find_sources(paths)};
+  Corpus corpus{.model_folder = model_folder, .facts = facts};
+  const std::vector<Path> sources = find_sources(paths);
 
   std::vector<Work> works;
-  works.reserve(corpus.sources.size());
+  works.reserve(sources.size());
   std::vector<Work*> token_rows;
   std::vector<Work*> for_python;
-  for (const Path& source : corpus.sources) {
+  for (const Path& source : sources) {
     Work& work = works.emplace_back(Work{.source = source, .file = file_of(source)});
     switch (kind_of(work.file, reading)) {
       case SourceKind::token_file: work.tokens.emplace(work.file); break;
@@ -227,8 +234,12 @@ Corpus prepare_corpus(std::span<const std::string> paths, const Path& model_fold
   preparer.read_token_rows(token_rows);
   preparer.tokenize(for_python, reading);
 
+  const bool has_documents =
+      std::ranges::any_of(works, [](const Work& work) { return work.tokens->documents() > 0; });
   for (Work& work : works) {
+    if (has_documents && is_blank_part(work, paths)) continue;
     require_documents(work);
+    corpus.sources.push_back(work.source);
     require_fit(work.source, *work.tokens, facts);
     corpus.files.push_back(std::move(*work.tokens));
     corpus.notes.add(work.notes);

@@ -18,10 +18,22 @@
 namespace plait {
 namespace {
 
+// What the `datasets` library keeps beside the rows that it has saved, with its results of `map`.
+bool is_note_of_datasets(const Path& path) {
+  const std::string name = path.filename().string();
+  if (name == "dataset_info.json" || name == "state.json") return true;
+  return name.starts_with("cache-") && name.ends_with(".arrow") &&
+         std::filesystem::exists(path.parent_path() / "state.json");
+}
+
 // Links may lead to one folder twice, or in a circle.
 void add_files(const Path& path, std::set<Path>& visited, std::vector<Path>& files) {
   if (std::filesystem::is_directory(path)) {
     if (!visited.insert(std::filesystem::canonical(path)).second) return;
+    if (std::filesystem::exists(path / "dataset_dict.json")) {
+      refuse("{} holds the splits of a data set; name one of them, such as {}", path.string(),
+             (path / "train").string());
+    }
     for (const Path& entry : list_folder(path)) {
       if (!is_incidental(entry)) add_files(entry, visited, files);
     }
@@ -90,9 +102,8 @@ std::vector<Path> matches_of(const std::string& pattern) {
 
 bool is_incidental(const Path& path) {
   const std::string name = path.filename().string();
-  const bool of_datasets = name == "dataset_info.json" || name == "state.json";  // save_to_disk's
   return name.starts_with('.') || name.starts_with("README") || name.starts_with("LICENSE") ||
-         of_datasets;
+         is_note_of_datasets(path);
 }
 
 std::vector<Path> find_sources(std::span<const std::string> paths) {

@@ -1,4 +1,6 @@
 // The cache of token files.
+#include "train/data/cache.h"
+
 #include <atomic>
 #include <thread>
 
@@ -17,6 +19,12 @@ TEST_F(TokenCacheTest, TheFingerprintFollowsTheTokensAlone) {
   EXPECT_EQ(cached().size(), 1);
   EXPECT_EQ(prepare(token_file).fingerprint(), fingerprint);
   EXPECT_NE(prepare(put("a.jsonl", R"({"input_ids": [1, 2, 4]})")).fingerprint(), fingerprint);
+}
+
+TEST_F(TokenCacheTest, APackedFileCountsWithItsInnerExtensionInAnyCase) {
+  const CacheShelf shelf("tokens", "");
+  EXPECT_NE(shelf.entry_for(put("a.csv.GZ", "same"), "tokens"),
+            shelf.entry_for(put("a.txt.GZ", "same"), "tokens"));
 }
 
 TEST_F(TokenCacheTest, ChecksCachedAndGivenTokensAgainstTheModel) {

@@ -42,6 +42,28 @@ TEST_F(CorpusTest, SortsFoldersAndGlobsButKeepsTheOrderOfPaths) {
   EXPECT_TRUE(refused("owner/name", {"hf:owner/name"}));
 }
 
+TEST_F(CorpusTest, TakesOnlyTheRowsOfASavedDataSet) {
+  for (const char* name : {"d/dataset_dict.json", "d/train/data-0.arrow", "d/train/state.json",
+                           "d/train/cache-0a.arrow", "e/cache-0a.arrow"}) {
+    put(name, "text");
+  }
+  EXPECT_EQ(find_sources(Names{folder / "d/train", folder / "e"}),
+            (std::vector{folder / "d/train/data-0.arrow", folder / "e/cache-0a.arrow"}));
+  EXPECT_TRUE(refused(folder / "d", {"holds the splits", "d/train"}));
+}
+
+TEST_F(CorpusTest, LeavesOutAFoldersFileThatHasNoRows) {
+  allow_python();
+  put("d/a.json", "[]");
+  EXPECT_TRUE(refused(folder / "d", {"a.json is empty"}));
+
+  const Path rows = put("d/b.jsonl", good_row);
+  EXPECT_EQ(prepare(folder / "d").sources, std::vector{rows});
+  EXPECT_TRUE(says({"a.json is empty"}, [&] {
+    prepare_corpus(Names{folder / "d/a.json", rows}, folder / "model", facts);
+  }));
+}
+
 TEST_F(CorpusTest, TwoStarsMatchAnyNumberOfFolders) {
   for (const char* name : {"d/a.txt", "d/a.csv", "d/[x]/b.txt", "d/[x]/y/c.txt"}) put(name, "text");
   EXPECT_EQ(find_sources(Names{folder / "d/**/*.txt"}),
