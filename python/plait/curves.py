@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,19 +21,22 @@ Row = dict[str, Any]
 
 
 class _Writer:
-    """Makes no file until it gets a row."""
+    """Makes no file until it has something to say."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._file: Any = None
 
-    def add(self, row: Row) -> None:
-        step = row.pop("step")
+    def start_at(self, step: int) -> None:
+        """Has TensorBoard forget the steps from this one on, which a resumed run has abandoned."""
         if self._file is None:
-            # This has TensorBoard forget the steps that a resumed run takes again.
             self._file = EventFileWriter(str(self._folder))
             self._file.add_event(Event(step=step, session_log=SessionLog(status="START")))
+            self._file.flush()
 
+    def add(self, row: Row) -> None:
+        step = row.pop("step")
+        self.start_at(step)
         event = Event(wall_time=time.time(), step=step)
         for name, value in row.items():
             if value is not None:
@@ -53,23 +57,30 @@ def _sound_rows(metrics: Path) -> Iterator[Row]:
                     yield row
 
 
-def _first_missing_step(folder: Path, first_step: int) -> int:
-    missing = first_step
+def _shown_times(folder: Path) -> dict[int, float]:
+    """Of each step in the curves. Its time tells it from another take of the same step."""
+    times: dict[int, float] = {}
     for path in sorted(folder.glob("events.out.tfevents.*")):
         for event in LegacyEventFileLoader(str(path)).Load():
-            if event.HasField("summary") and event.step <= missing:
-                missing = event.step + 1  # which goes back where a run did
-    return missing
+            if event.HasField("session_log"):
+                times = {step: seconds for step, seconds in times.items() if step < event.step}
+            for value in event.summary.value:
+                if value.tag == "train/step_seconds":
+                    times[event.step] = value.simple_value
+    return times
 
 
 def write_curves(folder: Path, metrics: Path, new_rows: Iterator[str]) -> Iterator[str]:
-    """Answers once when the curves have all of `metrics`, and once for each new row."""
-    writer = _Writer(folder)
-    missing = None
+    """Answers once when the curves are those of `metrics`, and once for each new row."""
+    writer, shown = _Writer(folder), _shown_times(folder)
+    last = 0
     for row in _sound_rows(metrics):
-        missing = missing or _first_missing_step(folder, row["step"])
-        if row["step"] >= missing:
+        last = row["step"]
+        if not math.isclose(shown.get(last, math.nan), row.get("step_seconds", 0), rel_tol=1e-6):
+            shown = {}
             writer.add(row)
+    if max(shown, default=0) > last:
+        writer.start_at(last + 1)
     yield "ready"
 
     for line in new_rows:

@@ -50,6 +50,18 @@ def test_tensorboard_gets_the_steps_that_were_taken_without_it(job, tmp_path, mo
     assert [(event.step, event.value) for event in curve(out, "train/loss")] == expected
 
 
+@pytest.mark.parametrize("steps", [2, 4])
+def test_curves_lose_the_steps_that_a_run_has_abandoned(job, tmp_path, steps):
+    out, settings = tmp_path / "run", job("gpt2").settings(save_every=2)
+    train(out, **settings, tensorboard=True)
+    (out / "checkpoints/step-4").rename(tmp_path / "lost")
+    train(out, **settings | {"steps": steps})
+    metrics = train(out, **settings | {"steps": steps}, tensorboard=True)
+
+    expected = [(row["step"], pytest.approx(row["step_seconds"])) for row in metrics]
+    assert [(event.step, event.value) for event in curve(out, "train/step_seconds")] == expected
+
+
 def test_curves_that_are_complete_are_not_written_again(job, tmp_path):
     out, settings = tmp_path / "run", job("gpt2").settings(tensorboard=True)
     train(out, **settings)
