@@ -23,7 +23,7 @@ void Engine::State::prepare_evaluation(const ModelDefinition& definition,
   both.adds_scoring_late = true;
   try {
     add_scoring(both, graph);
-    weigh(both, job, 0);
+    weigh(both, job, work);
   } catch (const InputError& error) {
     refuse("the model cannot be evaluated in place: {}; evaluate a copy that has its weights",
            error.what());

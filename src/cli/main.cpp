@@ -13,6 +13,7 @@
 #include "cli/build_facts.h"
 #include "cli/commands.h"
 #include "cli/hang_up.h"
+#include "comm/whereabouts.h"
 #include "train/train.h"
 #include "train/wording.h"
 
@@ -84,7 +85,7 @@ void finish_output() {
 }
 
 // In one write, so that the lines of several ranks do not mix.
-int report(const char* message, int status) {
+int report(std::string_view message, int status) {
   std::cerr << text("plait: error: {}\n", message);
   return status;
 }
@@ -104,8 +105,9 @@ int main(int count, char** words) {
     return status;
   } catch (const plait::InputError& error) {
     // Rank 0 tends to meet the same bad input. It says so first, and its launcher ends the rest.
-    if (follows) std::this_thread::sleep_for(std::chrono::seconds(10));
-    return plait::report(error.what(), 2);
+    if (!follows) return plait::report(error.what(), 2);
+    std::this_thread::sleep_for(std::chrono::seconds(10));
+    return plait::report(error.what() + plait::own_postmark(), 2);
   } catch (const std::bad_alloc&) {
     return plait::report("out of memory; lower --micro-batch or --seq, or add --tp or --pp", 1);
   } catch (const std::exception& error) {

@@ -79,9 +79,11 @@ Footprint footprint_of(const Program& program, const Place& place,
   footprint.gaps = plan.total - footprint.block();
   if (options.scoring != nullptr) {
     const MemoryPlan beside = plan_memory_beside(*options.scoring, place, program, plan);
-    footprint.buffers += options.adds_scoring_late ? within(beside, plan.total).annex
+    footprint.buffers += options.adds_scoring_late ? within(beside, plan).annex
                                                    : std::max<Bytes>(beside.total - plan.total, 0);
+    footprint.offloaded = std::max(plan.offloaded, beside.offloaded);
   }
+  const Bytes stored = footprint.offloaded;  // before the rounds add theirs
   if (options.sync.kind != SyncKind::step) add_rounds(footprint, program, place, options);
 
   if (options.on_gpu) {
@@ -92,8 +94,9 @@ Footprint footprint_of(const Program& program, const Place& place,
   // Only the tuned kernels reuse one workspace. Others' freed temporaries stay resident for a
   // while.
   if (!this_build.has_tuned_kernels) footprint.scratch += std::min(footprint.scratch, freed_heap);
-  footprint.buffers += std::min(offload_staging_bytes, 4 * plan.offloaded);
-  if (options.offload_target == OffloadTarget::host) footprint.buffers += plan.offloaded;
+  footprint.buffers += std::min(offload_staging_bytes, 4 * stored);
+  if (options.offload_target == OffloadTarget::host) footprint.buffers += stored;
+  footprint.buffers += options.step_bytes / program.mesh.dp / options.sync.islands;
   const bool has_peers = options.sync.islands * rank_count(program.mesh) > 1;
   const std::int64_t instructions = std::ssize(program.ranks[place.pp]);
   footprint.process = cpu_process + (this_build.has_cuda ? cuda_libraries : 0) +

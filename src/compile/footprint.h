@@ -20,8 +20,9 @@ struct Footprint {
   Bytes gaps = 0;  // between buffers
 
   // Estimates.
-  Bytes scratch = 0;      // the kernels' temporaries
-  Bytes buffers = 0;      // for staging, evaluation and rounds, and a CPU's offload to the host
+  Bytes scratch = 0;  // the kernels' temporaries
+  Bytes buffers =
+      0;  // for staging, evaluation and rounds, and a CPU's rows and offload to the host
   Bytes process = 0;      // code, libraries and the transport, or a GPU's context
   Bytes other_ranks = 0;  // that are threads on the same device; `footprint_of` knows of none
 
@@ -36,6 +37,7 @@ struct FootprintOptions {
   int threads = 1;
   OffloadTarget offload_target = OffloadTarget::host;
   Bytes data_bytes = 0;  // the index of the data's rows, which each process holds on the host
+  Bytes step_bytes = 0;  // a step's rows, of which each rank holds its replica's on the host
   Sync sync;             // its islands are copies of the program's mesh
   bool is_evaluated = false;
   const Program* scoring = nullptr;  // that evaluates, once it is compiled

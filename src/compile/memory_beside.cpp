@@ -87,12 +87,14 @@ MemoryPlan plan_memory_beside(const Program& program, const Place& place, const 
   plan.state = host_plan.state;
   plan.offloaded_state = host_plan.offloaded_state;
   plan.offloaded += home_shift;
-  if (plan.offloaded > host_plan.offloaded) refuse("it offloads more than training does");
   return plan;
 }
 
 // All that pass the end move by the same distance, and so stay apart from each other.
-MemoryPlan within(MemoryPlan plan, Bytes end) {
+MemoryPlan within(MemoryPlan plan, const MemoryPlan& host_plan) {
+  if (plan.offloaded > host_plan.offloaded) refuse("it offloads more than training does");
+
+  const Bytes end = host_plan.total;
   std::vector<MemoryPlan::Slot*> beyond;
   for (auto& [buffer, slots] : plan.slots) {
     for (MemoryPlan::Slot& slot : slots) {

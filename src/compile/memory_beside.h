@@ -11,6 +11,7 @@ MemoryPlan plan_memory_beside(const Program& program, const Place& place, const 
                               const MemoryPlan& host_plan);
 
 // For a block that is there already, and cannot grow: buffers that pass its end go to an annex.
-MemoryPlan within(MemoryPlan plan, Bytes end);
+// The offload store has no annex, so a plan that needs more of that is refused.
+MemoryPlan within(MemoryPlan plan, const MemoryPlan& host_plan);
 
 }  // namespace plait

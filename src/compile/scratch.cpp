@@ -17,7 +17,8 @@ constexpr Bytes wide = size_of(DType::fp32);
 class OperandSizes {
  public:
   OperandSizes(const Program& program, const Place& place, const Node& node)
-      : dtype_(program.graph.values[node.inputs[0]].type.dtype) {
+      : dtype_(program.graph.values[node.inputs.empty() ? node.outputs[0] : node.inputs[0]]
+                   .type.dtype) {
     for (const auto* side : {&node.inputs, &node.outputs}) {
       for (const ValueId id : *side) {
         const ValueInfo& value = program.graph.values[id];
@@ -137,6 +138,16 @@ Bytes plain_scratch(const Node& node, const OperandSizes& sizes) {
   return plain_temporaries(node.op->name, widens) * wide * sizes.count(0);
 }
 
+// An imported operator makes its result in memory of its own, from a copy or an inner result that
+// may be as large as any operand. Its gradient does that again first. 16-bit inputs may be widened.
+Bytes imported_scratch(const Node& node, const OperandSizes& sizes) {
+  std::int64_t largest = 0;
+  for (std::size_t operand = 0; operand < node.inputs.size() + node.outputs.size(); ++operand)
+    largest = std::max(largest, sizes.count(operand));
+  const bool widens = size_of(sizes.dtype()) < wide;
+  return wide * largest * ((node.op->name.ends_with("_grad") ? 3 : 2) + (widens ? 1 : 0));
+}
+
 bool is_beyond_flash(const Node& attention_grad, const OperandSizes& sizes) {
   return sizes.size(3, 1) < sizes.whole(3, 1) ||
          !fused::suits_flash(sizes.dtype(), sizes.size(3, 3),
@@ -178,13 +189,17 @@ Bytes largest(const Program& program, const Place& place, const auto& borrowed) 
 }  // namespace
 
 Bytes cpu_scratch(const Program& program, const Place& place, int threads, const Build& build) {
-  return largest(program, place, [&](const Node& node) -> Bytes {
-    if (build.has_tuned_kernels && node.op->flops == nullptr) return 0;
+  const Bytes imported = largest(program, place, [&](const Node& node) -> Bytes {
+    return is_left_to_aten(node) ? imported_scratch(node, {program, place, node}) : 0;
+  });
+  const Bytes own = largest(program, place, [&](const Node& node) -> Bytes {
+    if (is_left_to_aten(node) || (build.has_tuned_kernels && node.op->flops == nullptr)) return 0;
     const OperandSizes sizes(program, place, node);
     if (is_convolution(node)) return convolution_scratch(node, sizes);
     if (!build.has_tuned_kernels) return plain_scratch(node, sizes);
     return tuned_scratch(node, sizes, threads) + tuned_packing(node, sizes, threads);
   });
+  return build.has_tuned_kernels ? own + imported : std::max(own, imported);  // those keep theirs
 }
 
 // The logits come on top: the allocator still holds the others' blocks, which are too small.
@@ -201,5 +216,6 @@ Bytes gpu_scratch(const Program& program, const Place& place) {
 }
 
 bool is_convolution(const Node& node) { return node.op->name.starts_with("convolution"); }
+bool is_left_to_aten(const Node& node) { return node.op->name.starts_with("aten"); }
 
 }  // namespace plait

@@ -11,5 +11,6 @@ Bytes cpu_scratch(const Program& program, const Place& place, int threads, const
 Bytes gpu_scratch(const Program& program, const Place& place);
 
 bool is_convolution(const Node& node);
+bool is_left_to_aten(const Node& node);  // an imported operator, or its gradient
 
 }  // namespace plait

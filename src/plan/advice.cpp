@@ -115,10 +115,13 @@ std::string advise(const PlanRequest& request, const RunPlan& nearest) {
   std::vector<std::string> ways;
   for (const auto& [words, changed] : Remedies(request).list(nearest)) {
     try {
-      const std::optional<RunPlan> plan = first_fit(changed);
-      if (!plan) continue;
+      // The nearest plan fits the larger budget, however hopeless its estimate is.
+      const bool has_more_memory = changed.memory != request.memory;
+      std::optional<RunPlan> plan = first_fit(changed);
+      if (!plan && has_more_memory) plan = search(changed).plans.front();
+      if (!plan || !plan->fits) continue;
       ways.push_back(text("{}, and then {} fits", words, short_flags(*plan)));
-      if (changed.memory == request.memory) break;  // a larger budget may be what the user lacks
+      if (!has_more_memory) break;  // a larger budget may be what the user lacks
     } catch (const InputError&) {
       continue;  // the change contradicts a flag that remains
     }

@@ -32,6 +32,7 @@ class RankMemory : public RankSketch {
     away += rounds.state;
 
     const bool is_cpu = seat_.berth.processor->is_cpu;
+    if (is_cpu) held += static_cast<double>(job.step_bytes) / mesh.dp / job.sync.islands;
     if (is_cpu && strategy_.offload_target == OffloadTarget::host) held += away;
     held = sketch_.fixed_bytes + (sketch_.request.sharing_ranks * held);
     const Machine& machine = *seat_.berth.machine;
@@ -65,10 +66,13 @@ class RankMemory : public RankSketch {
     const bool holds_logits = is_last_ && (strategy_.mesh.tp > 1 || strategy_.tiles > 1);
     const double logits = holds_logits ? profile_.logits / strategy_.tiles : 0;
 
-    double bytes = profile_.layer.recomputed + std::max(1.5 * activation, narrow_ * logits);
-    if (!is_cpu)
-      bytes +=
-          3 * wide * std::max({activation / narrow_, logits, tile / shards_ / 3 * trained_share()});
+    const double imported = largest(&BlockProfile::largest_imported);
+    const double on_gpu =
+        std::max({activation / narrow_, logits, tile / shards_ / 3 * trained_share()});
+
+    double bytes = profile_.layer.recomputed +
+                   std::max({1.5 * activation, narrow_ * logits, 2 * narrow_ * imported});
+    bytes += 3 * wide * std::max(imported, is_cpu ? 0 : on_gpu);
 
     const double block = strategy_.tiles > 1
                              ? 2 * tile

@@ -70,6 +70,7 @@ double measure_memory(RunPlan& plan, const PlanRequest& request, const Rehearsal
                                  .threads = request.threads,
                                  .offload_target = target,
                                  .data_bytes = request.job.data_bytes,
+                                 .step_bytes = request.job.step_bytes,
                                  .sync = request.job.sync,
                                  .is_evaluated = request.job.is_evaluated};
 

@@ -33,6 +33,7 @@ struct JobFacts {
   Sync sync;
   std::optional<std::int64_t> steps;
   Bytes data_bytes = 0;  // that each process holds of the data
+  Bytes step_bytes = 0;  // that the replicas together hold of a step's rows
   bool is_evaluated = false;
 
   [[nodiscard]] std::int64_t island_rows() const { return divide_up(batch, sync.islands); }

@@ -4,6 +4,7 @@
 
 #include "compile/passes.h"
 #include "compile/placement.h"
+#include "compile/scratch.h"
 #include "graph/op.h"
 
 namespace plait {
@@ -118,6 +119,10 @@ class BlockProfiler {
     if (work.kind == KernelWork::Kind::attention) profile.attention += seconds;
     if (node.phase != Phase::forward) return;
 
+    if (is_left_to_aten(node)) {
+      profile.largest_imported =
+          std::max(profile.largest_imported, elements_in(portion_, graph_.values[node.outputs[0]]));
+    }
     if (reads_split && !is_split(node.outputs[0])) profile.tensor_sums += share;
     if (node.op == &op::attention) {
       profile.key_bytes += share * bytes_in(portion_, graph_.values[node.inputs[1]]);

@@ -29,9 +29,10 @@ struct BlockProfile {
   double largest_activation = 0;
   double incoming = 0;  // the largest value from an earlier block
 
-  double parameters = 0;  // elements, as the next two
+  double parameters = 0;  // elements, as the next three
   double frozen = 0;
   double largest_parameter = 0;
+  double largest_imported = 0;  // result of an operator that is left to ATen
   double tensors = 0;
 
   [[nodiscard]] double seconds() const { return forward + backward + weight; }

@@ -82,10 +82,11 @@ std::string rows_line(const RunPlan& plan) {
 
 std::string no_fit(const PlanAnswer& answer) {
   const RunPlan& nearest = answer.plans[0];
+  const bool looks_equal = size(nearest.fullest.total()) == size(nearest.budget);
   const std::string need =
       nearest.fullest.total() > nearest.budget
-          ? text("needs {} on a rank that has {}", size(nearest.fullest.total()),
-                 size(nearest.budget))
+          ? text("needs {}{} on a rank that has {}", looks_equal ? "just over " : "",
+                 size(nearest.fullest.total()), size(nearest.budget))
           : text("offloads {} a rank, more than the {} holds", size(nearest.fullest.offloaded),
                  nearest.strategy.offload_target == OffloadTarget::host ? "host's memory" : "disk");
   return text("no plan fits {}: the nearest {}; {}", answer.cluster, need, answer.advice);

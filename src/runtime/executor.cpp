@@ -51,6 +51,7 @@ struct Executor::Rank {
     if (options.scoring) {
       const MemoryPlan beside = plan_memory_beside(*options.scoring, place, program, plan);
       plan.total = std::max(plan.total, beside.total);
+      plan.offloaded = std::max(plan.offloaded, beside.offloaded);
     }
 
     block = allocate(plan.total);
@@ -155,7 +156,7 @@ void Executor::set_scoring(Program scoring) {
 
   const Arena& host = rank.main->arena();
   MemoryPlan plan = plan_memory_beside(*rank.scoring, host.place(), rank.program, host.plan());
-  plan = within(std::move(plan), host.plan().total);
+  plan = within(std::move(plan), host.plan());
   if (plan.annex > 0) rank.annex = rank.allocate(plan.annex);
   rank.scorer = std::make_unique<Interpreter>(*rank.scoring, std::move(plan), rank.resources());
 }

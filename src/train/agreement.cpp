@@ -8,6 +8,7 @@
 
 #include "base/random.h"
 #include "comm/hosts.h"
+#include "train/run_folder.h"
 #include "train/settings.h"
 #include "train/wording.h"
 
@@ -21,6 +22,13 @@ constexpr auto folder_patience = 5s;
 
 using Facts = std::map<std::string, std::string>;
 
+Facts facts_of(const Identity& identity) {
+  Facts facts = compared_part(identity);
+  for (const auto token : recorded_stop_tokens(identity)) record_stop_token(facts, token);
+  if (const auto adapter = recorded_adapter(identity)) record_adapter(facts, *adapter);
+  return facts;
+}
+
 Facts facts_of(const PreparedRun& run) {
   // Paths count by what they hold, and the rest are each host's own, or only rank 0's concern.
   const std::set<std::string> may_differ = {
@@ -28,8 +36,7 @@ Facts facts_of(const PreparedRun& run) {
       "adapter",    "chat-template", "cluster",     "threads",     "planned",
       "save-every", "keep",          "offload-dir", "tensorboard", "chat-date"};
 
-  Facts facts = compared_part(run.identity);
-  for (const auto token : recorded_stop_tokens(run.identity)) record_stop_token(facts, token);
+  Facts facts = facts_of(run.identity);
   for (const Setting& setting : settings()) {
     if (!may_differ.contains(setting.name))
       facts["--" + setting.name] = join(setting.print(run.job), " ");
@@ -79,6 +86,11 @@ void require_same(const Facts& facts, Transport& transport, std::string_view adv
          differences(unpacked(messages[rank]), unpacked(messages[0])), advice);
 }
 
+void require_same_work(const Facts& facts, Transport& transport, std::string_view advice) {
+  require_same({{"Plait's version", PLAIT_VERSION}}, transport, "install one version on all hosts");
+  require_same(facts, transport, advice);
+}
+
 bool appears(const Path& file, const std::string& contents) {
   const auto deadline = std::chrono::steady_clock::now() + folder_patience;
   while (std::ranges::count(list_folder(file.parent_path()), file) == 0 ||
@@ -89,37 +101,51 @@ bool appears(const Path& file, const std::string& contents) {
   return true;
 }
 
+// If rank 0 has the folder.
+void require_shared(const Path& folder, std::string_view name, Transport& transport) {
+  const Path probe = folder / ".probe";
+  std::string token;
+  if (transport.rank() == 0 && std::filesystem::exists(folder)) {
+    token = std::to_string(std::random_device()());
+    write_text(probe, token);
+  }
+  token = transport.share(token).front();
+  if (token.empty()) return;
+  const std::vector<std::string> strangers =
+      transport.share(appears(probe, token) ? "" : text("{} on {}", folder.string(), host_name()));
+  if (transport.rank() == 0) remove_tree(probe);
+
+  for (std::size_t rank = 0; rank < strangers.size(); ++rank) {
+    if (strangers[rank].empty()) continue;
+    refuse(
+        "{} is not shared: rank {} does not see rank 0's files in {}, and all ranks write each "
+        "checkpoint together; choose a folder that all hosts mount, or pass --no-save",
+        name, rank, strangers[rank]);
+  }
+}
+
 }  // namespace
 
+void require_same_identity(const Identity& identity, Transport& transport) {
+  require_same_work(facts_of(identity), transport, "give all ranks the same flags, model and data");
+}
+
 void require_same_job(const PreparedRun& run, Transport& transport) {
-  require_same({{"Plait's version", PLAIT_VERSION}}, transport, "install one version on all hosts");
-  require_same(facts_of(run), transport,
-               "give all ranks the same job, model and data, and if their hosts differ, describe "
-               "those with --cluster");
+  require_same_work(
+      facts_of(run), transport,
+      "give all ranks the same job, model and data, and if their hosts differ, describe "
+      "those with --cluster");
 }
 
 void require_shared_folder(const Job& job, Transport& transport) {
   const std::optional<LaunchedRank> launched = launched_rank();
   if (job.no_save || !launched || launched->launcher == Launcher::plait) return;
 
-  const Path probe = Path(job.out) / ".probe";
-  std::string token;
-  if (transport.rank() == 0) {
-    token = std::to_string(std::random_device()());
-    write_text(probe, token);
-  }
-  token = transport.share(token).front();
-  const std::vector<std::string> strangers =
-      transport.share(appears(probe, token) ? "" : text("{} on {}", job.out, host_name()));
-  if (transport.rank() == 0) remove_tree(probe);
-
-  for (std::size_t rank = 0; rank < strangers.size(); ++rank) {
-    if (strangers[rank].empty()) continue;
-    refuse(
-        "--out is not shared: rank {} does not see rank 0's files in {}, and all ranks write each "
-        "checkpoint together; choose a folder that all hosts mount, or pass --no-save",
-        rank, strangers[rank]);
-  }
+  // A link in the run's folder may lead to a disk that each host has for itself.
+  const RunPaths paths{job.out};
+  require_shared(paths.root, "--out", transport);
+  require_shared(paths.checkpoints(), "checkpoints/ in --out", transport);
+  if (job.keep_best) require_shared(paths.best(), "best/ in --out", transport);
 }
 
 void require_same_start(const Start& start, Transport& transport) {

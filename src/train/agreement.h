@@ -11,6 +11,9 @@ namespace plait {
 // The version of Plait, the settings, the model and the data. Paths may differ.
 void require_same_job(const PreparedRun& run, Transport& transport);
 
+// The same for a model that is used and not trained.
+void require_same_identity(const Identity& identity, Transport& transport);
+
 // Every rank must see what rank 0 writes into --out, unless the run saves nothing.
 void require_shared_folder(const Job& job, Transport& transport);
 

@@ -10,6 +10,7 @@
 #include "train/batch_statistics.h"
 #include "train/placement.h"
 #include "train/sync/settings.h"
+#include "train/wording.h"
 
 namespace plait {
 
@@ -34,14 +35,15 @@ Graph model_of(const Job& job, const Workload& work, const Strategy& strategy, b
                       .training = training_of(job)});
 }
 
-void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
+void weigh(CompiledJob& compiled, const Job& job, const Workload& work) {
   const Mesh& mesh = compiled.program.mesh;
   const Sync sync = sync_of(job);
   const int ranks = sync.islands * rank_count(mesh);
   const FootprintOptions options{.on_gpu = job.device == DeviceKind::cuda,
                                  .threads = static_cast<int>(*job.threads),
                                  .offload_target = compiled.strategy.offload_target,
-                                 .data_bytes = data_bytes,
+                                 .data_bytes = work.data_bytes,
+                                 .step_bytes = work.rows * work.row_bytes,
                                  .sync = sync,
                                  .is_evaluated = compiled.scoring.has_value(),
                                  .scoring = compiled.scoring ? &*compiled.scoring : nullptr,
@@ -69,6 +71,18 @@ void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes) {
   for (int rank = 0; rank < ranks; ++rank) compiled.peaks.push_back(held[rank % devices]);
 }
 
+Bytes uncounted_bytes(const CompiledJob& compiled, const Job& job) {
+  return job.device == DeviceKind::cuda ? compiled.footprints[0].process : 0;
+}
+
+std::optional<std::string> describe_excess(const CompiledJob& compiled, const Job& job,
+                                           Bytes peak) {
+  const Bytes held = peak + uncounted_bytes(compiled, job);
+  if (!job.memory || held <= job.memory) return std::nullopt;
+  return text("a rank has held {}, more than --memory {}; the forecast was {}", readable_size(held),
+              readable_size(*job.memory), readable_size(std::ranges::max(compiled.peaks)));
+}
+
 void add_scoring(CompiledJob& compiled, Graph model) {
   // How a weight is held depends on whether it trains, which evaluation alone may not show.
   const Graph& trained = compiled.program.graph;
@@ -92,7 +106,7 @@ CompiledJob compile_job(const Job& job, const Workload& work) {
       .strategy = strategy,
       .program = compile(model_of(job, work, strategy, true), optimizer_of(job), strategy)};
   if (work.is_evaluated) add_scoring(compiled, model_of(job, work, strategy, false));
-  weigh(compiled, job, work.data_bytes);
+  weigh(compiled, job, work);
   return compiled;
 }
 

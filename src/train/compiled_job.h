@@ -19,6 +19,7 @@ struct Workload {
   ModelWriter writer;
   std::int64_t rows = 1;  // in the largest step
   Bytes data_bytes = 0;   // of the rows' index
+  Bytes row_bytes = 0;    // that each row of a step takes on the host
   bool is_evaluated = false;
 };
 
@@ -56,6 +57,12 @@ Graph model_of(const Job& job, const Workload& work, const Strategy& strategy, b
 void add_scoring(CompiledJob& compiled, Graph model);
 
 // Fills in the footprints and the peaks of `compiled`.
-void weigh(CompiledJob& compiled, const Job& job, Bytes data_bytes);
+void weigh(CompiledJob& compiled, const Job& job, const Workload& work);
+
+// What the forecast has and a rank's `peak_bytes` lacks: a GPU's context, and NCCL's buffers.
+Bytes uncounted_bytes(const CompiledJob& compiled, const Job& job);
+
+// A warning's words if a rank that reports this peak has gone beyond --memory.
+std::optional<std::string> describe_excess(const CompiledJob& compiled, const Job& job, Bytes peak);
 
 }  // namespace plait

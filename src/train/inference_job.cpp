@@ -6,6 +6,7 @@
 #include "io/pretrained.h"
 #include "runtime/link_check.h"
 #include "train/adapter.h"
+#include "train/agreement.h"
 #include "train/job_file.h"
 #include "train/offload_folder.h"
 #include "train/placement.h"
@@ -30,6 +31,12 @@ void warn_of_other_model(const RunPaths& paths, const Flags& flags) {
     warn("--model stands for the run's adapter too; to keep that, add --adapter {}",
          paths.model().string());
   }
+}
+
+std::string way_to_shrink(const Job& job, const Footprint& footprint) {
+  if (footprint.weights < footprint.activations + footprint.buffers) return "lower --batch";
+  return job.offload > OffloadTo::none ? "raise --tile, --tp or --pp"
+                                       : "add --tp, --pp or --offload nvme --tile 16";
 }
 
 }  // namespace
@@ -87,23 +94,27 @@ Path prepare_inference(Job& job) {
 
 FrozenModel::FrozenModel(const Job& job, const Path& model_folder, const Workload& work,
                          const Compile& compile)
-    : job_(job), compiled_{.strategy = strategy_of(job, work.rows)} {
+    : job_(job), config_(work.config), compiled_{.strategy = strategy_of(job, work.rows)} {
   Graph model = model_of(job, work, compiled_.strategy, false);
   for (Parameter& parameter : model.parameters) parameter.frozen = true;
   weights_.emplace(job, model_folder, model.parameters, model_facts(work.config).base_prefix);
 
   compiled_.program = compile(model, compiled_.strategy);
-  weigh(compiled_, job, work.data_bytes);
+  weigh(compiled_, job, work);
   require_offload_space(job, compiled_.footprints);
   if (const Bytes peak = std::ranges::max(compiled_.peaks); job.memory && peak > job.memory) {
-    refuse(
-        "a rank needs {}, and --memory is {}; lower --batch, or add --tp, --pp or --offload nvme "
-        "--tile 16",
-        readable_size(peak), readable_size(*job.memory));
+    refuse("a rank needs {}, and --memory is {}; raise that, or {}", readable_size(peak),
+           readable_size(*job.memory), way_to_shrink(job, compiled_.footprints[0]));
   }
 }
 
-std::unique_ptr<Executor> FrozenModel::start(Device& device, Transport& transport) const {
+std::unique_ptr<Executor> FrozenModel::start(Device& device, Transport& transport,
+                                             const std::string& data) const {
+  Identity identity =
+      identity_of(job_, config_, data, fingerprint(*weights_, compiled_.program.graph.parameters));
+  if (job_.adapter) record_adapter(identity, describe_adapter(*job_.adapter));
+  require_same_identity(identity, transport);
+
   check_links(device, transport, 1, link_deadline(job_));
   auto executor = std::make_unique<Executor>(
       compiled_.program, device, transport,
@@ -112,6 +123,14 @@ std::unique_ptr<Executor> FrozenModel::start(Device& device, Transport& transpor
     weights_->read(slice.parameter, slice.begin, slice.values);
   });
   return executor;
+}
+
+void FrozenModel::review_memory(const Device& device, Transport& transport) const {
+  Bytes most = 0;
+  for (const std::string& peak : transport.share(std::to_string(device.peak_bytes())))
+    most = std::max<Bytes>(most, std::stoll(peak));
+  const std::optional<std::string> excess = describe_excess(compiled_, job_, most);
+  if (excess && transport.rank() == 0) print_warning(*excess);
 }
 
 }  // namespace plait

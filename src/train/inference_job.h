@@ -28,11 +28,15 @@ class FrozenModel {
 
   [[nodiscard]] const Strategy& strategy() const { return compiled_.strategy; }
 
-  // All ranks call this together.
-  [[nodiscard]] std::unique_ptr<Executor> start(Device& device, Transport& transport) const;
+  // All ranks call these together. They must have the same model, and the same fingerprint of any
+  // `data` that each reads for itself.
+  [[nodiscard]] std::unique_ptr<Executor> start(Device& device, Transport& transport,
+                                                const std::string& data = {}) const;
+  void review_memory(const Device& device, Transport& transport) const;
 
  private:
   const Job& job_;
+  std::string config_;
   CompiledJob compiled_;
   std::optional<StartingWeights> weights_;
 };

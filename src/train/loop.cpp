@@ -19,12 +19,12 @@
 #include "train/offload_folder.h"
 #include "train/placement.h"
 #include "train/progress.h"
-#include "train/review.h"
 #include "train/run_folder.h"
 #include "train/saving.h"
 #include "train/sync/island_transport.h"
 #include "train/sync/trainer.h"
 #include "train/trace.h"
+#include "train/wording.h"
 
 namespace plait {
 namespace {
@@ -184,11 +184,10 @@ class Loop {
 
   // The kernels' temporaries are estimated. If that proves wrong, stopping would lose more.
   void watch_memory(const StepMetrics& metrics) {
-    const Bytes peak = std::ranges::max(metrics.peak_bytes) + uncounted_bytes(run_);
-    if (!job_.memory || peak <= job_.memory || std::exchange(leader_->has_warned, true)) return;
+    const auto excess = describe_excess(run_, job_, std::ranges::max(metrics.peak_bytes));
+    if (!excess || std::exchange(leader_->has_warned, true)) return;
     leader_->progress.end_line();
-    warn("a rank has held {}, more than --memory {}; the forecast was {}", readable_size(peak),
-         readable_size(*job_.memory), readable_size(std::ranges::max(run_.peaks)));
+    print_warning(*excess);
   }
 
   void start_saving(const Path& checkpoints) {
@@ -298,11 +297,13 @@ class Loop {
 
 }  // namespace
 
-void train_rank(const PreparedRun& run, Device& device, Transport& transport) {
+void train_rank(const PreparedRun& run, Device& device, Transport& transport,
+                const std::function<void()>& once_agreed) {
   require_same_job(run, transport);
   require_shared_folder(run.job, transport);
   const Start start = find_start(run);
   require_same_start(start, transport);
+  if (once_agreed) once_agreed();
   if (start.manifest.step >= run.job.steps) {
     const bool is_untried = !run.job.no_save && RunPaths{run.job.out}.has_outdated_model();
     if (transport.share(is_untried ? "untried" : "").front().empty()) return;

@@ -41,8 +41,9 @@ Workload read_workload(Job& job) {
 
   if (job.epochs && !job.steps)
     refuse("--epochs needs the data to count its steps; add --data, or give --steps");
-  resolve_seq(job, model_facts(*config));
-  return {.config = std::move(*config), .rows = job.batch};
+  const ModelFacts facts = model_facts(*config);
+  resolve_seq(job, facts);
+  return {.config = std::move(*config), .rows = job.batch, .row_bytes = row_bytes(facts, *job.seq)};
 }
 
 // The job on one cluster, with its devices resolved as far as planning needs.

@@ -121,6 +121,7 @@ PlanRequest request_of(const Job& job, const Workload& work, Cluster cluster) {
                   .sync = sync_of(job),
                   .steps = job.steps,
                   .data_bytes = work.data_bytes,
+                  .step_bytes = work.rows * work.row_bytes,
                   .is_evaluated = work.is_evaluated},
           .cluster = std::move(cluster),
           .memory = job.memory,

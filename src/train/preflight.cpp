@@ -194,6 +194,7 @@ Workload workload_of(const Job& job, const Inputs& inputs) {
           .rows = std::min(job.batch, inputs.data.summary().rows),
           .data_bytes =
               inputs.data.index_bytes() + (inputs.eval_data ? inputs.eval_data->index_bytes() : 0),
+          .row_bytes = row_bytes(inputs.data.corpus().facts, *job.seq),
           .is_evaluated = inputs.eval_data.has_value()};
 }
 

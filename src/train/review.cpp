@@ -23,13 +23,9 @@ RunPlan plan_as_compiled(const PreparedRun& run) {
 
 }  // namespace
 
-Bytes uncounted_bytes(const PreparedRun& run) {
-  return run.job.device == DeviceKind::cuda ? run.footprints[0].process : 0;
-}
-
 std::string compare_with_forecast(const PreparedRun& run, std::int64_t first_step) {
-  const report::History history = report::read_history(RunPaths{run.job.out}.metrics(),
-                                                       static_cast<double>(uncounted_bytes(run)));
+  const report::History history = report::read_history(
+      RunPaths{run.job.out}.metrics(), static_cast<double>(uncounted_bytes(run, run.job)));
   const report::Series seconds = report::after_step(history.step_seconds, first_step);
   if (seconds.empty() || history.peak_bytes.empty()) return {};
 
@@ -52,7 +48,7 @@ void write_report(const PreparedRun& run, std::int64_t first_step) {
   const RunRecords records{.metrics = paths.metrics(),
                            .trace = paths.trace(),
                            .resumed_after = first_step,
-                           .uncounted = uncounted_bytes(run)};
+                           .uncounted = uncounted_bytes(run, run.job)};
   replace_text(paths.report(), run_report(subject, records));
 }
 

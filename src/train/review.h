@@ -7,9 +7,6 @@
 
 namespace plait {
 
-// What the forecast has and a rank's `peak_bytes` lacks: a GPU's context, and NCCL's buffers.
-Bytes uncounted_bytes(const PreparedRun& run);
-
 // One line, on the steps after `first_step`. Empty if there are none.
 std::string compare_with_forecast(const PreparedRun& run, std::int64_t first_step);
 

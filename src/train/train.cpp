@@ -1,6 +1,8 @@
 #include "train/train.h"
 
+#include <functional>
 #include <iostream>
+#include <utility>
 
 #include "base/error.h"
 #include "report/lanes.h"
@@ -30,12 +32,13 @@
 namespace plait {
 namespace {
 
-int launch_ranks(const PreparedRun& run) {
+int launch_ranks(const PreparedRun& run, const std::function<void()>& once_agreed = {}) {
   LaunchOptions options =
       launch_options(run.job, {rank_command, RunPaths{run.job.out}.job(), run.inputs.model_folder});
   options.stops_gracefully = true;
-  return launch(options,
-                [&](Device& device, Transport& transport) { train_rank(run, device, transport); });
+  return launch(options, [&](Device& device, Transport& transport) {
+    train_rank(run, device, transport, once_agreed);
+  });
 }
 
 void require_resumable(const PreparedRun& run, const Start& start) {
@@ -119,16 +122,22 @@ void reopen(const PreparedRun& run, RunFolder& folder) {
 int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder& folder) {
   const auto began = std::chrono::steady_clock::now();
   const RunPaths& paths = folder.paths();
-  reopen(run, folder);
+
+  // Plait's own ranks read their job from the folder. Another launcher's may yet refuse it.
+  std::function<void()> open_folder = [&] { reopen(run, folder); };
+  if (!launched_rank()) std::exchange(open_folder, {})();
   std::cerr << describe_run(run, start);
   if (run.job.sync_every > *run.job.steps) {
     warn("the run ends before a whole round of --sync-every {}; lower that", *run.job.sync_every);
+  }
+  if (run.job.warmup >= *run.job.steps) {
+    warn("the run ends within --warmup {}, and so never reaches --lr; lower that", run.job.warmup);
   }
 
   // A checkpoint that a failure left half written may be what fills the disk.
   int status = 0;
   try {
-    status = launch_ranks(run);
+    status = launch_ranks(run, open_folder);
   } catch (...) {
     clear_checkpoint_leftovers(paths.checkpoints());
     throw;

@@ -209,6 +209,12 @@ def test_settings_without_effect_warn_unless_a_flag_turned_them_off(home, tmp_pa
     ]
 
 
+@pytest.mark.parametrize(("warmup", "warns"), [(1, False), (2, True)])
+def test_a_run_that_ends_within_its_warm_up_warns(home, tmp_path, warmup, warns):
+    result = plait("train", home / "run/job.toml", out=tmp_path, steps=2, warmup=warmup)
+    assert ("never reaches --lr" in ended_with(0, result).stderr) == warns
+
+
 def test_an_sgd_run_goes_on_without_adamws_settings(home, tmp_path):
     job = {"model": home / "config", "from_scratch": True, "data": home / "rows.jsonl"}
     train(tmp_path, **job, optimizer="sgd", steps=1, betas=(0.8, 0.9), eps=1e-6)

@@ -93,6 +93,14 @@ def test_evaluating_between_steps_has_no_dropout_and_disturbs_nothing(
         assert key == "labels" or metrics[-1][f"eval_{key}"] == pytest.approx(value, rel=1e-4)
 
 
+def test_evaluation_may_offload_more_than_a_step_does(job):
+    case = job("qwen2")
+    plain = {"precision": "bf16", "dp": 2, "pp": 2, "zero": 1, "steps": 1, "hold_out": 4}
+    (expected,), _ = case.run(**plain, offload="none")
+    (offloaded,), _ = case.run(**plain, offload="cpu", offload_depth="weights")
+    assert offloaded["eval_loss"] == pytest.approx(expected["eval_loss"], rel=1e-4)
+
+
 def test_held_out_rows_are_scored_and_not_trained_on(job, tmp_path):
     case = job("gpt2")
     metrics, model = case.run(hold_out=5)

@@ -6,11 +6,15 @@ import subprocess
 
 import pytest
 
+import pictures
 from harness import (
     DEVICE,
     PROCESSES,
     assert_same_steps,
+    ended_with,
+    flags,
     on_a_cpu,
+    plait,
     read_metrics,
     refusal,
     tiny_config,
@@ -65,6 +69,73 @@ def test_the_forecast_is_within_a_tenth_of_resident_memory(tmp_path, layout):
     assert forecast == pytest.approx(peak(read_metrics(tmp_path / "run")), rel=0.1)
 
 
+def many_images(folder):
+    """A step's pixels take 147 MiB."""
+    config = pictures.VIT | {"image_size": 224, "patch_size": 56}
+    pictures.write_folder(folder / "images", each=86)
+    return {"model": write_config(folder / "vit", config), "data": folder / "images", "batch": 256}
+
+
+def many_tokens(folder):
+    config = tiny_config(n_embd=5, n_layer=1)
+    data = write_rows(folder / "long.jsonl", [{"input_ids": [7] * 128}] * 4096)
+    model = write_config(folder / "small", config)
+    return {"model": model, "data": data, "batch": 4096, "seq": 128}
+
+
+def imported_logits(folder):
+    """ATen caps them, and so makes copies of their 39 MiB."""
+    config = tiny_config("llama", model_type="gemma2", vocab_size=40_001, head_dim=6)
+    model = write_config(folder / "gemma", config | {"num_hidden_layers": 1})
+    return wordy_job(folder) | {"model": model, "micro_batch": 4}
+
+
+@on_a_cpu
+@pytest.mark.parametrize("make_job", [many_images, many_tokens, imported_logits])
+def test_the_forecast_has_what_lies_beside_the_planned_block(tmp_path, make_job):
+    job = {"from_scratch": True, "micro_batch": 16, "steps": 1, "no_save": True}
+    result = ended_with(0, try_train(tmp_path / "run", **job | make_job(tmp_path)))
+    forecast = forecast_bytes(result.stderr)
+    assert forecast == pytest.approx(peak(read_metrics(tmp_path / "run")), rel=0.1)
+
+
+@on_a_cpu
+def test_generation_stays_within_the_least_budget_that_it_accepts(tmp_path):
+    """The logits of its batch take 78 MiB."""
+    train(tmp_path / "run", **wordy_job(tmp_path) | {"steps": 1})
+    prompts = write_rows(tmp_path / "prompts.jsonl", [{"input_ids": [5]}] * 512)
+    job = {"prompts": prompts, "batch": 512, "max_tokens": 2, "threads": 1}
+
+    message = ended_with(2, plait("generate", tmp_path / "run", **job, memory="1MiB")).stderr
+    assert "lower --batch" in message
+    budget = int(re.search(r"needs (\d+) MiB", message)[1]) + 1
+    command = ["plait", "generate", tmp_path / "run", *flags(**job, memory=f"{budget}MiB")]
+    assert resident_peak(command) <= budget * MIB
+
+
+@on_a_cpu
+@pytest.mark.parametrize("command", ["train", "eval", "generate"])
+def test_a_rank_that_exceeds_its_budget_says_so(tmp_path, command):
+    """No forecast expects a config of 20 MB."""
+    job = tiny_job(tmp_path, n_layer=1)
+    first = ended_with(0, try_train(tmp_path / "run", **job, steps=1))
+    model, budget = tmp_path / "run/model", f"{forecast_bytes(first.stderr) / MIB + 20}MiB"
+    inputs = {
+        "train": {"data": job["data"], "out": tmp_path / "more", "steps": 1, "no_save": True},
+        "eval": {"data": job["data"]},
+        "generate": {"prompts": job["data"], "max_tokens": 1},
+    }[command]
+
+    def warns():
+        shutil.rmtree(tmp_path / "more", ignore_errors=True)
+        result = ended_with(0, plait(command, model=model, memory=budget, threads=1, **inputs))
+        return "more than --memory" in result.stderr
+
+    assert not warns()
+    write_config(model, tiny_config(n_layer=1, notes=[0] * 7_000_000))
+    assert warns()
+
+
 @pytest.mark.skipif(DEVICE == "cpu", reason="reads a GPU's allocator")
 @pytest.mark.parametrize(
     "layout", [{}, {"precision": "bf16", "moments": "bf16"}, {"offload": "cpu"}], ids=str
@@ -78,7 +149,8 @@ def test_a_gpu_holds_no_more_than_the_forecast_without_its_context(tmp_path, lay
 
 def resident_peak(command):
     """Of the whole command, with its saving and export, as the kernel counts it."""
-    measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
+    measure = "import resource as r, subprocess as s, sys; "
+    measure += "s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
     measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     return 1024 * int(subprocess.check_output(["python", "-c", measure, *command]))
 
@@ -114,6 +186,16 @@ def test_a_budget_that_cannot_hold_is_refused_with_flags_that_fit(tmp_path):
         subprocess.run([*train_command(out, **job), *way.split()], check=True)
         budget = re.search(r"--memory (\d+)MiB", f"{way} --memory 240MiB")[1]
         assert peak(read_metrics(out)) <= int(budget) * MIB
+
+
+@on_a_cpu
+def test_the_least_budget_is_named_even_if_its_estimate_is_hopeless(tmp_path):
+    config = tiny_config(
+        "t5", vocab_size=50021, d_model=128, d_kv=32, d_ff=6001, num_heads=4, num_layers=2
+    )
+    job = {"model": write_config(tmp_path, config), "batch": 4, "seq": 260, "memory": "10MiB"}
+    result = plait("plan", **job, dp=2, zero=2, tile=2, recompute="none")
+    assert "raise the budget to --memory" in result.stdout + result.stderr
 
 
 def test_a_run_resumes_after_its_shared_offload_folder_is_deleted(tmp_path):

@@ -67,6 +67,17 @@ std::int64_t noise_of(std::uint64_t seed, std::int64_t step, std::int64_t row) {
   return static_cast<std::int64_t>(random_word(key_for("noise", seed, step), row));
 }
 
+Bytes row_bytes(const ModelFacts& facts, std::int64_t seq) {
+  // The numbers at each position, as base/batch.h lists them, are there as rows and again stacked.
+  const std::int64_t numbers = facts.task == Task::seq2seq ? 11 : 6;
+  const Bytes tokens = 2 * numbers * size_of(DType::int64) * (classifies_images(facts) ? 1 : seq);
+  if (!facts.image) return tokens;
+
+  const ImageFacts& image = *facts.image;
+  return tokens + (image.height * image.width * image.colors * size_of(DType::fp32)) +
+         (3 * image.patches * size_of(DType::int64));
+}
+
 Dataset::Dataset(Corpus corpus, const DataOptions& options)
     : corpus_(std::move(corpus)),
       options_(options),

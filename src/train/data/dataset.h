@@ -49,6 +49,9 @@ struct StepData {
   std::int64_t island_labels = 0;  // over those of this replica's island
 };
 
+// What `Dataset::step` takes of memory for each of a replica's rows, at most.
+Bytes row_bytes(const ModelFacts& facts, std::int64_t seq);
+
 // Const methods may be called from several threads.
 class Dataset {
  public:

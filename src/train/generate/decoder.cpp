@@ -67,10 +67,8 @@ std::vector<float> Decoder::begin(std::span<const Prompt> prompts) {
     row.insert(row.end(), start.begin(), start.end());
   }
 
-  std::vector<float> logits;
-  while (cached_ < std::ssize(rows_[0]))
-    logits = decode(std::min(shape_.chunk, std::ssize(rows_[0]) - cached_));
-  return logits;
+  while (std::ssize(rows_[0]) - cached_ > shape_.chunk) decode(shape_.chunk);
+  return decode(std::ssize(rows_[0]) - cached_);
 }
 
 std::vector<float> Decoder::advance(const TokenIds& tokens) {

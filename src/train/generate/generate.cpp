@@ -42,6 +42,10 @@ bool only_predicts(const ModelFacts& facts) {
   return facts.task == Task::masked_lm || facts.task == Task::classification;
 }
 
+std::int64_t logits_in_row(const ModelFacts& facts) {
+  return facts.task == Task::classification ? facts.classes : facts.vocab;
+}
+
 void warn_of_idle_flags(const GenerateOptions& options, const ModelFacts& facts) {
   if (only_predicts(facts) && !options.answer_flags.empty()) {
     warn("this model only ranks its predictions, so it has no use for {}",
@@ -84,6 +88,7 @@ class Generator {
       }
       if (printer_ != nullptr) printer_->show(batch, answers);
       if (std::ranges::all_of(answers, &Answer::is_done)) return count;
+      logits = std::vector<float>();  // or two would be held at once
       logits = decoder_.advance(tokens);
     }
   }
@@ -91,8 +96,7 @@ class Generator {
  private:
   [[nodiscard]] std::span<const float> row_of(std::span<const float> logits,
                                               std::size_t row) const {
-    const std::int64_t width = facts_.task == Task::classification ? facts_.classes : facts_.vocab;
-    return logits.subspan(row * width, width);
+    return logits.subspan(row * logits_in_row(facts_), logits_in_row(facts_));
   }
 
   void extend(Answer& answer, const Prompt& prompt, std::span<const float> logits) const {
@@ -148,6 +152,7 @@ void generate_on_rank(Job job, const GenerateOptions& options, const Path& model
   job.micro_batch = divide_up(batch, *job.dp);
   job.seq = is_decoder ? std::min(longest, prompt_chunk) : longest;
   work.rows = *job.micro_batch * *job.dp;
+  work.row_bytes = *job.dp * logits_in_row(facts) * size_of(DType::fp32);  // all replicas' logits
 
   const std::int64_t new_tokens = is_decoder && facts.max_length > 0
                                       ? std::min(options.max_tokens, facts.max_length)
@@ -173,6 +178,7 @@ void generate_on_rank(Job job, const GenerateOptions& options, const Path& model
     std::cerr << text("generated {} in {:.3f} s, {:.1f} a second\n", counted(tokens, "token"),
                       time.count(), static_cast<double>(tokens) / time.count());
   }
+  model.review_memory(device, transport);
 }
 
 }  // namespace
