@@ -70,10 +70,10 @@ def test_the_forecast_is_within_a_tenth_of_resident_memory(tmp_path, layout):
 
 
 def many_images(folder):
-    """A step's pixels take 147 MiB."""
+    """A step's pixels take 294 MiB."""
     config = pictures.VIT | {"image_size": 224, "patch_size": 56}
-    pictures.write_folder(folder / "images", each=86)
-    return {"model": write_config(folder / "vit", config), "data": folder / "images", "batch": 256}
+    pictures.write_folder(folder / "images", each=171)
+    return {"model": write_config(folder / "vit", config), "data": folder / "images", "batch": 512}
 
 
 def many_tokens(folder):
