@@ -19,6 +19,7 @@ Span = tuple[int, int]  # of characters
 GENERATION_MARKER = re.compile(r"\{%-?\s*generation\s*-?%\}")
 STAND_IN = "\ue000answer\ue001"  # within characters for private use, which no template writes
 QUESTION: Message = {"role": "user", "content": "?"}
+MARKED_ANSWER: Message = {"role": "assistant", "content": STAND_IN}
 
 
 def read_templates(folder: Path) -> dict[str, str]:
@@ -85,7 +86,19 @@ class ChatTemplate:
     @functools.cached_property
     def closing(self) -> tuple[str, int | None]:
         """What follows a last answer, as far as its stop token, and that token if there is one."""
-        return self._closing_before([])
+        rest = self._after([QUESTION, MARKED_ANSWER])
+        if rest is None:
+            self.render([QUESTION, MARKED_ANSWER])  # for its own error, if it has one
+            raise RowError("the chat template leaves answers out; give another --chat-template")
+        closing, stop = self._through_added_token(rest)
+
+        # That token may only close an answer's text, and EOS then every turn.
+        eos = self._tokenizer.eos
+        if stop is not None and eos is not None and stop != eos:
+            longer = closing + self._tokenizer.backend.id_to_token(eos)
+            if rest.startswith(longer) and self._after_earlier_answer.startswith(longer):
+                return longer, eos
+        return closing, stop
 
     def _closed(self, text: str, end: int) -> int:
         closings = (self.closing[0], self._earlier_closing)
@@ -93,31 +106,28 @@ class ChatTemplate:
 
     @functools.cached_property
     def _earlier_closing(self) -> str:
-        """Some templates end an answer with another token if the chat goes on."""
-        with contextlib.suppress(RowError):
-            closing, stop = self._closing_before([QUESTION, QUESTION | {"role": "assistant"}])
-            if stop is not None and self.closing[1] is not None:
-                return closing
-        return ""
+        """Some templates end an answer that is not the last as they end a question."""
+        closing, stop = self._through_added_token(self._after_earlier_answer)
+        after_question = self._after([QUESTION | {"content": STAND_IN}]) or ""
+        has_stops = stop is not None and self.closing[1] is not None
+        return closing if has_stops and after_question.startswith(closing) else ""
 
-    def _closing_before(self, later: list[Message]) -> tuple[str, int | None]:
-        probe = [QUESTION, {"role": "assistant", "content": STAND_IN}, *later]
-        with_system = [QUESTION | {"role": "system"}, *probe]  # which a few templates require
-        text = self.attempt(probe, {}) or self.attempt(with_system, {}) or self.render(probe)
-        _, found, rest = text.partition(STAND_IN)
-        if not found:
-            raise RowError("the chat template leaves answers out; give another --chat-template")
+    @functools.cached_property
+    def _after_earlier_answer(self) -> str:
+        return self._after([QUESTION, MARKED_ANSWER, QUESTION]) or ""
 
+    def _after(self, probe: list[Message]) -> str | None:
+        """What the template writes after the stand-in. A few require a system message."""
+        text = self.attempt(probe, {}) or self.attempt([QUESTION | {"role": "system"}, *probe], {})
+        _, found, rest = (text or "").partition(STAND_IN)
+        return rest if found else None
+
+    def _through_added_token(self, text: str) -> tuple[str, int | None]:
         added = self._tokenizer.backend.get_added_tokens_decoder()
-        eos = self._tokenizer.eos
-        for token in self._tokenizer.encode_bare(rest).ids:
-            if token in added and (name := added[token].content).strip() and name in rest:
-                end = rest.index(name) + len(name)
-                # That may only close the answer's text, with EOS next to close the turn.
-                if eos in added and token != eos and rest.startswith(added[eos].content, end):
-                    return rest[:end] + added[eos].content, eos
-                return rest[:end], token
-        return rest, None
+        for token in self._tokenizer.encode_bare(text).ids:
+            if token in added and (name := added[token].content).strip() and name in text:
+                return text[: text.index(name) + len(name)], token
+        return text, None
 
     def attempt(self, messages: list[Message], variables: dict[str, Any]) -> str | None:
         """None if the template fails."""
@@ -165,7 +175,7 @@ class ChatTemplate:
         Rendering only the chat so far would not do, because many templates treat the last turn
         differently.
         """
-        other = _replaced(messages, index, {"role": "assistant", "content": STAND_IN})
+        other = _replaced(messages, index, MARKED_ANSWER)
         try:
             before, found, after = self.render(other, **variables).partition(STAND_IN)
         except RowError:

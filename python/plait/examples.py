@@ -4,7 +4,6 @@ import enum
 import math
 import re
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
 from plait.errors import RowError
@@ -86,7 +85,7 @@ class _Cells:
 
     def text(self, role: str) -> str:
         value = self.values.get(role)
-        if role in ("completion", "context") and type(value) in (int, float, Decimal):
+        if role in ("completion", "context") and type(value) in (int, float):
             return str(value)
         if not isinstance(value, str | None):
             is_column = isinstance(value, dict) and "0" in value

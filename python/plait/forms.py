@@ -98,6 +98,7 @@ class Layout:
     columns: dict[str, str]  # by role, as the file spells them
 
 
+@functools.lru_cache(maxsize=1024)
 def plain_name(column: str) -> str:
     """The same for "Text Pair" and "text_pair"."""
     return re.sub(r"[\s_-]+", "_", column.strip().casefold())
@@ -136,12 +137,11 @@ class Recognizer:
             raise RowError(self._explain(tuple(fields)))
 
         # An empty text gives way to another column for the same role.
-        written = self._find(tuple(column for column in filled if fields[column] != ""))
-        if written and (written.form, written.columns.keys()) == (
-            layout.form,
-            layout.columns.keys(),
-        ):
-            return written
+        for empty in [column for column in layout.columns.values() if fields[column] == ""]:
+            rest = tuple(column for column in filled if column != empty)
+            other = self._find(rest)
+            if other and (other.form, other.columns.keys()) == (layout.form, layout.columns.keys()):
+                layout, filled = other, rest
         return layout
 
     def _first_that_fits(self, columns: tuple[str, ...]) -> Layout | None:

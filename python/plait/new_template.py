@@ -31,7 +31,9 @@ def give_template(model: Path, source: str, out: Path) -> tuple[int, int, list[i
     if "vision_config" in read_settings(model / "config.json"):
         templates = {"default": taking_parts(templates["default"], load_tokenizer(model))}
         kind = PartsTemplate
-    wanted = _special_tokens(templates, kind, source, model)
+
+    # Tokens for tools would move the others, on which stored runs rely.
+    wanted = _special_tokens(templates["default"], kind, source, model)
     tokenizer = auto_tokenizer(model)
     missing = {x.content: x for x in wanted if x.content not in tokenizer.get_added_vocab()}
     tokenizer.add_tokens(list(missing.values()))
@@ -62,11 +64,11 @@ def _read_templates(source: str) -> dict[str, str]:
 
 
 def _special_tokens(
-    templates: dict[str, str], kind: type[ChatTemplate], source: str, model: Path
+    template: str, kind: type[ChatTemplate], source: str, model: Path
 ) -> list[AddedToken]:
     """The texts that should each be one token. Some exist only once a role's name is filled in."""
-    written = "".join(templates.values())
-    renderer = kind(templates, load_tokenizer(model))
+    written = template
+    renderer = kind({"default": template}, load_tokenizer(model))
     for roles in (("user", "assistant"), ("system", "user")):
         with contextlib.suppress(RowError):  # some templates take no system message
             written += renderer.render([{"role": role, "content": ""} for role in roles])

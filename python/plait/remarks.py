@@ -65,7 +65,10 @@ class Remarks:
     def see(self, fields: dict[str, Any], layout: Layout, example: Example) -> None:
         if layout not in self._layouts and len(self._layouts) < MOST_FORMS:
             self._layouts.append(layout)
-            self._say(self._describe(fields, layout, example))
+            self._say(self._describe(layout, example))
+        if layout.form is not Form.TOKENS:
+            for column in unread_columns(layout, fields):
+                self._say(f'without "{column}"')
         if _has_empty_answer(example):
             self._say(EMPTY_ANSWERS)
 
@@ -80,7 +83,7 @@ class Remarks:
         if remark and remark not in self._said:
             self._said.append(remark)
 
-    def _describe(self, fields: dict[str, Any], layout: Layout, example: Example) -> str:
+    def _describe(self, layout: Layout, example: Example) -> str:
         if layout.form is Form.TOKENS:
             named = [
                 f'"{name}"' for role, name in self._recognizer.named.items() if role != "label"
@@ -92,7 +95,7 @@ class Remarks:
             form += " as a chat"
         elif layout.form is Form.ALPACA:
             form += " in Alpaca's form"
-        return form + "".join(f', without "{column}"' for column in unread_columns(layout, fields))
+        return form
 
 
 def _has_empty_answer(example: Example) -> bool:

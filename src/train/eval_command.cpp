@@ -29,8 +29,9 @@ int eval_command(Job job, const EvalOptions& options, const std::vector<std::str
                       describe_data(data, *job.seq));
 
   return launch(launch_options(job, arguments), [&](Device& device, Transport& transport) {
-    const Scores scores = evaluate(*model.start(device, transport, data.corpus().fingerprint()),
-                                   data, share_of_rank(job, model.strategy(), transport.rank()));
+    const Identity scored = {{"the data to score", data.corpus().fingerprint()}};
+    const Scores scores = evaluate(*model.start(device, transport, scored), data,
+                                   share_of_rank(job, model.strategy(), transport.rank()));
     model.review_memory(device, transport);
     if (transport.rank() != 0) return;
     if (job.hold_out && options.run &&

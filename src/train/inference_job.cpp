@@ -109,11 +109,11 @@ FrozenModel::FrozenModel(const Job& job, const Path& model_folder, const Workloa
 }
 
 std::unique_ptr<Executor> FrozenModel::start(Device& device, Transport& transport,
-                                             const std::string& data) const {
-  Identity identity =
-      identity_of(job_, config_, data, fingerprint(*weights_, compiled_.program.graph.parameters));
-  if (job_.adapter) record_adapter(identity, describe_adapter(*job_.adapter));
-  require_same_identity(identity, transport);
+                                             Identity inputs) const {
+  const std::string weights = fingerprint(*weights_, compiled_.program.graph.parameters);
+  inputs.merge(identity_of(job_, config_, /*data=*/{}, weights));
+  if (job_.adapter) record_adapter(inputs, describe_adapter(*job_.adapter));
+  require_same_identity(inputs, transport);
 
   check_links(device, transport, 1, link_deadline(job_));
   auto executor = std::make_unique<Executor>(

@@ -5,6 +5,7 @@
 
 #include "runtime/executor.h"
 #include "train/compiled_job.h"
+#include "train/identity.h"
 #include "train/settings.h"
 #include "train/weights.h"
 
@@ -28,10 +29,10 @@ class FrozenModel {
 
   [[nodiscard]] const Strategy& strategy() const { return compiled_.strategy; }
 
-  // All ranks call these together. They must have the same model, and the same fingerprint of any
-  // `data` that each reads for itself.
+  // All ranks call these together. They must have the same model, and the same `inputs`, such as
+  // the fingerprint of data that each reads for itself.
   [[nodiscard]] std::unique_ptr<Executor> start(Device& device, Transport& transport,
-                                                const std::string& data = {}) const;
+                                                Identity inputs) const;
   void review_memory(const Device& device, Transport& transport) const;
 
  private:

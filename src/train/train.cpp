@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <iostream>
-#include <utility>
 
 #include "base/error.h"
 #include "report/lanes.h"
@@ -119,13 +118,16 @@ void reopen(const PreparedRun& run, RunFolder& folder) {
   if (!run.job.no_save) folder.record_export({});
 }
 
+// Plait's own ranks read their job from the folder. Another launcher's may yet refuse it.
+int reopen_and_launch(const PreparedRun& run, RunFolder& folder) {
+  if (launched_rank()) return launch_ranks(run, [&] { reopen(run, folder); });
+  reopen(run, folder);
+  return launch_ranks(run);
+}
+
 int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder& folder) {
   const auto began = std::chrono::steady_clock::now();
   const RunPaths& paths = folder.paths();
-
-  // Plait's own ranks read their job from the folder. Another launcher's may yet refuse it.
-  std::function<void()> open_folder = [&] { reopen(run, folder); };
-  if (!launched_rank()) std::exchange(open_folder, {})();
   std::cerr << describe_run(run, start);
   if (run.job.sync_every > *run.job.steps) {
     warn("the run ends before a whole round of --sync-every {}; lower that", *run.job.sync_every);
@@ -137,7 +139,7 @@ int train_remaining_steps(const PreparedRun& run, const Start& start, RunFolder&
   // A checkpoint that a failure left half written may be what fills the disk.
   int status = 0;
   try {
-    status = launch_ranks(run, open_folder);
+    status = reopen_and_launch(run, folder);
   } catch (...) {
     clear_checkpoint_leftovers(paths.checkpoints());
     throw;
@@ -200,9 +202,9 @@ int complete(const PreparedRun& run, RunFolder& folder) {
   }
 
   const bool exports = !run.job.no_save && !folder.has_export(source_of_export(run.job));
-  if (exports) reopen(run, folder);
   if (exports || launched_rank()) {  // another launcher's ranks wait to hear what is left
-    if (const int status = launch_ranks(run); status != 0) return status;
+    const int status = exports ? reopen_and_launch(run, folder) : launch_ranks(run);
+    if (status != 0) return status;
   }
 
   if (exports) export_result(run, folder);

@@ -177,8 +177,12 @@ def test_a_stop_token_is_learned_where_the_markers_or_the_template_lack_it(model
     ("ending", "expected"),
     [
         ("<|im_end|></s>", ["b<|im_end|></s>", "d<|im_end|></s>"]),
-        ("{{ '</s>' if loop.last else '<|im_end|>' }}", ["b<|im_end|>", "d</s>"]),
-        ("<|im_end|>{{ '</s>' if loop.last }}", ["b<|im_end|>", "d<|im_end|></s>"]),
+        (
+            "{{ '</s>' if loop.last and m.role == 'assistant' else '<|im_end|>' }}",
+            ["b<|im_end|>", "d</s>"],
+        ),
+        ("<|im_end|>{{ '</s>' if loop.last }}", ["b<|im_end|>", "d<|im_end|>"]),
+        ("{{ '</s>' if loop.last and m.role == 'assistant' }}", ["b", "d</s>"]),
         ("<|im_end|>\n{{ '</s>' if loop.last }}", ["b<|im_end|>", "d<|im_end|>"]),
     ],
 )
@@ -302,10 +306,12 @@ def test_a_base_model_takes_a_template_and_its_tokens(model, chatml, prepare, tm
 
 
 def test_a_model_lends_its_template_for_tools_too(model, prepare, tmp_path):
-    templates = {"default": TEMPLATES["chatml"], "tool_use": "{{ tools }}" + TEMPLATES["chatml"]}
+    templates = {"default": TEMPLATES["chatml"], "tool_use": "<tools>" + TEMPLATES["chatml"]}
     listed = [{"name": name, "template": text} for name, text in templates.items()]
     lender = model("gpt2", template=listed, special=SPECIAL)
-    give_template(model("gpt2"), str(lender), tmp_path / "out")
+    with_more = model("gpt2", template=listed, special=["<tools>", *SPECIAL])
+    _, added, _ = give_template(model("gpt2"), str(with_more), tmp_path / "out")
+    assert added == len(SPECIAL)
 
     rows = [{"messages": THREE_TURNS}, {"messages": THREE_TURNS, "tools": [{"name": "add"}]}]
     plain, with_tools = prepare(tmp_path / "out", rows).records

@@ -130,9 +130,10 @@ def test_a_named_column_fills_no_other_role(model, prepare):
 
 
 def test_the_summary_names_an_input_that_the_flags_leave_out(model, prepare):
-    folder, rows = model("t5"), [{"instruction": "the", "input": "cat", "output": "sat"}]
+    folder = model("t5")
+    rows = [{"instruction": "the", "input": given, "output": "sat"} for given in ("", "cat")]
     both = prepare(folder, rows, "seq2seq", prompt="instruction", completion="output")
-    assert both.forms == ['"instruction" and "output", without "input"']
+    assert both.forms == ['"instruction" and "output"', 'without "input"']
     one = prepare(folder, rows, "seq2seq", prompt="instruction")
     assert one.records == prepare(folder, rows, "seq2seq").records != both.records
 
@@ -153,9 +154,9 @@ def test_the_summary_names_what_may_be_a_slip(model, prepare, row, options, rema
 
 def test_an_empty_text_gives_way_to_another_for_its_role(model, prepare):
     folder, row = model("gpt2"), {"question": "the", "context": 12345, "answer": "cat"}
-    result = prepare(folder, [{"input": "", "solution": ""} | row])
+    result = prepare(folder, [{"input": "", "solution": "", "system": ""} | row])
     assert result.records == prepare(folder, [row | {"context": "12345"}]).records
-    assert result.forms == ['"question" and "answer" and "context"']
+    assert result.forms == ['"question" and "answer" and "system" and "context"']
 
 
 def test_every_row_is_used_or_counted(model, prepare):

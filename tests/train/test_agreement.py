@@ -87,6 +87,7 @@ def test_a_resume_that_another_rank_refuses_leaves_the_run_as_it_was(job, tmp_pa
     assert result.returncode == 2
     assert re.search(r"absent.jsonl does not exist.* \[host \S+\]", result.stderr)
     assert launch(job | {"steps": 3}, seed=1).returncode == 2
+    assert launch(job | {"export_dtype": "bf16"}, seed=1).returncode == 2
     assert {path: contents for path, (contents, _) in snapshot(job["out"]).items()} == before
 
 
@@ -104,7 +105,8 @@ def test_ranks_that_only_use_a_model_compare_it_and_their_data(job, tmp_path):
         assert launch_using(command, settings).returncode == 0
         result = launch_using(command, settings, model=tmp_path / "2/model")
         assert (result.returncode, "in the starting weights (" in result.stderr) == (2, True)
-    assert "in the data (" in launch_using("eval", scoring, data=other).stderr
+    assert "in the data to score (" in launch_using("eval", scoring, data=other).stderr
+    assert "in --temperature (" in launch_using("generate", answering, temperature=1).stderr
 
 
 def test_another_adapter_is_named(job, tmp_path):

@@ -1,8 +1,9 @@
 """Finds a table's header, and with it the dialect. It may stand below a title."""
 
+import contextlib
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from plait.errors import located
@@ -13,8 +14,7 @@ DELIMITERS = ",\t;|"
 NO_DELIMITER = "\x1f"  # in a table of one column, a comma is part of the text
 HEADER_WITHIN = 30  # lines
 
-QUOTED_CELL = re.compile(rf'(?<![^{DELIMITERS}\n])"[^"]*(""[^"]*)*("|\Z)')
-NUMBER = re.compile(r"[-+]?\d[\d.:/ -]*")  # or a date
+NAME = re.compile(r"[^\W\d][\w .:/()-]*")
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,6 @@ class Header:
     names: tuple[str, ...]
     delimiter: str
     spaced: bool  # a space follows each delimiter, and is not part of the cell
-
-    @property
-    def width(self) -> int:
-        return sum(map(bool, self.names))
-
-    @property
-    def has_number(self) -> bool:
-        return any(map(NUMBER.fullmatch, self.names))
 
 
 def find_header(
@@ -42,14 +34,18 @@ def find_header(
         with located(file.path, f"line {header.line}"):
             return usefulness(header.names), -header.line, len(header.names)
 
-    lines = list(_readings(file.sample(), within))
-    best = None
-    for line in lines:
-        if best and best.line < line.line and _is_beyond_doubt(best, usefulness):
-            break
-        if not _is_row(line, lines):
-            best = max(best or line, line, key=merit)
-    return best
+    lines = file.sample().replace("\0", "").split("\n")
+    headers = [
+        _as_header(number, line, delimiter)
+        for number, line in enumerate(lines[:within], start=1)
+        for delimiter in DELIMITERS
+        if line.strip()
+    ]
+    if not headers:
+        return None
+    first = max((header for header in headers if header.line == headers[0].line), key=merit)
+    table = _Table(first, lines, within)
+    return max((header for header in headers if not table.has_as_row(header)), key=merit)
 
 
 def header_in_text(file: DataFile, usefulness: Usefulness) -> Header | None:
@@ -60,42 +56,44 @@ def header_in_text(file: DataFile, usefulness: Usefulness) -> Header | None:
     return None
 
 
-def _readings(sample: str, within: int) -> Iterator[Header]:
-    """Each line under each delimiter, but for those that go on with a quoted cell."""
-    lines = sample.split("\n")[:within]
-    start = "\n".join(lines)
-    continued: set[int] = set()
-    for cell in QUOTED_CELL.finditer(start):
-        first, last = (start.count("\n", 0, place) + 1 for place in cell.span())
-        continued.update(range(first + 1, last + 1))
-
-    for number, line in enumerate(lines, start=1):
-        if line.strip() and number not in continued:
-            yield from (_as_header(number, line, delimiter) for delimiter in DELIMITERS)
-
-
 def _as_header(number: int, line: str, delimiter: str) -> Header:
-    cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True))
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     names = tuple(cell.strip() for cell in cells)
     if len(names) == 1:
         return Header(number, names, NO_DELIMITER, spaced=False)
     return Header(number, names, delimiter, line.count(delimiter + " ") >= len(names) - 1)
 
 
-def _is_beyond_doubt(header: Header, usefulness: Usefulness) -> bool:
-    """A title may be the one word "Text", or have a year beside that."""
-    return header.width > 1 and not header.has_number and usefulness(header.names) > 0
+class _Table:
+    """The start of a file, read with its first line as the header. Its rows may say "text" too."""
+
+    def __init__(self, header: Header, lines: list[str], within: int) -> None:
+        self._continued: set[int] = set()  # lines that go on with a quoted cell
+        self._rows: dict[int, list[str]] = {}  # by line, as far as they fit the header
+        fits = len(header.names) > 1 and all(header.names[1:]) and _are_names(header.names)
+
+        reader = csv.reader(lines[header.line :], delimiter=header.delimiter, strict=True)
+        last = header.line
+        with contextlib.suppress(csv.Error):
+            while last < within and (cells := next(reader, None)) is not None:
+                first, last = last + 1, header.line + reader.line_num
+                self._continued.update(range(first + 1, last + 1))
+                if fits := fits and len(cells) == len(header.names):
+                    self._rows[first] = [cell.strip() for cell in cells]
+
+    def has_as_row(self, line: Header) -> bool:
+        """Notes above a header may be as wide, so only what no header would hold gives it away."""
+        if line.line not in self._rows:
+            return line.line in self._continued
+
+        # A later column may be named by a number, such as a year.
+        row = self._rows[line.line]
+        own = {at: cell for at, cell in enumerate(row) if cell and not (at and cell.isdigit())}
+        others = [cells for cells in self._rows.values() if cells != row]
+        repeats = sum(any(cells[at] == cell for at, cell in own.items()) for cells in others)
+        return not _are_names(own.values()) or 4 * repeats > len(others)
 
 
-def _is_row(line: Header, lines: list[Header]) -> bool:
-    """A row may say "text" too. Below other names, a number or a repeated cell gives it away."""
-    alike = [other for other in lines if other.delimiter == line.delimiter]
-    above = [other for other in alike if other.line < line.line and not other.has_number]
-    if line.width < 2 or all(other.width < line.width for other in above):
-        return False
-    return line.has_number or any(
-        own and own == cell
-        for other in alike
-        if other.names != line.names
-        for own, cell in zip(line.names, other.names, strict=False)
-    )
+def _are_names(cells: Iterable[str]) -> bool:
+    filled = list(filter(None, cells))
+    return all(map(NAME.fullmatch, filled)) and len(set(filled)) == len(filled)

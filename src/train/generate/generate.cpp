@@ -56,6 +56,13 @@ void warn_of_idle_flags(const GenerateOptions& options, const ModelFacts& facts)
   }
 }
 
+Identity identity_of(const GenerateOptions& options) {
+  return {{"--max-tokens", text("{}", options.max_tokens)},
+          {"--temperature", text("{}", options.sampling.temperature)},
+          {"--top-k", text("{}", options.sampling.top_k)},
+          {"--top-p", text("{}", options.sampling.top_p)}};
+}
+
 // One rank's part. All ranks have all logits, and so choose the same tokens.
 class Generator {
  public:
@@ -161,7 +168,7 @@ void generate_on_rank(Job job, const GenerateOptions& options, const Path& model
       job, model_folder, work, [&](const Graph& graph, const Strategy& strategy) {
         return compile_generation(graph, strategy, (is_decoder ? longest : 1) + new_tokens);
       });
-  const std::unique_ptr<Executor> executor = model.start(device, transport);
+  const std::unique_ptr<Executor> executor = model.start(device, transport, identity_of(options));
   Decoder decoder(*executor, facts, {.rows = work.rows, .chunk = *job.seq},
                   place_of(model.strategy().mesh, transport.rank()).dp);
   Generator generator(job, options, facts, prompts.stops, decoder, printer ? &*printer : nullptr);
