@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <iostream>
 #include <new>
 #include <thread>
@@ -79,6 +80,14 @@ void reserve_standard_streams() {
   }
 }
 
+// ATen maps each large temporary afresh, and with small pages the faults can take half of an
+// imported model's step. It reads this at its first allocation, and warns if the kernel lacks huge
+// pages.
+void give_aten_huge_pages() {
+  if (::access("/sys/kernel/mm/transparent_hugepage", F_OK) == 0)
+    ::setenv("THP_MEM_ALLOC_ENABLE", "1", /*replace=*/0);
+}
+
 void finish_output() {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     fail("cannot write all of the output; if it goes to a full disk, free some space");
@@ -96,6 +105,7 @@ int report(std::string_view message, int status) {
 int main(int count, char** words) {
   plait::restore_hang_up();
   plait::reserve_standard_streams();
+  plait::give_aten_huge_pages();
   bool follows = false;
   try {
     follows = plait::launched_rank().value_or(plait::LaunchedRank{}).rank != 0;
