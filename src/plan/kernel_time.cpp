@@ -5,12 +5,17 @@
 #include <map>
 
 #include "base/range.h"
+#include "compile/scratch.h"
 #include "graph/op.h"
 #include "graph/share.h"
 #include "plan/shares.h"
 
 namespace plait {
 namespace {
+
+// An imported operator's result is made in new memory and then copied, and its gradient makes it
+// again.
+constexpr double imported_passes = 4;
 
 // Of `count` dimensions, from `first` on.
 double elements_along(const Portion& portion, const ValueInfo& value, std::size_t first,
@@ -148,6 +153,7 @@ double bytes_in(const Portion& portion, const ValueInfo& value) {
 
 KernelWork work_of(const Graph& graph, const Node& node, const Portion& portion) {
   KernelWork work{.bytes = operand_bytes(graph, node, portion)};
+  if (is_left_to_aten(node)) work.bytes *= imported_passes;
   if (node.inputs.empty()) return work;
 
   work.dtype = graph.values[node.inputs[0]].type.dtype;
