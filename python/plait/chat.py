@@ -59,6 +59,12 @@ class ChatTemplate:
     def render(self, messages: list[Message], /, **variables: Any) -> str:
         return self._render(messages, variables)[0]
 
+    def attempt(self, messages: list[Message], variables: dict[str, Any]) -> str | None:
+        """None if the template fails."""
+        with contextlib.suppress(RowError):
+            return self.render(messages, **variables)
+        return None
+
     def render_prompt(self, messages: list[Message], variables: dict[str, Any]) -> str:
         """As far as the start of the answer to them."""
         return self._render(messages, variables | {"add_generation_prompt": True})[0]
@@ -94,8 +100,9 @@ class ChatTemplate:
 
         # That token may only close an answer's text, and EOS then every turn.
         eos = self._tokenizer.eos
-        if stop is not None and eos is not None and stop != eos:
-            longer = closing + self._tokenizer.backend.id_to_token(eos)
+        name = None if eos is None else self._tokenizer.backend.id_to_token(eos)
+        if name and stop not in (None, eos):
+            longer = closing + name
             if rest.startswith(longer) and self._after_earlier_answer.startswith(longer):
                 return longer, eos
         return closing, stop
@@ -128,12 +135,6 @@ class ChatTemplate:
             if token in added and (name := added[token].content).strip() and name in text:
                 return text[: text.index(name) + len(name)], token
         return text, None
-
-    def attempt(self, messages: list[Message], variables: dict[str, Any]) -> str | None:
-        """None if the template fails."""
-        with contextlib.suppress(RowError):
-            return self.render(messages, **variables)
-        return None
 
     def _showing_calls(
         self, messages: list[Message], index: int, variables: dict[str, Any]

@@ -28,7 +28,6 @@ from plait.progress import with_progress
 CLASS_LIMIT = 10_000
 LABELLED_WITHIN = 1000  # rows
 
-UNLABELLED = "-1"  # as the `datasets` library writes it beside the numbers of classes
 FRACTION = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?", re.ASCII)
 
 
@@ -41,35 +40,34 @@ class ClassNames:
     """A file may store names for its class numbers, in another order than the model's."""
 
     def __init__(self, path: Path, classes: Iterable[str]) -> None:
-        self._path = path
         self._places = {name.casefold(): place for place, name in enumerate(classes)}
+        self._declared = functools.cache(functools.partial(declared_classes, path))
         self._names_in = functools.cache(self._find)
 
     def named(self, example: Example, column: str | None) -> Example | Skipped:
         """With the name in place of the number."""
-        names = self._names_in(column) if column else {}
+        if column is None:
+            return example
         match example:
-            case Labelled(texts, label) if label in names:
-                name = names[label]
-                return Skipped("with no label") if name is None else Labelled(texts, name)
-            case Tokens(fields) if str(fields.get("label")) in names:
-                name = names[str(fields["label"])]
-                return (
-                    Skipped("with no label") if name is None else Tokens(fields | {"label": name})
-                )
+            case Labelled(_, label) | Tokens({"label": label}) if self._means_none(label, column):
+                return Skipped("with no label")
+            case Labelled(texts, label) if name := self._names_in(column).get(label):
+                return Labelled(texts, name)
+            case Tokens({"label": label}) if name := self._names_in(column).get(str(label)):
+                return Tokens(example.fields | {"label": name})
         return example
 
-    def _find(self, column: str) -> dict[str, str | None]:
-        """Numbers stay if the model has other names for the same places, such as LABEL_0."""
-        names = declared_classes(self._path, column)
-        unlabelled: dict[str, str | None] = {}
-        if names and UNLABELLED not in self._places:
-            unlabelled[UNLABELLED] = None
+    def _means_none(self, label: object, column: str) -> bool:
+        """The `datasets` library writes -1 for a row that has no class."""
+        return str(label) == "-1" and "-1" not in self._places and bool(self._declared(column))
 
+    def _find(self, column: str) -> dict[str, str]:
+        """Empty if the model has other names for the same places, such as LABEL_0."""
+        names = self._declared(column)
         places = [self._places.get(name.casefold()) for name in names]
         if None in places and all(place in (None, own) for own, place in enumerate(places)):
-            return unlabelled
-        return unlabelled | {str(number): name for number, name in enumerate(names)}
+            return {}
+        return {str(number): name for number, name in enumerate(names)}
 
 
 def find_labels(path: Path, named: Mapping[str, str]) -> Labels:

@@ -194,6 +194,12 @@ def test_the_token_that_ends_a_turn_is_learned_in_every_turn(model, prepare, end
     assert trained(folder, record) == expected
 
 
+def test_a_configs_eos_may_lie_beyond_the_tokenizer(model, prepare):
+    config = {"model_type": "llama", "eos_token_id": 9999}
+    folder = model("gpt2", eos=None, template=TEMPLATES["chatml"], special=SPECIAL, config=config)
+    assert prepare(folder, [{"messages": THREE_TURNS}]).records == [reference(folder, THREE_TURNS)]
+
+
 def test_a_template_may_require_a_system_message(model, prepare):
     strict = "{{ raise_exception('No system') if messages[0].role != 'system' }}"
     folder = model("gpt2", template=strict + TEMPLATES["chatml"], special=SPECIAL)
