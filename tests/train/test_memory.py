@@ -73,30 +73,39 @@ def many_images(folder):
     """A step's pixels take 294 MiB."""
     config = pictures.VIT | {"image_size": 224, "patch_size": 56}
     pictures.write_folder(folder / "images", each=171)
-    return {"model": write_config(folder / "vit", config), "data": folder / "images", "batch": 512}
+    model = write_config(folder / "vit", config)
+    return {"model": model, "data": folder / "images", "batch": 512, "micro_batch": 16}
 
 
 def many_tokens(folder):
     config = tiny_config(n_embd=5, n_layer=1)
-    data = write_rows(folder / "long.jsonl", [{"input_ids": [7] * 128}] * 4096)
+    data = write_rows(folder / "long.jsonl", [{"input_ids": [7] * 128}] * 8192)
     model = write_config(folder / "small", config)
-    return {"model": model, "data": data, "batch": 4096, "seq": 128}
+    return {"model": model, "data": data, "batch": 8192, "micro_batch": 128, "seq": 128}
 
 
-def imported_logits(folder):
-    """ATen caps them, and so makes copies of their 39 MiB."""
-    config = tiny_config("llama", model_type="gemma2", vocab_size=40_001, head_dim=6)
-    model = write_config(folder / "gemma", config | {"num_hidden_layers": 1})
-    return wordy_job(folder) | {"model": model, "micro_batch": 4}
+def forecast_and_peak(out, job):
+    result = ended_with(0, try_train(out, **{"from_scratch": True, "no_save": True} | job))
+    return forecast_bytes(result.stderr), peak(read_metrics(out))
 
 
 @on_a_cpu
-@pytest.mark.parametrize("make_job", [many_images, many_tokens, imported_logits])
-def test_the_forecast_has_what_lies_beside_the_planned_block(tmp_path, make_job):
-    job = {"from_scratch": True, "micro_batch": 16, "steps": 1, "no_save": True}
-    result = ended_with(0, try_train(tmp_path / "run", **job | make_job(tmp_path)))
-    forecast = forecast_bytes(result.stderr)
-    assert forecast == pytest.approx(peak(read_metrics(tmp_path / "run")), rel=0.1)
+@pytest.mark.parametrize("make_job", [many_images, many_tokens])
+def test_the_forecast_grows_with_a_steps_rows_as_memory_does(tmp_path, make_job):
+    job = make_job(tmp_path) | {"steps": 1}
+    least = forecast_and_peak(tmp_path / "few", job | {"batch": job["micro_batch"]})
+    forecast, held = forecast_and_peak(tmp_path / "many", job)
+    assert forecast - least[0] == pytest.approx(held - least[1], rel=0.1)
+
+
+@on_a_cpu
+def test_the_forecast_has_the_temporaries_of_imported_operators(tmp_path):
+    """ATen caps these logits, and so makes copies of their 39 MiB."""
+    config = tiny_config("llama", model_type="gemma2", vocab_size=40_001, head_dim=6)
+    model = write_config(tmp_path / "gemma", config | {"num_hidden_layers": 1})
+    job = wordy_job(tmp_path) | {"model": model, "micro_batch": 4}
+    forecast, held = forecast_and_peak(tmp_path / "run", job)
+    assert forecast == pytest.approx(held, rel=0.1)
 
 
 @on_a_cpu
