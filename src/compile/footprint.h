@@ -20,9 +20,8 @@ struct Footprint {
   Bytes gaps = 0;  // between buffers
 
   // Estimates.
-  Bytes scratch = 0;  // the kernels' temporaries
-  Bytes buffers =
-      0;  // for staging, evaluation and rounds, and a CPU's rows and offload to the host
+  Bytes scratch = 0;      // the kernels' temporaries
+  Bytes buffers = 0;      // staging, evaluation, rounds, and a CPU's rows and host offload
   Bytes process = 0;      // code, libraries and the transport, or a GPU's context
   Bytes other_ranks = 0;  // that are threads on the same device; `footprint_of` knows of none
 

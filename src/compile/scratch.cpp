@@ -199,7 +199,9 @@ Bytes cpu_scratch(const Program& program, const Place& place, int threads, const
     if (!build.has_tuned_kernels) return plain_scratch(node, sizes);
     return tuned_scratch(node, sizes, threads) + tuned_packing(node, sizes, threads);
   });
-  return build.has_tuned_kernels ? own + imported : std::max(own, imported);  // those keep theirs
+
+  // The tuned kernels keep their workspace while others run.
+  return build.has_tuned_kernels ? own + imported : std::max(own, imported);
 }
 
 // The logits come on top: the allocator still holds the others' blocks, which are too small.

@@ -115,7 +115,7 @@ std::string advise(const PlanRequest& request, const RunPlan& nearest) {
   std::vector<std::string> ways;
   for (const auto& [words, changed] : Remedies(request).list(nearest)) {
     try {
-      // The nearest plan fits the larger budget, however hopeless its estimate is.
+      // `first_fit` skips what looks hopeless, but a larger budget was chosen to fit some plan.
       const bool has_more_memory = changed.memory != request.memory;
       std::optional<RunPlan> plan = first_fit(changed);
       if (!plan && has_more_memory) plan = search(changed).plans.front();
