@@ -110,10 +110,12 @@ FrozenModel::FrozenModel(const Job& job, const Path& model_folder, const Workloa
 
 std::unique_ptr<Executor> FrozenModel::start(Device& device, Transport& transport,
                                              Identity inputs) const {
-  const std::string weights = fingerprint(*weights_, compiled_.program.graph.parameters);
-  inputs.merge(identity_of(job_, config_, /*data=*/{}, weights));
-  if (job_.adapter) record_adapter(inputs, describe_adapter(*job_.adapter));
-  require_same_identity(inputs, transport);
+  if (transport.size() > 1) {
+    const std::string weights = fingerprint(*weights_, compiled_.program.graph.parameters);
+    inputs.merge(identity_of(job_, config_, /*data=*/{}, weights));
+    if (job_.adapter) record_adapter(inputs, describe_adapter(*job_.adapter));
+    require_same_identity(inputs, transport);
+  }
 
   check_links(device, transport, 1, link_deadline(job_));
   auto executor = std::make_unique<Executor>(
