@@ -11,7 +11,7 @@ from typing import Any
 
 from plait.clock import CLOCK, stopped_at
 from plait.errors import InputError, RowError
-from plait.messages import CALLS, Message, is_answer
+from plait.messages import CALLS, Message, calls_in, is_answer
 from plait.tokenizer import Tokenizer
 
 Span = tuple[int, int]  # of characters
@@ -46,11 +46,6 @@ def _replaced(messages: list[Message], index: int, other: Message) -> list[Messa
     return [*messages[:index], other, *messages[index + 1 :]]
 
 
-def _calls_in(message: Message) -> str | None:
-    """The key that holds them."""
-    return next((key for key in CALLS if message.get(key)), None)
-
-
 class ChatTemplate:
     def __init__(self, templates: dict[str, str], tokenizer: Tokenizer) -> None:
         self._templates = templates
@@ -74,7 +69,7 @@ class ChatTemplate:
     ) -> tuple[str, list[Span]]:
         """Each span reaches to the end of the answer's stop token."""
         for index, message in enumerate(messages):
-            if _calls_in(message):
+            if calls_in(message):
                 messages = self._showing_calls(messages, index, variables)
         text, marked = self._render(messages, variables, with_markers=True)
         turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
@@ -152,7 +147,7 @@ class ChatTemplate:
             if shows_calls(with_null, self.attempt(with_null, variables)):
                 return with_null
         raise RowError(
-            f'the chat template leaves out the "{_calls_in(messages[index])}" of message '
+            f'the chat template leaves out the "{calls_in(messages[index])}" of message '
             f'{index + 1}; give another --chat-template, or write the calls into "content"'
         )
 
@@ -180,7 +175,7 @@ class ChatTemplate:
         try:
             before, found, after = self.render(other, **variables).partition(STAND_IN)
         except RowError:
-            if not _calls_in(messages[index]):
+            if not calls_in(messages[index]):
                 raise
             return self._find_call(text, messages, index, variables)
         if not found:

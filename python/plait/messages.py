@@ -54,6 +54,11 @@ def is_answer(message: Message) -> bool:
     return bool(message["role"] == "assistant" and message.get("weight", 1))
 
 
+def calls_in(message: Message) -> str | None:
+    """The key that holds them."""
+    return next((key for key in CALLS if message.get(key)), None)
+
+
 def _message(fields: dict[str, Any], number: int) -> Message:
     # A file that was a table gives every message all keys, and a template tests for keys.
     named = ((plain_name(key), value) for key, value in fields.items() if value is not None)

@@ -10,7 +10,7 @@ from plait.documents import Encoder
 from plait.errors import RowError
 from plait.examples import Chat, Completion, Example
 from plait.forms import Form, Layout, Recognizer, unread_columns
-from plait.messages import CALLS, is_answer
+from plait.messages import calls_in, is_answer
 
 MOST_FORMS = 4
 
@@ -104,5 +104,5 @@ def _has_empty_answer(example: Example) -> bool:
             return not completion
         case Chat(messages):
             answers = filter(is_answer, messages)
-            return any(not any(map(each.get, ("content", *CALLS))) for each in answers)
+            return any(not each["content"] and not calls_in(each) for each in answers)
     return False
