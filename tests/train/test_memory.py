@@ -48,6 +48,11 @@ def peak(metrics):
     return max(max(row["peak_bytes"]) for row in metrics)
 
 
+def forecast_and_peak(out, job):
+    result = ended_with(0, try_train(out, **{"from_scratch": True, "no_save": True} | job))
+    return forecast_bytes(result.stderr), peak(read_metrics(out))
+
+
 @on_a_cpu
 @pytest.mark.parametrize(
     "layout",
@@ -64,9 +69,8 @@ def peak(metrics):
     ids=str,
 )
 def test_the_forecast_is_within_a_tenth_of_resident_memory(tmp_path, layout):
-    result = try_train(tmp_path / "run", **wordy_job(tmp_path) | layout, no_save=True)
-    forecast = forecast_bytes(result.stderr)
-    assert forecast == pytest.approx(peak(read_metrics(tmp_path / "run")), rel=0.1)
+    forecast, held = forecast_and_peak(tmp_path / "run", wordy_job(tmp_path) | layout)
+    assert forecast == pytest.approx(held, rel=0.1)
 
 
 def many_images(folder):
@@ -82,11 +86,6 @@ def many_tokens(folder):
     data = write_rows(folder / "long.jsonl", [{"input_ids": [7] * 128}] * 8192)
     model = write_config(folder / "small", config)
     return {"model": model, "data": data, "batch": 8192, "micro_batch": 128, "seq": 128}
-
-
-def forecast_and_peak(out, job):
-    result = ended_with(0, try_train(out, **{"from_scratch": True, "no_save": True} | job))
-    return forecast_bytes(result.stderr), peak(read_metrics(out))
 
 
 @on_a_cpu
@@ -151,9 +150,8 @@ def test_a_rank_that_exceeds_its_budget_says_so(tmp_path, command):
 )
 def test_a_gpu_holds_no_more_than_the_forecast_without_its_context(tmp_path, layout):
     settings = wordy_job(tmp_path, vocab=100_003) | layout | {"devices": 1}
-    result = try_train(tmp_path / "run", **settings, no_save=True)
-    forecast = forecast_bytes(result.stderr)
-    assert peak(read_metrics(tmp_path / "run")) <= forecast - 500 * MIB
+    forecast, held = forecast_and_peak(tmp_path / "run", settings)
+    assert held <= forecast - 500 * MIB
 
 
 def resident_peak(command):
