@@ -201,10 +201,13 @@ TEST(InstructionSets, AreThoseThatHighwaysLibraryFinds) {
 }
 #endif
 
-class TunedCpu : public testing::TestWithParam<DType> {
+class ChoosesInstructionSets : public testing::Test {
  protected:
-  ~TunedCpu() override { hwy::GetChosenTarget().DeInit(); }
+  ~ChoosesInstructionSets() override { hwy::GetChosenTarget().DeInit(); }
+};
 
+class TunedCpu : public ChoosesInstructionSets, public testing::WithParamInterface<DType> {
+ protected:
   void check(Cases (*make_cases)(Maker&)) {
     for (const Case& test : make_cases(make)) {
       const Arrays expected = run_plain(test);
@@ -331,6 +334,31 @@ TEST(TunedCpuTotal, StaysAccurateOverMillionsOfElements) {
   const Array x = floats(DType::fp32, {count}, std::vector<float>(count, 0.1F));
   const Arrays total = run(*open_device({}), {"total", {}, {x}, {make.result_f32({})}});
   EXPECT_NEAR(total[0].floats()[0] / (0.1 * count), 1, 5e-6);
+}
+
+using TunedCpuExponential = ChoosesInstructionSets;
+
+// Each result is measured against itself, so the tiny ones count too. The error may grow with `x`,
+// as that of the input's own rounding does.
+TEST_F(TunedCpuExponential, HasASmallRelativeErrorOverItsRange) {
+  constexpr std::int64_t count = 16'001;
+  std::vector<float> inputs(count);
+  for (std::int64_t i = 0; i < count; ++i) inputs[i] = (static_cast<float>(i) * 0.01F) - 80.003F;
+  const Case silu{"activate",
+                  {{"kind", std::string("silu")}},
+                  {floats(DType::fp32, {count}, inputs)},
+                  {Maker(DType::fp32).result({count})}};
+
+  for (const std::int64_t newest : {HWY_AVX3_ZEN4, HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
+    use_sets_up_to(newest);
+    const std::vector<float> outputs = run(*open_device({}), silu)[0].floats();
+    for (std::int64_t i = 0; i < count; ++i) {
+      const double x = inputs[i];
+      const double allowed = (3 + std::abs(x)) * std::numeric_limits<float>::epsilon();
+      ASSERT_NEAR(outputs[i] * (1 + std::exp(-x)) / x, 1, allowed)
+          << "at " << x << " with " << describe_kernels();
+    }
+  }
 }
 
 TEST(TunedCpuHeadLoss, FailsOnALabelOutsideTheVocabulary) {

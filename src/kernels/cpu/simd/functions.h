@@ -26,34 +26,38 @@ HWY_INLINE Vector polynomial(Vector x, float constant, Higher... higher) {
   }
 }
 
-// e^x = 2^n e^r, with n whole and |r| ≤ ln(2) / 2. It is 0 below -87.7 and ∞ above 88.4.
-HWY_INLINE Vector exponential(Vector x) {
-#if HWY_ARCH_X86  // where these give their second operand if it is NaN
-  x = hn::Min(splat(89), hn::Max(splat(-88), x));
-#else
-  x = hn::IfThenElse(x < splat(-88), splat(-88), hn::IfThenElse(x > splat(89), splat(89), x));
-#endif
-
-  // Adding 1.5 × 2^23 rounds to a whole number, and leaves n + 127 in the lowest bits.
-  const Vector rounder = splat(0x1.8p23F + 127);
-  const Vector rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
-  const Vector n = rounded - rounder;
-  const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), rounded)));
-
-  // ln(2) comes in two parts, the first so short that its product is exact.
-  constexpr float ln2_high = 0x1.63p-1F;
-  constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
-  const Vector r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
-
-  // The series' terms go in pairs, so that fewer steps wait for each other.
-  const Vector square = r * r;
-  Vector series = polynomial(r, 1.F / 720, 1.F / 5040);
-  series = hn::MulAdd(series, square, polynomial(r, 1.F / 24, 1.F / 120));
-  series = hn::MulAdd(series, square, polynomial(r, 1.F / 2, 1.F / 6));
-  return power * (splat(1) + hn::MulAdd(series, square, r));
+// 2^x for x from 0 to 1, by the quintic whose relative error is least: 8.3e-8.
+HWY_INLINE Vector power_of_fraction(Vector x) {
+  return polynomial(x, 1, 0.693151312F, 0.24016445F, 0.0557999139F, 0.00901702925F, 0.00186713057F);
 }
 
-HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exponential(hn::Neg(x))); }
+// 2^x. It is 0 below -126, since some CPUs are very slow with subnormal numbers.
+HWY_INLINE Vector power_of_two(Vector x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const Vector fraction{_mm512_reduce_ps(x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  return {_mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x.raw, splat(-126).raw, _CMP_NLT_UQ),
+                                 power_of_fraction(fraction).raw, x.raw)};
+#else
+#if HWY_ARCH_X86  // where these give their second operand if it is NaN
+  x = hn::Min(splat(128), hn::Max(splat(-127), x));
+#else
+  x = hn::IfThenElse(x < splat(-127), splat(-127), hn::IfThenElse(x > splat(128), splat(128), x));
+#endif
+  // Adding 2^23 leaves a whole number in the lowest bits, from where it becomes the exponent.
+  const Vector whole = hn::Floor(x);
+  const WordVector exponent = hn::BitCast(Words(), whole + splat(0x1p23F + 127));
+  return hn::BitCast(Floats(), hn::ShiftLeft<23>(exponent)) * power_of_fraction(x - whole);
+#endif
+}
+
+inline constexpr float log2_of_e = std::numbers::log2e_v<float>;
+
+// Rounding the product adds about as much error as the rounding of `x` itself did.
+HWY_INLINE Vector exponential(Vector x) { return power_of_two(x * splat(log2_of_e)); }
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  return splat(1) / (splat(1) + power_of_two(x * splat(-log2_of_e)));
+}
 
 // `dropout_draw` for each of these indices.
 HWY_INLINE WordVector dropout_draws(std::uint64_t key, WordVector indices) {
