@@ -1,5 +1,7 @@
 // Activations and gates.
 
+#include <algorithm>
+#include <array>
 #include <numbers>
 #include <string>
 
@@ -73,44 +75,63 @@ HWY_INLINE Curve curve(Activation kind, Vector x) {
   }
 }
 
+template <std::size_t count>
+using Vectors = std::array<Vector, count>;
+
+template <typename Body>
+HWY_INLINE void with_activation(const Call& call, Body body) {
+  using enum Activation;
+  with_constant<gelu, gelu_tanh, relu, silu, tanh>(activation_of(call), body);
+}
+
+// `function` makes a vector of each output from the activation's kind and one of each input. All
+// operands have one type.
+template <std::size_t inputs, std::size_t outputs, typename Function>
+void map_curve(Context& context, const Call& call, Function function) {
+  std::array<std::byte*, inputs> from{};
+  std::array<std::byte*, outputs> to{};
+  std::ranges::transform(call.inputs, from.begin(), &Tensor::data);
+  std::ranges::transform(call.outputs, to.begin(), &Tensor::data);
+
+  with_activation(call, [&](auto kind) {
+    with_type(call.inputs[0].dtype, [&](auto dtype) {
+      for_lanes(context.team, call.inputs[0].count(), [=](Lanes at) {
+        Vectors<inputs> x;
+#pragma GCC unroll 3
+        for (std::size_t i = 0; i < inputs; ++i) x[i] = at.load({from[i], dtype});
+        const Vectors<outputs> y = function(kind, x);
+#pragma GCC unroll 2
+        for (std::size_t i = 0; i < outputs; ++i) at.store({to[i], dtype}, y[i]);
+      });
+    });
+  });
+}
+
 inline void activate(Context& context, const Call& call) {
-  const Activation kind = activation_of(call);
-  const Elements x = call.inputs[0];
-  const Elements y = call.outputs[0];
-  for_lanes(context.team, call.inputs[0].count(),
-            [=](Lanes at) { at.store(y, curve(kind, at.load(x)).value); });
+  map_curve<1, 1>(context, call, [](Activation kind, const Vectors<1>& x) {
+    return Vectors<1>{curve(kind, x[0]).value};
+  });
 }
 
 inline void activate_grad(Context& context, const Call& call) {
-  const Activation kind = activation_of(call);
-  const Elements dy = call.inputs[0];
-  const Elements x = call.inputs[1];
-  const Elements dx = call.outputs[0];
-  for_lanes(context.team, call.inputs[0].count(),
-            [=](Lanes at) { at.store(dx, at.load(dy) * curve(kind, at.load(x)).slope); });
+  map_curve<2, 1>(context, call, [](Activation kind, const Vectors<2>& inputs) {
+    const auto& [dy, x] = inputs;
+    return Vectors<1>{dy * curve(kind, x).slope};
+  });
 }
 
 inline void gate(Context& context, const Call& call) {
-  const Activation kind = activation_of(call);
-  const Elements g = call.inputs[0];
-  const Elements x = call.inputs[1];
-  const Elements y = call.outputs[0];
-  for_lanes(context.team, call.inputs[0].count(),
-            [=](Lanes at) { at.store(y, curve(kind, at.load(g)).value * at.load(x)); });
+  map_curve<2, 1>(context, call, [](Activation kind, const Vectors<2>& inputs) {
+    const auto& [g, x] = inputs;
+    return Vectors<1>{curve(kind, g).value * x};
+  });
 }
 
 inline void gate_grad(Context& context, const Call& call) {
-  const Activation kind = activation_of(call);
-  const Elements dy = call.inputs[0];
-  const Elements g = call.inputs[1];
-  const Elements x = call.inputs[2];
-  const Elements dg = call.outputs[0];
-  const Elements dx = call.outputs[1];
-  for_lanes(context.team, call.inputs[0].count(), [=](Lanes at) {
-    const Vector upstream = at.load(dy);
-    const Curve opening = curve(kind, at.load(g));
-    at.store(dg, upstream * at.load(x) * opening.slope);
-    at.store(dx, upstream * opening.value);
+  map_curve<3, 2>(context, call, [](Activation kind, const Vectors<3>& inputs) {
+    const auto& [dy, g, x] = inputs;
+    const Curve opening = curve(kind, g);
+    return Vectors<2>{dy * x * opening.slope, dy * opening.value};
   });
 }
 

@@ -1,6 +1,6 @@
 // Vectors of fp32, and how to walk an array of any floating-point type with them. The type is a
-// branch at each load and store. The compiler takes it out of the loops, so no kernel is written
-// once for each type.
+// branch at each load and store. The compiler takes it out of most loops, and `with_type` out of
+// the longer ones, so no kernel is written once for each type.
 //
 // This folder is read once for each instruction set, so its headers have Highway's toggling guard,
 // or none where only simd.cpp includes them.
@@ -185,6 +185,20 @@ void for_lanes(const Team& team, std::int64_t count, Body body) {
     for_lanes(std::min(vectors.end * lane_count, count) - first,
               [first, body](Lanes at) { body(Lanes{first + at.index, at.count}); });
   });
+}
+
+// Calls `body` with `value`, which is one of these, as a constant. Nothing in it then tests that.
+template <auto first, auto... others, typename Body>
+HWY_INLINE void with_constant(decltype(first) value, Body body) {
+  if constexpr (sizeof...(others) > 0) {
+    if (value != first) return with_constant<others...>(value, body);
+  }
+  body(std::integral_constant<decltype(first), first>());
+}
+
+template <typename Body>
+HWY_INLINE void with_type(DType dtype, Body body) {
+  with_constant<DType::fp32, DType::bf16, DType::fp16>(dtype, body);
 }
 
 // The sum of `term(Lanes)` over [0, count).
