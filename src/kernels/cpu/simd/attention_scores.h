@@ -41,9 +41,10 @@ HWY_INLINE void fetch_row(const Matrix& head, std::int64_t row) {
 // Between a head and its padded copy, in either direction.
 HWY_NOINLINE inline void copy_head(const Matrix from, const Matrix to, const Matrix head,
                                    float factor = 1) {
-  constexpr std::int64_t rows_ahead = 16;
-  for (std::int64_t row = 0; row < head.rows; ++row) {
+  constexpr std::int64_t rows_ahead = 48;
+  for (std::int64_t row = -rows_ahead; row < head.rows; ++row) {
     fetch_row(head, row + rows_ahead);
+    if (row < 0) continue;
     for_lanes(head.columns, [x = from[row], y = to[row], factor](Lanes at) {
       at.store(y, at.load(x) * splat(factor));
     });
