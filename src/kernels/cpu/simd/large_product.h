@@ -17,10 +17,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 
-// A block takes up to half of the cache. Many threads get narrow ones, since each packs its own.
+// A block takes up to half of the cache, or a quarter on the CPUs with pairs, where that is faster.
+// Many threads get narrow ones, since each packs its own.
 inline std::int64_t block_columns(std::int64_t columns, std::int64_t depth, int threads) {
   static const Bytes cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  const std::int64_t fitting = cache / (2 * depth * 4);
+  const Bytes room = cache / (multiplies_pairs ? 4 : 2);
+  const std::int64_t fitting = room / (depth * 4);
   const std::int64_t share = round_up(divide_up(columns, threads), strip_columns);
   return std::clamp<std::int64_t>(std::min(fitting, share), 96, most_block_columns) /
          strip_columns * strip_columns;
