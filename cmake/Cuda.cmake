@@ -10,6 +10,12 @@ endif()
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include REQUIRED)
 target_include_directories(torch SYSTEM INTERFACE ${NCCL_INCLUDE_DIR})
 
+# The loader gives pip's LibTorch the NVIDIA libraries beside it. The linker must check it against
+# the same ones, since a toolkit may hold an older NCCL or cuDNN.
+file(GLOB pip_nvidia_folders ${TORCH_INSTALL_PREFIX}/../nvidia/*/lib)
+list(TRANSFORM pip_nvidia_folders PREPEND "LINKER:-rpath-link," OUTPUT_VARIABLE PLAIT_NVIDIA_LINK)
+add_link_options(${PLAIT_NVIDIA_LINK})
+
 add_compile_definitions(PLAIT_WITH_CUDA)
 
 # plait_add_gpu_code(TARGET FILE)

@@ -10,7 +10,8 @@ target_link_libraries(plait_shared PRIVATE plait_api)
 # conda's linker follows a library's run path only within its own sysroot.
 target_link_options(plait_shared INTERFACE "LINKER:-rpath-link,${TORCH_INSTALL_PREFIX}/lib")
 if(PLAIT_CUDA)
-  target_link_options(plait_shared INTERFACE "LINKER:-rpath-link,${CUDAToolkit_LIBRARY_DIR}")
+  target_link_options(plait_shared INTERFACE ${PLAIT_NVIDIA_LINK}
+                      "LINKER:-rpath-link,${CUDAToolkit_LIBRARY_DIR}")
 endif()
 target_compile_features(plait_shared PUBLIC cxx_std_20)
 target_include_directories(plait_shared INTERFACE $<INSTALL_INTERFACE:include>

@@ -2,7 +2,15 @@
 
 #include <algorithm>
 #include <cstdlib>
+
+// PyTorch 2.16 has only a newer back end for NCCL. Only the older one has run on a GPU.
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::ProcessGroupNCCL;
+#else
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::nccl2::ProcessGroupNCCL;
+#endif
 
 #include "comm/c10d.h"
 #include "comm/nccl.h"
@@ -35,10 +43,10 @@ std::unique_ptr<Transport> open_nccl_transport(Device& device, int rank, int ran
   const auto open_backend = [=](c10::intrusive_ptr<c10d::Store> group_store,
                                 const std::vector<int>& members, int member) {
     // Streams of high priority come from a pool of their own, so none is also a Device's.
-    auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+    auto options = NcclBackend::Options::create(/*is_high_priority_stream=*/true);
     options->timeout = limit;
     options->global_ranks_in_group.assign(members.begin(), members.end());
-    auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(
+    auto backend = c10::make_intrusive<NcclBackend>(
         std::move(group_store), member, static_cast<int>(members.size()), std::move(options));
 
     // Otherwise the first transfer connects, and hangs unless every member takes part in it.
