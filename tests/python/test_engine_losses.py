@@ -209,6 +209,7 @@ def test_float64_brings_a_warning():
         )
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no torch.jit.script")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_torchscript_is_refused():
     model = nn.Sequential(nn.Linear(4, 3), torch.jit.script(nn.Tanh()))
